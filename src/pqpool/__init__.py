@@ -1,0 +1,41 @@
+"""A PostgreSQL connection pool whose every lend is clean, at no round trip."""
+
+from pqpool import errors
+from pqpool._connection import Connection, connect
+from pqpool._connection_async import AsyncConnection, connect_async
+from pqpool._conninfo import Conninfo
+from pqpool._core import Result, Row, libpq_version
+from pqpool._exceptions import (
+    CommitUnknown,
+    ConnectError,
+    ConnectionLost,
+    ConninfoError,
+    DatabaseError,
+    DataError,
+    Error,
+    IntegrityError,
+    InterfaceError,
+    InternalError,
+    NotSupportedError,
+    OperationalError,
+    PoolClosed,
+    PoolTimeout,
+    ProgrammingError,
+    QueryTimeout,
+    TransactionAborted,
+)
+from pqpool._pool import Pool
+from pqpool._pool_async import AsyncPool
+from pqpool._quoting import quote_identifier
+from pqpool._stats import Observer, Stats
+from pqpool._values import Codec, Interval, Json, Notification, Range
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncConnection", "AsyncPool", "Codec", "CommitUnknown", "ConnectError", "Connection", "ConnectionLost",
+    "Conninfo", "ConninfoError", "DataError", "DatabaseError", "Error", "IntegrityError", "InterfaceError",
+    "InternalError", "Interval", "Json", "NotSupportedError", "Notification", "Observer", "OperationalError",
+    "Pool", "PoolClosed", "PoolTimeout", "ProgrammingError", "QueryTimeout", "Range", "Result", "Row", "Stats",
+    "TransactionAborted", "connect", "connect_async", "errors", "libpq_version", "quote_identifier",
+]

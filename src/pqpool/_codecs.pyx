@@ -1,0 +1,49 @@
+# cython: cdivision=True
+"""Values to and from bytes. Knows no connection, and trusts no byte that it is given."""
+
+cimport cython
+from cpython cimport datetime as dt
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.conversion cimport PyOS_double_to_string, PyOS_string_to_double
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
+from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int16_t, int32_t, int64_t, uint64_t
+from libc.string cimport memchr, memcmp, memcpy, memset, strlen
+
+from pqpool._buffer cimport Buffer, extend, put, put_big_endian, put_byte, store_big_endian
+
+import ipaddress
+import json
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal as _Decimal
+from enum import Enum
+from uuid import UUID as _UUID
+from uuid import SafeUUID
+
+from pqpool._exceptions import DataError, ProgrammingError
+from pqpool._values import Interval, Json, Range
+
+cdef extern from "_python.h":
+    object new_with_slots(object cls, object slot_a, object a, object slot_b, object b)
+    object long_from_16_bytes(const unsigned char* data)
+    int long_to_16_bytes(object value, unsigned char* data) except -1
+    bint PyUnicode_IS_ASCII(object text)
+
+dt.import_datetime()
+
+cdef object Decimal = _Decimal
+cdef object UUID = _UUID
+
+cdef enum:
+    MAX_DIMENSIONS = 6  # the server's own limit
+
+include "_parts/reader.pxi"
+include "_parts/calendar.pxi"
+include "_parts/decode_scalars.pxi"
+include "_parts/decode_times.pxi"
+include "_parts/decode_containers.pxi"
+include "_parts/types.pxi"
+include "_parts/encode.pxi"
+include "_parts/params.pxi"
+include "_parts/copy_rows.pxi"

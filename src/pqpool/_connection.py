@@ -1,0 +1,141 @@
+"""The blocking face of a connection. `_connection_async.py` is its twin; the work is done in `_core`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+
+from pqpool import _connect, _copy, _core
+from pqpool._conninfo import Conninfo
+from pqpool._core import ALL_ROWS, FIRST_ROW, FIRST_VALUE, SCRIPT_OR_ALL_ROWS, Result, Row, run
+from pqpool._options import ConnectKeywords, Duration, Limit, seconds
+from pqpool._quoting import quote_identifier
+from pqpool._values import Notification
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+Params: TypeAlias = Sequence[Any]
+
+
+class Connection(_core.Lease):
+    """A connection for threads, borrowed from a `Pool` or made by `connect`. One caller uses it at a time.
+
+    It is in autocommit unless a transaction is open. Placeholders are `$1`, `$2`. `timeout` overrides the
+    connection's own for one call, and `cache=False` has the statement parsed and planned afresh.
+    """
+
+    __slots__ = ()
+    __module__ = "pqpool"
+
+    @overload
+    def query(
+        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+    ) -> Result[Row]: ...
+    @overload
+    def query(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+    ) -> Result[T]: ...
+    def query(
+        self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
+    ) -> Any:
+        """All rows. `into` builds each from its columns as keywords."""
+        return run(self._query(sql, params, timeout, cache, ALL_ROWS, into))
+
+    @overload
+    def query_one(
+        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+    ) -> Row | None: ...
+    @overload
+    def query_one(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+    ) -> T | None: ...
+    def query_one(
+        self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
+    ) -> Any:
+        """The first row, or None."""
+        return run(self._query(sql, params, timeout, cache, FIRST_ROW, into))
+
+    def query_value(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Any:
+        """The first column of the first row, or None."""
+        return run(self._query(sql, params, timeout, cache, FIRST_VALUE, None))
+
+    def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
+        """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
+        return run(self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None))
+
+    def execute_many(
+        self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True
+    ) -> Result[Row]:
+        """Runs a statement for each row of parameters: all or nothing. `rowcount` is the total."""
+        return run(self._execute_many(sql, rows, timeout))
+
+    def transaction(
+        self,
+        isolation: str | None = None,
+        read_only: bool | None = None,
+        deferrable: bool | None = None,
+        *,
+        timeout: Limit = ...,
+    ) -> AbstractContextManager[Connection]:
+        """A block that commits at a normal end and rolls back on an exception. Nested, it is a savepoint."""
+        return _core.Transaction(self, isolation, read_only, deferrable, timeout)
+
+    def pipeline(self, *, timeout: Limit = ...) -> _core.Pipeline[Result[Any]]:
+        """A block whose statements are queued, and then sent in one round trip."""
+        return _core.Pipeline(self, timeout)
+
+    @overload
+    def stream(
+        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+    ) -> _core.Stream[Row]: ...
+    @overload
+    def stream(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+    ) -> _core.Stream[T]: ...
+    def stream(
+        self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
+    ) -> Any:
+        """A block that iterates rows in constant memory. Leaving it early stops the query."""
+        return _core.Stream(self, sql, params, into, timeout, False)
+
+    def copy_in(self, sql: str, source: _copy.Source, *, timeout: Limit = ...) -> Result[Row]:
+        """Runs `COPY ... FROM STDIN` on bytes, a file or an iterable of chunks. If that raises, nothing is written."""
+        return run(_copy.copy_in(self, sql, source, timeout))
+
+    def copy_out(self, sql: str, *, timeout: Limit = ...) -> _core.Stream[bytes]:
+        """A block that iterates the bytes of `COPY ... TO STDOUT` in chunks."""
+        return _core.Stream(self, sql, (), None, timeout, True)
+
+    def copy_rows(
+        self, table: str | Sequence[str], columns: Sequence[str], rows: _copy.Rows, *, timeout: Limit = ...
+    ) -> Result[Row]:
+        """Loads rows by COPY: all or nothing. `table` is a name or `(schema, name)`; names are quoted."""
+        return run(_copy.copy_rows(self, table, columns, rows, timeout))
+
+    def listen(self, channel: str, *, timeout: Limit = ...) -> None:
+        """Subscribes a connection of one's own to a channel. The name is quoted."""
+        run(self._listen(f"listen {quote_identifier(channel)}", timeout))
+
+    def notifications(self, timeout: Duration = None) -> Iterator[Notification]:
+        """Iterates notifications until `timeout` has passed in all. A lost connection raises."""
+        deadline = _core.now() + seconds("timeout", timeout, True)
+        while notification := run(self._next_notification(deadline)):
+            yield notification
+
+    def close(self) -> None:
+        """Closes the connection. If it was borrowed, its pool opens another."""
+        self._close()
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._leave_block()
+
+
+def connect(conninfo: str | Conninfo = "", **options: Unpack[ConnectKeywords]) -> Connection:
+    """Opens a connection outside any pool. The options are those of a pool's connections."""
+    return run(_connect.open_own(Connection, _connect.own_connector(conninfo, options), None))

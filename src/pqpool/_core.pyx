@@ -1,0 +1,113 @@
+"""The extension that links libpq: connections, their conversation with the server, and lending them.
+
+Each operation is written once, as a coroutine that takes `loop`. With a loop it suspends at each wait.
+With None it blocks in place and never suspends, and `run` takes it to its end.
+Being compiled, this code meets signal handlers only at its waits, where `finally` covers them.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free
+from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport INFINITY, ceil
+from libc.stdlib cimport atoi, atoll
+from libc.string cimport memset, strcmp, strlen, strncmp, strstr
+from posix.fcntl cimport fcntl
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.unistd cimport close
+
+from pqpool cimport _libpq as pq
+from pqpool._buffer cimport Buffer, extend, put, put_byte
+from pqpool._codecs cimport Decode, Decoder, Param, Params, Types
+from pqpool._libpq cimport Oid, PGconn, PGresult
+from pqpool._policy cimport Attempt, Policy, Slot, Waiter
+
+import asyncio
+import atexit
+import contextvars
+import logging
+import os
+import queue
+import random
+import re
+import sys
+import threading
+import time as _time
+import warnings
+import weakref
+from collections import OrderedDict, deque
+from functools import partial
+
+from pqpool import errors
+from pqpool._exceptions import (
+    CommitTimeout, CommitUnknown, ConnectionLost, DatabaseError, DataError, InterfaceError, PoolClosed,
+    PoolTimeout, ProgrammingError, QueryTimeout, TransactionAborted,
+)
+from pqpool._options import seconds
+from pqpool._policy import State
+from pqpool._stats import Stats, Warnings
+from pqpool._values import Notification
+
+cdef extern from "_python.h":
+    ctypedef struct Guard:
+        pass
+    void guard_enter(Guard* guard)
+    void guard_leave(Guard* guard)
+    object run_to_end(object coroutine)
+
+cdef extern from "<poll.h>" nogil:
+    enum:
+        POLLIN, POLLOUT
+    cdef struct pollfd:
+        int fd
+        short events
+        short revents
+    int poll(pollfd* descriptors, unsigned long count, int milliseconds)
+
+cdef extern from "<sys/socket.h>" nogil:
+    enum:
+        SHUT_RDWR
+    int shutdown(int fd, int how)
+
+cdef extern from "<fcntl.h>":
+    enum:
+        F_DUPFD_CLOEXEC
+
+cdef extern from "<pthread.h>":
+    int pthread_atfork(void (*prepare)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
+
+
+def run(coroutine):
+    """Takes an operation that was started without a loop to its end."""
+    return run_to_end(coroutine)
+
+
+def libpq_version():
+    """The version of the libpq in use, as libpq numbers it: 180006 is 18.6."""
+    return pq.PQlibVersion()
+
+
+include "_parts/wait_blocking.pxi"
+include "_parts/wait_async.pxi"
+include "_parts/background.pxi"
+include "_parts/fork.pxi"
+include "_parts/sql.pxi"
+include "_parts/diagnostics.pxi"
+include "_parts/rows.pxi"
+include "_parts/exchange.pxi"
+include "_parts/wire.pxi"
+include "_parts/dial.pxi"
+include "_parts/cancel.pxi"
+include "_parts/cache.pxi"
+include "_parts/reset.pxi"
+include "_parts/session.pxi"
+include "_parts/lease.pxi"
+include "_parts/conversation.pxi"
+include "_parts/transaction.pxi"
+include "_parts/pipeline.pxi"
+include "_parts/stream.pxi"
+include "_parts/copy_in.pxi"
+include "_parts/lender.pxi"
+include "_parts/borrow.pxi"

@@ -1,0 +1,155 @@
+"""The options of a connection and of a pool, checked. A duration becomes seconds, and "none" infinity."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from types import EllipsisType
+from typing import Any, TypeAlias, TypedDict
+
+from pqpool._values import Codec
+
+Duration: TypeAlias = "float | timedelta | None"
+# Where a call can override a default, `...` stands for that default, as None already means no limit.
+Limit: TypeAlias = "float | timedelta | EllipsisType | None"
+
+_pool_numbers = itertools.count(1)
+
+
+class ConnectKeywords(TypedDict, total=False):
+    timeout: Duration
+    connect_timeout: Duration
+    password: str | Callable[[], Any] | None
+    settings: Mapping[str, str | int | float | bool] | None
+    setup: str | Iterable[str] | None
+    statement_cache: int
+    pooler: bool | None
+    codecs: Mapping[str, Codec] | None
+
+
+class PoolKeywords(ConnectKeywords, total=False):
+    size: int
+    min_size: int | None
+    wait: Duration
+    max_waiting: int | None
+    reset: bool
+    max_lifetime: Duration
+    idle_check: Duration
+    max_idle: Duration
+    warn_wait: Duration
+    warn_hold: Duration
+    name: str | None
+
+
+def seconds(name: str, value: object, zero_allowed: bool = False) -> float:
+    if value is None:
+        return math.inf
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be seconds, a timedelta or None, not {type(value).__name__}")
+    if not (value > 0 or (zero_allowed and value == 0)):
+        raise ValueError(f"{name} must be {'at least' if zero_allowed else 'more than'} 0 seconds, not {value}")
+    return float(value)
+
+
+def _count(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    if not least <= value < 2**31:
+        raise ValueError(f"{name} must be at least {least} and below 2**31, not {value}")
+    return value
+
+
+def _expect(name: str, fits: bool, wanted: str, value: object) -> None:
+    if not fits:
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def _text(name: str, value: object) -> str:
+    _expect(name, isinstance(value, str), "a str", value)
+    if "\0" in str(value):
+        raise ValueError(f"{name} cannot hold a NUL character")
+    return str.__str__(value)
+
+
+def _mapping(name: str, value: object) -> dict[str, Any]:
+    _expect(name, value is None or isinstance(value, Mapping), "a mapping", value)
+    items = value.items() if isinstance(value, Mapping) else ()
+    return {_text(f"each name in {name}", key).strip(): item for key, item in items}
+
+
+def _setting(name: str, value: object) -> str:
+    if not name or "=" in name or "-" in name:
+        raise ValueError(f"settings: {name!r} is not the name of a server setting")
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, timedelta):
+        return f"{math.ceil(value / timedelta(milliseconds=1))}ms"
+    text = _text(f"settings[{name!r}]", str(value) if isinstance(value, int | float) else value)
+    if name.lower() == "client_encoding" and text.lower().replace("-", "") != "utf8":
+        raise ValueError("settings: client_encoding is always UTF8, and the server converts")
+    return text
+
+
+def refuse_unknown(given: Mapping[str, object], known: Iterable[str]) -> None:
+    known = sorted(known)
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            raise TypeError(f"unknown option {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+
+
+class ConnectOptions:
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.timeout = seconds("timeout", given.get("timeout"))
+        # Infinity here means that the conninfo decides.
+        self.connect_timeout = seconds("connect_timeout", given.get("connect_timeout"))
+        self.statement_cache = _count("statement_cache", given.get("statement_cache", 256), 0)
+
+        self.password: str | Callable[[], Any] | None = given.get("password")
+        if self.password is not None and not callable(self.password):
+            _expect("password", isinstance(self.password, str), "a str or a function", self.password)
+            _text("password", self.password)
+
+        self.pooler: bool | None = given.get("pooler")
+        _expect("pooler", self.pooler is None or isinstance(self.pooler, bool), "a bool or None", self.pooler)
+
+        settings = _mapping("settings", given.get("settings"))
+        self.settings = {name: _setting(name, value) for name, value in settings.items()}
+
+        setup = given.get("setup")
+        setup = () if setup is None else [setup] if isinstance(setup, str) else setup
+        _expect("setup", isinstance(setup, Iterable), "a statement or a list of statements", setup)
+        self.setup = [_text("each statement in setup", sql) for sql in setup]
+
+        self.codecs: dict[str, Codec] = _mapping("codecs", given.get("codecs"))
+        for name, codec in self.codecs.items():
+            _expect(f"codecs[{name!r}]", isinstance(codec, Codec), "a pqpool.Codec", codec)
+        self.encoders = tuple(codec for codec in self.codecs.values() if codec.encode is not None)
+
+
+class PoolOptions:
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.size = _count("size", given.get("size", 8), 1)
+        min_size = given.get("min_size")
+        self.min_size = self.size if min_size is None else _count("min_size", min_size, 0)
+        if self.min_size > self.size:
+            raise ValueError(f"min_size ({self.min_size}) cannot be above size ({self.size})")
+        max_waiting = given.get("max_waiting")
+        self.max_waiting = math.inf if max_waiting is None else _count("max_waiting", max_waiting, 0)
+
+        self.wait = seconds("wait", given.get("wait", 5), True)
+        self.max_lifetime = seconds("max_lifetime", given.get("max_lifetime", 1800))
+        self.idle_check = seconds("idle_check", given.get("idle_check", 60))
+        self.max_idle = seconds("max_idle", given.get("max_idle", 600))
+        self.warn_wait = seconds("warn_wait", given.get("warn_wait", 0.1), True)
+        self.warn_hold = seconds("warn_hold", given.get("warn_hold", 0.25), True)
+
+        self.reset: bool = given.get("reset", True)
+        _expect("reset", isinstance(self.reset, bool), "a bool", self.reset)
+        name = given.get("name")
+        self.name = f"pool-{next(_pool_numbers)}" if name is None else _text("name", name)

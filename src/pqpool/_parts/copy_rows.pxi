@@ -1,0 +1,51 @@
+# Python rows as the data of a COPY.
+
+cdef enum:
+    COPY_CHUNK = 65536
+
+cdef bytes IN_COPY = escape_table({ord(a): ord(b) for a, b in zip("\\\t\n\r", "\\tnr")})
+
+
+@cython.final
+cdef class CopyEncoder(Encoder):
+    """Gathers rows in COPY's text format, which leaves each value for its column to read."""
+
+    cdef tuple columns
+    cdef Py_ssize_t rows
+
+    def __init__(self, columns, tuple codecs):
+        self.columns = tuple(columns)
+        self.codecs = codecs
+
+    def fill(self, rows):
+        """Takes rows from the iterator until a chunk is ready, which is True, or it ends."""
+        for row in rows:
+            self.add(row)
+            if self.out.size >= COPY_CHUNK:
+                return True
+        return False
+
+    def take(self):
+        chunk = PyBytes_FromStringAndSize(self.out.data, self.out.size)
+        self.out.size = 0
+        return chunk
+
+    cdef int add(self, row) except -1:
+        cdef Py_ssize_t start, position = 0, width = len(self.columns)
+        cdef int kind
+        if not isinstance(row, (tuple, list)) or len(row) != width:
+            raise ProgrammingError(f"rows[{self.rows}] must be a list or tuple of {width} values")
+        try:
+            for position in range(width):
+                value = self.adapt(row[position], &kind)
+                start = self.out.size
+                if kind == NULL_KIND:
+                    put(&self.out, "\\N", 2)
+                else:
+                    self.write_text(value, kind)
+                    self.escape(start, IN_COPY)
+                put_byte(&self.out, c"\t" if position + 1 < width else c"\n")
+        except (TypeError, ValueError) as error:
+            raise blame(error, f"rows[{self.rows}], column {self.columns[position]!r}") from None
+        self.rows += 1
+        return 0

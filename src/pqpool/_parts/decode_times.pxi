@@ -1,0 +1,201 @@
+# Dates, times and intervals. Both forms are reduced to the server's own counts, so they cannot disagree.
+# The text parsers are strict: no other DateStyle or IntervalStyle can pass for the one that they read.
+
+cdef int other_style() except -1:
+    raise ValueError("it is not in DateStyle ISO or IntervalStyle postgres; was one of them changed?")
+
+
+cdef int beyond_python() except -1:
+    raise ValueError("it is outside Python's years, 1 to 9999")
+
+
+cdef int64_t number(Reader* reader, int fewest, int most) except -1:
+    cdef int64_t value = 0
+    cdef int count = 0
+    while count < most and at_digit(reader):
+        value = value * 10 + (reader.at[0] - c"0")
+        reader.at += 1
+        count += 1
+    return other_style() if count < fewest else value
+
+
+cdef inline int64_t field(Reader* reader, const char* separator) except -1:
+    return number(reader, 2, 2) if skip(reader, separator) else other_style()
+
+
+cdef inline int read_sign(Reader* reader) noexcept:
+    if skip(reader, "-"):
+        return -1
+    skip(reader, "+")
+    return 1
+
+
+cdef int64_t read_days(Reader* reader) except? -1:
+    cdef int64_t year = number(reader, 4, 7), month = field(reader, "-"), day = field(reader, "-")
+    if reader.end - reader.at >= 3 and memcmp(reader.end - 3, b" BC", 3) == 0:
+        reader.end -= 3
+        year = 1 - year
+    # One year of slack: in UTC the value may be back inside.
+    if not 0 <= year <= 10000:
+        beyond_python()
+    return day_number(year, month, day)
+
+
+cdef int64_t read_past_hour(Reader* reader) except -1:
+    cdef int64_t minute = field(reader, ":"), second = field(reader, ":"), micro = 0
+    cdef const char* start = reader.at + 1
+    if skip(reader, "."):
+        micro = number(reader, 1, 6)
+        for _ in range(6 - (reader.at - start)):
+            micro *= 10
+    return clock_micros(0, minute, second, micro)
+
+
+cdef int64_t read_clock(Reader* reader) except -1:
+    cdef int64_t hour = number(reader, 2, 2)
+    return hour * 3600 * SECOND + read_past_hour(reader)
+
+
+cdef int64_t read_offset(Reader* reader) except? -1:
+    """Seconds east of UTC."""
+    cdef int sign = read_sign(reader)
+    cdef int64_t seconds = number(reader, 2, 2) * 3600
+    if skip(reader, ":"):
+        seconds += number(reader, 2, 2) * 60
+    if skip(reader, ":"):
+        seconds += number(reader, 2, 2)
+    return sign * seconds
+
+
+cdef object make_date(int64_t days):
+    if not FIRST_DAY <= days <= LAST_DAY:
+        if days == INT32_MAX or days == INT32_MIN:
+            return ENDLESS_DATES[days > 0]
+        beyond_python()
+    cdef Civil civil = civil_date(days)
+    return dt.date_new(civil.year, civil.month, civil.day)
+
+
+cdef object make_datetime(int64_t micros, zone):
+    cdef int64_t days = floor_days(micros)
+    if not FIRST_DAY <= days <= LAST_DAY:
+        if micros == INT64_MAX or micros == INT64_MIN:
+            return (ENDLESS_NAIVE if zone is None else ENDLESS_AWARE)[micros > 0]
+        beyond_python()
+    cdef Civil civil = civil_date(days)
+    micros -= days * DAY
+    cdef int second = micros // SECOND
+    return dt.datetime_new(
+        civil.year, civil.month, civil.day,
+        second // 3600, second // 60 % 60, second % 60, micros % SECOND, zone,
+    )
+
+
+cdef object make_time(int64_t micros, zone):
+    if not 0 <= micros < DAY:
+        raise ValueError("Python has no time 24:00:00")
+    cdef int second = micros // SECOND
+    return dt.time_new(second // 3600, second // 60 % 60, second % 60, micros % SECOND, zone)
+
+
+cdef object make_interval(int64_t months, int64_t days, int64_t micros):
+    days += micros // DAY
+    micros %= DAY
+    if not -1000000000 < days < 1000000000:
+        raise ValueError("it is too long for a timedelta")
+    rest = dt.timedelta_new(days, micros // SECOND, micros % SECOND)
+    return Interval(months, rest) if months else rest
+
+
+cdef object text_date(Decoder self, const char* data, Py_ssize_t size):
+    cdef Reader reader = Reader(data, data + size)
+    cdef int64_t days = (
+        INT32_MAX if skip(&reader, "infinity") else
+        INT32_MIN if skip(&reader, "-infinity") else
+        read_days(&reader)
+    )
+    expect_end(&reader)
+    return make_date(days)
+
+
+cdef object read_datetime(const char* data, Py_ssize_t size, zone):
+    cdef Reader reader = Reader(data, data + size)
+    cdef int64_t micros
+    if skip(&reader, "infinity"):
+        micros = INT64_MAX
+    elif skip(&reader, "-infinity"):
+        micros = INT64_MIN
+    else:
+        micros = read_days(&reader) * DAY
+        skip(&reader, " ")
+        micros += read_clock(&reader)
+        if zone is not None:
+            micros -= read_offset(&reader) * SECOND
+    expect_end(&reader)
+    return make_datetime(micros, zone)
+
+
+cdef object text_timestamp(Decoder self, const char* data, Py_ssize_t size):
+    return read_datetime(data, size, None)
+
+
+cdef object text_timestamptz(Decoder self, const char* data, Py_ssize_t size):
+    return read_datetime(data, size, UTC)
+
+
+cdef object text_time(Decoder self, const char* data, Py_ssize_t size):
+    cdef Reader reader = Reader(data, data + size)
+    cdef int64_t micros = read_clock(&reader)
+    zone = timezone(timedelta(seconds=read_offset(&reader))) if reader.at < reader.end else None
+    expect_end(&reader)
+    return make_time(micros, zone)
+
+
+cdef object text_interval(Decoder self, const char* data, Py_ssize_t size):
+    cdef Reader reader = Reader(data, data + size)
+    cdef int64_t months = 0, days = 0, micros = 0, count
+    cdef int sign
+    for _ in range(4):
+        sign = read_sign(&reader)
+        count = sign * number(&reader, 1, 10)
+        if skip(&reader, " year"):
+            months += 12 * count
+        elif skip(&reader, " mon"):
+            months += count
+        elif skip(&reader, " day"):
+            days += count
+        else:
+            days += count // 24
+            micros = count % 24 * 3600 * SECOND + sign * read_past_hour(&reader)
+            break
+        skip(&reader, "s")
+        if not skip(&reader, " "):
+            break
+    expect_end(&reader)
+    return make_interval(months, days, micros)
+
+
+cdef object binary_date(Decoder self, const char* data, Py_ssize_t size):
+    return make_date(<int32_t>whole(data, size, 4))
+
+
+cdef object binary_timestamp(Decoder self, const char* data, Py_ssize_t size):
+    return make_datetime(whole(data, size, 8), None)
+
+
+cdef object binary_timestamptz(Decoder self, const char* data, Py_ssize_t size):
+    return make_datetime(whole(data, size, 8), UTC)
+
+
+cdef object binary_time(Decoder self, const char* data, Py_ssize_t size):
+    return make_time(whole(data, size, 8), None)
+
+
+cdef object binary_timetz(Decoder self, const char* data, Py_ssize_t size):
+    west = <int32_t>whole(data + 8, size - 8, 4)
+    return make_time(big_endian(data, 8), timezone(-timedelta(seconds=west)))
+
+
+cdef object binary_interval(Decoder self, const char* data, Py_ssize_t size):
+    cdef int32_t months = whole(data + 12, size - 12, 4)
+    return make_interval(months, <int32_t>big_endian(data + 8, 4), big_endian(data, 8))

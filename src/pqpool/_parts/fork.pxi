@@ -1,0 +1,30 @@
+# After a fork the child must leave the parent's connections alone, and make its own.
+
+cdef unsigned int forks = 0  # how many lie between the process that loaded this module and this one
+cdef object wires = weakref.WeakSet()
+cdef object lenders = weakref.WeakSet()
+
+
+cdef void count_fork() noexcept:
+    global forks
+    forks += 1
+
+
+def _after_fork():
+    """Lets go of the parent's sockets without a word to the server. PQfinish would end the sessions."""
+    global main_thread
+    cdef Wire wire
+    main_thread = PyThread_get_thread_ident()
+    unstopped.clear()
+    dialling.clear()
+    for lender in list(lenders):
+        memset(&(<Lender>lender).guard, 0, sizeof(Guard))  # a thread that no longer exists may have held it
+    for wire in list(wires):
+        close(pq.PQsocket(wire.conn))
+        wire.conn = NULL
+        for watcher in wire.watchers.values():
+            (<Watcher>watcher).close_descriptor()
+
+
+pthread_atfork(NULL, NULL, count_fork)  # also sees forks that Python's hooks are not told of
+os.register_at_fork(after_in_child=_after_fork)

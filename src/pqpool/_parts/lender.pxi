@@ -1,0 +1,415 @@
+# The lender: the one pool behind both faces. It makes each policy call atomic, and carries out its effects.
+
+cdef double CHECK_DEADLINE = 1.0
+cdef double RESET_DEADLINE = 5.0
+cdef object LENT = State.LENT, CHECKING = State.CHECKING, CLOSING = State.CLOSING
+
+
+@cython.final
+cdef class Lender:
+    cdef Guard guard  # guards the policy and the totals
+    cdef Policy policy
+    cdef unsigned int forks
+    cdef readonly object options, connector, inbox
+    cdef readonly Lessons lessons
+    cdef readonly str name
+    cdef public tuple observers
+    cdef object start_housekeeping
+    cdef object warnings
+    cdef tuple codecs
+    cdef double wait, timeout, warn_wait, warn_hold
+    cdef Signal opening
+    cdef object opening_error
+    cdef unsigned long long borrows, timeouts
+    cdef double wait_time, hold_time
+    cdef object __weakref__
+
+    def __init__(self, options, connector, start_housekeeping):
+        self.options = options
+        self.connector = connector
+        self.start_housekeeping = start_housekeeping
+        self.name = options.name
+        self.wait = options.wait
+        self.warn_wait = options.warn_wait
+        self.warn_hold = options.warn_hold
+        self.timeout = connector.options.timeout
+        self.codecs = connector.options.encoders
+        self.lessons = Lessons()
+        self.warnings = Warnings(self.name)
+        self.observers = ()
+        self.policy = self.new_policy()
+        self.forks = forks
+        lenders.add(self)
+
+    def __del__(self):
+        if self.inbox is not None and self.forks == forks and not self.policy.closed:
+            self.inbox.put(self.close)
+
+    cdef Policy new_policy(self):
+        options = self.options
+        return Policy(
+            options.size, options.min_size, options.max_waiting, options.max_lifetime, options.idle_check,
+            options.max_idle, random.Random().random,
+        )
+
+    cdef inline Policy enter(self):
+        """Begins an atomic section, which `leave` must end. In the child of a fork, the pool starts afresh."""
+        if self.forks != forks:
+            self.start_afresh()
+        guard_enter(&self.guard)
+        return self.policy
+
+    cdef int start_afresh(self) except -1:
+        cdef Policy policy = self.new_policy()
+        policy.closed = self.policy.closed
+        inbox = None
+        guard_enter(&self.guard)
+        if self.forks != forks:
+            # Swapped, so that the parent's objects are freed outside the guard.
+            self.policy, policy = policy, self.policy
+            self.inbox, inbox = inbox, self.inbox
+            self.borrows = self.timeouts = 0
+            self.wait_time = self.hold_time = 0
+            self.forks = forks
+        guard_leave(&self.guard)
+        return 0
+
+    cdef inline int leave(self) except -1:
+        cdef list effects = self.policy.effects
+        if not effects:
+            guard_leave(&self.guard)
+            return 0
+        self.policy.effects = []
+        guard_leave(&self.guard)
+        return self.carry_out(effects)
+
+    cdef int carry_out(self, list effects) except -1:
+        interruption = None
+        for effect in effects:
+            try:
+                if type(effect) is Waiter:
+                    if not (<Signal>(<Waiter>effect).signal).set():
+                        self.cancel(effect)
+                elif type(effect) is Attempt or (<Slot>effect).state is CHECKING:
+                    self.post(effect)
+                else:
+                    self.retire(effect)
+            except BaseException as error:  # from a signal handler: the other effects must still happen
+                interruption = error
+        if interruption is not None:
+            raise interruption
+        return 0
+
+    cdef int retire(self, Slot slot) except -1:
+        cdef Session wire = slot.wire
+        if slot.state is CLOSING:
+            unstopped.add(wire)
+            self.post(slot)
+        elif wire is not None:
+            wire.close()
+        if self.policy.closed and self.inbox is not None:
+            self.inbox.put(None)
+        if slot.reason == "reset_failed":
+            self.warnings.reset_failed(wire.tainted)
+        if slot.reason is not None and self.observers:
+            self.report("discarded", (slot.reason,))
+        return 0
+
+    cdef int post(self, job) except -1:
+        """Hands a job to housekeeping, which starts with the first. None only makes it tick."""
+        cdef bint first = False
+        if self.inbox is None:
+            inbox = queue.SimpleQueue()
+            guard_enter(&self.guard)
+            first = self.inbox is None
+            if first:
+                self.inbox = inbox
+            guard_leave(&self.guard)
+        self.inbox.put(None if job is None else partial(self.work_on, job))
+        if first:
+            self.start_housekeeping(self)
+        return 0
+
+    cdef int report(self, str event, tuple args) except -1:
+        for observer in self.observers:
+            try:
+                getattr(observer, event)(*args)
+            except Exception:
+                self.warnings.observer_failed(observer)
+        return 0
+
+    # Lending
+
+    async def lend(self, Lease lease, double wait, loop, bint again):
+        """Puts a working connection under the lease. `again` is for a lease whose first did not work."""
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        cdef double started = now(), moment = started
+        cdef Policy policy
+        cdef Slot slot
+        cdef Session wire
+        cdef bint first = again
+        while True:
+            policy = self.enter()
+            slot = policy.take(thread, moment)
+            self.leave()
+            if slot is None:
+                slot = await self._wait_in_line(thread, started, wait, loop, first)
+                moment = now()
+            wire = slot.wire
+            wire.hold(True)
+            wire.look()
+            fault = wire.fault()
+            if fault is None and policy.needs_check(slot, moment):
+                try:
+                    patience = min(CHECK_DEADLINE, max(started + wait - moment, CHECK_DEADLINE / 4))
+                    fault = await self._check(slot, moment + patience, loop)
+                except BaseException:
+                    self.take_back(slot, None, moment)
+                    raise
+                moment = now()
+            if fault is None:
+                break
+            self.discard(slot, fault)
+            first = True
+            moment = now()
+
+        wire.hold(False)
+        lease.slot = slot
+        lease.wire = wire
+        if again:
+            return
+        lease.lender = self
+        lease.blocking = loop is None
+        lease.unused = True
+        lease.default_timeout = self.timeout
+        lease.wait = wait
+        lease.since = moment
+        lease.codecs = self.codecs
+        guard_enter(&self.guard)
+        self.borrows += 1
+        self.wait_time += moment - started
+        guard_leave(&self.guard)
+        if moment - started > self.warn_wait or self.observers:
+            try:
+                if moment - started > self.warn_wait:
+                    self.warnings.slow_wait(moment - started)
+                self.report("borrowed", (moment - started,))
+            except BaseException:
+                lease.end(RELEASE_AFTER_ERROR)
+                raise
+
+    async def _wait_in_line(self, unsigned long thread, double started, double wait, loop, bint first):
+        cdef Signal signal = Signal(loop)
+        cdef Waiter waiter = Waiter(signal, thread)
+        cdef double deadline = started + wait
+        cdef Policy policy = self.enter()
+        cdef bint admitted = policy.enqueue(waiter, first, now())
+        # While a thread that runs a loop is blocked here, none of its tasks can give anything back.
+        cdef bint blocks_loop = loop is None and running_loop_or_none() is not None, stuck = False
+        try:
+            self.leave()
+            while admitted and not signal.is_set and not stuck and now() < deadline:
+                await signal.wait(min(deadline, now() + SLICE) if blocks_loop else deadline)
+                if blocks_loop:
+                    self.enter()
+                    stuck = policy.all_lent_to(thread)
+                    self.leave()
+        except BaseException:
+            if policy is self.policy and self.forks == forks:
+                self.cancel(waiter)
+            raise
+        self.enter()
+        cdef Slot slot = policy.withdraw(waiter)
+        self.timeouts += slot is None and not policy.closed
+        self.leave()
+        if slot is not None:
+            return slot
+        if policy.closed:
+            raise PoolClosed(f"pool {self.name!r} is closed")
+        if self.observers:
+            self.report("timed_out", (now() - started,))
+        raise self.timeout_error(
+            "can lend no connection: this thread's own tasks hold them all, and cannot run while it blocks;"
+            " await pool.aio instead" if stuck else
+            f"lent no connection within {wait:g} s" if admitted else
+            f"has max_waiting={policy.max_waiting:g} borrowers waiting already"
+        )
+
+    cdef object timeout_error(self, str what):
+        stats = self.stats()
+        policy = self.enter()
+        longest, failure = policy.longest_hold(now()), policy.last_failure
+        self.leave()
+        message = f"pool {self.name!r} {what} ({stats.in_use} of {stats.size} in use, {stats.open} open, {stats.waiting} waiting"
+        if stats.in_use:
+            message += f"; the longest-held borrow is {longest:.3f} s old"
+        error = PoolTimeout(f"{message})" if failure is None else f"{message}); the last connect failed: {failure}")
+        error.__cause__ = failure
+        return error
+
+    async def _check(self, Slot slot, double deadline, loop):
+        cdef bint doubted = slot.checked_at == -INFINITY
+        fault = await (<Session>slot.wire).check(doubted, deadline, loop)
+        if fault is None:
+            slot.checked_at = now()
+        elif fault == "ping_failed" and not doubted:
+            self.doubt_all()  # or each borrower would find the next dead one by waiting for it
+        return fault
+
+    cdef int cancel(self, Waiter waiter) except -1:
+        self.enter().cancel(waiter, now())
+        return self.leave()
+
+    cdef int take_back(self, Slot slot, str reason, double since) except -1:
+        """Ends a borrow without waiting. With a `reason`, the connection is not kept."""
+        cdef Session wire = slot.wire
+        if reason != "detached":
+            wire.hold(True)
+            reason = reason or wire.fault() or ("huge_value" if wire.carried_huge else "cancelled" if wire.worn else None)
+        if reason is None:
+            if (wire.dirty or wire.in_transaction()) and not slot.expired:
+                wire.queue_reset(wire.in_transaction())
+                wire.flush()
+            wire.hold(False)
+        cdef double moment = now()
+        cdef Policy policy = self.enter()
+        self.hold_time += moment - since
+        if reason is None:
+            if wire.answered_at > slot.checked_at > -INFINITY:
+                slot.checked_at = wire.answered_at
+            policy.give_back(slot, moment)
+        elif reason == "detached":
+            policy.detach(slot, moment)
+        else:
+            policy.discard(slot, reason, wire.running(), moment)
+        self.leave()
+        if moment - since > self.warn_hold:
+            self.warnings.long_hold(moment - since)
+        if self.observers:
+            self.report("given_back", (moment - since,))
+        return 0
+
+    cdef int discard(self, Slot slot, str reason) except -1:
+        self.enter().discard(slot, reason, False, now())
+        return self.leave()
+
+    cdef int doubt_all(self) except -1:
+        self.enter().doubt_all()
+        return self.leave()
+
+    # For the faces
+
+    async def open(self, loop):
+        """Opens `min_size` connections side by side."""
+        if not self.policy.min_size:
+            return
+        cdef Signal opened = Signal(loop)
+        self.opening = opened
+        try:
+            self.enter().replenish(now())
+            self.leave()
+            await opened.wait(INFINITY)  # each attempt has deadlines of its own
+            if self.opening_error is not None:
+                raise self.opening_error
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            self.opening = self.opening_error = None
+
+    @property
+    def closed(self):
+        return self.policy.closed
+
+    def close(self):
+        self.enter().close(now())
+        self.leave()
+        if self.inbox is not None:
+            self.inbox.put(None)
+
+    def expire(self):
+        self.enter().expire(now())
+        self.leave()
+
+    def stats(self):
+        cdef Policy policy = self.enter()
+        counts = policy.size, len(policy.serving), policy.lent, len(policy.waiters)
+        totals = self.borrows, self.timeouts, self.wait_time, self.hold_time, policy.connects, policy.connect_failures
+        discards = policy.discards.copy()
+        self.leave()
+        return Stats._of(*counts, totals, discards)
+
+    # For housekeeping
+
+    def tick(self):
+        """Returns the seconds until the next tick is due, or None if there will never be work again."""
+        cdef Slot slot
+        cdef Session wire
+        cdef double moment = now()
+        cdef Policy policy = self.enter()
+        for slot in policy.idle.copy():
+            wire = slot.wire
+            wire.tend()
+            if wire.resetting is not None and moment - slot.since > RESET_DEADLINE:
+                wire.tainted = "the server did not answer it"
+            if wire.fault() is not None:
+                policy.discard(slot, wire.fault(), False, moment)
+        policy.tick(moment)
+        pause = None if policy.closed and not policy.serving and not policy.closing else policy.next_tick(moment)
+        self.leave()
+        return pause
+
+    def work_on(self, job):
+        """Does one job from the inbox. It blocks, so each has a thread."""
+        if type(job) is Attempt:
+            return self.connect(job)
+        cdef Slot slot = job
+        cdef Session wire = slot.wire
+        if wire.forks != forks:
+            return
+        if slot.state is LENT:
+            self.warnings.never_given_back()
+            self.take_back(slot, None, slot.since)
+        elif slot.state is CLOSING:
+            stop_and_close(wire)
+            self.enter().finish_closing(slot, now())
+            self.leave()
+        else:
+            wire.hold(True)
+            fault = run_to_end(self._check(slot, now() + CHECK_DEADLINE, None))
+            if fault is not None:
+                return self.discard(slot, fault)
+            wire.hold(False)
+            self.enter().checked(slot, now())
+            self.leave()
+
+    cdef object connect(self, Attempt attempt):
+        cdef Signal opening = self.opening
+        cdef double started = now()
+        failure = None
+        try:
+            wire = self.connector.connect(attempt, self.lessons)
+        except BaseException as error:
+            failure = error
+        if failure is None:
+            self.enter().connected(attempt, wire, now())
+        elif attempt.abandoned or exiting:
+            return
+        else:
+            self.enter().connect_failed(attempt, failure, now())
+        opened = self.policy.connects >= self.policy.min_size
+        self.leave()
+        if opening is not None and (opened or failure is not None):
+            self.opening_error = self.opening_error or failure
+            opening.set()
+        elif failure is not None:
+            self.post(None)  # the next tick must come when the back-off ends
+            self.warnings.connect_failed(failure)
+        if self.observers:
+            self.report("connected", (now() - started, failure))
+
+
+cdef int report_query(Lender lender, Request request, double started, error) except -1:
+    if lender is not None and lender.observers:
+        lender.report("queried", (request.statement.text, now() - started, error))
+    return 0

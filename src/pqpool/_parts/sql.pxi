@@ -1,0 +1,253 @@
+# What can be told from the text of a statement. Where the text leaves doubt, each answer errs to the safe side.
+
+cdef enum StatementKind:
+    QUERY  # SELECT and DML: the only kind that is cached, and one that cannot leave a transaction open
+    COMMIT
+    CONTROL  # the rest of transaction control
+    RUNS_CODE  # may return rows, create temporary tables or PREPARE
+    UTILITY
+
+cdef enum:
+    MAX_PARAMS = 65535
+    LONGEST_CACHED_SQL = 65536
+    MOST_STATEMENTS = 2048
+
+cdef dict KINDS = {
+    **dict.fromkeys(b"select insert update delete merge with values table".split(), <int>QUERY),
+    **dict.fromkeys(b"commit end".split(), <int>COMMIT),
+    **dict.fromkeys(b"begin start rollback abort savepoint release".split(), <int>CONTROL),
+    **dict.fromkeys(b"create do call execute explain fetch".split(), <int>RUNS_CODE),
+}
+cdef frozenset WRITING_WORDS = frozenset(b"insert update delete merge into".split())
+# Types whose OID can never change. A parameter that is cast to one has that type on every parse.
+cdef frozenset FIXED_TYPES = frozenset(b"""
+    bigint bool boolean bpchar bytea char character cidr date daterange decimal double float float4 float8 inet
+    int int2 int4 int4range int8 int8range integer interval json jsonb numeric numrange real smallint text time
+    timestamp timestamptz timetz tsrange tstzrange uuid varchar
+""".split())
+# Words that stand before a bracket without calling anyone's code.
+cdef frozenset NOT_CALLS = frozenset(b"""
+    all and any array as avg by cast coalesce conflict count exists filter from in join max min not now on or
+    over select set sum using values where
+""".split()) | FIXED_TYPES
+cdef object MOVING_TIME = re.compile(rb"\b(now|today|tomorrow|yesterday)\b", re.IGNORECASE).search
+cdef object DATE_LIKE = re.compile(rb"\d").search
+cdef object SESSION_WIDE = re.compile(
+    rb"client_encoding|extra_float_digits|set\s+(\w+\s+)?names|deallocate|discard|reset\s+all", re.IGNORECASE
+).search
+cdef object OTHER_PLACEHOLDER = re.compile(r"%s|%\(\w+\)s|(?<![:\w]):[a-z_]\w*|\?").search
+
+
+cdef inline bint is_digit(char byte) noexcept:
+    return c"0" <= byte <= c"9"
+
+
+cdef inline bint starts_word(char byte) noexcept:
+    return c"a" <= byte | 0x20 <= c"z" or byte == c"_" or byte & 0x80
+
+
+cdef const char* past_blanks(const char* at) noexcept:
+    cdef int depth = 0
+    while at[0]:
+        if at[0] == c"/" and at[1] == c"*":
+            depth += 1
+            at += 1
+        elif depth and at[0] == c"*" and at[1] == c"/":
+            depth -= 1
+            at += 1
+        elif not depth and at[0] == c"-" and at[1] == c"-":
+            while at[1] and at[1] not in b"\r\n":
+                at += 1
+        elif not depth and at[0] not in b" \t\r\n\f\v":
+            break
+        at += 1
+    return at
+
+
+cdef const char* past_word(const char* at, bint dollars=True) noexcept:
+    while starts_word(at[0]) or is_digit(at[0]) or (dollars and at[0] == c"$"):
+        at += 1
+    return at
+
+
+cdef const char* past_quoted(const char* at, bint backslashes) noexcept:
+    cdef char quote = at[0]
+    at += 1
+    while at[0]:
+        if at[1] and ((at[0] == quote and at[1] == quote) or (backslashes and at[0] == c"\\")):
+            at += 1
+        elif at[0] == quote:
+            return at + 1
+        at += 1
+    return at
+
+
+cdef bytes word_at(const char* at):
+    return at[:past_word(at) - at].lower()
+
+
+@cython.final
+cdef class Statement:
+    cdef str text
+    cdef bytes sql
+    cdef StatementKind kind  # of the first statement
+    cdef list ends  # the offset of each statement's end
+    cdef int params  # the highest placeholder, or -1 if that depends on a server setting
+    cdef set uncast  # the placeholders, from 0, whose type is not fixed by a cast
+    cdef bint ascii
+    cdef bint is_script
+    cdef bint controls_transaction
+    cdef bint writes
+    cdef bint calls  # may run someone's function
+    cdef bint prepares
+    cdef bint changes_schema
+    cdef bint copies  # COPY to or from the client
+    cdef bint changes_session  # may change how later statements must be sent or read
+    cdef bint has_dates  # a literal that the session's zone or styles may have shaped
+    cdef bint reusable
+    cdef int times_stale
+
+    cdef int scan(self) except -1:
+        cdef const char* start = self.sql
+        cdef const char* at = past_blanks(start)
+        cdef const char* end
+        cdef bint in_statement = False
+        cdef bytes word = None, first = None, previous
+        while at[0]:
+            end = at + 1
+            if at[0] == c";":
+                if in_statement:
+                    self.ends.append(at - start)
+                first = None
+            elif at[0] == c"'" or (at[0] in b"eE" and at[1] == c"'"):
+                end = past_quoted(at + (at[0] != c"'"), at[0] != c"'")
+                self.note_literal(at[:end - at])
+            elif at[0] == c'"':
+                end = past_quoted(at, False)
+                self.calls |= past_blanks(end)[0] == c"(" and word != b"into"
+            elif at[0] == c"$":
+                end = self.scan_dollar(at)
+            elif starts_word(at[0]):
+                end = past_word(at)
+                previous, word = word, word_at(at)
+                if first is None:
+                    first = word
+                    self.note_first_word(first, word_at(past_blanks(end)))
+                self.writes |= word in WRITING_WORDS
+                self.copies |= first == b"copy" and word in (b"stdin", b"stdout")
+                self.calls |= past_blanks(end)[0] == c"(" and word not in NOT_CALLS and previous != b"into"
+            in_statement = at[0] != c";"
+            at = past_blanks(end)
+        if in_statement:
+            self.ends.append(at - start)
+        return 0
+
+    cdef const char* scan_dollar(self, const char* at) except NULL:
+        cdef const char* end = at + 1
+        cdef const char* after
+        cdef int number = 0
+        if is_digit(end[0]):
+            while is_digit(end[0]):
+                number = min(10 * number + end[0] - c"0", 10 * MAX_PARAMS)
+                end += 1
+            if self.params >= 0:
+                self.params = max(self.params, number)
+            after = past_blanks(end)
+            if strncmp(after, "::", 2) != 0 or word_at(past_blanks(after + 2)) not in FIXED_TYPES:
+                self.uncast.add(number - 1)
+            return end
+        end = past_word(end, False)
+        if end[0] != c"$":
+            return end
+        cdef bytes tag = at[:end + 1 - at]
+        after = strstr(end + 1, tag)
+        end = after + len(tag) if after != NULL else end + strlen(end)
+        self.note_literal(at[:end - at])
+        return end
+
+    cdef int note_first_word(self, bytes word, bytes following) except -1:
+        cdef StatementKind kind = KINDS.get(word, <int>UTILITY)
+        if word == b"prepare" and following == b"transaction":
+            kind = COMMIT
+        if not self.ends:
+            self.kind = kind
+        self.controls_transaction |= kind == COMMIT or kind == CONTROL
+        self.prepares |= word in (b"prepare", b"do", b"call")
+        self.calls |= kind == RUNS_CODE
+        self.writes |= word in (b"create", b"alter", b"drop", b"truncate", b"do", b"call")
+        self.changes_schema |= word in (b"create", b"alter", b"drop") and following not in (b"temp", b"temporary")
+        return 0
+
+    cdef int note_literal(self, bytes literal) except -1:
+        if literal[0] == c"'" and b"\\'" in literal:  # where it ends depends on standard_conforming_strings
+            self.params = -1
+            self.reusable = False
+        if self.reusable:
+            self.reusable = MOVING_TIME(literal) is None  # 'now' is evaluated by the parse
+            self.has_dates |= b"\\" in literal or DATE_LIKE(literal) is not None
+        return 0
+
+    cdef inline bint may_commit(self, bint autocommit) noexcept:
+        """Whether running to its end may store work for good."""
+        if self.kind == COMMIT or (self.is_script and self.controls_transaction):
+            return True
+        return autocommit and (self.writes or self.calls or self.is_script or self.kind == UTILITY)
+
+    cdef int check_row(self, row) except -1:
+        if not isinstance(row, (list, tuple)):
+            hint = "placeholders are $1, $2, in order" if isinstance(row, dict) else "for one value, write [value]"
+            raise ProgrammingError(f"params must be a list or tuple, not {type(row).__name__}; {hint}")
+        cdef Py_ssize_t count = len(row)
+        if count > MAX_PARAMS:
+            raise ProgrammingError(
+                f"a statement takes at most 65535 parameters, not {count}; send a list as one, with = any($1)"
+            )
+        # Outside a query, as in PREPARE or a function's body, $1 is not ours to fill.
+        if count == self.params or self.params < 0 or (count == 0 and (self.kind != QUERY or self.is_script)):
+            return 0
+        message = f"the statement takes {self.params} parameter(s), but {count} were given"
+        if count < self.params:
+            message += f": ${count + 1} has no value"
+        elif not self.params and (found := OTHER_PLACEHOLDER(self.text)):
+            message += f": placeholders are written $1, $2, not {found[0]}"
+        raise ProgrammingError(message)
+
+
+cdef dict statements = {}
+
+
+cdef Statement statement_for(text):
+    cdef Statement statement = statements.get(text) if type(text) is str else None
+    if statement is not None:
+        return statement
+    if not isinstance(text, str):
+        raise ProgrammingError(f"sql must be a str, not {type(text).__name__}")
+    statement = Statement.__new__(Statement)
+    statement.text = str.__str__(text)
+    if "\0" in statement.text:
+        raise ProgrammingError("sql cannot hold a NUL character")
+    try:
+        statement.sql = statement.text.encode()
+    except UnicodeError:
+        raise ProgrammingError("sql holds a lone surrogate, which UTF-8 cannot carry") from None
+    statement.kind = UTILITY
+    statement.ends = []
+    statement.uncast = set()
+    statement.ascii = statement.text.isascii()
+    statement.reusable = len(statement.sql) <= LONGEST_CACHED_SQL
+    statement.scan()
+    statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in statement.sql)
+    statement.reusable &= statement.kind == QUERY and not statement.is_script
+    statement.changes_session = SESSION_WIDE(statement.sql) is not None
+    if len(statement.sql) <= LONGEST_CACHED_SQL:
+        if len(statements) >= MOST_STATEMENTS:
+            statements.clear()
+        statements[statement.text] = statement
+    return statement
+
+
+def split_statements(sql):
+    """The statements in `sql`, each with any comments before it."""
+    cdef Statement script = statement_for(sql)
+    starts = [0] + [end + 1 for end in script.ends]
+    return [script.sql[start:end].decode().strip() for start, end in zip(starts, script.ends)]

@@ -1,0 +1,63 @@
+# C types for _policy.py.
+
+cimport cython
+
+cdef object SPARE, IDLE, LENT, CHECKING, CLOSING, GONE
+cdef dict TRANSITIONS
+
+
+@cython.final
+cdef class Slot:
+    cdef readonly object wire, state, reason
+    cdef readonly double since, expires_at
+    cdef public double checked_at
+    cdef readonly unsigned long thread
+    cdef readonly bint old, expired
+
+
+@cython.final
+cdef class Waiter:
+    cdef readonly object signal
+    cdef readonly unsigned long thread
+    cdef readonly Slot slot
+
+
+@cython.final
+cdef class Attempt:
+    cdef readonly double started
+    cdef public double dialling_since
+    cdef public bint abandoned
+
+
+@cython.final
+cdef class Policy:
+    cdef readonly Py_ssize_t size, min_size, lent, old, connects, connect_failures
+    cdef readonly double max_waiting, max_lifetime, idle_check, max_idle, backoff, retry_at
+    cdef readonly object random, waiters, last_failure
+    cdef readonly set serving
+    cdef readonly list idle, spares, closing, attempts
+    cdef public list effects
+    cdef readonly dict discards
+    cdef public bint closed
+
+    cpdef Slot take(self, unsigned long thread, double now)
+    cpdef bint enqueue(self, Waiter waiter, bint first, double now) except -1
+    cpdef Slot withdraw(self, Waiter waiter)
+    cpdef give_back(self, Slot slot, double now)
+    cpdef bint needs_check(self, Slot slot, double now) noexcept
+    @cython.locals(waiter=Waiter)
+    cdef _offer(self, Slot slot, Py_ssize_t position, double now)
+    cdef _lend(self, Slot slot, unsigned long thread, double now)
+    cdef _start_check(self, Slot slot)
+    cdef _retire(self, Slot slot, reason, bint running, double now)
+    cdef _move(self, Slot slot, state)
+    @cython.locals(spare=Slot, slot=Slot)
+    cdef _seat_spares(self, Py_ssize_t wanted, double now)
+    @cython.locals(slot=Slot)
+    cpdef tick(self, double now)
+    @cython.locals(slot=Slot)
+    cpdef expire(self, double now)
+    cpdef detach(self, Slot slot, double now)
+    cpdef checked(self, Slot slot, double now)
+    @cython.locals(attempt=Attempt)
+    cdef _abandon_attempts(self, double started_by)

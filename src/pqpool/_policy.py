@@ -1,0 +1,359 @@
+"""Every decision of the pool. It does no I/O, knows no libpq, and is told the time.
+
+A *slot* is one open connection. A *waiter* is a borrower in the queue. An *attempt* is a connect under way.
+The caller makes each call atomic, and afterwards carries out what was added to `effects`:
+
+- a `Waiter`: wake it; it has a slot, or the pool has closed
+- an `Attempt`: connect, then call `connected` or `connect_failed`
+- a CHECKING `Slot`: check its connection, then call `checked`
+- a CLOSING `Slot`: cancel its statement and close it, then call `finish_closing`
+- a GONE `Slot`: close it
+
+This module is compiled (see `_policy.pxd`), so that no signal handler and no other thread can run in the
+middle of a call. For the same reason it must call no Python-level code.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+NEVER = float("inf")
+# A connect that the network has not answered for this long is doubled, in case the outage is already over.
+STALLED = 1.0
+# A slot whose statement will not stop keeps its place for this long.
+LONGEST_CLOSING = 1.0
+FIRST_BACKOFF = 0.05
+LONGEST_BACKOFF = 1.0
+
+
+class State(IntEnum):
+    SPARE = 0  # connected, and waiting to take the place of an old slot
+    IDLE = 1
+    LENT = 2
+    CHECKING = 3
+    CLOSING = 4
+    GONE = 5
+
+
+SPARE, IDLE, LENT, CHECKING, CLOSING, GONE = State
+
+TRANSITIONS = {
+    SPARE: (IDLE, LENT, GONE),
+    IDLE: (LENT, CHECKING, GONE),
+    LENT: (IDLE, LENT, CLOSING, GONE),
+    CHECKING: (IDLE, LENT, GONE),
+    CLOSING: (GONE,),
+    GONE: (),
+}
+
+
+class Slot:
+    def __init__(self, wire: Any, now: float, lifetime: float) -> None:
+        self.wire = wire
+        self.state = SPARE
+        self.since = now  # when it was lent, or last came back
+        self.checked_at = now  # when it was last known to work
+        self.expires_at = now + lifetime
+        self.thread = 0  # the borrower's
+        self.old = False  # past its lifetime: serves until a spare is ready
+        self.expired = False  # goes when it comes back
+        self.reason: str | None = None  # why it was discarded
+
+
+class Waiter:
+    def __init__(self, signal: Any, thread: int) -> None:
+        self.signal = signal
+        self.thread = thread
+        self.slot: Slot | None = None
+
+
+class Attempt:
+    def __init__(self, now: float) -> None:
+        self.started = now
+        self.dialling_since = NEVER  # set by whoever connects, while it waits for the network
+        self.abandoned = False
+
+
+class Policy:
+    def __init__(
+        self,
+        size: int,
+        min_size: int,
+        max_waiting: float,
+        max_lifetime: float,
+        idle_check: float,
+        max_idle: float,
+        random: Callable[[], float],
+    ) -> None:
+        self.size = size
+        self.min_size = min_size
+        self.max_waiting = max_waiting
+        self.max_lifetime = max_lifetime
+        self.idle_check = idle_check
+        self.max_idle = max_idle
+        self.random = random
+
+        self.serving: set[Slot] = set()  # idle, lent or being checked
+        self.idle: list[Slot] = []  # lent from the end: the last one used has the warmest caches
+        self.spares: list[Slot] = []
+        self.closing: list[Slot] = []
+        self.attempts: list[Attempt] = []
+        self.waiters: OrderedDict[Waiter, None] = OrderedDict()
+        self.effects: list[Waiter | Attempt | Slot] = []
+        self.lent = 0
+        self.old = 0
+        self.closed = False
+        self.backoff = 0.0  # above zero while connects fail
+        self.retry_at = 0.0
+        self.last_failure: BaseException | None = None
+
+        self.connects = 0
+        self.connect_failures = 0
+        self.discards: dict[str, int] = {}
+
+    # Borrowing
+
+    def take(self, thread: int, now: float) -> Slot | None:
+        """An idle slot. There is none while anyone waits, so no newcomer overtakes."""
+        if not self.idle:
+            return None
+        slot = self.idle.pop()
+        self._lend(slot, thread, now)
+        return slot
+
+    def enqueue(self, waiter: Waiter, first: bool, now: float) -> bool:
+        """Queues a borrower, unless too many wait. `first` is for one whose slot proved unusable."""
+        if self.closed or self.idle:
+            waiter.slot = self.take(waiter.thread, now)
+            self.effects.append(waiter)
+            return True
+        # A borrower that a new connection will serve is not waiting for another borrower.
+        unopened = 0 if self.backoff else self.size - len(self.serving)
+        if not first and len(self.waiters) >= self.max_waiting + unopened:
+            return False
+        self.waiters[waiter] = None
+        if first:
+            self.waiters.move_to_end(waiter, False)
+        if len(self.serving) < self.size:
+            self.replenish(now)
+        return True
+
+    def withdraw(self, waiter: Waiter) -> Slot | None:
+        """Ends a wait, for whatever reason. If a hand-off got there first, the slot is the caller's."""
+        slot = waiter.slot
+        waiter.slot = None
+        if slot is None:
+            self.waiters.pop(waiter, None)
+        return slot
+
+    def cancel(self, waiter: Waiter, now: float) -> None:
+        """Ends a wait whose borrower wants no slot any more."""
+        slot = self.withdraw(waiter)
+        if slot is not None:
+            self.give_back(slot, now)
+
+    def give_back(self, slot: Slot, now: float) -> None:
+        slot.since = now
+        self._offer(slot, len(self.idle), now)
+
+    def discard(self, slot: Slot, reason: str, running: bool, now: float) -> None:
+        """Gives up a slot. If a statement is `running`, its backend counts until that has been stopped."""
+        self._retire(slot, reason, running, now)
+        self.replenish(now)
+
+    def detach(self, slot: Slot, now: float) -> None:
+        slot.wire = None
+        self.discard(slot, "detached", False, now)
+
+    def needs_check(self, slot: Slot, now: float) -> bool:
+        return now - slot.checked_at >= self.idle_check
+
+    def all_lent_to(self, thread: int) -> bool:
+        for slot in self.serving:
+            if slot.state is not LENT or slot.thread != thread:
+                return False
+        return self.lent == self.size
+
+    def longest_hold(self, now: float) -> float:
+        return max([now - slot.since for slot in self.serving if slot.state is LENT] or [0.0])
+
+    # Reports from housekeeping
+
+    def connected(self, attempt: Attempt, wire: Any, now: float) -> None:
+        slot = Slot(wire, now, self.max_lifetime * (0.9 + 0.2 * self.random()))
+        if attempt not in self.attempts:
+            self._retire(slot, None, False, now)
+            return
+        self.attempts.remove(attempt)
+        self.connects += 1
+        self.backoff = 0.0
+        self.last_failure = None
+        self._abandon_attempts(attempt.started - STALLED)  # overtaken: they went out during an outage
+        self.spares.append(slot)
+        self.replenish(now)
+
+    def connect_failed(self, attempt: Attempt, error: BaseException, now: float) -> None:
+        if attempt not in self.attempts:
+            return
+        self.attempts.remove(attempt)
+        self.connect_failures += 1
+        self.last_failure = error
+        if now >= self.retry_at or not self.backoff:
+            self.backoff = min(max(2 * self.backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
+            self.retry_at = now + self.backoff * (0.5 + 0.5 * self.random())
+
+    def checked(self, slot: Slot, now: float) -> None:
+        slot.checked_at = now
+        self._offer(slot, 0, now)
+
+    def finish_closing(self, slot: Slot, now: float) -> None:
+        if slot in self.closing:
+            self.closing.remove(slot)
+            self.replenish(now)
+        self._move(slot, GONE)
+
+    # The whole pool
+
+    def tick(self, now: float) -> None:
+        """Does what time alone has made due."""
+        for slot in self.serving:
+            if not slot.old and now >= slot.expires_at:
+                slot.old = True
+                self.old += 1
+        for slot in self.idle.copy():
+            if now - slot.since >= self.max_idle and len(self.serving) > self.min_size:
+                self._retire(slot, "idle", False, now)
+            elif self.needs_check(slot, now) and len(self.idle) > 1:
+                self._start_check(slot)
+        self.closing = [slot for slot in self.closing if now - slot.since < LONGEST_CLOSING]
+        self.replenish(now)
+
+    def next_tick(self, now: float) -> float:
+        """Seconds until `tick` has work. At most one: a reset that failed unseen must be noticed."""
+        pause = min(1.0, self.idle_check / 4, self.max_lifetime / 4, self.max_idle / 4)
+        if self.attempts or self.closing:
+            pause = min(pause, STALLED / 4)
+        if self.backoff and self.retry_at > now:
+            pause = min(pause, self.retry_at - now)
+        return max(pause, 0.001)
+
+    def doubt_all(self) -> None:
+        """Has every slot checked before its next lend: what befell one has likely befallen the rest."""
+        for slot in [*self.serving, *self.spares]:
+            slot.checked_at = -NEVER
+        for slot in self.idle[:-1]:
+            self._start_check(slot)
+
+    def expire(self, now: float) -> None:
+        for slot in self.serving:
+            slot.expired = True
+        for slot in self.idle + self.spares:
+            self._retire(slot, "expired", False, now)
+        self._abandon_attempts(NEVER)
+        self.replenish(now)
+
+    def close(self, now: float) -> None:
+        self.closed = True
+        self.effects.extend(self.waiters)
+        self.waiters.clear()
+        self.expire(now)
+
+    def replenish(self, now: float) -> None:
+        """Seats the spares, and starts the connects that are needed and allowed."""
+        if self.closed:
+            return
+        wanted = min(self.size, max(self.min_size, self.lent + len(self.waiters)))
+        self._seat_spares(wanted, now)
+        short = max(0, min(wanted, self.size - len(self.closing)) - len(self.serving))
+        missing = short + self.old - len(self.spares)
+        if missing <= 0:
+            if len(self.serving) == self.size:
+                self._abandon_attempts(NEVER)
+            return
+        count = missing - len(self.attempts)
+        if self.backoff:
+            count = 1 if now >= self.retry_at and not self.attempts else 0
+        if count <= 0 and short and self.connects >= self.min_size and self._all_stalled(now):
+            count = 1
+        for _ in range(count):
+            self.attempts.append(Attempt(now))
+            self.effects.append(self.attempts[-1])
+
+    def _seat_spares(self, wanted: int, now: float) -> None:
+        while self.spares:
+            spare = self.spares[0]
+            old = [slot for slot in self.idle if slot.old]
+            if old:
+                spare.since = old[0].since  # or max_idle would never come for a short max_lifetime
+                self._retire(old[0], "lifetime", False, now)
+            elif len(self.serving) >= wanted:
+                if len(self.spares) <= self.old:
+                    return
+                if len(self.serving) == self.size:
+                    self._retire(spare, None, False, now)
+                    continue
+            del self.spares[0]
+            self.serving.add(spare)
+            self._offer(spare, 0, now)
+
+    def _all_stalled(self, now: float) -> bool:
+        for attempt in self.attempts:
+            if now - attempt.dialling_since < STALLED:
+                return False
+        return len(self.attempts) > 0
+
+    def _abandon_attempts(self, started_by: float) -> None:
+        for attempt in self.attempts.copy():
+            if attempt.started <= started_by:
+                attempt.abandoned = True
+                self.attempts.remove(attempt)
+
+    def _offer(self, slot: Slot, position: int, now: float) -> None:
+        """A usable slot goes straight to the longest waiter, or else to `position` among the idle."""
+        if slot.expired:
+            self.discard(slot, "expired", False, now)
+        elif slot.old and self.spares:
+            self.discard(slot, "lifetime", False, now)
+        elif self.waiters:
+            waiter = self.waiters.popitem(False)[0]
+            waiter.slot = slot
+            self._lend(slot, waiter.thread, now)
+            self.effects.append(waiter)
+        else:
+            self._move(slot, IDLE)
+            self.idle.insert(position, slot)
+
+    def _lend(self, slot: Slot, thread: int, now: float) -> None:
+        self._move(slot, LENT)
+        slot.thread = thread
+        slot.since = now
+
+    def _start_check(self, slot: Slot) -> None:
+        self.idle.remove(slot)
+        self._move(slot, CHECKING)
+        self.effects.append(slot)
+
+    def _retire(self, slot: Slot, reason: str | None, running: bool, now: float) -> None:
+        if slot.state is IDLE:
+            self.idle.remove(slot)
+        elif slot in self.spares:
+            self.spares.remove(slot)
+        self._move(slot, CLOSING if running else GONE)
+        self.serving.discard(slot)
+        self.old -= slot.old
+        if running:
+            slot.since = now
+            self.closing.append(slot)
+        if reason is not None and not self.closed:
+            slot.reason = reason
+            self.discards[reason] = self.discards.get(reason, 0) + 1
+        self.effects.append(slot)
+
+    def _move(self, slot: Slot, state: State) -> None:
+        if state not in TRANSITIONS[slot.state]:
+            raise RuntimeError(f"a slot cannot go from {slot.state!r} to {state!r}")
+        self.lent += (state is LENT) - (slot.state is LENT)
+        slot.state = state

@@ -1,0 +1,79 @@
+"""What the two faces of a pool have in common: all that does not wait."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pqpool import _core, _housekeeping
+from pqpool._connect import Connector
+from pqpool._conninfo import Conninfo
+from pqpool._options import ConnectOptions, PoolKeywords, PoolOptions, refuse_unknown
+from pqpool._session import Cleaning
+from pqpool._stats import Observer, Stats
+
+F = TypeVar("F", bound="PoolBase")
+
+_observers_lock = threading.Lock()
+
+
+class PoolBase:
+    __slots__ = ("__weakref__", "_lender", "_other_face")
+    _lender: _core.Lender
+    _other_face: Any
+
+    def __init__(self) -> None:
+        raise TypeError(f"make a pool with {type(self).__name__}.create(conninfo, ...)")
+
+    @classmethod
+    def _unopened(cls: type[F], conninfo: str | Conninfo, given: Mapping[str, Any]) -> F:
+        refuse_unknown(given, PoolKeywords.__annotations__)
+        options = PoolOptions(given)
+        connector = Connector(conninfo, ConnectOptions(given), Cleaning.FULL if options.reset else Cleaning.LIGHT)
+        pool = object.__new__(cls)
+        pool._lender = _core.Lender(options, connector, _housekeeping.start)
+        pool._other_face = None
+        return pool
+
+    def _twin(self, face: type[F]) -> F:
+        twin: F | None = self._other_face
+        if twin is None:
+            twin = object.__new__(face)
+            twin._lender, twin._other_face = self._lender, self
+            self._other_face = twin
+        return twin
+
+    @property
+    def name(self) -> str:
+        """The name shown in logs, errors and metrics."""
+        return self._lender.name
+
+    @property
+    def closed(self) -> bool:
+        """True once `close` has been called, through either face."""
+        return self._lender.closed
+
+    def stats(self) -> Stats:
+        """The counts at this moment, and the running totals."""
+        return self._lender.stats()
+
+    def expire(self) -> None:
+        """Replaces every connection: idle ones now, and borrowed ones when they come back."""
+        self._lender.expire()
+
+    def add_observer(self, observer: Observer) -> None:
+        """Has the observer told of each borrow, give-back, query, connect and discard from now on."""
+        if not isinstance(observer, Observer):
+            raise TypeError(f"observer must be a pqpool.Observer, not {type(observer).__name__}")
+        with _observers_lock:
+            self._lender.observers += (observer,)
+
+    def remove_observer(self, observer: Observer) -> None:
+        """Undoes `add_observer`."""
+        with _observers_lock:
+            self._lender.observers = tuple(other for other in self._lender.observers if other is not observer)
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else f"size={self.stats().size}"
+        return f"<pqpool.{type(self).__name__} {self.name!r} {state} {str(self._lender.connector.conninfo)!r}>"

@@ -1,0 +1,24 @@
+"""Keeps users' text as text where it goes into SQL."""
+
+from pqpool._exceptions import ProgrammingError
+
+LONGEST_NAME = 63  # bytes; the server would cut a longer one, which could then mean another object
+
+
+def quote_identifier(*parts: str) -> str:
+    """A name that is safe to put into SQL. Several parts make a qualified one: `"schema"."table"`."""
+    if not parts:
+        raise TypeError("quote_identifier() needs a name")
+    for part in parts:
+        if not isinstance(part, str):
+            raise TypeError(f"a name must be a str, not {type(part).__name__}")
+        if not part or "\0" in part:
+            raise ProgrammingError("a name cannot be empty or hold a NUL character")
+        if len(part.encode(errors="replace")) > LONGEST_NAME:
+            raise ProgrammingError(f"a name may have at most {LONGEST_NAME} bytes: {part[:LONGEST_NAME]!r}...")
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def quote_literal(text: str) -> str:
+    """In this form it reads the same under either setting of standard_conforming_strings."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"

@@ -1,0 +1,112 @@
+"""What a pool tells about itself: its counts, its events, and its warnings."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+log = logging.getLogger("pqpool.pool")
+
+WARNING_INTERVAL = 10.0
+# After these the pool was not left short of a connection that it wanted.
+NOT_REPLACED = ("idle", "detached")
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A pool at one moment. `open` is `idle` plus `in_use`. From `replaced` on, all are running totals.
+
+    Times are seconds. `discards` counts the connections given up, by reason.
+    """
+
+    size: int
+    open: int
+    idle: int
+    in_use: int
+    waiting: int
+    replaced: int
+    borrows: int
+    timeouts: int
+    wait_time: float
+    hold_time: float
+    connects: int
+    connect_failures: int
+    discards: Mapping[str, int] = field(hash=False)
+
+    @classmethod
+    def _of(
+        cls, size: int, open: int, in_use: int, waiting: int, totals: tuple[Any, ...], discards: dict[str, int]
+    ) -> Stats:
+        replaced = sum(count for reason, count in discards.items() if reason not in NOT_REPLACED)
+        return cls(size, open, open - in_use, in_use, waiting, replaced, *totals, discards=discards)  # type: ignore[misc]
+
+
+class Observer:
+    """Override the events that you want, and pass an instance to `Pool.add_observer`. Times are seconds.
+
+    Each is called where the event happens: on the borrower's thread or task, or on a thread of the pool's.
+    So it must be quick and thread-safe. An exception from it is logged, and harms nothing.
+    """
+
+    def borrowed(self, waited: float) -> None:
+        """A connection was lent."""
+
+    def timed_out(self, waited: float) -> None:
+        """A borrow got `PoolTimeout`."""
+
+    def given_back(self, held: float) -> None:
+        """A borrow ended."""
+
+    def queried(self, sql: str, took: float, error: BaseException | None) -> None:
+        """A statement ended. Its parameters are never passed on."""
+
+    def connected(self, took: float, error: BaseException | None) -> None:
+        """An attempt to open a connection ended."""
+
+    def discarded(self, reason: str) -> None:
+        """A connection was given up, for one of the reasons in `Stats.discards`."""
+
+
+class Warnings:
+    """Logs each kind of warning at most once in an interval, so that overload does not flood the log."""
+
+    def __init__(self, pool: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._pool = pool
+        self._clock = clock
+        self._quiet_until: dict[str, float] = {}
+        self._left_out: Counter[str] = Counter()
+
+    def _warn(self, message: str, *args: object, exc_info: bool = False) -> None:
+        now = self._clock()
+        if now < self._quiet_until.get(message, now):
+            self._left_out[message] += 1
+            return
+        self._quiet_until[message] = now + WARNING_INTERVAL
+        left_out = self._left_out.pop(message, 0)
+        more = f" ({left_out} more like it since the last warning)" if left_out else ""
+        log.warning(f"pool %r: {message}%s", self._pool, *args, more, exc_info=exc_info)
+
+    def slow_wait(self, waited: float) -> None:
+        self._warn("a borrower waited %.0f ms for a connection", waited * 1000)
+
+    def long_hold(self, held: float) -> None:
+        self._warn("a connection was held for %.0f ms", held * 1000)
+
+    def transaction_left_open(self) -> None:
+        self._warn("a connection was given back with a transaction still open; it was rolled back")
+
+    def never_given_back(self) -> None:
+        self._warn("a connection was garbage-collected without being released; it has been recovered")
+
+    def reset_failed(self, cause: str) -> None:
+        self._warn("a connection was replaced, because its reset failed: %s", cause)
+
+    def connect_failed(self, error: BaseException) -> None:
+        self._warn("%s", error)
+
+    def observer_failed(self, observer: object) -> None:
+        self._warn("the observer %s raised", type(observer).__name__, exc_info=True)

@@ -1,0 +1,98 @@
+"""Python values for the PostgreSQL values that the standard library has no class for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Json:
+    """Sends `value` as JSON. A dict needs no wrapping; a list, str, number or None does."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Range(Generic[T]):
+    """A range. None is no bound; `bounds` is "[)", "[]", "(]", "()" or "empty"."""
+
+    lower: T | None = None
+    upper: T | None = None
+    bounds: str = "[)"
+
+    def __post_init__(self) -> None:
+        if self.bounds == "empty":
+            if self.lower is not None or self.upper is not None:
+                raise ValueError("an empty Range has no lower or upper bound")
+        elif self.bounds in ("[)", "[]", "(]", "()"):
+            # As on the server, a missing bound is never inclusive.
+            opening = "(" if self.lower is None else self.bounds[0]
+            closing = ")" if self.upper is None else self.bounds[1]
+            object.__setattr__(self, "bounds", opening + closing)
+        else:
+            raise ValueError(f'bounds must be "[)", "[]", "(]", "()" or "empty", not {self.bounds!r}')
+
+
+class Interval(timedelta):
+    """An interval that has months: a timedelta that keeps them, so that it is written back unchanged.
+
+    As a timedelta it counts 365 days for each whole year, and 30 for each further month.
+    """
+
+    __slots__ = ("_months", "_rest")
+    _months: int
+    _rest: timedelta
+
+    def __new__(cls, months: int, rest: timedelta = timedelta()) -> Interval:
+        years, further = divmod(abs(months), 12)
+        days = (years * 365 + further * 30) * (-1 if months < 0 else 1)
+        self = super().__new__(cls, days + rest.days, rest.seconds, rest.microseconds)
+        self._months, self._rest = months, rest
+        return self
+
+    @property
+    def months(self) -> int:
+        """The whole months, years included."""
+        return self._months
+
+    @property
+    def rest(self) -> timedelta:
+        """The days and time beside the months."""
+        return self._rest
+
+    def __reduce__(self) -> tuple[type[Interval], tuple[int, timedelta]]:
+        return Interval, (self._months, self._rest)
+
+    def __repr__(self) -> str:
+        return f"Interval(months={self._months}, rest={self._rest!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class Codec:
+    """Converts one server type through its text form.
+
+    `decode` gets each value read. `encode` gets each parameter that is an instance of `python_type`.
+    """
+
+    decode: Callable[[str], Any]
+    encode: Callable[[Any], str] | None = None
+    python_type: type | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.decode) or not (self.encode is None or callable(self.encode)):
+            raise TypeError("a Codec's decode and encode must be functions")
+        if (self.encode is not None) != isinstance(self.python_type, type):
+            raise TypeError("a Codec's encode and python_type (a class) go together")
+
+
+class Notification(NamedTuple):
+    """One NOTIFY: its channel, its payload, and the pid of the backend that sent it."""
+
+    channel: str
+    payload: str
+    pid: int

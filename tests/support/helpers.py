@@ -1,0 +1,68 @@
+import os
+import resource
+import subprocess
+import sys
+import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+OTHERS = "from pg_stat_activity where backend_type = 'client backend' and pid <> pg_backend_pid()"
+
+
+def eventually(condition, within=15):
+    """Waits for a condition, and returns its value."""
+    deadline = time.monotonic() + within
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return value
+
+
+def in_background(function, *args, **keywords):
+    executor = ThreadPoolExecutor(1)
+    future = executor.submit(function, *args, **keywords)
+    executor.shutdown(wait=False)
+    return future
+
+
+def backends(admin, where="true"):
+    """The pids of the other sessions."""
+    return {row[0] for row in admin.query(f"select pid {OTHERS} and {where}")}
+
+
+def sleeping(admin):
+    return backends(admin, "wait_event = 'PgSleep'")
+
+
+def terminate_all(admin):
+    admin.execute(f"select pg_terminate_backend(pid) {OTHERS}")
+
+
+def borrow_all(pool):
+    """Shows that every slot can be borrowed at once. Returns their backends' pids."""
+    held = [pool.acquire(wait=15) for _ in range(pool.stats().size)]
+    try:
+        return {conn.query_value("select pg_backend_pid()") for conn in held}
+    finally:
+        for conn in held:
+            conn.release()
+
+
+def run_program(source, *args, timeout=90):
+    """Runs Python in a process of its own, which must end well and print nothing to stderr."""
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(source), *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout
+
+
+def resident_megabytes():
+    if sys.platform == "linux":
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1024
+
+
+def open_descriptors():
+    return len(os.listdir("/dev/fd"))

@@ -1,0 +1,138 @@
+"""A network between a client and a server on loopback, which can count round trips and fail."""
+
+import contextlib
+import queue
+import socket
+import threading
+import time
+
+
+class Proxy:
+    """`mode` says what a new connection meets: "open", "refuse" or "silent"."""
+
+    def __init__(self, port, delay=0.0):
+        self.upstream = port
+        self.delay = delay
+        self.mode = "open"
+        self.cut_after = None  # bytes that, once the client has sent them, end its connection unanswered
+        self.sent = bytearray()
+        self.links = []
+        self.accepted = 0
+        self.thawed = threading.Event()
+        self.thawed.set()
+        self.listener = socket.create_server(("127.0.0.1", 0), backlog=256)
+        self.port = self.listener.getsockname()[1]
+        self.conninfo = f"host=127.0.0.1 port={self.port} user=postgres dbname=postgres sslmode=disable"
+        self.thread = threading.Thread(target=self._accept, daemon=True)
+        self.thread.start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self.listener.accept()
+                self.accepted += 1
+                if self.mode == "closed":
+                    return client.close()
+                self.links = [link for link in self.links if not link.ended] + [Link(self, client)]
+
+    def freeze(self):
+        self.thawed.clear()
+
+    def thaw(self):
+        self.thawed.set()
+
+    def swallow(self):
+        """The connections that exist go silent for good, as when a firewall forgets them."""
+        for link in self.links:
+            link.silent = True
+
+    def cut(self):
+        for link in self.links:
+            link.end()
+
+    def round_trips(self, work):
+        """How many times `work` had to hear from the server before it could go on.
+
+        Answers are delayed, so whatever is sent without waiting for one counts with the same trip.
+        """
+        self.delay = 0.04
+        time.sleep(2 * self.delay)
+        for link in self.links:
+            link.depth = link.heard = 0
+        work()
+        self.delay = 0.0
+        return max(link.heard for link in self.links)
+
+    def close(self):
+        self.mode = "closed"
+        socket.create_connection(("127.0.0.1", self.port)).close()
+        self.thread.join()
+        self.listener.close()
+        self.cut()
+        self.thaw()
+
+
+class Link:
+    def __init__(self, proxy, client):
+        self.proxy = proxy
+        self.sockets = [client]
+        self.ended = self.silent = False
+        self.depth = self.heard = 0
+        if proxy.mode == "silent":
+            return
+        try:
+            if proxy.mode == "refuse":
+                raise ConnectionRefusedError
+            server = socket.create_connection(("127.0.0.1", proxy.upstream))
+        except OSError:
+            self.end()
+            return
+        self.sockets.append(server)
+        for end in self.sockets:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.answers = queue.Queue(64)
+        for work in (self._send_requests, self._read_answers, self._deliver_answers):
+            threading.Thread(target=work, args=(client, server), daemon=True).start()
+
+    def _send_requests(self, client, server):
+        with contextlib.suppress(OSError):
+            while data := client.recv(65536):
+                self.proxy.thawed.wait()
+                self.depth = self.heard + 1
+                self.proxy.sent += data
+                cut = self.proxy.cut_after is not None and self.proxy.cut_after in data
+                if cut:
+                    self.proxy.cut_after = None
+                if not self.silent:
+                    self.silent = cut
+                    server.sendall(data)
+                if cut:
+                    break
+        self.proxy.thawed.wait()
+        self.end()
+
+    def _read_answers(self, client, server):
+        with contextlib.suppress(OSError):
+            while data := server.recv(65536):
+                self.answers.put((time.monotonic() + self.proxy.delay, self.depth, data))
+        self.answers.put(None)
+
+    def _deliver_answers(self, client, server):
+        while answer := self.answers.get():
+            due, depth, data = answer
+            time.sleep(max(0, due - time.monotonic()))
+            self.proxy.thawed.wait()
+            if not self.silent:
+                self.heard = depth
+                with contextlib.suppress(OSError):
+                    client.sendall(data)
+        self.proxy.thawed.wait()
+        if not self.silent:
+            self.end()
+
+    def end(self):
+        self.ended = True
+        for end in self.sockets:
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+            end.close()
