@@ -36,6 +36,8 @@ def extension(name: str, source: str, **options: list[str]) -> Extension:
         [f"src/pqpool/{source}"],
         depends=glob("src/pqpool/*.h"),
         extra_compile_args=["-O2", "-g0"] if "CFLAGS" not in os.environ else [],
+        # Cython tells frames apart by line number alone, and would mix up those of different .pxi files.
+        define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "1")],
         **options,
     )
 
@@ -57,6 +59,7 @@ setup(
         ],
         build_dir="build/cython",
         include_path=["src"],
+        c_line_in_traceback=True,
         compiler_directives={
             "language_level": 3,
             "annotation_typing": False,

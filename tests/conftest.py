@@ -10,6 +10,7 @@ from pqpool.testing import temporary_server
 from tests.support.faces import FACES
 from tests.support.helpers import backends, eventually, terminate_all
 from tests.support.proxy import Proxy
+from tests.support.servers import secure_server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -108,3 +109,9 @@ def table(admin):
     """Makes the table `t`. Calling the fixture gives its ids, as another session sees them."""
     admin.execute("create table t (id int primary key, note text)")
     return lambda: [row[0] for row in admin.query("select id from t order by id")]
+
+
+@pytest.fixture(scope="session")
+def secure():
+    with secure_server() as server:
+        yield server

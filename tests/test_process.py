@@ -205,3 +205,7 @@ def test_the_core_imports_no_optional_package():
     program = "import sys, pqpool; print([m for m in sys.modules if m.split('.')[0] in sys.argv[1:]])"
     optional = ["sqlalchemy", "opentelemetry", "prometheus_client", "gevent", "typing_extensions"]
     assert run_program(program, *optional).strip() == "[]"
+
+
+def test_a_short_soak():
+    assert run_program("from tests.soak import main; main(10)").endswith("every promise held\n")

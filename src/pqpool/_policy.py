@@ -286,8 +286,10 @@ class Policy:
         while self.spares:
             spare = self.spares[0]
             old = [slot for slot in self.idle if slot.old]
+            position = len(self.idle)
             if old:
-                spare.since = old[0].since  # or max_idle would never come for a short max_lifetime
+                # It inherits the idleness, or max_idle would never come under a shorter max_lifetime.
+                position, spare.since = self.idle.index(old[0]), old[0].since
                 self._retire(old[0], "lifetime", False, now)
             elif len(self.serving) >= wanted:
                 if len(self.spares) <= self.old:
@@ -297,7 +299,7 @@ class Policy:
                     continue
             del self.spares[0]
             self.serving.add(spare)
-            self._offer(spare, 0, now)
+            self._offer(spare, position, now)
 
     def _all_stalled(self, now: float) -> bool:
         for attempt in self.attempts:

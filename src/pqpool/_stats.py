@@ -7,20 +7,19 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 log = logging.getLogger("pqpool.pool")
 
 WARNING_INTERVAL = 10.0
-# After these the pool was not left short of a connection that it wanted.
-NOT_REPLACED = ("idle", "detached")
+DURATION_BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0)
 
 
 @dataclass(frozen=True)
 class Stats:
     """A pool at one moment. `open` is `idle` plus `in_use`. From `replaced` on, all are running totals.
 
-    Times are seconds. `discards` counts the connections given up, by reason.
+    `connect_error` is why the latest connect failed, and None once one has worked. Times are seconds.
+    `discards` counts the connections given up, by reason; `replaced` is all but the idle and the detached.
     """
 
     size: int
@@ -28,6 +27,7 @@ class Stats:
     idle: int
     in_use: int
     waiting: int
+    connect_error: str | None
     replaced: int
     borrows: int
     timeouts: int
@@ -36,13 +36,6 @@ class Stats:
     connects: int
     connect_failures: int
     discards: Mapping[str, int] = field(hash=False)
-
-    @classmethod
-    def _of(
-        cls, size: int, open: int, in_use: int, waiting: int, totals: tuple[Any, ...], discards: dict[str, int]
-    ) -> Stats:
-        replaced = sum(count for reason, count in discards.items() if reason not in NOT_REPLACED)
-        return cls(size, open, open - in_use, in_use, waiting, replaced, *totals, discards=discards)  # type: ignore[misc]
 
 
 class Observer:

@@ -1,4 +1,5 @@
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -66,3 +67,7 @@ def resident_megabytes():
 
 def open_descriptors():
     return len(os.listdir("/dev/fd"))
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)

@@ -15,7 +15,7 @@ class Proxy:
         self.delay = delay
         self.mode = "open"
         self.cut_after = None  # bytes that, once the client has sent them, end its connection unanswered
-        self.sent = bytearray()
+        self.sent = bytearray()  # all that clients have sent; None keeps no record
         self.links = []
         self.accepted = 0
         self.thawed = threading.Event()
@@ -99,7 +99,8 @@ class Link:
             while data := client.recv(65536):
                 self.proxy.thawed.wait()
                 self.depth = self.heard + 1
-                self.proxy.sent += data
+                if self.proxy.sent is not None:
+                    self.proxy.sent += data
                 cut = self.proxy.cut_after is not None and self.proxy.cut_after in data
                 if cut:
                     self.proxy.cut_after = None

@@ -40,7 +40,7 @@ async def perform(Lease lease, list requests, double deadline, loop):
     cdef Session wire
     cdef bint fenced
     cdef int swaps = 0
-    if first.mode == SIMPLE and lease.prelude:
+    if first.mode == SIMPLE and (lease.prelude or (lease.prologue and lease.unused)):
         await perform_own(lease, "", deadline, loop)
     while True:
         wire = lease.wire
@@ -65,7 +65,7 @@ async def perform(Lease lease, list requests, double deadline, loop):
         fenced = not wire.dirty
         for request in requests:
             prelude = lease.prelude if request is first or not lease.prelude else IN_TRANSACTION_GUARD
-            wire.begin(request, prelude, fenced, lease.unused)
+            wire.begin(request, lease.prologue, prelude, fenced, lease.unused and request is first)
             while not wire.queue_rows(request):
                 await wire.wait(None, deadline, loop)
                 if wire.writing or wire.interruption is not None or now() >= deadline:

@@ -100,10 +100,12 @@ cdef class Exchange:
 
     cdef void refuse(self, PGresult* error) noexcept:
         """Takes over an error in the current step."""
-        self.uncleaned |= self.step() <= FENCE
+        # The server parses a simple query whole, so a mistake in the caller's part stops even our first step.
+        cdef Step step = MAIN if self.mode == SIMPLE and self.position == 0 else self.step()
+        self.uncleaned |= step <= FENCE
         if self.error == NULL:
             self.error = error
-            self.failed_step = self.step()
+            self.failed_step = step
         else:
             pq.PQclear(error)
 

@@ -37,6 +37,7 @@ cdef class Lease:
     cdef str gone  # why there is no wire
     cdef Activity activity
     cdef Listening listening
+    cdef list prologue  # sets up the session, in front of the first statement
     # Transaction control waits here, to ride with the next statement.
     cdef list prelude
     cdef int depth, savepoints
@@ -55,6 +56,11 @@ cdef class Lease:
         lease.default_timeout = timeout
         lease.codecs = codecs
         return lease
+
+    def _start_with(self, statements):
+        """Has these (sql, params) run first, at no round trip. If one fails, nothing runs behind it."""
+        commands = [("begin", ()), *statements, ("commit", ())]
+        self.prologue = [new_request(sql, params, ONCE, self.codecs) for sql, params in commands]
 
     def _disown(self):
         self.wire = None

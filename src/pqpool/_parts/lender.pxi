@@ -333,11 +333,13 @@ cdef class Lender:
 
     def stats(self):
         cdef Policy policy = self.enter()
-        counts = policy.size, len(policy.serving), policy.lent, len(policy.waiters)
+        counts = policy.size, len(policy.serving), len(policy.serving) - policy.lent, policy.lent, len(policy.waiters)
+        failure = policy.last_failure
         totals = self.borrows, self.timeouts, self.wait_time, self.hold_time, policy.connects, policy.connect_failures
         discards = policy.discards.copy()
         self.leave()
-        return Stats._of(*counts, totals, discards)
+        replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "detached")])
+        return Stats(*counts, failure and str(failure), replaced, *totals, discards)
 
     # For housekeeping
 

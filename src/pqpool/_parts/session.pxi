@@ -7,6 +7,25 @@ cdef bytes FULL_PROBE = b"select pg_catalog.current_setting('extra_float_digits'
 cdef tuple LITERAL_SETTINGS = (b"TimeZone", b"DateStyle", b"IntervalStyle", b"standard_conforming_strings")
 
 
+cdef struct Arrays:  # one run's parameters, as libpq takes them
+    const char** values
+    Oid* types
+    int* lengths
+    int* formats
+
+
+cdef inline Py_ssize_t lay_out(Arrays arrays, Params params, Param* row) noexcept:
+    """Returns about how many bytes the run will take."""
+    cdef Py_ssize_t size = 32 + 8 * params.width
+    cdef int i
+    for i in range(params.width):
+        arrays.values[i] = params.out.data + row[i].offset if row[i].length >= 0 else NULL
+        arrays.lengths[i] = row[i].length
+        arrays.formats[i] = row[i].format
+        size += row[i].length
+    return size
+
+
 @cython.final
 cdef class Lessons:
     """What one connection learns on behalf of all in its pool."""
@@ -26,7 +45,7 @@ cdef class Session(Wire):
     cdef Types types
     cdef set asked_oids
     cdef tuple literal_settings
-    cdef Buffer arrays  # the parameters of one run, laid out for libpq
+    cdef Buffer arrays
     cdef Exchange resetting  # while unanswered
     cdef double born
     cdef bint pooler, born_writable, keeps_temp
@@ -94,12 +113,12 @@ cdef class Session(Wire):
         # A pooler may give the backend away at any Sync, even in the middle of what follows it.
         if self.pooler or request.mode == SIMPLE or not self.speaks_utf8():
             return True
-        return len(self.queue) > 1 or self.queue[0] is not self.resetting
+        return self.queue[-1] is not self.resetting
 
     # Sending a request: `begin`, `queue_rows` until it has queued them all, and `end`.
 
-    cdef int begin(self, Request request, list prelude, bint fenced, bint first) except -1:
-        """`prelude` is the transaction control that rides in front. `first` is for a borrow's first request."""
+    cdef int begin(self, Request request, list prologue, list prelude, bint fenced, bint first) except -1:
+        """The lease's `prologue` and `prelude` ride in front. `first` is for a borrow's first request."""
         cdef Statement statement = request.statement
         request.clear()
         request.next_row = request.prefix = 0
@@ -126,6 +145,10 @@ cdef class Session(Wire):
             self.reset.queue_fence(self)
         for sql in claim:
             self.queue_sql(sql.encode(), CLEAN)
+        if prologue and (first or (self.pooler and not request.in_transaction)):
+            for command in prologue:
+                self.queue_command(command)
+            self.temp_unsure |= any([(<Request>command).statement.makes_temp for command in prologue])
         if prelude:
             for sql in prelude:
                 self.queue_sql(sql, PRELUDE)
@@ -149,6 +172,36 @@ cdef class Session(Wire):
         self.tail = None
         return 0
 
+    cdef int queue_command(self, Request command) except -1:
+        """One statement with its parameters, as a step of our own."""
+        cdef int i, count = command.params.width
+        cdef Param* row = <Param*>command.params.index.data
+        cdef Arrays arrays = self.arrays_for(count)
+        for i in range(count):
+            arrays.types[i] = row[i].oid
+        lay_out(arrays, command.params, row)
+        self.note_sent(command.statement, False)
+        return self.queued(pq.PQsendQueryParams(
+            self.conn, command.statement.sql, count, arrays.types, arrays.values, arrays.lengths, arrays.formats, 0
+        ), CLEAN)
+
+    cdef Arrays arrays_for(self, int count) except *:
+        cdef Arrays arrays
+        self.arrays.size = 0
+        arrays.values = <const char**>extend(&self.arrays, count * (sizeof(char*) + 3 * sizeof(int)))
+        arrays.types = <Oid*>(arrays.values + count)
+        arrays.lengths = <int*>(arrays.types + count)
+        arrays.formats = arrays.lengths + count
+        return arrays
+
+    cdef int note_sent(self, Statement statement, bint first_run) except -1:
+        self.said_prepare |= statement.prepares
+        if self.pooler and statement.prepares:  # the reset may reach another backend, so every claim must look
+            self.lessons.always_sweep = True
+        self.may_have_prepared |= statement.calls and first_run
+        self.changed_schema |= statement.changes_schema
+        return 0
+
     cdef bint queue_rows(self, Request request) except -1:
         """False if it stopped for the output to be written."""
         cdef Params params = request.params
@@ -157,28 +210,19 @@ cdef class Session(Wire):
         cdef bint parse
         cdef Param* row
         cdef const char* name = ""
-        if request.next_row == 0:
-            self.arrays.size = 0
-            extend(&self.arrays, count * (sizeof(char*) + 3 * sizeof(int)))
-        cdef const char** values = <const char**>self.arrays.data
-        cdef Oid* types = <Oid*>(values + count)
-        cdef int* lengths = <int*>(types + count)
-        cdef int* formats = lengths + count
+        cdef Arrays arrays = self.arrays_for(count)
+        cdef Oid* types = arrays.types
         while request.next_row < params.rows and request.error == NULL and self.lost is None:
             if self.unsent >= CHUNK:
                 return False
             row = <Param*>params.index.data + request.next_row * count
             parse = request.next_row == 0
-            size = 32 + 8 * count
+            size = lay_out(arrays, params, row)
             for i in range(count):
                 # In a batch, a NULL takes the type of the value above it.
                 if request.next_row == 0 or (row[i].length >= 0 and types[i] != row[i].oid):
                     types[i] = row[i].oid
                     parse = True
-                values[i] = params.out.data + row[i].offset if row[i].length >= 0 else NULL
-                lengths[i] = row[i].length
-                formats[i] = row[i].format
-                size += row[i].length
             if request.next_row == 0:
                 name = self.choose_name(request, types)
             if parse and not request.from_cache:
@@ -187,9 +231,9 @@ cdef class Session(Wire):
             if request.mode == DESCRIBE:
                 self.queued(pq.PQsendDescribePrepared(self.conn, name), MAIN)
             else:
-                self.queued(
-                    pq.PQsendQueryPrepared(self.conn, name, count, values, lengths, formats, request.binary), MAIN
-                )
+                self.queued(pq.PQsendQueryPrepared(
+                    self.conn, name, count, arrays.values, arrays.lengths, arrays.formats, request.binary
+                ), MAIN)
             self.unsent += size
             self.carried_huge |= size > HUGE
             request.next_row += 1
@@ -231,11 +275,7 @@ cdef class Session(Wire):
         cdef Statement statement = request.statement
         cdef Columns known = None if request.entry is None else request.entry.columns
         self.dirty = True
-        self.said_prepare |= statement.prepares
-        if self.pooler and statement.prepares:  # the reset may reach another backend, so every claim must look
-            self.lessons.always_sweep = True
-        self.may_have_prepared |= statement.calls and known is None
-        self.changed_schema |= statement.changes_schema
+        self.note_sent(statement, known is None)
         if request.mode == SIMPLE:
             return 0
         if request.mode == DESCRIBE:
@@ -312,6 +352,8 @@ cdef class Session(Wire):
             self.lose_prepared()
         if was_reset:
             self.resetting = None
+            if not finished.uncleaned:
+                self.tainted = None  # whatever failed before it, the session is clean now
         elif type(finished) is Request and (<Request>finished).resets and finished.error == NULL:
             was_reset = True
             self.cleaned()

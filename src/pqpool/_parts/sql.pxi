@@ -82,13 +82,29 @@ cdef const char* past_quoted(const char* at, bint backslashes) noexcept:
     return at
 
 
+cdef const char* past_literal(const char* at) except NULL:
+    """The end of the string that starts here, or `at` if none does."""
+    if at[0] == c"'":
+        return past_quoted(at, False)
+    if at[0] in b"eE" and at[1] == c"'":
+        return past_quoted(at + 1, True)
+    if at[0] != c"$" or is_digit(at[1]):
+        return at
+    cdef const char* end = past_word(at + 1, False)
+    if end[0] != c"$":
+        return at
+    cdef bytes tag = at[:end + 1 - at]
+    cdef const char* closing = strstr(end + 1, tag)
+    return closing + len(tag) if closing != NULL else end + strlen(end)
+
+
 cdef bytes word_at(const char* at):
     return at[:past_word(at) - at].lower()
 
 
 @cython.final
 cdef class Statement:
-    cdef str text
+    cdef str text, shown
     cdef bytes sql
     cdef StatementKind kind  # of the first statement
     cdef list ends  # the offset of each statement's end
@@ -97,10 +113,12 @@ cdef class Statement:
     cdef bint ascii
     cdef bint is_script
     cdef bint controls_transaction
-    cdef bint writes
+    cdef readonly bint writes
     cdef bint calls  # may run someone's function
+    cdef readonly bint makes_temp
+    cdef bint sets
     cdef bint prepares
-    cdef bint changes_schema
+    cdef readonly bint changes_schema
     cdef bint copies  # COPY to or from the client
     cdef bint changes_session  # may change how later statements must be sent or read
     cdef bint has_dates  # a literal that the session's zone or styles may have shaped
@@ -114,19 +132,19 @@ cdef class Statement:
         cdef bint in_statement = False
         cdef bytes word = None, first = None, previous
         while at[0]:
-            end = at + 1
-            if at[0] == c";":
+            end = past_literal(at)
+            if end != at:
+                self.note_literal(at[:end - at])
+            elif at[0] == c";":
+                end = at + 1
                 if in_statement:
                     self.ends.append(at - start)
                 first = None
-            elif at[0] == c"'" or (at[0] in b"eE" and at[1] == c"'"):
-                end = past_quoted(at + (at[0] != c"'"), at[0] != c"'")
-                self.note_literal(at[:end - at])
             elif at[0] == c'"':
                 end = past_quoted(at, False)
                 self.calls |= past_blanks(end)[0] == c"(" and word != b"into"
-            elif at[0] == c"$":
-                end = self.scan_dollar(at)
+            elif at[0] == c"$" and is_digit(at[1]):
+                end = self.scan_placeholder(at)
             elif starts_word(at[0]):
                 end = past_word(at)
                 previous, word = word, word_at(at)
@@ -136,34 +154,26 @@ cdef class Statement:
                 self.writes |= word in WRITING_WORDS
                 self.copies |= first == b"copy" and word in (b"stdin", b"stdout")
                 self.calls |= past_blanks(end)[0] == c"(" and word not in NOT_CALLS and previous != b"into"
+            else:
+                end = at + 1
             in_statement = at[0] != c";"
             at = past_blanks(end)
         if in_statement:
             self.ends.append(at - start)
         return 0
 
-    cdef const char* scan_dollar(self, const char* at) except NULL:
-        cdef const char* end = at + 1
-        cdef const char* after
+    cdef const char* scan_placeholder(self, const char* at) except NULL:
         cdef int number = 0
-        if is_digit(end[0]):
-            while is_digit(end[0]):
-                number = min(10 * number + end[0] - c"0", 10 * MAX_PARAMS)
-                end += 1
-            if self.params >= 0:
-                self.params = max(self.params, number)
-            after = past_blanks(end)
-            if strncmp(after, "::", 2) != 0 or word_at(past_blanks(after + 2)) not in FIXED_TYPES:
-                self.uncast.add(number - 1)
-            return end
-        end = past_word(end, False)
-        if end[0] != c"$":
-            return end
-        cdef bytes tag = at[:end + 1 - at]
-        after = strstr(end + 1, tag)
-        end = after + len(tag) if after != NULL else end + strlen(end)
-        self.note_literal(at[:end - at])
-        return end
+        at += 1
+        while is_digit(at[0]):
+            number = min(10 * number + at[0] - c"0", 10 * MAX_PARAMS)
+            at += 1
+        if self.params >= 0:
+            self.params = max(self.params, number)
+        cdef const char* after = past_blanks(at)
+        if strncmp(after, "::", 2) != 0 or word_at(past_blanks(after + 2)) not in FIXED_TYPES:
+            self.uncast.add(number - 1)
+        return at
 
     cdef int note_first_word(self, bytes word, bytes following) except -1:
         cdef StatementKind kind = KINDS.get(word, <int>UTILITY)
@@ -175,7 +185,11 @@ cdef class Statement:
         self.prepares |= word in (b"prepare", b"do", b"call")
         self.calls |= kind == RUNS_CODE
         self.writes |= word in (b"create", b"alter", b"drop", b"truncate", b"do", b"call")
-        self.changes_schema |= word in (b"create", b"alter", b"drop") and following not in (b"temp", b"temporary")
+        self.sets |= word in (b"set", b"reset", b"load")
+        if word == b"create" and following in (b"temp", b"temporary"):
+            self.makes_temp = True
+        else:
+            self.changes_schema |= word in (b"create", b"alter", b"drop")
         return 0
 
     cdef int note_literal(self, bytes literal) except -1:
@@ -186,6 +200,38 @@ cdef class Statement:
             self.reusable = MOVING_TIME(literal) is None  # 'now' is evaluated by the parse
             self.has_dates |= b"\\" in literal or DATE_LIKE(literal) is not None
         return 0
+
+    @property
+    def only_reads(self):
+        return self.kind == QUERY and not (self.writes or self.calls or self.is_script)
+
+    @property
+    def without_literals(self):
+        """The text with ? for each string and number, and no comments: what a trace may show."""
+        cdef const char* at = self.sql
+        cdef const char* end
+        if self.shown is not None:
+            return self.shown
+        parts = []
+        while at[0]:
+            end = past_blanks(at)
+            if end != at:
+                parts.append(b" ")
+            elif (end := past_literal(at)) != at:
+                parts.append(b"?")
+                if self.params < 0:  # it may go on past what looks like its end
+                    break
+            else:
+                end = past_quoted(at, False) if at[0] == c'"' else max(past_word(at), at + 1)
+                parts.append(b"?" if is_digit(at[0]) else at[:end - at])
+            at = end
+        self.shown = b"".join(parts).decode().strip()
+        return self.shown
+
+    @property
+    def shapes_session(self):
+        """Whether its purpose may be to change the session, and not what is stored."""
+        return self.sets or self.prepares or self.makes_temp or (self.kind == QUERY and self.calls and not self.writes)
 
     cdef inline bint may_commit(self, bint autocommit) noexcept:
         """Whether running to its end may store work for good."""
@@ -216,7 +262,7 @@ cdef class Statement:
 cdef dict statements = {}
 
 
-cdef Statement statement_for(text):
+cpdef Statement statement_for(text):
     cdef Statement statement = statements.get(text) if type(text) is str else None
     if statement is not None:
         return statement

@@ -85,6 +85,7 @@ cdef class Transaction:
         return 0
 
     async def _close(self, error_type):
+        """An interruption, unlike an error, does not wait for the rollback."""
         cdef Lease lease = self.lease
         cdef Session wire = lease.wire
         try:
@@ -103,7 +104,6 @@ cdef class Transaction:
             if error_type is None:
                 await self._commit(loop)
             else:
-                # An interruption, unlike an error, must not be held up.
                 await self._roll_back(issubclass(error_type, Exception), loop)
         finally:
             self.mark_closed()

@@ -1,0 +1,85 @@
+# Each target does all its own set-up. CONTRIBUTING.md lists them.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install -q --disable-pip-version-check
+BUILT := $(CURDIR)/build
+CORE := $(wildcard src/pqpool/*.pyx src/pqpool/*.pxd src/pqpool/*.h src/pqpool/_parts/*.pxi) src/pqpool/_policy.py
+DURATION ?= 600
+
+ifeq ($(shell uname),Darwin)
+PG_CONFIG ?= $(shell brew --prefix)/opt/libpq/bin/pg_config
+endif
+export PYTHON PG_CONFIG
+
+.PHONY: demo test lint check bench soak compliance wheel check-installs matrix asan fuzz clean
+
+demo: $(VENV)/.built $(if $(DSN),,needs-server)
+	@$(BIN)/python examples/demo.py
+
+test: lint check
+
+lint: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(CORE))
+	$(BIN)/mypy src/pqpool
+	$(BIN)/stubtest --mypy-config-file pyproject.toml pqpool._core pqpool._codecs
+
+check: $(VENV)/.built $(VENV)/.group-test needs-server needs-pooler
+	$(RUN) $(BIN)/python -m pytest $(ARGS)
+
+bench: $(VENV)/.built $(VENV)/.group-bench needs-server needs-pooler
+	$(BIN)/python -m bench $(ARGS)
+
+soak: $(VENV)/.built needs-server
+	$(BIN)/python -m tests.soak $(DURATION)
+
+compliance: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-bench needs-server
+	$(BIN)/python tests/compliance/run.py pqpool pqpool_async psycopg psycopg_async $(ARGS)
+
+wheel: $(VENV)/.group-wheel needs-sources
+	sh vendor/build.sh libpq $(BUILT)/libpq18
+	PATH="$(abspath $(BIN)):$$PATH" sh scripts/wheel.sh $(BUILT)/libpq18
+
+check-installs: wheel needs-server needs-pooler
+	sh scripts/check-installs.sh
+
+# make matrix [PYTHON=python3.14t] [LIBPQ=18] [SERVER=18]
+matrix: $(if $(LIBPQ)$(SERVER),needs-sources)
+	$(if $(filter-out 18,$(LIBPQ) $(SERVER)),$(error LIBPQ and SERVER take only 18; for others set PG_CONFIG or PQPOOL_PG_BINDIR))
+	$(if $(LIBPQ),sh vendor/build.sh libpq $(BUILT)/libpq18)
+	$(if $(SERVER),sh vendor/build.sh server /tmp/pqpool-server18)
+	$(if $(LIBPQ),PG_CONFIG=$(BUILT)/libpq18/bin/pg_config) $(if $(SERVER),PQPOOL_PG_BINDIR=/tmp/pqpool-server18/bin) \
+		sh scripts/in-a-copy.sh check ARGS="$(ARGS)"
+
+SANITIZED := CFLAGS="-O1 -g -fsanitize=address -fno-omit-frame-pointer" LDFLAGS=-fsanitize=address \
+	sh scripts/in-a-copy.sh RUN="sh scripts/with-asan.sh"
+
+asan:
+	$(SANITIZED) check ARGS="$(ARGS)"
+
+fuzz:
+	FUZZ_ROUNDS=200000 $(SANITIZED) check ARGS="tests/test_fuzz.py --timeout=0"
+
+clean:
+	rm -rf $(VENV) build dist wheelhouse src/*.egg-info src/pqpool/*.so
+
+needs-%:
+	@sh scripts/system-packages.sh $*
+
+$(VENV)/.made: | needs-build
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	@touch $@
+
+.PRECIOUS: $(VENV)/.group-%
+$(VENV)/.group-%: pyproject.toml $(VENV)/.made
+	$(PIP) --group $*
+	@touch $@
+
+$(VENV)/.built: $(CORE) setup.py $(VENV)/.group-build
+	@echo "Building pqpool, which takes about a minute"
+	$(PIP) --no-build-isolation --no-deps -e .
+	@touch $@

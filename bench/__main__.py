@@ -1,0 +1,143 @@
+"""Runs pqpool beside other pools, taking turns, on a server of its own. See docs/performance.md."""
+
+import argparse
+import contextlib
+import gc
+import importlib.metadata
+import json
+import logging
+import os
+import platform
+import re
+import subprocess
+import sys
+
+import pqpool
+from bench import contenders, growth, measure, report
+from bench.workloads import DATA, SCALE, WORKLOADS
+from pqpool.testing import _programs
+from tests.support.helpers import ROOT
+from tests.support.servers import secure_server
+
+OUTPUT = ROOT / "build/bench"
+
+
+def compiled(name, *flags):
+    subprocess.run(["cc", "-O2", "-o", OUTPUT / name, ROOT / f"bench/{name}.c", *flags], check=True)
+    return OUTPUT / name
+
+
+def compiled_floor():
+    pg_config = os.environ.get("PG_CONFIG") or "pg_config"
+    include, lib = subprocess.check_output([pg_config, "--includedir", "--libdir"], text=True).splitlines()
+    return compiled("floor", f"-I{include}", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lpq")
+
+
+@contextlib.contextmanager
+def networks(server):
+    with subprocess.Popen([compiled("relay", "-pthread"), str(server.port), "900"], stdout=subprocess.PIPE) as relay:
+        try:
+            relayed = server.replace(str(server.port), relay.stdout.readline().decode().strip())
+            yield {
+                name + suffix: f"{url}?sslmode={mode}"
+                for name, url in ((report.LOOPBACK, server), (report.RELAYED, relayed))
+                for suffix, mode in (("", "disable"), (", TLS", "require"))
+            }
+        finally:
+            relay.kill()
+
+
+@contextlib.contextmanager
+def opened(contender, workload, url, rate):
+    """Gives a function that runs the workload for some seconds."""
+    call = getattr(contender, workload.method)
+    if contender.new_loop is None:
+        contender.open(url)
+        yield lambda seconds: measure.in_threads(call, workload, seconds)
+        contender.close()
+        return
+    with contextlib.closing(contender.new_loop()) as loop:
+        loop.run_until_complete(contender.open(url))
+        drive, how = (measure.at_a_fixed_rate, rate) if workload.fixed_rate else (measure.in_tasks, workload)
+        yield lambda seconds: loop.run_until_complete(drive(call, how, seconds))
+        loop.run_until_complete(contender.close())
+
+
+def compare(workload, url, admin, options, rate):
+    entrants = [
+        cls()
+        for cls in contenders.ALL
+        if getattr(cls, workload.method, None) and (cls.new_loop or not workload.fixed_rate)
+    ]
+    samples = {contender.name: [] for contender in entrants}
+    with contextlib.ExitStack() as stack:
+        runs = [(c.name, stack.enter_context(opened(c, workload, url, rate))) for c in entrants]
+        for turn in range(-1, options.rounds):  # the first is a warm-up
+            for name, work in runs[turn % len(runs) :] + runs[: turn % len(runs)]:
+                gc.collect()
+                sample = measure.sample(lambda work=work: work(options.seconds))
+                assert workload.check_stored(admin, sample["calls"]), f"{name} stored the wrong data"
+                samples[name] += [sample] * (turn >= 0)
+            if workload is WORKLOADS["one"] and turn >= 0:
+                samples.setdefault("floor", []).append(measure.sample_floor(OUTPUT / "floor", url, options.seconds))
+            print(".", end="", file=sys.stderr, flush=True)
+    return samples
+
+
+def setting(admin, options):
+    peers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
+    return (
+        f"{os.cpu_count()} {platform.machine()} cores shared by client, server and relay; {platform.system()};"
+        f" Python {platform.python_version()}; libpq {pqpool.libpq_version()}; server {admin.server_version}, fsync off;"
+        f" {', '.join(f'{name} {importlib.metadata.version(name)}' for name in peers)}."
+        f" {options.rounds} rounds of {options.seconds} s each."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser("bench", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"any of: {' '.join(WORKLOADS)} growth; all by default")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=0.3, help="the length of one contender's turn")
+    parser.add_argument("--network", default="", help="a pattern for the networks to use")
+    parser.add_argument("--publish", action="store_true", help="rewrite the tables in docs/ and the chart")
+    options = parser.parse_args()
+    chosen = set(options.workloads or [*WORKLOADS, "growth"])
+    if unknown := chosen - {*WORKLOADS, "growth"}:
+        parser.error(f"there is no workload {min(unknown)!r}")
+    chosen |= {"many"} if "rate" in chosen else set()
+    logging.getLogger("pqpool").setLevel(logging.ERROR)
+    OUTPUT.mkdir(parents=True, exist_ok=True)
+    compiled_floor()
+
+    results = {}
+    with secure_server({"max_connections": 200}) as server, networks(server) as urls, pqpool.connect(server) as admin:
+        subprocess.run([_programs() / "pgbench", "-iq", "-s", str(SCALE), server], check=True, capture_output=True)
+        admin.execute(DATA)
+        admin.execute("vacuum analyze")
+        gc.freeze()  # or each full collection would walk the benchmark's own rows
+        for key, workload in WORKLOADS.items():
+            for network, url in urls.items():
+                if key in chosen and (workload.everywhere or network == report.LOOPBACK) and re.search(options.network, network):
+                    print(f"\n{key}, {network} ", end="", file=sys.stderr)
+                    rate = workload.fixed_rate and report.middle(results["many"][network]["asyncpg"], "rate") / 2
+                    results.setdefault(key, {})[network] = compare(workload, url, admin, options, rate)
+        print("\n", file=sys.stderr)
+        run = {
+            "setting": setting(admin, options),
+            "titles": {key: workload.title for key, workload in WORKLOADS.items()},
+            "cleans": {cls.name: cls.cleans for cls in contenders.ALL} | {"floor": "yes"},
+            "results": results,
+            "growth": growth.measure(urls[report.LOOPBACK]) if "growth" in chosen else {},
+        }
+    (OUTPUT / "results.json").write_text(json.dumps(run, indent=1))
+    print(report.markdown(run))
+    if all(report.LOOPBACK in results.get(key, ()) for key in ("one", "many")):
+        report.chart(run, ROOT / "docs/chart.svg" if options.publish else OUTPUT / "chart.svg")
+    if options.publish:
+        page = ROOT / "docs/performance.md"
+        page.write_text(page.read_text().partition("## Results\n")[0] + "## Results\n\n" + report.markdown(run))
+    print(f"The raw results are in {OUTPUT.relative_to(ROOT)}/.")
+
+
+main()

@@ -1,0 +1,291 @@
+"""Each pool, used as its own documentation advises. A method is one kind of work, and returns its answer."""
+
+import asyncio
+
+import asyncpg
+import psqlpy
+import psycopg_pool
+import sqlalchemy as sa
+import uvloop
+from psqlpy.extra_types import Integer
+from sqlalchemy import orm
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+
+import pqpool
+
+SIZE = 8
+ONE = "select $1::int"
+ROWS = "select * from mixed"
+BYTEAS = "select * from blobs"
+INSERT = "insert into sink values ($1, $2, $3, $4)"
+SINK_COLUMNS = ["id", "name", "score", "at"]
+TPCB = (
+    ("update pgbench_accounts set abalance = abalance + $1 where aid = $2", ("delta", "aid")),
+    ("select abalance from pgbench_accounts where aid = $1", ("aid",)),
+    ("update pgbench_tellers set tbalance = tbalance + $1 where tid = $2", ("delta", "tid")),
+    ("update pgbench_branches set bbalance = bbalance + $1 where bid = $2", ("delta", "bid")),
+    ("insert into pgbench_history values ($1, $2, $3, $4, current_timestamp)", ("tid", "bid", "aid", "delta")),
+)
+
+
+def percent_style(sql):
+    return sql.replace("$1", "%s").replace("$2", "%s").replace("$3", "%s").replace("$4", "%s")
+
+
+class Contender:
+    name = ""
+    cleans = "no"  # whether the next borrower gets a clean session
+    new_loop = None  # for those that are used from asyncio
+
+
+class Ours(Contender):
+    name, cleans = "pqpool, threads", "yes"
+
+    def open(self, url):
+        self.pool = pqpool.Pool.create(url, size=SIZE)
+
+    def close(self):
+        self.pool.close()
+
+    def one(self, n):
+        return self.pool.query_value(ONE, [n])
+
+    def block(self, n):
+        with self.pool.connection() as conn:
+            return conn.query_value(ONE, [n])
+
+    def nothing(self, n):
+        with self.pool.connection():
+            return n
+
+    def tpcb(self, values):
+        with self.pool.transaction() as conn:
+            for sql, names in TPCB:
+                conn.query(sql, [values[name] for name in names])
+
+    def fetch(self, sql):
+        return self.pool.query(sql)
+
+    def many(self, rows):
+        self.pool.execute_many(INSERT, rows)
+
+    def copy(self, rows):
+        with self.pool.connection() as conn:
+            conn.copy_rows("sink", SINK_COLUMNS, rows)
+
+
+class OursAsync(Contender):
+    name, cleans, new_loop = "pqpool, uvloop", "yes", staticmethod(uvloop.new_event_loop)
+
+    async def open(self, url):
+        self.pool = await pqpool.AsyncPool.create(url, size=SIZE)
+
+    async def close(self):
+        await self.pool.close()
+
+    async def one(self, n):
+        return await self.pool.query_value(ONE, [n])
+
+    async def block(self, n):
+        async with self.pool.connection() as conn:
+            return await conn.query_value(ONE, [n])
+
+    async def nothing(self, n):
+        async with self.pool.connection():
+            return n
+
+    async def tpcb(self, values):
+        async with self.pool.transaction() as conn:
+            for sql, names in TPCB:
+                await conn.query(sql, [values[name] for name in names])
+
+    async def fetch(self, sql):
+        return await self.pool.query(sql)
+
+    async def many(self, rows):
+        await self.pool.execute_many(INSERT, rows)
+
+    async def copy(self, rows):
+        async with self.pool.connection() as conn:
+            await conn.copy_rows("sink", SINK_COLUMNS, rows)
+
+
+class OursStockLoop(OursAsync):
+    name, new_loop = "pqpool, stock loop", staticmethod(asyncio.new_event_loop)
+
+
+class Asyncpg(Contender):
+    name, cleans, new_loop = "asyncpg", "partly", staticmethod(uvloop.new_event_loop)
+    reset = None
+
+    async def open(self, url):
+        self.pool = await asyncpg.create_pool(url, min_size=SIZE, max_size=SIZE, reset=self.reset)
+
+    async def close(self):
+        await self.pool.close()
+
+    async def one(self, n):
+        return await self.pool.fetchval(ONE, n)
+
+    async def block(self, n):
+        async with self.pool.acquire() as conn:
+            return await conn.fetchval(ONE, n)
+
+    async def tpcb(self, values):
+        async with self.pool.acquire() as conn, conn.transaction():
+            for sql, names in TPCB:
+                await conn.fetch(sql, *[values[name] for name in names])
+
+    async def fetch(self, sql):
+        return await self.pool.fetch(sql)
+
+    async def many(self, rows):
+        await self.pool.executemany(INSERT, rows)
+
+    async def copy(self, rows):
+        await self.pool.copy_records_to_table("sink", records=rows, columns=SINK_COLUMNS)
+
+
+class AsyncpgNoReset(Asyncpg):
+    name, cleans = "asyncpg, reset off", "no"
+
+    async def reset(self, conn):
+        pass
+
+
+class AsyncpgStockLoop(Asyncpg):
+    name, new_loop = "asyncpg, stock loop", staticmethod(asyncio.new_event_loop)
+
+
+class Psqlpy(Contender):
+    name, new_loop = "psqlpy", staticmethod(uvloop.new_event_loop)
+
+    async def open(self, url):
+        mode = psqlpy.SslMode.Require if "require" in url else psqlpy.SslMode.Disable
+        self.pool = psqlpy.ConnectionPool(dsn=url, max_db_pool_size=SIZE, ssl_mode=mode)
+
+    async def close(self):
+        self.pool.close()
+
+    async def one(self, n):
+        async with self.pool.acquire() as conn:
+            return await conn.fetch_val(ONE, [Integer(n)])
+
+    block = one
+
+    async def tpcb(self, values):
+        async with self.pool.acquire() as conn, conn.transaction() as transaction:
+            for sql, names in TPCB:
+                await transaction.execute(sql, [Integer(values[name]) for name in names])
+
+    async def fetch(self, sql):
+        async with self.pool.acquire() as conn:
+            return (await conn.fetch(sql)).result(as_tuple=True)
+
+
+class Psycopg(Contender):
+    name, autocommit = "psycopg_pool", False
+    statements = tuple((percent_style(sql), names) for sql, names in TPCB)
+
+    def open(self, url):
+        self.pool = psycopg_pool.ConnectionPool(url, min_size=SIZE, kwargs={"autocommit": self.autocommit}, open=True)
+        self.pool.wait()
+
+    def close(self):
+        self.pool.close()
+
+    def one(self, n):
+        with self.pool.connection() as conn:
+            return conn.execute("select %s::int", [n]).fetchone()[0]
+
+    block = one
+
+    def nothing(self, n):
+        with self.pool.connection():
+            return n
+
+    def tpcb(self, values):
+        with self.pool.connection() as conn, conn.transaction():
+            for sql, names in self.statements:
+                conn.execute(sql, [values[name] for name in names])
+
+    def fetch(self, sql):
+        with self.pool.connection() as conn:
+            return conn.execute(sql, binary=True).fetchall()
+
+    def many(self, rows):
+        with self.pool.connection() as conn:
+            conn.cursor().executemany(percent_style(INSERT), rows)
+
+    def copy(self, rows):
+        with self.pool.connection() as conn, conn.cursor().copy("copy sink from stdin") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+
+class PsycopgAutocommit(Psycopg):
+    name, autocommit = "psycopg_pool, autocommit", True
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Account(Base):
+    __tablename__ = "pgbench_accounts"
+    aid: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    bid: orm.Mapped[int]
+    abalance: orm.Mapped[int]
+
+
+class QueuePool(Contender):
+    name, driver = "SQLAlchemy on psycopg", "psycopg"
+
+    def open(self, url):
+        url = sa.make_url(url).set(drivername=f"postgresql+{self.driver}")
+        self.engine = sa.create_engine(url, pool_size=SIZE, max_overflow=0)
+
+    def close(self):
+        self.engine.dispose()
+
+    def one(self, n):
+        with self.engine.connect() as conn:
+            return conn.exec_driver_sql("select %s::int", (n,)).scalar()
+
+    def tpcb(self, values):
+        with self.engine.begin() as conn:
+            for sql, names in Psycopg.statements:
+                conn.exec_driver_sql(sql, tuple(values[name] for name in names))
+
+    def get(self, n):
+        with orm.Session(self.engine) as session:
+            return session.get(Account, n).aid
+
+
+class OursUnderSession(QueuePool):
+    name, driver, cleans, one, tpcb = "SQLAlchemy on pqpool", "pqpool", "yes", None, None
+
+
+class AsyncpgUnderSession(Contender):
+    name, driver, new_loop = "SQLAlchemy on asyncpg", "asyncpg", staticmethod(uvloop.new_event_loop)
+
+    async def open(self, url):
+        url = url.replace("sslmode", "ssl").replace("postgresql", f"postgresql+{self.driver}")
+        self.engine = create_async_engine(url, pool_size=SIZE, max_overflow=0)
+
+    async def close(self):
+        await self.engine.dispose()
+
+    async def get(self, n):
+        async with AsyncSession(self.engine) as session:
+            return (await session.get(Account, n)).aid
+
+
+class OursUnderAsyncSession(AsyncpgUnderSession):
+    name, driver, cleans = "SQLAlchemy on pqpool, asyncio", "pqpool", "yes"
+
+
+ALL = (
+    *(Ours, OursAsync, OursStockLoop, Asyncpg, AsyncpgNoReset, AsyncpgStockLoop, Psqlpy, Psycopg, PsycopgAutocommit),
+    *(OursUnderSession, OursUnderAsyncSession, QueuePool, AsyncpgUnderSession),
+)

@@ -1,0 +1,88 @@
+"""Runs one contender on one workload for a while. Each function gives the latency of every call."""
+
+import asyncio
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from pqpool import _session
+
+clock = time.perf_counter
+
+
+def in_threads(call, workload, seconds):
+    def caller(_):
+        latencies, argument, check = [], workload.argument, workload.check
+        while True:
+            value = argument(len(latencies))
+            started = clock()
+            assert check(value, call(value)), "a wrong answer"
+            latencies.append((ended := clock()) - started)
+            if ended > until:
+                return latencies
+
+    until = clock() + seconds
+    if workload.callers == 1:
+        return caller(0)
+    with ThreadPoolExecutor(workload.callers) as threads:
+        return [latency for part in threads.map(caller, range(workload.callers)) for latency in part]
+
+
+async def in_tasks(call, workload, seconds):
+    async def caller():
+        argument, check = workload.argument, workload.check
+        while True:
+            value = argument(len(latencies))
+            started = clock()
+            assert check(value, await call(value)), "a wrong answer"
+            latencies.append((ended := clock()) - started)
+            if ended > until:
+                return
+
+    latencies, until = [], clock() + seconds
+    await asyncio.gather(*[caller() for _ in range(workload.callers)])
+    return latencies
+
+
+async def at_a_fixed_rate(call, rate, seconds):
+    """Each latency counts from when the call was due, so time spent queueing anywhere is included."""
+
+    async def arrival(number):
+        assert await call(number) == number, "a wrong answer"
+        latencies.append(clock() - start - number / rate)
+
+    latencies, running, start, sent = [], set(), clock(), 0
+    while sent < rate * seconds:
+        while sent <= (clock() - start) * rate:
+            running.add(task := asyncio.create_task(arrival(sent)))
+            task.add_done_callback(running.discard)
+            sent += 1
+        await asyncio.sleep(0)  # a loop's timers are too coarse to pace this
+    await asyncio.gather(*running)
+    assert len(latencies) == sent, "a call failed"
+    return latencies
+
+
+def sample(work):
+    """One round: the median and p99 in µs, calls per second, and CPU µs per call."""
+    cpu, started = time.process_time(), clock()
+    latencies = work()
+    return summary(latencies, clock() - started, time.process_time() - cpu)
+
+
+def sample_floor(program, url, seconds):
+    printed = subprocess.check_output([program, url, str(seconds), _session.BEGIN, *_session.CLEAN])
+    cpu, *latencies = map(float, printed.split())
+    return summary(latencies, sum(latencies), cpu)
+
+
+def summary(latencies, took, cpu):
+    latencies.sort()
+    count = len(latencies)
+    return {
+        "calls": count,
+        "median": latencies[count // 2] * 1e6,
+        "p99": latencies[int(count * 0.99)] * 1e6,
+        "rate": count / took,
+        "cpu": cpu / count * 1e6,
+    }

@@ -1,0 +1,297 @@
+"""PEP 249 over pqpool. Placeholders are `$1`, `$2`, and a transaction begins with the first statement."""
+
+from __future__ import annotations
+
+import builtins
+import datetime
+import itertools
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pqpool
+from pqpool import (
+    DatabaseError,
+    DataError,
+    Error,
+    IntegrityError,
+    InterfaceError,
+    InternalError,
+    NotSupportedError,
+    OperationalError,
+    ProgrammingError,
+    _core,
+)
+from pqpool._options import ConnectKeywords
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = [
+    "BINARY", "DATETIME", "NUMBER", "ROWID", "STRING", "Binary", "Connection", "Cursor", "DataError",
+    "DatabaseError", "Date", "DateFromTicks", "Error", "IntegrityError", "InterfaceError", "InternalError",
+    "NotSupportedError", "OperationalError", "ProgrammingError", "Time", "TimeFromTicks", "Timestamp",
+    "TimestampFromTicks", "Warning", "apilevel", "connect", "paramstyle", "threadsafety",
+]
+
+apilevel = "2.0"
+threadsafety = 1
+paramstyle = "numeric_dollar"
+
+
+class Warning(builtins.Warning):
+    """Never raised: the server's warnings go to `logging`."""
+
+
+class _TypeGroup(frozenset[int]):
+    def __eq__(self, other: object) -> bool:
+        return other is self or other in self
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = frozenset.__hash__
+
+
+STRING = _TypeGroup({18, 19, 25, 1042, 1043})
+BINARY = _TypeGroup({17})
+NUMBER = _TypeGroup({20, 21, 23, 700, 701, 1700})
+DATETIME = _TypeGroup({1082, 1083, 1114, 1184, 1186, 1266})
+ROWID = _TypeGroup({26, 27})
+
+Binary = bytes
+Date = datetime.date
+Time = datetime.time
+Timestamp = datetime.datetime
+DateFromTicks = Date.fromtimestamp
+TimestampFromTicks = Timestamp.fromtimestamp
+
+
+def TimeFromTicks(ticks: float) -> datetime.time:
+    """The local time of day at a Unix time."""
+    return TimestampFromTicks(ticks).time()
+
+
+class _Column(NamedTuple):
+    name: str
+    type_code: int
+    display_size: None = None
+    internal_size: None = None
+    precision: None = None
+    scale: None = None
+    null_ok: None = None
+
+
+class Connection:
+    """Wraps a `pqpool.Connection`. If that was borrowed, `close` gives it back.
+
+    `autocommit`, `isolation_level`, `read_only` and `deferrable` apply from the next transaction on.
+    """
+
+    _wait: Callable[[Coroutine[Any, Any, Any]], Any] = staticmethod(_core.run)
+
+    def __init__(self, connection: _core.Lease) -> None:
+        self.autocommit = False
+        self.isolation_level: str | None = None
+        self.read_only: bool | None = None
+        self.deferrable: bool | None = None
+        self._attach(connection)
+
+    def _attach(self, connection: _core.Lease) -> None:
+        self._lease = connection
+        self._block: _core.Transaction[Any] | None = None
+        self._may_hold_locks = False
+        self._cursor_numbers = itertools.count()
+
+    @property
+    def closed(self) -> bool:
+        """True once it has been closed or lost."""
+        return self._lease.closed
+
+    def cursor(self, server_side: bool = False) -> Cursor:
+        """A new cursor. One that is `server_side` fetches its rows only when asked for them."""
+        return _ServerCursor(self) if server_side else Cursor(self)
+
+    def commit(self) -> None:
+        """Commits. Raises `TransactionAborted` if a statement of the transaction had failed."""
+        self._end(None)
+
+    def rollback(self) -> None:
+        """Rolls back."""
+        # After plain reads there is nothing that anyone could be waiting for, so we do not wait either.
+        self._end(Exception if self._may_hold_locks else BaseException)
+
+    def close(self) -> None:
+        """Closes the connection, or gives it back. An open transaction is rolled back."""
+        if not self.closed:
+            self._end(BaseException)
+        self._lease._leave_block()
+
+    def _end(self, error_type: type[BaseException] | None) -> None:
+        if self._block is None and self._lease.in_transaction:  # begun by the caller's own BEGIN
+            self._run("rollback" if error_type else "commit", (), False)
+        block, self._block = self._block, None
+        self._may_hold_locks = False
+        if block is not None:
+            self._wait(block._close(error_type))
+
+    async def _in_transaction(self, sql: str, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        if not self._lease.in_transaction:
+            if self._block is not None:  # ended by the caller's own COMMIT
+                await self._block._close(None)
+            self._block = _core.Transaction(self._lease, self.isolation_level, self.read_only, self.deferrable, ...)
+            await self._block._open()
+        statement = _core.statement_for(sql)
+        self._may_hold_locks |= not statement.only_reads
+        return await work()
+
+    def _run(self, sql: str, params: Any, transactional: bool = True, many: bool = False) -> _core.Result[_core.Row]:
+        def work() -> Coroutine[Any, Any, Any]:
+            if many:
+                return self._lease._execute_many(sql, params, ...)
+            return self._lease._query(sql, params, ..., True, _core.SCRIPT_OR_ALL_ROWS, None)
+
+        result: _core.Result[_core.Row]
+        result = self._wait(self._in_transaction(sql, work) if transactional and not self.autocommit else work())
+        return result
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        """Commits at a normal end; then closes."""
+        try:
+            if error_type is None:
+                self.commit()
+        finally:
+            self.close()
+
+
+class Cursor:
+    """Runs statements and hands out their rows, which are `pqpool.Row`s."""
+
+    arraysize = 1
+    lastrowid = None
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.description: list[_Column] | None = None
+        self.rowcount = -1
+        self._rows: Iterator[_core.Row] = iter(())
+        self._closed = False
+
+    def execute(self, operation: str, parameters: Sequence[Any] | None = None) -> Cursor:
+        """Runs a statement."""
+        self._forget()
+        self._take(self.connection._run(operation, parameters or ()))
+        return self
+
+    def executemany(self, operation: str, seq_of_parameters: Iterable[Sequence[Any]]) -> None:
+        """Runs a statement for each row of parameters, pipelined."""
+        self._forget()
+        self.rowcount = self.connection._run(operation, seq_of_parameters, many=True).rowcount
+
+    def fetchone(self) -> _core.Row | None:
+        """The next row, or None."""
+        return next(iter(self._fetch(1)), None)
+
+    def fetchmany(self, size: int | None = None) -> list[_core.Row]:
+        """The next `size` rows; `arraysize` by default."""
+        return self._fetch(self.arraysize if size is None else size)
+
+    def fetchall(self) -> list[_core.Row]:
+        """All the remaining rows."""
+        return self._fetch(None)
+
+    def close(self) -> None:
+        """Drops the rows. The cursor cannot be used again."""
+        self._rows = iter(())
+        self._closed = True
+
+    def setinputsizes(self, sizes: object) -> None:
+        """Does nothing, as PEP 249 allows."""
+
+    def setoutputsize(self, size: int, column: int | None = None) -> None:
+        """Does nothing, as PEP 249 allows."""
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InterfaceError("the cursor is closed")
+
+    def _forget(self) -> None:
+        self._check_open()
+        self.description, self.rowcount = None, -1
+
+    def _take(self, result: _core.Result[_core.Row]) -> None:
+        if result.columns or result:
+            self.description = list(map(_Column, result.columns, result.type_oids))
+        self.rowcount = result.rowcount
+        self._rows = iter(result)
+
+    def _fetch(self, count: int | None) -> list[_core.Row]:
+        self._check_open()
+        if self.description is None:
+            raise ProgrammingError("the last statement gave no rows to fetch")
+        return list(itertools.islice(self._rows, count))
+
+    async def _async_soft_close(self) -> None:
+        """SQLAlchemy's asyncio layer calls this when it buffers a result."""
+
+    def __iter__(self) -> Iterator[_core.Row]:
+        return iter(self.fetchone, None)
+
+    def __enter__(self) -> Cursor:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class _ServerCursor(Cursor):
+    """A cursor of the server's, and not a stream, so that other statements can run between fetches."""
+
+    _name: str | None = None
+
+    def execute(self, operation: str, parameters: Sequence[Any] | None = None) -> Cursor:
+        self._forget()
+        self._close_at_server()
+        connection = self.connection
+        name = f"pqpool_cursor_{next(connection._cursor_numbers)}"
+        hold = "with hold" if connection.autocommit else ""
+        connection._run(f"declare {name} no scroll cursor {hold} for {operation}", parameters or ())
+        self._name, self._lease, self._block = name, connection._lease, connection._block
+        self._take(connection._run(f"fetch 0 from {name}", ()))
+        self.rowcount = -1
+        return self
+
+    def _fetch(self, count: int | None) -> list[_core.Row]:
+        super()._fetch(0)
+        if not self._is_open_at_server():
+            raise InterfaceError("the cursor ended with its transaction")
+        if count == 0:
+            return []
+        return self.connection._run(f"fetch {'all' if count is None else int(count)} from {self._name}", ())
+
+    def close(self) -> None:
+        self._close_at_server()
+        super().close()
+
+    def _is_open_at_server(self) -> bool:
+        if self._name is None or self._lease.closed:
+            return False
+        return self._block is None or self._block is self.connection._block
+
+    def _close_at_server(self) -> None:
+        if self._is_open_at_server():
+            # A rollback to a savepoint may have closed it, and closing it again would fail the transaction.
+            exists = "select from pg_catalog.pg_cursors where name = $1::text"
+            try:
+                if self.connection._run(exists, [self._name], False):
+                    self.connection._run(f"close {self._name}", (), False)
+            except pqpool.errors.InFailedSqlTransaction:
+                pass
+        self._name = None
+
+
+def connect(conninfo: str | pqpool.Conninfo = "", **options: Unpack[ConnectKeywords]) -> Connection:
+    """Opens a connection outside any pool. It takes what `pqpool.connect` takes."""
+    return Connection(pqpool.connect(conninfo, **options))

@@ -1,0 +1,119 @@
+"""Spans and pool metrics for OpenTelemetry, under its semantic conventions for database clients."""
+
+from __future__ import annotations
+
+import re
+import time
+import weakref
+from collections.abc import Callable, Iterator
+
+from opentelemetry import metrics, trace
+from opentelemetry.metrics import CallbackOptions, Observation
+
+import pqpool
+from pqpool import _core
+from pqpool._pool_base import PoolBase
+from pqpool._stats import DURATION_BUCKETS
+
+__all__ = ["instrument"]
+
+POOL_NAME = "db.client.connection.pool.name"
+OPERATION = re.compile(r"\s*([A-Za-z]+)")
+
+# The SDK keeps only the first callback given for an instrument's name, so one must serve every pool.
+_observed: weakref.WeakKeyDictionary[metrics.Meter, weakref.WeakSet[_Tracing]] = weakref.WeakKeyDictionary()
+
+
+def instrument(
+    pool: pqpool.Pool | pqpool.AsyncPool,
+    tracer_provider: trace.TracerProvider | None = None,
+    meter_provider: metrics.MeterProvider | None = None,
+) -> pqpool.Observer:
+    """Reports a span for each statement, and the pool's metrics. The providers default to the global ones.
+
+    Parameters are left out, and literals in the SQL become `?`. Pass the result to `remove_observer` to stop.
+    """
+    meter = metrics.get_meter("pqpool", pqpool.__version__, meter_provider)
+    observer = _Tracing(pool, trace.get_tracer("pqpool", pqpool.__version__, tracer_provider), meter)
+    if meter not in _observed:
+        _observed[meter] = weakref.WeakSet()
+        _add_gauges(meter, _observed[meter])
+    _observed[meter].add(observer)
+    pool.add_observer(observer)
+    return observer
+
+
+def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> None:
+    def add(name: str, unit: str, read: Callable[[_core.Lender], dict[str, int]]) -> None:
+        def callback(options: CallbackOptions) -> Iterator[Observation]:
+            for observer in list(observers):
+                lender = observer.lender()
+                if lender is not None and not lender.closed and observer in lender.observers:
+                    for state, value in read(lender).items():
+                        labels = {"db.client.connection.state": state} if state else {}
+                        yield Observation(value, observer.of_pool | labels)
+
+        meter.create_observable_up_down_counter(f"db.client.connection.{name}", [callback], unit)
+
+    add("count", "{connection}", lambda pool: {"idle": (stats := pool.stats()).idle, "used": stats.in_use})
+    add("max", "{connection}", lambda pool: {"": pool.options.size})
+    add("idle.min", "{connection}", lambda pool: {"": pool.options.min_size})
+    add("pending_requests", "{request}", lambda pool: {"": pool.stats().waiting})
+
+
+class _Tracing(pqpool.Observer):
+    def __init__(self, pool: PoolBase, tracer: trace.Tracer, meter: metrics.Meter) -> None:
+        def histogram(name: str) -> metrics.Histogram:
+            return meter.create_histogram(f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=DURATION_BUCKETS)
+
+        self.lender = weakref.ref(pool._lender)
+        self.of_pool = {POOL_NAME: pool.name}
+        self._tracer = tracer
+        self._operation_duration = histogram("operation.duration")
+        self._wait_time = histogram("connection.wait_time")
+        self._use_time = histogram("connection.use_time")
+        self._create_time = histogram("connection.create_time")
+        self._timeouts = meter.create_counter("db.client.connection.timeouts", "{timeout}")
+
+        conninfo = pool._lender.connector.conninfo
+        self._of_server: dict[str, str | int] = {"db.system.name": "postgresql"}
+        if "dbname" in conninfo:
+            self._of_server["db.namespace"] = conninfo["dbname"]
+        if "," not in conninfo.get("host", ","):  # of several hosts, we do not know which ran a statement
+            self._of_server |= {"server.address": conninfo["host"], "server.port": int(conninfo.get("port") or 5432)}
+
+    def borrowed(self, waited: float) -> None:
+        self._wait_time.record(waited, self.of_pool)
+
+    def timed_out(self, waited: float) -> None:
+        self._timeouts.add(1, self.of_pool)
+
+    def given_back(self, held: float) -> None:
+        self._use_time.record(held, self.of_pool)
+
+    def connected(self, took: float, error: BaseException | None) -> None:
+        if error is None:
+            self._create_time.record(took, self.of_pool)
+
+    def queried(self, sql: str, took: float, error: BaseException | None) -> None:
+        ended = time.time_ns()
+        text = _core.statement_for(sql).without_literals
+        attributes = dict(self._of_server)
+        if operation := OPERATION.match(text):
+            attributes["db.operation.name"] = operation[1].upper()
+        if error is not None:
+            # Not its message, which can quote a parameter.
+            sqlstate = error.sqlstate if isinstance(error, pqpool.DatabaseError) else None
+            attributes["error.type"] = sqlstate or type(error).__qualname__
+            if sqlstate:
+                attributes["db.response.status_code"] = sqlstate
+        self._operation_duration.record(took, attributes)
+        span = self._tracer.start_span(
+            str(attributes.get("db.operation.name", "postgresql")),
+            kind=trace.SpanKind.CLIENT,
+            attributes=attributes | {"db.query.text": text},
+            start_time=ended - int(took * 1e9),
+        )
+        if error is not None:
+            span.set_status(trace.StatusCode.ERROR, type(error).__qualname__)
+        span.end(ended)

@@ -1,0 +1,159 @@
+"""The two dialects. They differ only in how they wait."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from sqlalchemy import URL
+from sqlalchemy.dialects.postgresql.base import PGDialect, PGExecutionContext
+
+import pqpool
+from pqpool import _connect, dbapi
+from pqpool._options import ConnectKeywords, PoolKeywords
+from pqpool._quoting import quote_literal
+from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
+from pqpool.sqlalchemy._pool import EnginePool, wants_arguments
+from pqpool.sqlalchemy._types import COLSPECS
+
+
+class _ExecutionContext(PGExecutionContext):
+    def create_server_side_cursor(self) -> Any:
+        return self._dbapi_connection.cursor(server_side=True)
+
+
+class Dialect(PGDialect):
+    """`postgresql+pqpool`. SQLAlchemy finds it by its entry point."""
+
+    driver = "pqpool"
+    default_paramstyle = "numeric_dollar"
+    supports_statement_cache = True
+    supports_server_side_cursors = True
+    supports_sane_multi_rowcount = True
+    has_terminate = True
+    poolclass = EnginePool
+    execution_ctx_cls = _ExecutionContext
+    colspecs = {**PGDialect.colspecs, **COLSPECS}  # noqa: RUF012
+
+    @classmethod
+    def import_dbapi(cls) -> Any:
+        return dbapi
+
+    @classmethod
+    def get_async_dialect_cls(cls, url: URL) -> type[Dialect]:
+        return AsyncDialect
+
+    @property
+    def codecs(self) -> dict[str, pqpool.Codec]:
+        """The engine's options that are the driver's to carry out."""
+        codecs = {}
+        if self._json_deserializer is not None:
+            codecs |= dict.fromkeys(("json", "jsonb"), pqpool.Codec(self._json_deserializer))
+        if self._native_inet_types is False:
+            codecs |= dict.fromkeys(("inet", "cidr"), pqpool.Codec(str))
+        return codecs
+
+    def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
+        keywords = url.translate_connect_args(username="user", database="dbname") | dict(url.query)
+        hosts, ports = self._split_multihost_from_url(url)
+        if hosts:
+            keywords["host"] = ",".join(host or "" for host in hosts)
+            if ports and any(ports):
+                keywords["port"] = ",".join(str(port or "") for port in ports)
+        if "connect_timeout" in keywords:
+            keywords["connect_timeout"] = float(keywords["connect_timeout"])
+        return [], keywords
+
+    def connect(self, *cargs: Any, **keywords: Any) -> Any:
+        """`keywords` mixes libpq's keys with pqpool's options."""
+        options = {name: keywords.pop(name) for name in PoolKeywords.__annotations__ if name in keywords}
+        options["codecs"] = self.codecs | dict(options.get("codecs") or {})
+        conninfo = pqpool.Conninfo().replace(**keywords)
+        if wants_arguments.get():
+            return conninfo, options
+        # Under a poolclass of SQLAlchemy's, as in Alembic's template.
+        own = {name: value for name, value in options.items() if name in ConnectKeywords.__annotations__}
+        if not self.is_async:
+            return EngineConnection(pqpool.connect(conninfo, **own))
+        connector = _connect.own_connector(conninfo, own)
+        opening = _connect.open_own(pqpool.AsyncConnection, connector, asyncio.get_running_loop())
+        return AsyncEngineConnection(AsyncEngineConnection._wait(opening))
+
+    def initialize(self, connection: Any) -> None:
+        # These queries run inside the first `connect` event, but are no part of the application's set-up.
+        stand_in = connection.connection.dbapi_connection
+        recording, stand_in.recording = getattr(stand_in, "recording", False), False
+        stand_in.commit()  # SQLAlchemy rolls back after this, which would undo an earlier handler's SET
+        try:
+            super().initialize(connection)
+        finally:
+            stand_in.recording = recording
+
+    def get_driver_connection(self, connection: Any) -> Any:
+        return connection._lease
+
+    def do_terminate(self, dbapi_connection: Any) -> None:
+        dbapi_connection._lease._close()
+
+    def is_disconnect(self, e: Exception, connection: Any, cursor: Any) -> bool:
+        return isinstance(e, pqpool.ConnectionLost) or (connection is not None and connection.closed)
+
+    def do_ping(self, dbapi_connection: Any) -> bool:
+        dbapi_connection._run("", (), False)
+        return True
+
+    # Transactions
+
+    def get_isolation_level_values(self, dbapi_conn: Any) -> Any:
+        return ("AUTOCOMMIT", *super().get_isolation_level_values(dbapi_conn))
+
+    def get_isolation_level(self, dbapi_connection: Any) -> Any:
+        was_in_transaction = dbapi_connection._lease.in_transaction
+        level = super().get_isolation_level(dbapi_connection)
+        if not was_in_transaction:
+            dbapi_connection.rollback()
+        return level
+
+    def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
+        if dbapi_connection._lease.in_transaction:
+            raise pqpool.InterfaceError("the isolation level cannot be changed inside a transaction")
+        dbapi_connection.autocommit = level == "AUTOCOMMIT"
+        dbapi_connection.isolation_level = None if level == "AUTOCOMMIT" else level
+
+    def detect_autocommit_setting(self, dbapi_conn: Any) -> bool:
+        return bool(dbapi_conn.autocommit)
+
+    def set_readonly(self, connection: Any, value: bool) -> None:
+        connection.read_only = value or None  # False is how SQLAlchemy undoes it; READ WRITE fails on a standby
+
+    def get_readonly(self, connection: Any) -> bool:
+        return bool(connection.read_only)
+
+    def set_deferrable(self, connection: Any, value: bool) -> None:
+        connection.deferrable = value or None
+
+    def get_deferrable(self, connection: Any) -> bool:
+        return bool(connection.deferrable)
+
+    def do_commit_twophase(self, connection: Any, xid: Any, is_prepared: bool = True, recover: bool = False) -> None:
+        self._end_twophase(connection, "commit", xid, is_prepared)
+
+    def do_rollback_twophase(self, connection: Any, xid: Any, is_prepared: bool = True, recover: bool = False) -> None:
+        self._end_twophase(connection, "rollback", xid, is_prepared)
+
+    def _end_twophase(self, connection: Any, verb: str, xid: Any, is_prepared: bool) -> None:
+        stand_in = connection.connection.dbapi_connection
+        if is_prepared:
+            stand_in.rollback()
+            stand_in._run(f"{verb} prepared {quote_literal(str(xid))}", (), False)
+        else:
+            getattr(stand_in, verb)()
+
+
+class AsyncDialect(Dialect):
+    is_async = True
+    supports_statement_cache = True
+
+    @classmethod
+    def import_dbapi(cls) -> Any:
+        return dbapi

@@ -1,0 +1,157 @@
+"""Transfers from threads and tasks while backends are killed, the server restarts and the network stalls.
+
+Run as `python -m tests.soak SECONDS`. It exits with an error unless every promise has held.
+"""
+
+import asyncio
+import contextlib
+import gc
+import itertools
+import logging
+import random
+import sys
+import threading
+import time
+from collections import Counter
+
+import pqpool
+from pqpool.testing import temporary_server
+from tests.support.helpers import borrow_all, eventually, in_background, open_descriptors, resident_megabytes, terminate_all
+from tests.support.proxy import Proxy
+
+ACCOUNTS = 50
+MOVE = "update accounts set balance = balance + $1 where id = $2"
+# The whole transfer as one autocommit statement.
+AT_ONCE = """with entry as (insert into ledger values ($1, $2, $3, $4))
+    update accounts set balance = balance + case id when $2 then -$4 else $4 end where id in ($2, $3)"""
+UNUSED, ACKNOWLEDGED, FAILED, UNKNOWN = range(4)
+
+
+class Soak:
+    def __init__(self, pool, seconds):
+        self.pool = pool
+        self.numbers = itertools.count()
+        # Filled in advance, so that the record of outcomes does not look like a leak.
+        self.outcomes = bytearray(b"\0" * (20_000 * int(seconds + 5)))
+        self.errors = Counter()
+        self.stop = threading.Event()
+
+    @contextlib.contextmanager
+    def transfer(self, rng):
+        entry = [next(self.numbers), *sorted(rng.sample(range(ACCOUNTS), 2)), rng.randint(-9, 9)]
+        try:
+            yield entry, [("insert into ledger values ($1, $2, $3, $4)", entry), (MOVE, [-entry[3], entry[1]]), (MOVE, [entry[3], entry[2]])]
+        except (pqpool.OperationalError, asyncio.TimeoutError) as error:
+            self.errors[type(error).__name__] += 1
+            self.outcomes[entry[0]] = UNKNOWN if isinstance(error, pqpool.CommitUnknown | asyncio.TimeoutError) else FAILED
+        else:
+            self.outcomes[entry[0]] = ACKNOWLEDGED
+
+    def thread(self, rng):
+        while not self.stop.is_set():
+            with self.transfer(rng) as (entry, statements):
+                if rng.random() < 0.2:
+                    self.pool.execute(AT_ONCE, entry)
+                    continue
+                with self.pool.transaction() as conn:
+                    for statement in statements:
+                        conn.execute(*statement)
+
+    async def task(self, rng):
+        async def work(statements):
+            async with self.pool.aio.transaction() as conn:
+                for statement in statements:
+                    await conn.execute(*statement)
+
+        while not self.stop.is_set():
+            with self.transfer(rng) as (_, statements):
+                await asyncio.wait_for(work(statements), 0.005 if rng.random() < 0.01 else None)
+
+    async def tasks(self):
+        await asyncio.gather(*[self.task(random.Random(100 + n)) for n in range(6)])
+
+    def run(self, seconds, faults):
+        """Returns how often each fault was caused."""
+        self.stop.clear()
+        workers = [in_background(self.thread, random.Random(n)) for n in range(6)] + [in_background(asyncio.run, self.tasks())]
+        caused, until = Counter(), time.monotonic() + seconds
+        try:
+            for name in itertools.cycle(faults):
+                time.sleep(0.4)
+                if time.monotonic() > until and len(caused) == len(faults):
+                    return caused
+                faults[name]()
+                caused[name] += 1
+        finally:
+            self.stop.set()
+            for worker in workers:
+                worker.result()
+
+    def at_rest(self):
+        """Megabytes, descriptors and threads, once the pool has healed."""
+        eventually(lambda: not any(thread.name == "pqpool-worker" for thread in threading.enumerate()), 30)
+        borrow_all(self.pool)
+        time.sleep(0.5)
+        gc.collect()
+        return round(resident_megabytes(), 1), open_descriptors(), threading.active_count()
+
+
+def faults_of(server, proxy):
+    def kill_backends():
+        with pqpool.connect(server) as conn:
+            terminate_all(conn)
+
+    def stall():
+        proxy.freeze()
+        time.sleep(0.8)
+        proxy.thaw()
+
+    return {
+        "backends killed": kill_backends,
+        "restart": server.restart,
+        "network stalled": stall,
+        "network cut": proxy.cut,
+        "crash": lambda: server.restart("immediate"),
+    }
+
+
+def check_books(conn, outcomes):
+    stored = bytearray(len(outcomes))
+    with conn.stream("select id from ledger") as rows:
+        for (number,) in rows:
+            stored[number] = 1
+    found = Counter(zip(outcomes, stored, strict=True))
+    assert found[ACKNOWLEDGED, 1] > 0
+    assert found[ACKNOWLEDGED, 0] == 0, "an acknowledged commit is missing"
+    assert found[FAILED, 1] == found[UNUSED, 1] == 0, "a transfer that was reported as failed is stored"
+    wrong = """select count(*) from accounts a where balance <>
+        (select coalesce(sum(case a.id when payee then amount else -amount end), 0) from ledger where a.id in (payer, payee))"""
+    assert conn.query_value("select sum(balance) from accounts") == conn.query_value(wrong) == 0, "the money does not add up"
+    print(f"acknowledged: {found[ACKNOWLEDGED, 1]}, all stored; failed: {found[FAILED, 0]}, none stored")
+    print(f"unknown: {found[UNKNOWN, 0] + found[UNKNOWN, 1]}, of which stored: {found[UNKNOWN, 1]}")
+
+
+def main(seconds):
+    logging.getLogger("pqpool").setLevel(logging.ERROR)
+    with temporary_server({"deadlock_timeout": "50ms"}) as server, contextlib.closing(Proxy(server.port)) as proxy:
+        proxy.sent = None
+        with pqpool.Pool.create(proxy.conninfo, size=6, wait=1, timeout=0.5, max_lifetime=20) as pool:
+            pool.execute(f"""create table accounts as select generate_series(0, {ACCOUNTS - 1}) id, 0 balance;
+                alter table accounts add primary key (id);
+                create table ledger (id int primary key, payer int, payee int, amount int)""", timeout=None)
+            soak, faults = Soak(pool, seconds), faults_of(server, proxy)
+            caused = soak.run(seconds / 5, faults)
+            early = soak.at_rest()
+            caused += soak.run(seconds * 4 / 5, faults)
+            late = soak.at_rest()
+            print(f"faults: {dict(caused)}\nerrors: {dict(soak.errors)}\ndiscards: {dict(pool.stats().discards)}")
+            print(f"megabytes, descriptors, threads: {early} after a fifth of the time, {late} at the end")
+        with pqpool.connect(server) as conn:
+            check_books(conn, soak.outcomes)
+    # The slack is for a connection that is being replaced, with its threads and sockets in the proxy.
+    assert all(end - start <= slack for start, end, slack in zip(early, late, (10, 6, 8), strict=True)), "a leak"
+    print("every promise held")
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]))

@@ -1,0 +1,79 @@
+"""A server that demands passwords and TLS, and a real PgBouncer."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+
+import pqpool
+from pqpool.testing import _free_port, _unprivileged, temporary_server
+from tests.support.helpers import eventually
+
+PASSWORD = "s3cr3t Zq@/%'\\"
+RULES = """
+local all postgres trust
+host all postgres 127.0.0.1/32 trust
+hostssl all certified 127.0.0.1/32 cert
+host all all 127.0.0.1/32 scram-sha-256
+"""
+
+
+def make_certificate(folder, name, subject, *signing):
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
+    command = ["openssl", "req", "-x509", *key, "-out", f"{name}.crt", "-subj", f"/CN={subject}", *signing]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
+@contextlib.contextmanager
+def secure_server(settings=None):
+    """Its certificate, signed by `ca.crt` in its folder, is for db.test and localhost."""
+    with temporary_server(settings) as server:
+        signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+        make_certificate(server.folder, "ca", "test authority")
+        make_certificate(server.folder, "other", "another authority")
+        make_certificate(server.folder, "client", "certified", *signed)
+        names = "subjectAltName=DNS:db.test,DNS:localhost"
+        make_certificate(server.folder, "server", "db.test", *signed, "-addext", names)
+        os.chown(server.folder / "server.key", server.folder.stat().st_uid, -1)
+        (server.folder / "data/pg_hba.conf").write_text(RULES)
+        with pqpool.connect(server) as conn:
+            conn.execute(f"create role certified login; create role app login password $${PASSWORD}$$")
+            conn.execute("alter system set ssl = on")
+            for setting, file in [("cert", "server.crt"), ("key", "server.key"), ("ca", "ca.crt")]:
+                conn.execute(f"alter system set ssl_{setting}_file = '{server.folder / file}'")
+        server.restart()
+        yield server
+
+
+@contextlib.contextmanager
+def pgbouncer(server, mode, backends=2, extra=""):
+    """Yields a conninfo."""
+    program = shutil.which("pgbouncer", path=os.environ["PATH"] + ":/usr/sbin")
+    assert program, "pgbouncer is not installed; `make test` installs it"
+    port = _free_port()
+    config = server.folder / f"pgbouncer-{port}.ini"
+    config.write_text(f"""
+[databases]
+postgres = host=127.0.0.1 port={server.port} user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = {mode}
+default_pool_size = {backends}
+server_round_robin = 1
+{extra}
+""")
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([program, "-q", config], **_unprivileged()) as process:
+        try:
+            eventually(listening)
+            yield f"host=127.0.0.1 port={port} user=postgres dbname=postgres sslmode=disable"
+        finally:
+            process.kill()

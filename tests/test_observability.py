@@ -1,0 +1,96 @@
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.semconv._incubating.attributes import db_attributes
+from opentelemetry.semconv._incubating.metrics import db_metrics
+from opentelemetry.trace import SpanKind, StatusCode
+from prometheus_client import CollectorRegistry, generate_latest
+
+import pqpool
+from pqpool import otel
+from pqpool.prometheus import PoolCollector
+from tests.support.helpers import eventually
+
+
+def test_spans_follow_the_conventions_and_hold_no_value(server):
+    spans, tracing = InMemorySpanExporter(), TracerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    with pqpool.Pool.create(server.replace("postgres@", "postgres:Xyzzy@"), size=1) as pool:
+        otel.instrument(pool, tracing, MeterProvider())
+        with tracing.get_tracer("test").start_as_current_span("request") as request:
+            pool.query("select $1, 'Xyzzy', $x$Xyzzy$x$, E'\\'Xyzzy', 4111 as \"a 1\" -- Xyzzy", ["Xyzzy"])
+            with pytest.raises(pqpool.DataError):
+                pool.query("select $1::int", ["Xyzzy"])
+    good, bad, _ = spans.get_finished_spans()
+    assert (good.name, good.kind, good.parent.span_id) == ("SELECT", SpanKind.CLIENT, request.context.span_id)
+    assert request.start_time <= good.start_time < good.end_time <= bad.end_time
+    assert dict(good.attributes) == {
+        db_attributes.DB_SYSTEM_NAME: "postgresql",
+        db_attributes.DB_NAMESPACE: "postgres",
+        db_attributes.DB_OPERATION_NAME: "SELECT",
+        db_attributes.DB_QUERY_TEXT: 'select $1, ?, ?, ?, ? as "a 1"',
+        "server.address": "127.0.0.1",
+        "server.port": server.port,
+    }
+    assert (bad.status.status_code, bad.attributes[db_attributes.DB_RESPONSE_STATUS_CODE]) == (StatusCode.ERROR, "22P02")
+    assert "Xyzzy" not in good.to_json() + bad.to_json()
+
+
+def exercise(pool):
+    """Leaves one timeout, one discard and one connection in use."""
+    with pool.connection() as conn:
+        conn.execute("select 1")
+        with pytest.raises(pqpool.PoolTimeout):
+            pool.acquire(wait=0)
+        conn.close()
+    return pool.connection()
+
+
+def test_opentelemetry_metrics_cover_every_pool(make_pool):
+    reader = InMemoryMetricReader()
+    provider, busy, quiet = MeterProvider([reader]), make_pool(name="busy"), make_pool(name="quiet", size=2)
+    for pool in (busy, quiet):
+        otel.instrument(getattr(pool, "target", pool), TracerProvider(), provider)
+
+    def points():
+        return {
+            (metric.name, *point.attributes.values()): getattr(point, "count", None) or point.value
+            for metric in reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+            for point in metric.data.data_points
+        }
+
+    with exercise(busy):
+        eventually(lambda: (db_metrics.DB_CLIENT_CONNECTION_CREATE_TIME, "busy") in points())
+        found = points()
+    expected = {
+        (db_metrics.DB_CLIENT_CONNECTION_COUNT, "busy", "used"): 1,
+        (db_metrics.DB_CLIENT_CONNECTION_COUNT, "quiet", "idle"): 2,
+        (db_metrics.DB_CLIENT_CONNECTION_MAX, "quiet"): 2,
+        (db_metrics.DB_CLIENT_CONNECTION_IDLE_MIN, "quiet"): 2,
+        (db_metrics.DB_CLIENT_CONNECTION_PENDING_REQUESTS, "busy"): 0,
+        (db_metrics.DB_CLIENT_CONNECTION_TIMEOUTS, "busy"): 1,
+        (db_metrics.DB_CLIENT_CONNECTION_WAIT_TIME, "busy"): 2,
+        (db_metrics.DB_CLIENT_CONNECTION_USE_TIME, "busy"): 1,
+    }
+    assert {key: found.get(key) for key in expected} == expected
+    assert db_metrics.DB_CLIENT_OPERATION_DURATION in {key[0] for key in found}
+
+
+def test_the_prometheus_collector(make_pool):
+    registry, busy, quiet = CollectorRegistry(), make_pool(name="busy"), make_pool(name="quiet", size=2)
+    registry.register(collector := PoolCollector(busy, quiet))
+    with exercise(busy):
+        lines = generate_latest(registry).decode().splitlines()
+    assert {
+        'pqpool_in_use{pool="busy"} 1.0',
+        'pqpool_idle{pool="quiet"} 2.0',
+        'pqpool_timeouts_total{pool="busy"} 1.0',
+        'pqpool_discards_total{pool="busy",reason="closed"} 1.0',
+        'pqpool_wait_seconds_count{pool="busy"} 2.0',
+        'pqpool_hold_seconds_bucket{le="+Inf",pool="busy"} 1.0',
+    } <= set(lines)
+    with pytest.raises(ValueError, match="'busy'"):
+        collector.add(busy)
