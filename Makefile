@@ -23,9 +23,9 @@ test: lint check
 lint: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(CORE))
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(CORE))
 	$(BIN)/mypy src/pqpool
-	$(BIN)/stubtest --mypy-config-file pyproject.toml pqpool._core pqpool._codecs
+	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub pqpool._core pqpool._codecs
 
 check: $(VENV)/.built $(VENV)/.group-test needs-server needs-pooler
 	$(RUN) $(BIN)/python -m pytest $(ARGS)

@@ -86,10 +86,12 @@ def compare(workload, url, admin, options, rate):
 
 def setting(admin, options):
     peers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
     return (
         f"{os.cpu_count()} {platform.machine()} cores shared by client, server and relay; {platform.system()};"
-        f" Python {platform.python_version()}; libpq {pqpool.libpq_version()}; server {admin.server_version}, fsync off;"
-        f" {', '.join(f'{name} {importlib.metadata.version(name)}' for name in peers)}."
+        f" Python {platform.python_version()}; libpq {pqpool.libpq_version()};"
+        f" server {admin.server_version}, fsync off;"
+        f" {versions}."
         f" {options.rounds} rounds of {options.seconds} s each."
     )
 
@@ -118,7 +120,11 @@ def main():
         gc.freeze()  # or each full collection would walk the benchmark's own rows
         for key, workload in WORKLOADS.items():
             for network, url in urls.items():
-                if key in chosen and (workload.everywhere or network == report.LOOPBACK) and re.search(options.network, network):
+                if (
+                    key in chosen
+                    and (workload.everywhere or network == report.LOOPBACK)
+                    and re.search(options.network, network)
+                ):
                     print(f"\n{key}, {network} ", end="", file=sys.stderr)
                     rate = workload.fixed_rate and report.middle(results["many"][network]["asyncpg"], "rate") / 2
                     results.setdefault(key, {})[network] = compare(workload, url, admin, options, rate)

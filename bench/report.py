@@ -58,14 +58,16 @@ def targets(run):
                 theirs = (max if measure == "rate" else min)(peers, key=found.get)
             ratio = found[ours] / found[theirs]
             met = ratio >= limit if measure == "rate" else ratio <= limit
-            rows.append([
-                run["titles"][workload] + (f", at {network}" if network != LOOPBACK else ""),
-                MEASURES[measure],
-                f"{ours}: {number(found[ours])}",
-                f"{theirs}: {number(found[theirs])}",
-                f"{ratio:.2f}",
-                f"{'≥' if measure == 'rate' else '≤'} {limit}" + ("" if met else ", **missed**"),
-            ])
+            rows.append(
+                [
+                    run["titles"][workload] + (f", at {network}" if network != LOOPBACK else ""),
+                    MEASURES[measure],
+                    f"{ours}: {number(found[ours])}",
+                    f"{theirs}: {number(found[theirs])}",
+                    f"{ratio:.2f}",
+                    f"{'≥' if measure == 'rate' else '≤'} {limit}" + ("" if met else ", **missed**"),
+                ]
+            )
     return table(["Work", "Measure", "Ours", "Theirs", "Ratio", "Target"], rows)
 
 
@@ -78,9 +80,15 @@ def markdown(run):
             for name, samples in contenders.items()
         ]
         title = run["titles"][workload]
-        parts += [f"### {title[0].upper()}{title[1:]}\n", table(["Network", "Pool", "Cleans", *MEASURES.values()], rows)]
+        parts += [
+            f"### {title[0].upper()}{title[1:]}\n",
+            table(["Network", "Pool", "Cleans", *MEASURES.values()], rows),
+        ]
     if run["growth"]:
-        parts += ["### Growth\n", table(["Cost", "Measured"], [[name, number(value)] for name, value in run["growth"].items()])]
+        parts += [
+            "### Growth\n",
+            table(["Cost", "Measured"], [[name, number(value)] for name, value in run["growth"].items()]),
+        ]
     return "\n".join(parts)
 
 
@@ -90,7 +98,10 @@ def chart(run, path):
     from matplotlib.patches import Patch
 
     colours = {"yes": "#1f6f50", "partly": "#c98a1b", "no": "#9aa0a6"}
-    panels = [("one", "median", "One caller: median µs (less is better)"), ("many", "rate", "32 callers: per second (more is better)")]
+    panels = [
+        ("one", "median", "One caller: median µs (less is better)"),
+        ("many", "rate", "32 callers: per second (more is better)"),
+    ]
     figure = Figure((10, 3.8), layout="constrained", facecolor="white")
     for axes, (workload, measure, title) in zip(figure.subplots(1, 2), panels, strict=True):
         found = {name: middle(samples, measure) for name, samples in run["results"][workload][LOOPBACK].items()}
@@ -100,6 +111,8 @@ def chart(run, path):
         axes.set(title=title, xticks=[], xmargin=0.18)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     labels = ("cleans the session", "cleans part of it", "does not clean it")
-    figure.legend([Patch(color=colour) for colour in colours.values()], labels, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        [Patch(color=colour) for colour in colours.values()], labels, loc="outside lower center", ncols=3, frameon=False
+    )
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "pqpool"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

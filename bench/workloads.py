@@ -10,7 +10,8 @@ from bench.contenders import BYTEAS, ROWS
 SCALE = 10
 DATA = """
     create table mixed as select n, md5(n::text) as text, n / 7.0::float8 as float, n % 2 = 0 as bool,
-        timestamptz '2020-01-01' + n * interval '1.5 s' as at, gen_random_uuid() as uuid, (n / 4.0)::numeric(12, 2) as amount
+        timestamptz '2020-01-01' + n * interval '1.5 s' as at, gen_random_uuid() as uuid,
+        (n / 4.0)::numeric(12, 2) as amount
         from generate_series(1, 1000) n;
     create table blobs as select decode(repeat(md5(n::text), 100), 'hex') as blob from generate_series(1, 1000) n;
     create unlogged table sink (id int, name text, score float8, at timestamptz);
@@ -50,7 +51,9 @@ def tpcb_values(_):
 
 
 def books_balance(conn, count):
-    found = conn.query_one("select (select count(*) from pgbench_history), (select sum(bbalance) from pgbench_branches)")
+    found = conn.query_one(
+        "select (select count(*) from pgbench_history), (select sum(bbalance) from pgbench_branches)"
+    )
     conn.execute("truncate pgbench_history; update pgbench_branches set bbalance = 0")
     conn.execute("vacuum pgbench_branches, pgbench_tellers")
     return found == (count, count)
@@ -75,7 +78,11 @@ WORKLOADS = {
     "tpcb": Workload("TPC-B-like transaction, 8 callers", "tpcb", 8, tpcb_values, lambda *_: True, books_balance),
     "rows": Workload("1,000 rows of seven types, every value read", "fetch", 1, lambda _: ROWS, read_every_value),
     "byteas": Workload(
-        "1,000 byteas of 1.6 kB", "fetch", 1, lambda _: BYTEAS, lambda _, rows: sum(len(row[0]) for row in rows) == 1_600_000
+        "1,000 byteas of 1.6 kB",
+        "fetch",
+        1,
+        lambda _: BYTEAS,
+        lambda _, rows: sum(len(row[0]) for row in rows) == 1_600_000,
     ),
     "execute_many": loading("`execute_many` of 1,000 inserts", "many", 1000),
     "copy": loading("COPY of 100,000 Python rows", "copy", 100_000),

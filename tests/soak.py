@@ -16,7 +16,14 @@ from collections import Counter
 
 import pqpool
 from pqpool.testing import temporary_server
-from tests.support.helpers import borrow_all, eventually, in_background, open_descriptors, resident_megabytes, terminate_all
+from tests.support.helpers import (
+    borrow_all,
+    eventually,
+    in_background,
+    open_descriptors,
+    resident_megabytes,
+    terminate_all,
+)
 from tests.support.proxy import Proxy
 
 ACCOUNTS = 50
@@ -40,10 +47,19 @@ class Soak:
     def transfer(self, rng):
         entry = [next(self.numbers), *sorted(rng.sample(range(ACCOUNTS), 2)), rng.randint(-9, 9)]
         try:
-            yield entry, [("insert into ledger values ($1, $2, $3, $4)", entry), (MOVE, [-entry[3], entry[1]]), (MOVE, [entry[3], entry[2]])]
+            yield (
+                entry,
+                [
+                    ("insert into ledger values ($1, $2, $3, $4)", entry),
+                    (MOVE, [-entry[3], entry[1]]),
+                    (MOVE, [entry[3], entry[2]]),
+                ],
+            )
         except (pqpool.OperationalError, asyncio.TimeoutError) as error:
             self.errors[type(error).__name__] += 1
-            self.outcomes[entry[0]] = UNKNOWN if isinstance(error, pqpool.CommitUnknown | asyncio.TimeoutError) else FAILED
+            self.outcomes[entry[0]] = (
+                UNKNOWN if isinstance(error, pqpool.CommitUnknown | asyncio.TimeoutError) else FAILED
+            )
         else:
             self.outcomes[entry[0]] = ACKNOWLEDGED
 
@@ -73,7 +89,9 @@ class Soak:
     def run(self, seconds, faults):
         """Returns how often each fault was caused."""
         self.stop.clear()
-        workers = [in_background(self.thread, random.Random(n)) for n in range(6)] + [in_background(asyncio.run, self.tasks())]
+        workers = [in_background(self.thread, random.Random(n)) for n in range(6)] + [
+            in_background(asyncio.run, self.tasks())
+        ]
         caused, until = Counter(), time.monotonic() + seconds
         try:
             for name in itertools.cycle(faults):
@@ -125,8 +143,11 @@ def check_books(conn, outcomes):
     assert found[ACKNOWLEDGED, 0] == 0, "an acknowledged commit is missing"
     assert found[FAILED, 1] == found[UNUSED, 1] == 0, "a transfer that was reported as failed is stored"
     wrong = """select count(*) from accounts a where balance <>
-        (select coalesce(sum(case a.id when payee then amount else -amount end), 0) from ledger where a.id in (payer, payee))"""
-    assert conn.query_value("select sum(balance) from accounts") == conn.query_value(wrong) == 0, "the money does not add up"
+        (select coalesce(sum(case a.id when payee then amount else -amount end), 0)
+         from ledger where a.id in (payer, payee))"""
+    assert conn.query_value("select sum(balance) from accounts") == conn.query_value(wrong) == 0, (
+        "the money does not add up"
+    )
     print(f"acknowledged: {found[ACKNOWLEDGED, 1]}, all stored; failed: {found[FAILED, 0]}, none stored")
     print(f"unknown: {found[UNKNOWN, 0] + found[UNKNOWN, 1]}, of which stored: {found[UNKNOWN, 1]}")
 
@@ -136,9 +157,12 @@ def main(seconds):
     with temporary_server({"deadlock_timeout": "50ms"}) as server, contextlib.closing(Proxy(server.port)) as proxy:
         proxy.sent = None
         with pqpool.Pool.create(proxy.conninfo, size=6, wait=1, timeout=0.5, max_lifetime=20) as pool:
-            pool.execute(f"""create table accounts as select generate_series(0, {ACCOUNTS - 1}) id, 0 balance;
+            pool.execute(
+                f"""create table accounts as select generate_series(0, {ACCOUNTS - 1}) id, 0 balance;
                 alter table accounts add primary key (id);
-                create table ledger (id int primary key, payer int, payee int, amount int)""", timeout=None)
+                create table ledger (id int primary key, payer int, payee int, amount int)""",
+                timeout=None,
+            )
             soak, faults = Soak(pool, seconds), faults_of(server, proxy)
             caused = soak.run(seconds / 5, faults)
             early = soak.at_rest()

@@ -115,7 +115,10 @@ def test_a_stream_gives_every_row_and_then_the_error(conn):
     with conn.stream("select n, n::text s from generate_series(1, $1) n", [2000], into=dict) as rows:
         assert (list(rows), rows.columns) == ([{"n": n, "s": str(n)} for n in range(1, 2001)], ("n", "s"))
     seen = []
-    with pytest.raises(errors.DivisionByZero), conn.stream("select 1 / (100 - n) from generate_series(1, 200) n") as rows:
+    with (
+        pytest.raises(errors.DivisionByZero),
+        conn.stream("select 1 / (100 - n) from generate_series(1, 200) n") as rows,
+    ):
         seen.extend(rows)
     assert 90 < len(seen) < 100
     with pytest.raises(errors.UndefinedTable), conn.stream("table missing"):
@@ -124,7 +127,9 @@ def test_a_stream_gives_every_row_and_then_the_error(conn):
         assert list(rows) == []
 
 
-@pytest.mark.parametrize("opened", [lambda conn: conn.stream(ENDLESS), lambda conn: conn.copy_out(f"copy ({ENDLESS}) to stdout")])
+@pytest.mark.parametrize(
+    "opened", [lambda conn: conn.stream(ENDLESS), lambda conn: conn.copy_out(f"copy ({ENDLESS}) to stdout")]
+)
 def test_leaving_early_stops_the_server_and_keeps_the_transaction(admin, pool, table, opened):
     with pool.connection() as conn:
         with pytest.raises(Mine), opened(conn) as items:
@@ -162,7 +167,11 @@ def test_a_stream_dies_with_its_borrow(admin, pool):
 
 
 def test_a_stream_that_is_cut_off_or_too_slow_raises(admin, pool):
-    with pytest.raises(pqpool.ConnectionLost), pool.connection() as conn, conn.stream("select repeat('x', 9999) from generate_series(1, 1e5)") as rows:
+    with (
+        pytest.raises(pqpool.ConnectionLost),
+        pool.connection() as conn,
+        conn.stream("select repeat('x', 9999) from generate_series(1, 1e5)") as rows,
+    ):
         terminate_all(admin)
         list(rows)
     with pytest.raises(pqpool.QueryTimeout), pool.connection() as conn:
@@ -171,7 +180,13 @@ def test_a_stream_that_is_cut_off_or_too_slow_raises(admin, pool):
 
 
 @pytest.mark.parametrize(
-    "source", [lambda: b"1,\xc3\xa9\n2,\n", lambda: "1,é\n2,\n", lambda: io.BytesIO(b"1,\xc3\xa9\r\n2,"), lambda: [b"1,\xc3", b"", b"\xa9\n", "2,\n"]]
+    "source",
+    [
+        lambda: b"1,\xc3\xa9\n2,\n",
+        lambda: "1,é\n2,\n",
+        lambda: io.BytesIO(b"1,\xc3\xa9\r\n2,"),
+        lambda: [b"1,\xc3", b"", b"\xa9\n", "2,\n"],
+    ],
 )
 def test_copy_in_and_out(conn, table, source):
     assert conn.copy_in("copy t from stdin (format csv)", source()).rowcount == 2
@@ -182,14 +197,22 @@ def test_copy_in_and_out(conn, table, source):
 @pytest.mark.parametrize(
     ("load", "error", "message"),
     [
-        (lambda conn: conn.copy_in("copy t (id) from stdin", failing(*[b"%d\n" % n for n in range(30_000)])), Mine, None),
+        (
+            lambda conn: conn.copy_in("copy t (id) from stdin", failing(*[b"%d\n" % n for n in range(30_000)])),
+            Mine,
+            None,
+        ),
         (lambda conn: conn.copy_rows("t", ["id"], failing(*[[n] for n in range(30_000)])), Mine, None),
         (lambda conn: conn.copy_in("copy t (id) from stdin", b"1\nx\n"), errors.InvalidTextRepresentation, "x"),
         (lambda conn: conn.copy_in("copy t (id) from stdin", [(1,)]), pqpool.ProgrammingError, "copy_rows"),
         (lambda conn: conn.copy_in("copy missing from stdin", b""), errors.UndefinedTable, "missing"),
         (lambda conn: conn.copy_in("insert into t values (1)", b""), pqpool.ProgrammingError, "FROM STDIN"),
         (lambda conn: conn.copy_out("copy t from stdin"), pqpool.ProgrammingError, "TO STDOUT"),
-        (lambda conn: conn.copy_rows("t", ["id", "note"], [(1, "a"), (2, "\0")]), pqpool.DataError, r"rows\[1\], column 'note'"),
+        (
+            lambda conn: conn.copy_rows("t", ["id", "note"], [(1, "a"), (2, "\0")]),
+            pqpool.DataError,
+            r"rows\[1\], column 'note'",
+        ),
         (lambda conn: conn.copy_rows("t", ["id"], [(1,), (2, 3)]), pqpool.ProgrammingError, r"rows\[1\]"),
         (lambda conn: conn.copy_rows("t", "id", [(1,)]), pqpool.ProgrammingError, "columns"),
     ],

@@ -24,7 +24,10 @@ STATE = {
     "session authorization": ("set session authorization visitor", "select session_user = 'visitor'"),
     "temporary table": ("create temp table scratch (x int)", "select to_regclass('scratch') is not null"),
     "advisory lock": ("select pg_advisory_lock(1)", "select exists(select from pg_locks where locktype = 'advisory')"),
-    "held cursor": ("declare c cursor with hold for select 1", "select exists(select from pg_cursors where name = 'c')"),
+    "held cursor": (
+        "declare c cursor with hold for select 1",
+        "select exists(select from pg_cursors where name = 'c')",
+    ),
     "sequence": ("select nextval('counter')", "select has_currval()"),
     "prepare": ("prepare mine as select 1", PREPARED),
     "prepare in a block": ("do $$ begin prepare mine as select 1; end $$", PREPARED),

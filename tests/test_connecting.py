@@ -41,7 +41,12 @@ def test_a_wrong_password_stops_the_search_and_is_shown_nowhere(face, app, secur
     with caplog.at_level(logging.DEBUG), face.create(both, min_size=0) as pool:
         with pytest.raises(pqpool.PoolTimeout, match="authentication failed") as late:
             pool.acquire(wait=1)
-        shown = [repr(pool), caplog.text, *traceback.format_exception(caught.value), *traceback.format_exception(late.value)]
+        shown = [
+            repr(pool),
+            caplog.text,
+            *traceback.format_exception(caught.value),
+            *traceback.format_exception(late.value),
+        ]
     assert "Xyzzy" not in "".join(shown)
 
 
@@ -58,7 +63,9 @@ def test_client_certificates(face, app, secure, tmp_path):
     certified = app.replace(user="certified", sslcert=secure.folder / "client.crt", sslkey=secure.folder / "client.key")
     assert who(face, certified) == ("certified", True)
     locked = tmp_path / "locked.key"
-    subprocess.run(["openssl", "pkey", "-in", certified["sslkey"], "-out", locked, "-aes128", "-passout", "pass:open"], check=True)
+    subprocess.run(
+        ["openssl", "pkey", "-in", certified["sslkey"], "-out", locked, "-aes128", "-passout", "pass:open"], check=True
+    )
     assert who(face, certified.replace(sslkey=locked, sslpassword="open")) == ("certified", True)
     with pytest.raises(pqpool.ConnectError, match="could not load private key"):
         face.connect(certified.replace(sslkey=locked, sslmode="require"))
@@ -79,10 +86,18 @@ def test_the_password_file_is_matched_by_name(face, app, tmp_path):
 def test_the_string_beats_the_service_file_which_beats_the_environment(face, app, secure, tmp_path, monkeypatch):
     services = tmp_path / "services"
     services.write_text(f"[shop]\nhost=gone.test,db.test\nport={secure.port}\nuser=app\napplication_name=service\n")
-    environment = {"SERVICEFILE": services, "USER": "nobody", "PASSWORD": PASSWORD, "DATABASE": "postgres", "OPTIONS": "-c work_mem=9MB"}
+    environment = {
+        "SERVICEFILE": services,
+        "USER": "nobody",
+        "PASSWORD": PASSWORD,
+        "DATABASE": "postgres",
+        "OPTIONS": "-c work_mem=9MB",
+    }
     for name, value in environment.items():
         monkeypatch.setenv(f"PG{name}", str(value))
-    shown = "select current_user::text, " + ", ".join(f"current_setting('{s}')" for s in ("application_name", "work_mem", "lock_timeout"))
+    shown = "select current_user::text, " + ", ".join(
+        f"current_setting('{s}')" for s in ("application_name", "work_mem", "lock_timeout")
+    )
     with face.connect("service=shop application_name=string", settings={"lock_timeout": "1s"}) as conn:
         assert conn.query_one(shown) == ("app", "string", "9MB", "1s")
     with pytest.raises(pqpool.ConnectError, match='service "nope"'):
@@ -149,7 +164,9 @@ def test_a_silent_first_host_is_given_up_after_connect_timeout(face, server, pro
 
 def test_the_error_names_every_host(face):
     port = _free_port()
-    with pytest.raises(pqpool.ConnectError, match=f"gone.test port {port}: the name lookup failed.*127.0.0.1 port {port}: .*refused"):
+    with pytest.raises(
+        pqpool.ConnectError, match=f"gone.test port {port}: the name lookup failed.*127.0.0.1 port {port}: .*refused"
+    ):
         face.connect(f"host=gone.test,127.0.0.1 port={port}")
 
 
@@ -168,7 +185,10 @@ def test_a_set_up_that_cannot_work_fails_create(make_pool, options, cause):
 
 def test_a_temporary_server_is_removed_afterwards():
     with temporary_server({"work_mem": "9MB"}) as server, pqpool.connect(server.conninfo) as conn:
-        assert conn.query_one("select current_setting('work_mem'), current_setting('listen_addresses')") == ("9MB", "127.0.0.1")
+        assert conn.query_one("select current_setting('work_mem'), current_setting('listen_addresses')") == (
+            "9MB",
+            "127.0.0.1",
+        )
     assert not os.path.exists(server.folder)
     with pytest.raises(pqpool.ConnectError):
         pqpool.connect(server)

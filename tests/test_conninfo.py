@@ -16,8 +16,14 @@ VALUES = {"user": "app", "password": "Xyzzy", "host": "db.test", "port": "6432",
     "text",
     [
         URL,
-        *(URL.replace("postgresql", scheme) for scheme in ("postgres", "POSTGRES", "postgresql+asyncpg", "postgresql+psycopg2")),
-        *(form.format(URL) for form in (" {}", "{}\n", "{}\r\n", "\ufeff{}", '"{}"', "'{}'\n", "{}\xa0", "{}?", "{}?pgbouncer=true")),
+        *(
+            URL.replace("postgresql", scheme)
+            for scheme in ("postgres", "POSTGRES", "postgresql+asyncpg", "postgresql+psycopg2")
+        ),
+        *(
+            form.format(URL)
+            for form in (" {}", "{}\n", "{}\r\n", "\ufeff{}", '"{}"', "'{}'\n", "{}\xa0", "{}?", "{}?pgbouncer=true")
+        ),
         "jdbc:postgresql://db.test:6432/shop?user=app&password=Xyzzy",
         "host=db.test port = 6432\r\n  user=app\tpassword='Xyzzy' dbname=shop\n",
     ],
@@ -70,7 +76,10 @@ def test_an_at_sign_in_a_query_value_is_no_mistake():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        *[(f"postgres://app:Xyz{odd}Plugh@db.test/shop", "percent-encode") for odd in ("@", "/", "%", "%00", "/?", "@?", "/?a=")],
+        *[
+            (f"postgres://app:Xyz{odd}Plugh@db.test/shop", "percent-encode")
+            for odd in ("@", "/", "%", "%00", "/?", "@?", "/?a=")
+        ],
         ("postgres://app:Xyz@[::1/Plugh", "percent-encode"),
         ("postgres://app:XyzPlugh", "port must be a number"),
         ("postgres://db.test?password=Xyz&Plugh", "percent-encode"),

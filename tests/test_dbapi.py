@@ -9,7 +9,12 @@ def test_cursors_follow_pep_249(server):
         cursor.execute("select n, 'a' s from generate_series(1, $1) n", [5])
         assert [column[:2] for column in cursor.description] == [("n", dbapi.NUMBER), ("s", dbapi.STRING)]
         assert cursor.description[0][1] != dbapi.STRING
-        assert (cursor.rowcount, cursor.fetchone(), cursor.fetchmany(2), cursor.fetchmany()) == (5, (1, "a"), [(2, "a"), (3, "a")], [(4, "a")])
+        assert (cursor.rowcount, cursor.fetchone(), cursor.fetchmany(2), cursor.fetchmany()) == (
+            5,
+            (1, "a"),
+            [(2, "a"), (3, "a")],
+            [(4, "a")],
+        )
         assert (list(cursor), cursor.fetchall(), cursor.fetchone()) == ([(5, "a")], [], None)
         cursor.execute("create table t (id int)")
         with pytest.raises(dbapi.ProgrammingError, match="no rows"):
@@ -31,7 +36,11 @@ def test_work_is_stored_only_by_commit_and_a_borrowed_connection_goes_back(serve
 def test_a_server_side_cursor_ends_with_its_transaction(server):
     with dbapi.connect(server) as conn:
         cursor = conn.cursor(server_side=True).execute("select generate_series(1, 1e12::int8)")
-        assert (cursor.fetchmany(2), conn.cursor().execute("select 0").fetchall(), cursor.fetchone()) == ([(1,), (2,)], [(0,)], (3,))
+        assert (cursor.fetchmany(2), conn.cursor().execute("select 0").fetchall(), cursor.fetchone()) == (
+            [(1,), (2,)],
+            [(0,)],
+            (3,),
+        )
         conn.commit()
         with pytest.raises(dbapi.InterfaceError, match="ended with its transaction"):
             cursor.fetchone()

@@ -28,9 +28,13 @@ def shop(admin, server, cleanup):
     """Calls the example service, which runs in three forked workers."""
     admin.execute((ROOT / "examples/shop.sql").read_text())
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=256))
-    command = f"-m gunicorn --preload -w 3 -k uvicorn.workers.UvicornWorker -b fd://{listener.fileno()} examples.shop:app"
+    command = (
+        f"-m gunicorn --preload -w 3 -k uvicorn.workers.UvicornWorker -b fd://{listener.fileno()} examples.shop:app"
+    )
     environment = os.environ | {"DATABASE_URL": server.replace("postgres@", "shop@"), "HOME": str(server.folder)}
-    service = subprocess.Popen([sys.executable, *command.split()], cwd=ROOT, env=environment, pass_fds=[listener.fileno()])
+    service = subprocess.Popen(
+        [sys.executable, *command.split()], cwd=ROOT, env=environment, pass_fds=[listener.fileno()]
+    )
     cleanup.enter_context(service)
     cleanup.callback(service.terminate)
 
@@ -53,7 +57,10 @@ def test_no_tenant_of_the_shop_ever_sees_anothers_rows(shop):
         for count in range(1, 16):
             assert shop("/orders", tenant, {"item": f"for {tenant}"})[0] == 201
             status, orders = shop("/orders", tenant)
-            assert (status, [(order["tenant"], order["item"]) for order in orders]) == (200, [(tenant, f"for {tenant}")] * count)
+            assert (status, [(order["tenant"], order["item"]) for order in orders]) == (
+                200,
+                [(tenant, f"for {tenant}")] * count,
+            )
             assert shop("/orders/count") == (200, 0)
             status, health = shop("/health")
             assert status == 200
@@ -72,7 +79,11 @@ def test_the_shop_answers_503_when_overloaded_and_reports_an_outage(admin, shop)
         calls = [in_background(shop, "/orders/count") for _ in range(13)]  # one more than it has connections
         assert eventually(lambda: [call.result()[0] for call in calls if call.done()])[0] == 503
     assert {call.result()[0] for call in calls} == {200, 503}
-    admin.execute("alter role shop nologin; select pg_terminate_backend(pid) from pg_stat_activity where usename = 'shop'")
+    admin.execute(
+        "alter role shop nologin; select pg_terminate_backend(pid) from pg_stat_activity where usename = 'shop'"
+    )
     calls = [in_background(shop, "/orders/count") for _ in range(6)]
-    assert "not permitted to log in" in eventually(lambda: (health := shop("/health"))[0] == 503 and health[1]["connect_error"])
+    assert "not permitted to log in" in eventually(
+        lambda: (health := shop("/health"))[0] == 503 and health[1]["connect_error"]
+    )
     assert {call.result()[0] for call in calls} == {503}

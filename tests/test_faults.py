@@ -43,7 +43,9 @@ def test_no_caller_sees_a_restart(face, mode):
 
 def test_a_connection_killed_in_use_is_lost_and_its_statement_not_repeated(admin, pool, table):
     admin.execute("create sequence runs")
-    call = in_background(pool.execute, "insert into t select nextval('runs') from pg_sleep(0) union select 0 from pg_sleep(60)")
+    call = in_background(
+        pool.execute, "insert into t select nextval('runs') from pg_sleep(0) union select 0 from pg_sleep(60)"
+    )
     eventually(lambda: sleeping(admin))
     terminate_all(admin)
     assert (type(call.exception()), call.exception().sqlstate) == (pqpool.ConnectionLost, "57P01")
@@ -122,7 +124,12 @@ def test_keepalives_are_on_and_the_conninfo_can_change_them(server):
                 try:
                     with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as copy:
                         if copy.getsockname()[1] == port:
-                            options = (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT, socket.TCP_USER_TIMEOUT)
+                            options = (
+                                socket.TCP_KEEPIDLE,
+                                socket.TCP_KEEPINTVL,
+                                socket.TCP_KEEPCNT,
+                                socket.TCP_USER_TIMEOUT,
+                            )
                             return [copy.getsockopt(socket.IPPROTO_TCP, option) for option in options]
                 except (OSError, IndexError):
                     continue

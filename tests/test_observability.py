@@ -35,7 +35,10 @@ def test_spans_follow_the_conventions_and_hold_no_value(server):
         "server.address": "127.0.0.1",
         "server.port": server.port,
     }
-    assert (bad.status.status_code, bad.attributes[db_attributes.DB_RESPONSE_STATUS_CODE]) == (StatusCode.ERROR, "22P02")
+    assert (bad.status.status_code, bad.attributes[db_attributes.DB_RESPONSE_STATUS_CODE]) == (
+        StatusCode.ERROR,
+        "22P02",
+    )
     assert "Xyzzy" not in good.to_json() + bad.to_json()
 
 

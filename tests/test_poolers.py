@@ -75,7 +75,8 @@ def test_the_reset_reaches_the_backend_that_did_the_work(admin, bouncer, make_po
 def test_settings_and_setup_hold_on_every_statement(admin, bouncer, make_pool, face, mode, extra):
     conninfo = bouncer(mode, 2 if mode == "transaction" else 4, extra) + " application_name=shop"
     admin.execute("alter role postgres set IntervalStyle = sql_standard")
-    shown = "select current_setting('work_mem'), current_setting('search_path'), current_setting('application_name'), interval '1 day'"
+    shown = """select current_setting('work_mem'), current_setting('search_path'), current_setting('application_name'),
+        interval '1 day' """
     pools = [make_pool(conninfo, settings={"work_mem": f"{n}MB"}, setup=f"set search_path = s{n}") for n in (7, 8)]
     with face.connect(conninfo, settings={"work_mem": "9MB", "search_path": "s9"}) as own:
         for _ in range(3):

@@ -15,7 +15,12 @@ from tests.support.helpers import eventually, in_background, sleeping
 
 def test_the_four_calls(conn, table):
     result = conn.execute("insert into t values (1, 'a'), (2, $1) returning id, note", ("b",))
-    assert (result, result.columns, result.rowcount, result.tag) == ([(1, "a"), (2, "b")], ("id", "note"), 2, "INSERT 0 2")
+    assert (result, result.columns, result.rowcount, result.tag) == (
+        [(1, "a"), (2, "b")],
+        ("id", "note"),
+        2,
+        "INSERT 0 2",
+    )
     assert conn.query_one("select * from t order by id desc") == (2, "b")
     assert conn.query_value("select note, id from t order by id") == "a"
     assert conn.query_one("select 1 where false") is conn.query_value("select 1 where false") is None

@@ -45,7 +45,9 @@ def engines(request, server):
 
     def make(url=None, **options):
         url, options = url or url_of(server), {"pool_size": 1, "max_overflow": 0} | options
-        made.append(create_async_engine(url, **options).sync_engine if make.is_async else sa.create_engine(url, **options))
+        made.append(
+            create_async_engine(url, **options).sync_engine if make.is_async else sa.create_engine(url, **options)
+        )
         return made[-1]
 
     make.is_async = request.param == "asyncio"
@@ -122,7 +124,8 @@ def test_every_checkout_is_clean_and_keeps_what_the_connect_event_set(engines, a
         cursor.execute("select set_config('app.role', $1, false)", ["clerk"])
         cursor.executemany("insert into mine values ($1)", [[1], [2]])
 
-    shown = "select current_setting('search_path'), current_setting('app.role'), current_setting('work_mem'), sum(n) from mine"
+    shown = """select current_setting('search_path'), current_setting('app.role'), current_setting('work_mem'), sum(n)
+        from mine"""
     for sabotage in ("select", "do $$ begin execute 'deallocate all'; end $$", "select"):
         with engine.connect() as conn:
             assert conn.exec_driver_sql(shown).one() == ("shop", "clerk", "4MB", 3)
@@ -163,7 +166,9 @@ def test_a_checkout_costs_no_round_trip(engines, server, proxy):
 
 @on_both_engines
 def test_pool_arguments_map_to_pqpools(engines, admin):
-    engine = engines(pool_size=2, max_overflow=1, pool_timeout=0.5, pool_recycle=110, connect_args={"application_name": "shop"})
+    engine = engines(
+        pool_size=2, max_overflow=1, pool_timeout=0.5, pool_recycle=110, connect_args={"application_name": "shop"}
+    )
     assert not backends(admin)
     with engine.connect():
         assert len(backends(admin, "application_name = 'shop'")) == 2
@@ -180,7 +185,11 @@ def test_pool_arguments_map_to_pqpools(engines, admin):
 @on_both_engines
 def test_invalidation_discards_and_a_dead_connection_heals(engines, admin):
     engine, pids = engines(), set()
-    for invalidate in (lambda conn: conn.invalidate(), lambda conn: conn.connection.invalidate(soft=True), lambda conn: conn.detach()):
+    for invalidate in (
+        lambda conn: conn.invalidate(),
+        lambda conn: conn.connection.invalidate(soft=True),
+        lambda conn: conn.detach(),
+    ):
         with engine.connect() as conn:
             pids.add(conn.scalar(PID))
             invalidate(conn)
@@ -239,7 +248,9 @@ def test_transactions(engines, table):
 @on_both_engines
 def test_a_first_connect_that_fails_is_raised_at_once_and_do_connect_rotates_passwords(engines, secure):
     engine, passwords = engines(url_of(secure).set(username="app", password="unused"), pool_timeout=600), ["wrong"]
-    sa.event.listen(engine, "do_connect", lambda dialect, record, args, keywords: keywords.update(password=passwords[-1]))
+    sa.event.listen(
+        engine, "do_connect", lambda dialect, record, args, keywords: keywords.update(password=passwords[-1])
+    )
     with pytest.raises(sa.exc.OperationalError, match="authentication failed"):
         engine.connect()
     passwords.append(PASSWORD)

@@ -77,11 +77,14 @@ def test_a_parameter_that_is_cast_is_cached_and_each_int_size_apart(pool):
 
 @pytest.mark.parametrize("reset", [True, False])
 @pytest.mark.parametrize(
-    "shadow", ["create temp table t as select 2 id", "select 2 id into temp t", "select shadow()", "select 1; select shadow()"]
+    "shadow",
+    ["create temp table t as select 2 id", "select 2 id into temp t", "select shadow()", "select 1; select shadow()"],
 )
 def test_a_temporary_table_hides_the_real_one_at_once(admin, make_pool, table, shadow, reset):
     admin.execute("insert into t values (1)")
-    admin.execute("create function shadow() returns void language plpgsql as 'begin create temp table t as select 2 id; end'")
+    admin.execute(
+        "create function shadow() returns void language plpgsql as 'begin create temp table t as select 2 id; end'"
+    )
     pool = make_pool(reset=reset)
     pool.execute("create temp table first_one ()")
     for _ in range(3):

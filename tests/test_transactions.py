@@ -57,7 +57,9 @@ def test_a_script_can_be_the_first_statement_of_a_block(pool, table):
 
 
 def test_isolation_and_modes(pool):
-    modes = "select " + ", ".join(f"current_setting('transaction_{m}')" for m in ("isolation", "read_only", "deferrable"))
+    modes = "select " + ", ".join(
+        f"current_setting('transaction_{m}')" for m in ("isolation", "read_only", "deferrable")
+    )
     with pool.transaction(isolation="SERIALIZABLE", read_only=True, deferrable=True) as conn:
         assert conn.query_one(modes) == ("serializable", "on", "on")
         with pytest.raises(pqpool.InterfaceError, match="savepoint"), conn.transaction("repeatable_read"):

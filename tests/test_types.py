@@ -18,9 +18,11 @@ UTC = dt.timezone.utc
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.text(' ,"\\{}()[]NULL\t\n', max_size=6)
 zones = st.integers(-57540, 57540).map(lambda seconds: dt.timezone(dt.timedelta(seconds=seconds)))
 moments = st.datetimes(dt.datetime(1, 1, 2), dt.datetime(9999, 12, 30), timezones=zones)
-spans = st.timedeltas(dt.timedelta(days=-10**8), dt.timedelta(days=10**8))
+spans = st.timedeltas(dt.timedelta(days=-(10**8)), dt.timedelta(days=10**8))
 documents = st.recursive(
-    st.none() | st.booleans() | st.integers() | texts, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=6
+    st.none() | st.booleans() | st.integers() | texts,
+    lambda inner: st.lists(inner) | st.dictionaries(texts, inner),
+    max_leaves=6,
 )
 
 
@@ -54,8 +56,16 @@ TYPES = {
     "uuid": (st.uuids(), "x::text", str),
     "date": (st.dates(), "x - date '0001-01-01' + 1", dt.date.toordinal),
     "time": (st.times(), "to_char(x, 'HH24:MI:SS.US')", lambda value: value.isoformat("microseconds")),
-    "timetz": (st.times(timezones=zones), "extract(timezone from x)::int", lambda value: value.utcoffset().total_seconds()),
-    "timestamp": (st.datetimes(), f"to_char(x, 'YYYY-MM-DD\"T\"HH24:MI:SS.US')", lambda v: v.isoformat("T", "microseconds")),
+    "timetz": (
+        st.times(timezones=zones),
+        "extract(timezone from x)::int",
+        lambda value: value.utcoffset().total_seconds(),
+    ),
+    "timestamp": (
+        st.datetimes(),
+        "to_char(x, 'YYYY-MM-DD\"T\"HH24:MI:SS.US')",
+        lambda v: v.isoformat("T", "microseconds"),
+    ),
     "timestamptz": (
         moments,
         "(extract(epoch from x) * 1000000)::int8",
@@ -74,7 +84,9 @@ TYPES = {
         lambda value: getattr(getattr(value, "network", None), "prefixlen", value.max_prefixlen),
     ),
     "cidr": (
-        st.builds(lambda address, bits: ipaddress.ip_network((address, bits), False), st.ip_addresses(), st.integers(0, 32)),
+        st.builds(
+            lambda address, bits: ipaddress.ip_network((address, bits), False), st.ip_addresses(), st.integers(0, 32)
+        ),
         "masklen(x)",
         lambda value: value.prefixlen,
     ),
@@ -87,7 +99,8 @@ TYPES = {
     "tsrange": (ranges(st.datetimes(), ALL_SHAPES), "upper_inc(x)", lambda value: value.bounds[1] == "]"),
     "tstzrange": (ranges(moments, ALL_SHAPES), "lower(x)", lambda value: value.lower),
 }
-OWN_TYPES = """create type mood as enum ('sad', 'so "so"', 'NULL'); create domain natural_ as int; create domain positive as natural_"""
+OWN_TYPES = """create type mood as enum ('sad', 'so "so"', 'NULL');
+    create domain natural_ as int; create domain positive as natural_"""
 ODD_DEFAULTS = {
     "DateStyle": "German",
     "IntervalStyle": "sql_standard",
@@ -129,7 +142,9 @@ def cold_and_cached(pool, sql, params=()):
     return cold
 
 
-@pytest.mark.parametrize("digits", ["10000", "0.00003000", "NaN", "Infinity", "-Infinity", "0", "0.00", "-1.10", "1" + "0" * 200])
+@pytest.mark.parametrize(
+    "digits", ["10000", "0.00003000", "NaN", "Infinity", "-Infinity", "0", "0.00", "-1.10", "1" + "0" * 200]
+)
 def test_numeric_keeps_the_servers_digits_and_scale(pool, digits):
     assert format(cold_and_cached(pool, f"select '{digits}'::numeric"), "f") == digits
 
@@ -170,8 +185,12 @@ def test_a_parameter_has_the_type_of_its_literal(conn, value, server_type):
 def test_strings_and_empty_values_are_left_for_the_server_to_infer(conn):
     key = uuid.UUID(int=1)
     conn.execute("create type colour as enum ('red'); create table t (id uuid, colour colour, note jsonb)")
-    conn.execute("insert into t values ($1, $2, $3), ($4, null, $5)", [str(key), Colour.RED, Json("text"), None, Json(None)])
-    assert conn.query("select * from t where id = any($1) and colour = any($2)", [[str(key)], ["red"]]) == [(key, "red", "text")]
+    conn.execute(
+        "insert into t values ($1, $2, $3), ($4, null, $5)", [str(key), Colour.RED, Json("text"), None, Json(None)]
+    )
+    assert conn.query("select * from t where id = any($1) and colour = any($2)", [[str(key)], ["red"]]) == [
+        (key, "red", "text")
+    ]
     assert conn.query("select * from t where id = any($1) or colour = any($2)", [[], [None]]) == []
     assert conn.query("select note is null from t where id is null") == [(False,)]
 
@@ -217,12 +236,23 @@ def test_infinity_reads_as_the_extreme_and_no_real_date_is_altered(pool, kind, l
     for text, extreme in (("-infinity", lowest), ("infinity", highest)):
         read = cold_and_cached(pool, f"select '{text}'::{kind}")
         assert read == extreme
-        assert pool.query_one("select $1::text, ($2::text[])[1], isfinite($3)", [read, [read], extreme]) == (text, text, True)
+        assert pool.query_one("select $1::text, ($2::text[])[1], isfinite($3)", [read, [read], extreme]) == (
+            text,
+            text,
+            True,
+        )
 
 
 @pytest.mark.parametrize(
     "value",
-    ["date '10000-01-01'", "date '0001-12-31 BC'", "timestamptz '294000-01-01'", "timestamp '0044-03-15 BC'", "time '24:00'", "interval '170000000 years'"],
+    [
+        "date '10000-01-01'",
+        "date '0001-12-31 BC'",
+        "timestamptz '294000-01-01'",
+        "timestamp '0044-03-15 BC'",
+        "time '24:00'",
+        "interval '170000000 years'",
+    ],
 )
 def test_what_python_cannot_hold_is_an_error_that_names_the_column(conn, value):
     for _ in range(3):
@@ -255,7 +285,10 @@ def test_the_clients_zone_changes_nothing(pool, monkeypatch, cleanup):
     [
         *[(f"DateStyle = '{style}'", dt.date(2020, 3, 4)) for style in ("SQL, DMY", "Postgres", "German")],
         ("DateStyle = 'SQL, YMD'", dt.datetime(2020, 3, 4, tzinfo=UTC)),
-        *[(f"IntervalStyle = {style}", dt.timedelta(-1, -5)) for style in ("sql_standard", "iso_8601", "postgres_verbose")],
+        *[
+            (f"IntervalStyle = {style}", dt.timedelta(-1, -5))
+            for style in ("sql_standard", "iso_8601", "postgres_verbose")
+        ],
         ("extra_float_digits = 0", 0.1 + 0.2),
         ("extra_float_digits = 0", [0.1 + 0.2]),
         ("bytea_output = escape", b"\\x00\xff"),

@@ -9,13 +9,13 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int16_t, int32_t, int64_t, uint64_t
-from libc.string cimport memchr, memcmp, memcpy, memset, strlen
+from libc.string cimport memchr, memcmp, memcpy, strlen
 
-from pqpool._buffer cimport Buffer, extend, put, put_big_endian, put_byte, store_big_endian
+from pqpool._buffer cimport Buffer, extend, put, put_big_endian, put_byte
 
 import ipaddress
 import json
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal as _Decimal
 from enum import Enum
 from uuid import UUID as _UUID

@@ -174,9 +174,7 @@ class Connector:
                 also = f" ({address})" if address not in ("", name) else ""
                 yield f"{name}{also} port {port or 5432}", {"host": host, "hostaddr": address, "port": port}
 
-    def _open(
-        self, given: dict[str, str], timeout: float, attempt: Attempt, lessons: _core.Lessons
-    ) -> _core.Session:
+    def _open(self, given: dict[str, str], timeout: float, attempt: Attempt, lessons: _core.Lessons) -> _core.Session:
         attempt.dialling_since = _core.now()
         deadline = attempt.dialling_since + timeout
         send_settings = self._startup_settings and bool(self.options.settings)

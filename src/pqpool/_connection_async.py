@@ -66,7 +66,9 @@ class AsyncConnection(_core.Lease):
 
     async def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
         """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
-        return await self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
+        result: Result[Row]
+        result = await self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
+        return result
 
     async def execute_many(
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True
@@ -103,7 +105,9 @@ class AsyncConnection(_core.Lease):
         """A block that iterates rows in constant memory. Leaving it early stops the query."""
         return _core.Stream(self, sql, params, into, timeout, False)
 
-    async def copy_in(self, sql: str, source: _copy.Source | AsyncIterable[_copy.Chunk], *, timeout: Limit = ...) -> Result[Row]:
+    async def copy_in(
+        self, sql: str, source: _copy.Source | AsyncIterable[_copy.Chunk], *, timeout: Limit = ...
+    ) -> Result[Row]:
         """Runs `COPY ... FROM STDIN` on bytes, a file or an iterable of chunks. If that raises, nothing is written."""
         return await _copy.copy_in(self, sql, source, timeout)
 
@@ -112,7 +116,12 @@ class AsyncConnection(_core.Lease):
         return _core.Stream(self, sql, (), None, timeout, True)
 
     async def copy_rows(
-        self, table: str | Sequence[str], columns: Sequence[str], rows: _copy.Rows | AsyncIterable[Params], *, timeout: Limit = ...
+        self,
+        table: str | Sequence[str],
+        columns: Sequence[str],
+        rows: _copy.Rows | AsyncIterable[Params],
+        *,
+        timeout: Limit = ...,
     ) -> Result[Row]:
         """Loads rows by COPY: all or nothing. `table` is a name or `(schema, name)`; names are quoted."""
         return await _copy.copy_rows(self, table, columns, rows, timeout)

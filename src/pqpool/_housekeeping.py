@@ -25,5 +25,5 @@ def _keep_house(pool: weakref.ref[_core.Lender], inbox: queue.SimpleQueue[Callab
                 _core.spawn(job)
         lender = pool()
         # Under gevent this thread outlives a fork, and the child's pool has an inbox of its own.
-        pause = lender.tick() if lender is not None and lender.inbox is inbox else None
+        pause = _core.tick(lender) if lender is not None and lender.inbox is inbox else None
         lender = job = None

@@ -45,19 +45,24 @@ cdef class Policy:
     cpdef Slot withdraw(self, Waiter waiter)
     cpdef give_back(self, Slot slot, double now)
     cpdef bint needs_check(self, Slot slot, double now) noexcept
-    @cython.locals(waiter=Waiter)
-    cdef _offer(self, Slot slot, Py_ssize_t position, double now)
+    cpdef detach(self, Slot slot, double now)
+    cpdef checked(self, Slot slot, double now)
     cdef _lend(self, Slot slot, unsigned long thread, double now)
     cdef _start_check(self, Slot slot)
     cdef _retire(self, Slot slot, reason, bint running, double now)
     cdef _move(self, Slot slot, state)
-    @cython.locals(spare=Slot, slot=Slot)
-    cdef _seat_spares(self, Py_ssize_t wanted, double now)
+
     @cython.locals(slot=Slot)
     cpdef tick(self, double now)
+
     @cython.locals(slot=Slot)
     cpdef expire(self, double now)
-    cpdef detach(self, Slot slot, double now)
-    cpdef checked(self, Slot slot, double now)
+
+    @cython.locals(waiter=Waiter)
+    cdef _offer(self, Slot slot, Py_ssize_t position, double now)
+
+    @cython.locals(spare=Slot, slot=Slot)
+    cdef _seat_spares(self, Py_ssize_t wanted, double now)
+
     @cython.locals(attempt=Attempt)
     cdef _abandon_attempts(self, double started_by)

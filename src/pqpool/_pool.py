@@ -80,28 +80,70 @@ class Pool(PoolBase):
 
     @overload
     def query(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: None = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Result[Row]: ...
     @overload
     def query(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: Callable[..., T],
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Result[T]: ...
     def query(
-        self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: Any = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Any:
         """The connection's `query`, on a borrow of its own."""
         return run(shortcut(self._lender, True, sql, params, wait, timeout, cache, ALL_ROWS, into))
 
     @overload
     def query_one(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: None = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Row | None: ...
     @overload
     def query_one(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: Callable[..., T],
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> T | None: ...
     def query_one(
-        self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: Any = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Any:
         """The connection's `query_one`, on a borrow of its own."""
         return run(shortcut(self._lender, True, sql, params, wait, timeout, cache, FIRST_ROW, into))
@@ -116,13 +158,17 @@ class Pool(PoolBase):
         self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute`, on a borrow of its own."""
-        return run(shortcut(self._lender, True, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None))
+        result: Result[Row]
+        result = run(shortcut(self._lender, True, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None))
+        return result
 
     def execute_many(
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute_many`, on a borrow of its own."""
-        return run(shortcut(self._lender, True, sql, rows, wait, timeout, cache, MANY_ROWS, None))
+        result: Result[Row]
+        result = run(shortcut(self._lender, True, sql, rows, wait, timeout, cache, MANY_ROWS, None))
+        return result
 
     def close(self) -> None:
         """Closes idle connections now, and borrowed ones when they come back. It does not wait for them."""

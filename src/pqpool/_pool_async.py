@@ -83,28 +83,70 @@ class AsyncPool(PoolBase):
 
     @overload
     async def query(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: None = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Result[Row]: ...
     @overload
     async def query(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: Callable[..., T],
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Result[T]: ...
     async def query(
-        self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: Any = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Any:
         """The connection's `query`, on a borrow of its own."""
         return await shortcut(self._lender, False, sql, params, wait, timeout, cache, ALL_ROWS, into)
 
     @overload
     async def query_one(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: None = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Row | None: ...
     @overload
     async def query_one(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: Callable[..., T],
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> T | None: ...
     async def query_one(
-        self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        into: Any = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
     ) -> Any:
         """The connection's `query_one`, on a borrow of its own."""
         return await shortcut(self._lender, False, sql, params, wait, timeout, cache, FIRST_ROW, into)
@@ -119,13 +161,17 @@ class AsyncPool(PoolBase):
         self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute`, on a borrow of its own."""
-        return await shortcut(self._lender, False, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
+        result: Result[Row]
+        result = await shortcut(self._lender, False, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
+        return result
 
     async def execute_many(
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute_many`, on a borrow of its own."""
-        return await shortcut(self._lender, False, sql, rows, wait, timeout, cache, MANY_ROWS, None)
+        result: Result[Row]
+        result = await shortcut(self._lender, False, sql, rows, wait, timeout, cache, MANY_ROWS, None)
+        return result
 
     async def close(self) -> None:
         """Closes idle connections now, and borrowed ones when they come back. It does not wait for them."""

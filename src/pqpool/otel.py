@@ -64,7 +64,9 @@ def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> N
 class _Tracing(pqpool.Observer):
     def __init__(self, pool: PoolBase, tracer: trace.Tracer, meter: metrics.Meter) -> None:
         def histogram(name: str) -> metrics.Histogram:
-            return meter.create_histogram(f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=DURATION_BUCKETS)
+            return meter.create_histogram(
+                f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=DURATION_BUCKETS
+            )
 
         self.lender = weakref.ref(pool._lender)
         self.of_pool = {POOL_NAME: pool.name}

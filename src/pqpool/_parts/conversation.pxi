@@ -65,12 +65,12 @@ async def perform(Lease lease, list requests, double deadline, loop):
         fenced = not wire.dirty
         for request in requests:
             prelude = lease.prelude if request is first or not lease.prelude else IN_TRANSACTION_GUARD
-            wire.begin(request, lease.prologue, prelude, fenced, lease.unused and request is first)
-            while not wire.queue_rows(request):
+            begin_request(wire, request, lease.prologue, prelude, fenced, lease.unused and request is first)
+            while not queue_rows(wire, request):
                 await wire.wait(None, deadline, loop)
                 if wire.writing or wire.interruption is not None or now() >= deadline:
                     raise failure(wire, requests)
-            wire.end(request, request.last and len(lease.lender.policy.waiters) > 0)
+            end_request(wire, request, request.last and len(lease.lender.policy.waiters) > 0)
         await wire.wait(last, deadline, loop)
 
         if first.never_ran and (last.done or wire.lost is not None):
@@ -162,9 +162,8 @@ cdef object failure(Session wire, list requests):
     cause = wire.lost or wire.interruption or wire.tainted
     if cause is None:
         wire.interruption = "a call on it timed out"
-        return (CommitTimeout if wrote else QueryTimeout)(
-            f"no answer within the timeout, so the statement is cancelled and the connection closed{doubt if wrote else ''}"
-        )
+        message = "no answer within the timeout, so the statement is cancelled and the connection closed"
+        return CommitTimeout(message + doubt) if wrote else QueryTimeout(message)
     error = (CommitUnknown if in_doubt else ConnectionLost)(f"the connection was lost: {cause}{doubt}")
     error.sqlstate = wire.lost_sqlstate
     return error

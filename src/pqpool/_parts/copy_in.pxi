@@ -62,7 +62,7 @@ async def put_chunk(Session wire, Request request, chunk, double deadline, loop)
     elif isinstance(chunk, (bytes, bytearray, memoryview)):
         data = bytes(chunk)
     else:
-        raise ProgrammingError(f"the source must give bytes or str, not {type(chunk).__name__}; for rows use copy_rows()")
+        raise ProgrammingError(f"the source must give bytes or str, not {type(chunk).__name__}; see copy_rows()")
     if not wire.speaks_utf8() and isinstance(chunk, str):
         check_ascii(data.isascii())
     for start in range(0, len(data), CHUNK):

@@ -74,7 +74,7 @@ cdef class Lease:
             self.drop("closed")
         else:
             slot, self.slot, self.wire = self.slot, None, None
-            self.lender.inbox.put(partial(self.lender.work_on, slot))
+            self.lender.inbox.put(partial(work_on, self.lender, slot))
             warnings.warn(f"a connection of pool {self.lender.name!r} was never given back", ResourceWarning)
 
     def __repr__(self):

@@ -1,7 +1,6 @@
 # The lender: the one pool behind both faces. It makes each policy call atomic, and carries out its effects.
 
 cdef double CHECK_DEADLINE = 1.0
-cdef double RESET_DEADLINE = 5.0
 cdef object LENT = State.LENT, CHECKING = State.CHECKING, CLOSING = State.CLOSING
 
 
@@ -125,7 +124,7 @@ cdef class Lender:
             if first:
                 self.inbox = inbox
             guard_leave(&self.guard)
-        self.inbox.put(None if job is None else partial(self.work_on, job))
+        self.inbox.put(None if job is None else partial(work_on, self, job))
         if first:
             self.start_housekeeping(self)
         return 0
@@ -240,7 +239,8 @@ cdef class Lender:
         policy = self.enter()
         longest, failure = policy.longest_hold(now()), policy.last_failure
         self.leave()
-        message = f"pool {self.name!r} {what} ({stats.in_use} of {stats.size} in use, {stats.open} open, {stats.waiting} waiting"
+        counts = f"{stats.in_use} of {stats.size} in use, {stats.open} open, {stats.waiting} waiting"
+        message = f"pool {self.name!r} {what} ({counts}"
         if stats.in_use:
             message += f"; the longest-held borrow is {longest:.3f} s old"
         error = PoolTimeout(f"{message})" if failure is None else f"{message}); the last connect failed: {failure}")
@@ -265,7 +265,7 @@ cdef class Lender:
         cdef Session wire = slot.wire
         if reason != "detached":
             wire.hold(True)
-            reason = reason or wire.fault() or ("huge_value" if wire.carried_huge else "cancelled" if wire.worn else None)
+            reason = reason or wire.fault() or wire.wear()
         if reason is None:
             if (wire.dirty or wire.in_transaction()) and not slot.expired:
                 wire.queue_reset(wire.in_transaction())
@@ -340,75 +340,6 @@ cdef class Lender:
         self.leave()
         replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "detached")])
         return Stats(*counts, failure and str(failure), replaced, *totals, discards)
-
-    # For housekeeping
-
-    def tick(self):
-        """Returns the seconds until the next tick is due, or None if there will never be work again."""
-        cdef Slot slot
-        cdef Session wire
-        cdef double moment = now()
-        cdef Policy policy = self.enter()
-        for slot in policy.idle.copy():
-            wire = slot.wire
-            wire.tend()
-            if wire.resetting is not None and moment - slot.since > RESET_DEADLINE:
-                wire.tainted = "the server did not answer it"
-            if wire.fault() is not None:
-                policy.discard(slot, wire.fault(), False, moment)
-        policy.tick(moment)
-        pause = None if policy.closed and not policy.serving and not policy.closing else policy.next_tick(moment)
-        self.leave()
-        return pause
-
-    def work_on(self, job):
-        """Does one job from the inbox. It blocks, so each has a thread."""
-        if type(job) is Attempt:
-            return self.connect(job)
-        cdef Slot slot = job
-        cdef Session wire = slot.wire
-        if wire.forks != forks:
-            return
-        if slot.state is LENT:
-            self.warnings.never_given_back()
-            self.take_back(slot, None, slot.since)
-        elif slot.state is CLOSING:
-            stop_and_close(wire)
-            self.enter().finish_closing(slot, now())
-            self.leave()
-        else:
-            wire.hold(True)
-            fault = run_to_end(self._check(slot, now() + CHECK_DEADLINE, None))
-            if fault is not None:
-                return self.discard(slot, fault)
-            wire.hold(False)
-            self.enter().checked(slot, now())
-            self.leave()
-
-    cdef object connect(self, Attempt attempt):
-        cdef Signal opening = self.opening
-        cdef double started = now()
-        failure = None
-        try:
-            wire = self.connector.connect(attempt, self.lessons)
-        except BaseException as error:
-            failure = error
-        if failure is None:
-            self.enter().connected(attempt, wire, now())
-        elif attempt.abandoned or exiting:
-            return
-        else:
-            self.enter().connect_failed(attempt, failure, now())
-        opened = self.policy.connects >= self.policy.min_size
-        self.leave()
-        if opening is not None and (opened or failure is not None):
-            self.opening_error = self.opening_error or failure
-            opening.set()
-        elif failure is not None:
-            self.post(None)  # the next tick must come when the back-off ends
-            self.warnings.connect_failed(failure)
-        if self.observers:
-            self.report("connected", (now() - started, failure))
 
 
 cdef int report_query(Lender lender, Request request, double started, error) except -1:

@@ -246,7 +246,7 @@ cdef class Stream(Activity):
                 if wire.lost is not None or now() >= deadline:
                     return
                 # The cancel is over before anything else is sent. To be sure, no other borrower gets this backend.
-                cancelled = wire.worn = True
+                cancelled = wire.was_sent_cancel = True
                 try:
                     if not await offload(Cancel(wire).send, (deadline,), deadline, loop):
                         return

@@ -100,7 +100,7 @@ cdef class Transaction:
         try:
             if self.depth != lease.depth and lease.activity is None:
                 wire.interruption = "its transaction blocks were left out of order"
-                raise InterfaceError("transaction blocks were left out of order; each thread or task needs its own connection")
+                raise InterfaceError("transaction blocks were left out of order; does more than one task use this?")
             if error_type is None:
                 await self._commit(loop)
             else:

@@ -94,9 +94,6 @@ cdef class Types:
     cdef Decoder find(self, unsigned int oid):
         return self.decoders.get(oid, UNKNOWN)
 
-    def knows(self, oid):
-        return oid in self.decoders
-
     def decode(self, oid, const unsigned char[::1] data, binary):
         """One value, or NotImplemented if the type has no such decoder. The fuzzer's way in."""
         cdef Decoder found = self.find(oid)

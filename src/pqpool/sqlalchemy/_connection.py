@@ -38,7 +38,9 @@ class EngineConnection(dbapi.Connection):
             statement = _core.statement_for(part)
             self._has_temp_tables |= statement.makes_temp
             # What it stored for good must not be stored again; but it may have been filling a temporary table.
-            if statement.shapes_session or (self._has_temp_tables and statement.writes and not statement.changes_schema):
+            if statement.shapes_session or (
+                self._has_temp_tables and statement.writes and not statement.changes_schema
+            ):
                 self._set_up += [(part, row) for row in rows]
         return result
 

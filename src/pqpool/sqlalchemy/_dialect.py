@@ -46,7 +46,7 @@ class Dialect(PGDialect):
     @property
     def codecs(self) -> dict[str, pqpool.Codec]:
         """The engine's options that are the driver's to carry out."""
-        codecs = {}
+        codecs: dict[str, pqpool.Codec] = {}
         if self._json_deserializer is not None:
             codecs |= dict.fromkeys(("json", "jsonb"), pqpool.Codec(self._json_deserializer))
         if self._native_inet_types is False:
@@ -61,7 +61,7 @@ class Dialect(PGDialect):
             if ports and any(ports):
                 keywords["port"] = ",".join(str(port or "") for port in ports)
         if "connect_timeout" in keywords:
-            keywords["connect_timeout"] = float(keywords["connect_timeout"])
+            keywords["connect_timeout"] = float(str(keywords["connect_timeout"]))
         return [], keywords
 
     def connect(self, *cargs: Any, **keywords: Any) -> Any:
@@ -85,7 +85,7 @@ class Dialect(PGDialect):
         recording, stand_in.recording = getattr(stand_in, "recording", False), False
         stand_in.commit()  # SQLAlchemy rolls back after this, which would undo an earlier handler's SET
         try:
-            super().initialize(connection)
+            super().initialize(connection)  # type: ignore[no-untyped-call]
         finally:
             stand_in.recording = recording
 
@@ -105,11 +105,11 @@ class Dialect(PGDialect):
     # Transactions
 
     def get_isolation_level_values(self, dbapi_conn: Any) -> Any:
-        return ("AUTOCOMMIT", *super().get_isolation_level_values(dbapi_conn))
+        return ("AUTOCOMMIT", *super().get_isolation_level_values(dbapi_conn))  # type: ignore[no-untyped-call]
 
     def get_isolation_level(self, dbapi_connection: Any) -> Any:
         was_in_transaction = dbapi_connection._lease.in_transaction
-        level = super().get_isolation_level(dbapi_connection)
+        level = super().get_isolation_level(dbapi_connection)  # type: ignore[no-untyped-call]
         if not was_in_transaction:
             dbapi_connection.rollback()
         return level

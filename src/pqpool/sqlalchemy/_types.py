@@ -51,14 +51,6 @@ class _Decoded:
         return None
 
 
-class _Interval(postgresql.INTERVAL):
-    render_bind_cast = True
-
-    @classmethod
-    def adapt_emulated_to_native(cls, interval: Any, **kw: Any) -> _Interval:
-        return cls(precision=interval.second_precision)
-
-
 class _JsonPath(JSONPathType):
     def bind_processor(self, dialect: Any) -> Processor:
         # As a list, a key that holds a comma or a brace stays one key.
@@ -136,8 +128,6 @@ COLSPECS: dict[Any, Any] = {
     types.JSON.JSONIntIndexType: _cast(types.JSON.JSONIntIndexType, __visit_name__="json_int_index"),
     types.JSON.JSONStrIndexType: _cast(types.JSON.JSONStrIndexType, __visit_name__="json_str_index"),
     types.JSON.JSONPathType: _JsonPath,
-    types.Interval: _Interval,
-    postgresql.INTERVAL: _Interval,
     postgresql.CITEXT: postgresql.CITEXT,
     ranges.AbstractSingleRange: _Range,
     ranges.AbstractMultiRange: _Multirange,
