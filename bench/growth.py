@@ -1,6 +1,8 @@
 """Whether costs stay flat as the queue, the pool and the result grow."""
 
 import asyncio
+import resource
+import sys
 import time
 
 import uvloop
@@ -25,9 +27,11 @@ async def per_borrow(url, size, borrowers):
 
 def print_per_row(url, count):
     with pqpool.connect(url) as conn:
-        before, started = resident_megabytes(), time.perf_counter()
+        before, started = resident_megabytes(), time.process_time()
         rows = conn.query("select generate_series(1, $1), 'some text', now()", [count])
-        print((time.perf_counter() - started) / len(rows) * 1e9, (resident_megabytes() - before) * 2**20 / count)
+        took = time.process_time() - started
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1024 if sys.platform == "linux" else 1)
+        print(took / len(rows) * 1e9, (peak - before * 2**20) / count)
 
 
 def measure(url):
@@ -38,7 +42,9 @@ def measure(url):
         found[f"CPU µs per borrow, {size} connections"] = uvloop.run(per_borrow(url, size, 256))
     for count in (100_000, 1_000_000):
         printed = run_program(f"from bench.growth import *; print_per_row({str(url)!r}, {count})")
-        found[f"ns per row, {count:,} rows"], found[f"bytes per row, {count:,} rows"] = map(float, printed.split())
+        found[f"CPU ns per row, {count:,} rows"], found[f"peak bytes per row, {count:,} rows"] = map(
+            float, printed.split()
+        )
     with pqpool.Pool.create(url):
         time.sleep(0.5)
         cpu = time.process_time()

@@ -64,8 +64,7 @@ class Connection(_core.Lease):
 
     def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
         """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
-        result: Result[Row]
-        result = run(self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None))
+        result: Result[Row] = run(self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None))
         return result
 
     def execute_many(

@@ -66,8 +66,7 @@ class AsyncConnection(_core.Lease):
 
     async def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
         """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
-        result: Result[Row]
-        result = await self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
+        result: Result[Row] = await self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
         return result
 
     async def execute_many(

@@ -45,6 +45,7 @@ cdef class Policy:
     cpdef Slot withdraw(self, Waiter waiter)
     cpdef give_back(self, Slot slot, double now)
     cpdef bint needs_check(self, Slot slot, double now) noexcept
+    cpdef bint is_busy(self) except -1
     cpdef detach(self, Slot slot, double now)
     cpdef checked(self, Slot slot, double now)
     cdef _lend(self, Slot slot, unsigned long thread, double now)

@@ -171,6 +171,10 @@ class Policy:
     def needs_check(self, slot: Slot, now: float) -> bool:
         return now - slot.checked_at >= self.idle_check
 
+    def is_busy(self) -> bool:
+        """Whether a borrower has company, so that work saved is worth more than microseconds saved."""
+        return self.lent > 1 or len(self.waiters) > 0
+
     def all_lent_to(self, thread: int) -> bool:
         for slot in self.serving:
             if slot.state is not LENT or slot.thread != thread:

@@ -158,16 +158,16 @@ class Pool(PoolBase):
         self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute`, on a borrow of its own."""
-        result: Result[Row]
-        result = run(shortcut(self._lender, True, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None))
+        result: Result[Row] = run(
+            shortcut(self._lender, True, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
+        )
         return result
 
     def execute_many(
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute_many`, on a borrow of its own."""
-        result: Result[Row]
-        result = run(shortcut(self._lender, True, sql, rows, wait, timeout, cache, MANY_ROWS, None))
+        result: Result[Row] = run(shortcut(self._lender, True, sql, rows, wait, timeout, cache, MANY_ROWS, None))
         return result
 
     def close(self) -> None:

@@ -161,16 +161,16 @@ class AsyncPool(PoolBase):
         self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute`, on a borrow of its own."""
-        result: Result[Row]
-        result = await shortcut(self._lender, False, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
+        result: Result[Row] = await shortcut(
+            self._lender, False, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None
+        )
         return result
 
     async def execute_many(
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute_many`, on a borrow of its own."""
-        result: Result[Row]
-        result = await shortcut(self._lender, False, sql, rows, wait, timeout, cache, MANY_ROWS, None)
+        result: Result[Row] = await shortcut(self._lender, False, sql, rows, wait, timeout, cache, MANY_ROWS, None)
         return result
 
     async def close(self) -> None:

@@ -174,8 +174,9 @@ class Connection:
                 return self._lease._execute_many(sql, params, ...)
             return self._lease._query(sql, params, ..., True, _core.SCRIPT_OR_ALL_ROWS, None)
 
-        result: _core.Result[_core.Row]
-        result = self._wait(self._in_transaction(sql, work) if transactional and not self.autocommit else work())
+        result: _core.Result[_core.Row] = self._wait(
+            self._in_transaction(sql, work) if transactional and not self.autocommit else work()
+        )
         return result
 
     def __enter__(self) -> Connection:

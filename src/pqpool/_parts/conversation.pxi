@@ -70,7 +70,7 @@ async def perform(Lease lease, list requests, double deadline, loop):
                 await wire.wait(None, deadline, loop)
                 if wire.writing or wire.interruption is not None or now() >= deadline:
                     raise failure(wire, requests)
-            end_request(wire, request, request.last and len(lease.lender.policy.waiters) > 0)
+            end_request(wire, request, request.last and lease.lender.policy.is_busy())
         await wire.wait(last, deadline, loop)
 
         if first.never_ran and (last.done or wire.lost is not None):

@@ -44,7 +44,7 @@ cdef class Lease:
     cdef bint doomed  # a BEGIN has failed
     cdef bint read_only
 
-    def __init__(self):
+    def __init__(self, *args, **kwargs):
         raise TypeError("a connection comes from a pool, or from pqpool.connect()")
 
     @classmethod

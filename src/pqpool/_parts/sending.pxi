@@ -185,7 +185,7 @@ cdef bint can_reuse(Session wire, Statement statement) except -1:
     return True
 
 
-cdef int end_request(Session wire, Request request, bint others_wait) except -1:
+cdef int end_request(Session wire, Request request, bint busy) except -1:
     cdef Statement statement = request.statement
     cdef Columns known = None if request.entry is None else request.entry.columns
     wire.dirty = True
@@ -207,9 +207,9 @@ cdef int end_request(Session wire, Request request, bint others_wait) except -1:
     cdef bint rides = request.last and wire.reset is not None and (
         statement.kind != CONTROL if wire.pooler else statement.kind == QUERY or statement.kind == COMMIT
     )
-    # Under one Sync the reset reaches the same backend behind a pooler, and costs the server one write less.
-    # The caller then gets both answers together, so it is done only if that delays no one.
-    if rides and (wire.pooler or (others_wait and not wire.has_temp and not wire.reset.restore)):
+    # Under one Sync the reset reaches the same backend behind a pooler, and costs each side one write less.
+    # The caller then gets both answers together, so a direct pool does it only with a reset that is sure to be quick.
+    if rides and (wire.pooler or (busy and not (wire.has_temp or wire.reset.restore or wire.must_sweep()))):
         if statement.kind != COMMIT or not request.in_transaction:
             if not (wire.pooler and statement.kind == QUERY):
                 wire.reset.queue_begin(wire, SEAL)

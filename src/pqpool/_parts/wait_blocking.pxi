@@ -20,10 +20,14 @@ cdef object patched_gevent():
     return MODULES["gevent"]
 
 
+cdef inline int slice_of(double deadline) noexcept:
+    return <int>ceil(1000 * max(0.0, min(SLICE, deadline - now())))
+
+
 cdef bint poll_slice(int fd, short events, double deadline) except -1:
     """Waits at most one slice for the socket. True if it is ready."""
     cdef pollfd entry = pollfd(fd, events, 0)
-    cdef int ready, milliseconds = <int>ceil(1000 * max(0.0, min(SLICE, deadline - now())))
+    cdef int ready, milliseconds = slice_of(deadline)
     gevent = patched_gevent()
     if gevent is not None:
         from gevent.select import poll as cooperative_poll

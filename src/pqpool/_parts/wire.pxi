@@ -19,7 +19,7 @@ cdef class Wire:
     cdef Exchange tail  # the one being queued
     cdef Py_ssize_t requests  # how many of those are a caller's
     cdef Py_ssize_t unsent
-    cdef bint writing, mid_command, tls, carried_huge
+    cdef bint owes_sync, writing, mid_command, tls, carried_huge
     cdef double answered_at
     cdef int utf8
     cdef int status  # of the transaction, as of the last answer, or as our own unanswered commands will leave it
@@ -102,6 +102,8 @@ cdef class Wire:
     # Sending
 
     cdef int open(self, Exchange exchange) except -1:
+        if not self.queue_sync():
+            self.lose()
         self.queue.append(exchange)
         self.tail = exchange
         self.requests += type(exchange) is Request
@@ -123,13 +125,22 @@ cdef class Wire:
     cdef int seal(self) except -1:
         self.tail.sealed = True
         self.tail = None
-        return 0 if pq.pq_queue_sync(self.conn) else self.lose()
+        self.owes_sync = True  # before libpq 17 a Sync writes at once, so it waits until the GIL can be let go
+        return 0
 
-    cdef int flush(self) except -1:
-        cdef int state = pq.PQflush(self.conn)
+    cdef inline bint queue_sync(self) noexcept nogil:
+        cdef bint owed = self.owes_sync
+        self.owes_sync = False
+        return not owed or pq.pq_queue_sync(self.conn)
+
+    cdef bint write(self) noexcept nogil:
+        cdef int state = pq.PQflush(self.conn) if self.queue_sync() else -1
         self.writing = state == 1
         self.unsent = 0
-        return self.lose() if state < 0 else 0
+        return state >= 0
+
+    cdef int flush(self) except -1:
+        return 0 if self.write() else self.lose()
 
     # Receiving
 
@@ -289,6 +300,9 @@ cdef class Wire:
 
     cdef object wait(self, Exchange target, double deadline, loop):
         """An awaitable that ends when `target` is reached or the deadline has passed."""
+        if loop is None and self.owes_sync and target is not None and patched_gevent() is None:
+            if self.write_and_wait(deadline) and self.pump(target):
+                return NO_WAIT
         self.flush()
         self.advance(target)  # a blocked write reads as well
         # A wait to write always goes to the loop once, so that a long send lets other work in.
@@ -303,6 +317,20 @@ cdef class Wire:
                 return NO_WAIT
             if self.interruption is not None or self.conn == NULL or now() >= deadline:
                 return NO_WAIT
+
+    cdef bint write_and_wait(self, double deadline) except -1:
+        """Most exchanges are one write and one wait. Letting go of the GIL once for both saves a thread switch."""
+        cdef pollfd entry = pollfd(pq.PQsocket(self.conn), POLLIN, 0)
+        cdef int ready = 0, milliseconds = slice_of(deadline)
+        cdef bint written
+        with nogil:
+            written = self.write()
+            if written and not self.writing:
+                ready = poll(&entry, 1, milliseconds)
+        if not written:
+            self.lose()
+        PyErr_CheckSignals()
+        return ready > 0
 
     cdef Wait watch(self, Exchange target, double deadline, loop):
         cdef Watcher watcher = self.watchers.get(loop)

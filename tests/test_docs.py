@@ -1,0 +1,64 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+import pqpool
+from pqpool._options import PoolKeywords
+from pqpool._policy import TRANSITIONS
+from tests.support.helpers import ROOT, python_blocks, run_program
+
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(admin, server, monkeypatch, page):
+    # In place of pgvector, which servers seldom have: a type with the same text form.
+    admin.execute("create type vector as enum ('[0.5,2.5]')")
+    monkeypatch.setenv("DATABASE_URL", server)
+    quiet = "import logging; logging.disable()\n"  # a busy machine may earn a warning about a long hold
+    assert run_program(quiet + "\n".join(python_blocks(page)) + "\nprint('done')").endswith("done\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / path if path else page).read_text()
+        headings = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in re.findall(r"#+ (.*)", text.lower())]
+        assert not anchor or anchor in headings
+
+
+def test_every_option_and_statistic_is_described():
+    page = (ROOT / "docs/pool.md").read_text()
+    names = [*PoolKeywords.__annotations__, *pqpool.Stats.__annotations__]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_the_diagram_shows_the_policys_transitions():
+    drawn = set(re.findall(r"(\w+) --> (\w+)", (ROOT / "docs/design.md").read_text().upper()))
+    assert drawn == {(state.name, to.name) for state, targets in TRANSITIONS.items() for to in targets}
+
+
+def test_type_checkers_see_what_into_builds(tmp_path):
+    (tmp_path / "use.py").write_text("""
+from typing_extensions import assert_type
+import pqpool
+
+class User: ...
+
+async def use(pool: pqpool.Pool) -> None:
+    assert_type(pool.query("", into=User)[0], User)
+    assert_type(await pool.aio.query_one("", into=User), User | None)
+    async with pool.aio.transaction() as conn, conn.stream("") as rows:
+        assert_type(await anext(rows), pqpool.Row)
+""")
+    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path, tmp_path / "use.py"]
+    checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
+
+
+def test_a_missing_libpq_fails_the_build_with_the_command_that_installs_it(monkeypatch):
+    monkeypatch.setenv("PG_CONFIG", "no-such-pg_config")
+    build = subprocess.run([sys.executable, "setup.py", "--version"], cwd=ROOT, capture_output=True, text=True)
+    assert (build.returncode, "apt-get install libpq-dev" in build.stderr) == (1, True)
