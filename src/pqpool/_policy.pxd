@@ -3,7 +3,6 @@
 cimport cython
 
 cdef object SPARE, IDLE, LENT, CHECKING, CLOSING, GONE
-cdef dict TRANSITIONS
 
 
 @cython.final
