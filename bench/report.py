@@ -99,8 +99,8 @@ def chart(run, path):
 
     colours = {"yes": "#1f6f50", "partly": "#c98a1b", "no": "#9aa0a6"}
     panels = [
-        ("one", "median", "One caller: median µs (less is better)"),
-        ("many", "rate", "32 callers: per second (more is better)"),
+        ("one", "median", "One caller: median µs"),
+        ("many", "rate", "32 callers: queries a second"),
     ]
     figure = Figure((10, 3.8), layout="constrained", facecolor="white")
     for axes, (workload, measure, title) in zip(figure.subplots(1, 2), panels, strict=True):

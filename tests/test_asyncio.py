@@ -425,3 +425,32 @@ def test_an_idle_loop_is_not_kept_busy_by_a_thread_that_uses_its_connection(make
         return spent
 
     assert asyncio.run(main()) < 0.1
+
+
+def test_many_threads_and_loops_under_churn(server, make_pool):
+    """Without a GIL, as on a free-threaded Python, this is the test of the pool's own locks."""
+    pool = make_pool(size=4, min_size=1, wait=60, max_lifetime=0.2, idle_check=0.01, statement_cache=8)
+
+    def thread(seed):
+        rng = random.Random(seed)
+        for number in range(300):
+            with pool.sync.connection() as conn:
+                assert conn.query_one(f"select $1::int, {rng.randrange(3000)}", [number])[0] == number
+                if rng.random() < 0.1:
+                    in_background(conn.release if rng.random() < 0.9 else conn.close)
+            assert pool.sync.query_value("select $1::int[]", [[seed, number]]) == [seed, number]
+            assert pool.stats().in_use <= 4
+
+    async def task(seed):
+        for number in range(100):
+            with contextlib.suppress(asyncio.TimeoutError):
+                query = pool.query_value("select $1::int[]", [[seed, number]])
+                assert await asyncio.wait_for(query, 0.002 if number % 10 == 0 else None) == [seed, number]
+
+    async def tasks(seed):
+        await asyncio.gather(*[task(seed + offset) for offset in range(4)])
+
+    work = [in_background(thread, seed) for seed in range(24)]
+    for part in work + [in_background(asyncio.run, tasks(seed)) for seed in range(100, 140, 10)]:
+        part.result()
+    assert len(borrow_all(pool.sync)) == 4

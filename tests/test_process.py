@@ -209,3 +209,11 @@ def test_the_core_imports_no_optional_package():
 
 def test_a_short_soak():
     assert run_program("from tests.soak import main; main(10)").endswith("every promise held\n")
+
+
+def test_a_free_threaded_python_keeps_its_gil_off():
+    program = """
+import sys, sysconfig, pqpool
+print(getattr(sys, "_is_gil_enabled", lambda: True)() != bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
+"""
+    assert run_program(program).strip() == "True"
