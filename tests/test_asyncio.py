@@ -454,3 +454,28 @@ def test_many_threads_and_loops_under_churn(server, make_pool):
     for part in work + [in_background(asyncio.run, tasks(seed)) for seed in range(100, 140, 10)]:
         part.result()
     assert len(borrow_all(pool.sync)) == 4
+
+
+def test_acquire_can_be_entered_as_asyncpgs_can(run, make_pool):
+    pool = make_pool(size=1)
+
+    async def main():
+        async with pool.acquire() as conn:
+            return await conn.query_value("select 1")
+
+    assert (run(main()), pool.stats().in_use, pool.stats().replaced) == (1, 0, 0)
+
+
+def test_a_task_whose_loop_closed_under_it_gives_its_slot_back(admin, make_pool):
+    pool = make_pool(size=1, timeout=600)
+
+    async def sleep():
+        async with pool.transaction() as conn:
+            await conn.execute("select pg_sleep(60)")
+
+    loop = asyncio.new_event_loop()
+    loop.create_task(sleep())  # noqa: RUF006 (nothing must hold it)
+    loop.run_until_complete(until(lambda: sleeping(admin)))
+    loop.close()
+    assert pool.sync.query_value("select 1", wait=15) == 1
+    eventually(lambda: not sleeping(admin))

@@ -207,7 +207,7 @@ def test_copy_in_and_out(conn, table, source):
         (lambda conn: conn.copy_in("copy t (id) from stdin", [(1,)]), pqpool.ProgrammingError, "copy_rows"),
         (lambda conn: conn.copy_in("copy missing from stdin", b""), errors.UndefinedTable, "missing"),
         (lambda conn: conn.copy_in("insert into t values (1)", b""), pqpool.ProgrammingError, "FROM STDIN"),
-        (lambda conn: conn.copy_out("copy t from stdin"), pqpool.ProgrammingError, "TO STDOUT"),
+        (lambda conn: conn.copy_out("copy to_stdout from stdin"), pqpool.ProgrammingError, "TO STDOUT"),
         (
             lambda conn: conn.copy_rows("t", ["id", "note"], [(1, "a"), (2, "\0")]),
             pqpool.DataError,
@@ -260,3 +260,12 @@ def test_notifications_arrive_in_order_and_a_lost_connection_raises(admin, face,
 def test_listen_on_a_pooled_connection_points_to_connect(conn):
     with pytest.raises(pqpool.InterfaceError, match=r"pqpool\.connect\(\)"):
         conn.listen("news")
+
+
+def test_leaving_a_locking_stream_early_keeps_its_locks(admin, pool, table):
+    admin.execute("insert into t select n, repeat('x', 500) from generate_series(1, 50000) n")
+    with pool.transaction() as conn:
+        with conn.stream("select * from t order by id for share") as rows:
+            next(rows)
+        with pytest.raises(errors.LockNotAvailable):
+            admin.execute("select from t where id = 1 for update nowait")

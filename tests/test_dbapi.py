@@ -44,3 +44,13 @@ def test_a_server_side_cursor_ends_with_its_transaction(server):
         conn.commit()
         with pytest.raises(dbapi.InterfaceError, match="ended with its transaction"):
             cursor.fetchone()
+
+
+def test_no_write_is_dropped_by_a_late_autocommit_or_a_late_commit(server):
+    conn = dbapi.connect(server)
+    conn.cursor().execute("select 1")
+    with pytest.raises(dbapi.InterfaceError, match="inside a transaction"):
+        conn.autocommit = True
+    conn.close()
+    with pytest.raises(dbapi.InterfaceError, match="closed"):
+        conn.commit()

@@ -224,3 +224,37 @@ def test_after_a_failover_one_refused_write_moves_the_whole_pool(face):
                 assert conn.query_value("insert into t values (1) returning inet_server_port()") == new.port
                 conn.release()
             assert pool.stats().discards == {"read_only": 4}
+
+
+def test_each_answer_of_a_pipeline_that_is_cut_short_tells_its_own_outcome(admin, pool, table):
+    with pytest.raises(pqpool.CommitUnknown), pool.connection() as conn, conn.pipeline() as pipeline:
+        stored = pipeline.execute(INSERT, [1])
+        pipeline.execute("select pg_terminate_backend(pg_backend_pid())")
+        assert stored.result().rowcount == 1
+    assert table() == [1]
+
+
+def test_a_pipelined_statement_that_the_server_skips_does_not_pass_for_done(admin, pool, table):
+    admin.execute("create function forget() returns void language plpgsql as $$ begin execute 'deallocate all'; end $$")
+    with pytest.raises(pqpool.ConnectionLost), pool.connection() as conn, conn.pipeline() as pipeline:
+        pipeline.execute("select forget()")
+        pipeline.execute(INSERT, [1])
+    assert table() == []
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda conn: conn.copy_rows("t", ["id"], [(1,)], timeout=0.2),
+        lambda conn: conn.execute("execute prepared", timeout=0.2),
+        lambda conn: conn.execute("select writes()", timeout=0.2),
+    ],
+)
+def test_any_write_that_times_out_in_its_commit_is_in_doubt(admin, conn, table, write):
+    admin.execute("""create function slow() returns trigger language plpgsql as 'begin perform pg_sleep(60); end';
+        create constraint trigger slow after insert on t initially deferred for each row execute function slow();
+        create function writes() returns void language sql as 'insert into t values (1)'""")
+    conn.execute("prepare prepared as insert into t values (1)")
+    with pytest.raises(pqpool.CommitUnknown) as caught:
+        write(conn)
+    assert isinstance(caught.value, pqpool.QueryTimeout)

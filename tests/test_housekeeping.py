@@ -128,3 +128,14 @@ def test_an_observer_that_raises_harms_nothing(make_pool, caplog, event):
     pool.remove_observer(recorder)
     pool.execute("select 'unseen'")
     assert "unseen" not in str(seen)
+
+
+def test_a_thread_that_could_not_start_is_tried_again(server, monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    with pqpool.Pool.create(server, min_size=0) as pool:
+        with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="new thread"):
+            patch.setattr(threading.Thread, "start", refuse)
+            pool.acquire()
+        assert pool.query_value("select 1") == 1

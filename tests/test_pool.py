@@ -259,3 +259,11 @@ def test_every_public_name_has_a_docstring():
     for cls in (pqpool.Pool, pqpool.AsyncPool, pqpool.Connection, pqpool.AsyncConnection, pqpool.Observer):
         public += [getattr(cls, name) for name in dir(cls) if name[0] != "_"]
     assert [thing for thing in [*public, pqpool.errors.UniqueViolation] if not thing.__doc__] == []
+
+
+def test_leaving_a_block_twice_is_an_error(pool):
+    for block in (pool.connection(), pool.transaction()):
+        with block:
+            pass
+        with pytest.raises(pqpool.InterfaceError, match="left already"):
+            block.__exit__(None, None, None)

@@ -119,3 +119,37 @@ def test_a_declared_pooler_without_reset_is_sent_no_session_statement(proxy, mak
         assert word not in proxy.sent
     with pytest.raises(ValueError, match="settings"):
         make_pool(pooler=True, reset=False, settings={"work_mem": "7MB"})
+
+
+@pytest.mark.parametrize(
+    "mess", [["set role other", "reset all"], ["reset all; set role other"], ["set statement_timeout = 1"]]
+)
+def test_what_one_block_leaves_on_a_shared_backend_does_not_reach_another(admin, bouncer, make_pool, mess):
+    admin.execute("create role other")
+    pool = make_pool(bouncer("transaction", 1), size=2)
+    with pool.connection() as careless, pool.connection() as conn:
+        conn.execute("select 1")
+        for sql in mess:
+            careless.execute(sql)
+        assert conn.query_value("select current_user::text from pg_sleep(0.01)") == "postgres"
+
+
+def test_in_session_mode_a_borrowers_own_reset_all_clears_only_settings(bouncer, make_pool):
+    with make_pool(bouncer("session")).connection() as conn:
+        conn.execute("create temp table mine as select 1")
+        conn.execute("reset all")
+        assert conn.execute("reset all; set work_mem = '7MB'; table mine") == [(1,)]
+        assert conn.query_one("select current_setting('work_mem'), * from mine") == ("7MB", 1)
+
+
+def test_the_reset_follows_a_commit_that_a_deferred_constraint_stops(admin, bouncer, make_pool):
+    admin.execute("create table d (x int unique deferrable initially deferred)")
+    pool = make_pool(bouncer("transaction"), size=2)
+    for work in [in_background(pool.execute, "select pg_sleep(0.1)") for _ in range(2)]:
+        work.result()
+    sql = "insert into d select 1 from pg_advisory_lock(1), generate_series(1, 2)"
+    with pytest.raises(errors.UniqueViolation), pool.transaction() as conn:
+        conn.execute(sql)
+    with pytest.raises(errors.UniqueViolation):
+        pool.execute(sql, timeout=15)
+    eventually(lambda: admin.query_value("select pg_try_advisory_lock(1)"))

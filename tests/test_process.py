@@ -41,7 +41,8 @@ interrupted(sleep)  # the process exits at once: the cancel must still go out
 
 def test_signals_at_random_moments_lose_no_slot(server):
     program = """
-import random
+import logging, random
+logging.disable()  # from 3.14 a signal can fall just after __enter__, and that borrow is recovered with a warning
 armed = False
 def handler(*_):
     if armed:
@@ -85,7 +86,8 @@ if os.fork() == 0:
     os._exit(pool.query_value("select 7"))
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
-    patched = "from gevent import monkey; monkey.patch_all()\n" + PRELUDE + program
+    quiet = "import warnings; warnings.filterwarnings('ignore', '.*GIL.*gevent')\n"
+    patched = quiet + "from gevent import monkey; monkey.patch_all()\n" + PRELUDE + program
     assert run_program(patched, server).splitlines() == ["4", "{'cancelled': 1} 0", "7"]
     eventually(lambda: not sleeping(admin))
 
@@ -161,7 +163,8 @@ except pqpool.QueryTimeout:
     assert run_program(program, server.port, timeout=20).split() == ["closed"]
 
 
-def test_memory_comes_back_after_huge_values_and_stays_flat(server):
+def test_memory_comes_back_after_huge_values_and_stays_flat(server, monkeypatch):
+    monkeypatch.setenv("MIMALLOC_PURGE_DELAY", "0")  # a free-threaded Python would keep its own copy for a while
     program = """
 from tests.support.helpers import resident_megabytes
 start = resident_megabytes()

@@ -16,7 +16,7 @@ from sqlalchemy.util import greenlet_spawn
 
 import pqpool
 from tests.support.helpers import backends, eventually, terminate_all
-from tests.support.servers import PASSWORD
+from tests.support.servers import PASSWORD, pgbouncer
 
 PID = sa.text("select pg_backend_pid()")
 
@@ -54,6 +54,10 @@ def engines(request, server):
     yield make
     for engine in made:
         engine.dispose()
+
+
+def on_driver(engines, connection, work):
+    return connection.run_async(work) if engines.is_async else work(connection._lease)
 
 
 class Size(enum.Enum):
@@ -119,9 +123,11 @@ def test_every_checkout_is_clean_and_keeps_what_the_connect_event_set(engines, a
     @sa.event.listens_for(engine, "connect")
     def set_up(connection, record):
         cursor = connection.cursor()
-        cursor.execute("insert into public.connects values (now())")
+        cursor.execute("set work_mem = '9MB'")
+        connection.rollback()
         cursor.execute("set search_path = shop; create temp table mine (n int)")
-        cursor.execute("select set_config('app.role', $1, false)", ["clerk"])
+        cursor.execute("insert into public.connects values (now())")
+        on_driver(engines, connection, lambda conn: conn.execute("select set_config('app.role', $1, false)", ["clerk"]))
         cursor.executemany("insert into mine values ($1)", [[1], [2]])
 
     shown = """select current_setting('search_path'), current_setting('app.role'), current_setting('work_mem'), sum(n)
@@ -303,3 +309,60 @@ sa.Table("made", target_metadata, sa.Column("id", sa.Integer, primary_key=True),
     assert admin.query("table made").columns == ("id", "name")
     alembic("downgrade", "base")
     assert admin.query_value("select to_regclass('made')") is None
+
+
+@on_both_engines
+def test_the_connect_event_holds_behind_a_transaction_pooler(engines, server):
+    with pgbouncer(server, "transaction", 1) as conninfo, pqpool.Pool.create(conninfo, size=2) as pool:
+        engine = engines("postgresql+pqpool://", pqpool=pool)
+        sa.event.listen(engine, "connect", lambda connection, _: connection.cursor().execute("set search_path = shop"))
+        for _ in range(2):
+            with engine.connect() as conn:
+                for _ in range(2):
+                    assert pool.query_value("show search_path") != "shop"
+                    assert conn.exec_driver_sql("show search_path").scalar() == "shop"
+                    conn.commit()
+
+
+@on_both_engines
+def test_work_on_the_driver_connection_belongs_to_the_transaction(engines, table):
+    with orm.Session(engines()) as session:
+        on_driver(engines, session.connection().connection, lambda conn: conn.copy_rows("t", ["id"], [(1,)]))
+        assert session.scalar(sa.text("select count(*) from t")) == 1
+    assert table() == []
+
+
+@on_both_engines
+def test_an_array_of_a_type_that_pqpool_does_not_know(engines):
+    with engines().connect() as conn:
+        assert conn.scalar(sa.select(sa.cast(["08:00:2b:01:02:03"], pg.ARRAY(pg.MACADDR)))) == ["08:00:2b:01:02:03"]
+
+
+@on_both_engines
+def test_observers_outlive_dispose_and_options_can_stand_in_the_url(engines, server):
+    class Borrows(pqpool.Observer):
+        def borrowed(self, waited):
+            seen.append(engine.pool.pqpool.stats().size)
+
+    engine, seen = engines(url_of(server).update_query_string("size=3&reset=true&connect_timeout=0")), []
+    engine.pool.pqpool.add_observer(Borrows())
+    for close in (True, False, True):
+        engine.connect().close()
+        engine.dispose(close)
+    assert seen == [3, 3, 3]
+
+
+def test_a_crowd_of_tasks_fires_one_connect_event_for_each_connection_and_may_share_one(server):
+    async def main():
+        engine, connects = create_async_engine(url_of(server), pool_size=2, max_overflow=0), []
+        sa.event.listen(engine.sync_engine, "connect", lambda *_: connects.append(1))
+
+        async def ask():
+            async with engine.connect() as conn:
+                return await asyncio.gather(*[conn.scalar(sa.select(sa.literal(n))) for n in range(3)])
+
+        answers = await asyncio.gather(*[ask() for _ in range(50)])
+        await engine.dispose()
+        return answers, len(connects)
+
+    assert asyncio.run(main()) == ([[0, 1, 2]] * 50, 2)

@@ -158,3 +158,20 @@ def test_eviction_frees_the_servers_memory(make_pool, size):
     for number in (1, 2, 3, 1, 4):
         pool.query(f"select {number}")
     assert pool.query(KEPT, cache=False) == [("select 1",), ("select 3",), ("select 4",)][:size]
+
+
+@pytest.mark.parametrize("sql", ["select $1::text::mood::text", "select cast($1::text as mood)::text"])
+def test_a_type_can_be_dropped_and_made_again(admin, pool, sql):
+    for _ in range(2):
+        admin.execute("drop type if exists mood; create type mood as enum ('a')")
+        assert warm(pool, sql, ["a"]) == [("a",)]
+
+
+def test_a_temporary_table_that_a_cached_call_makes_is_noticed(admin, face, server, table):
+    admin.execute("""create function temp(name text) returns void language plpgsql as $$ begin
+        if name <> '' then execute format('create temp table %I as select 2 id', name); end if; end $$""")
+    with face.connect(server) as conn:
+        for name in ("", "", "first_one", "t"):
+            assert warm(conn, "select id from t") == []
+            conn.execute("select temp($1::text)", [name])
+        assert conn.query("select id from t") == [(2,)]

@@ -15,7 +15,7 @@ from pqpool._buffer cimport Buffer, extend, put, put_big_endian, put_byte
 
 import ipaddress
 import json
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal as _Decimal
 from enum import Enum
 from uuid import UUID as _UUID

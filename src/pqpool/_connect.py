@@ -101,6 +101,7 @@ class Connector:
     def __init__(self, conninfo: str | Conninfo, options: ConnectOptions, cleaning: Cleaning) -> None:
         self.conninfo = Conninfo.parse(conninfo)
         self.options = options
+        self.ask_conninfo: Callable[[], Conninfo] | None = None  # for credentials that change as a whole
         self._cleaning = cleaning
         self._startup_settings = options.pooler is not True
         if options.pooler and cleaning is Cleaning.LIGHT and (options.settings or options.setup):
@@ -108,7 +109,7 @@ class Connector:
 
     def connect(self, attempt: Attempt, lessons: _core.Lessons) -> _core.Session:
         """Blocks, so it belongs on a thread of its own. Raises ConnectError."""
-        given = dict(self.conninfo)
+        given = dict(self.conninfo if self.ask_conninfo is None else _within(DEFAULT_TIMEOUT, self.ask_conninfo))
         balance = given.pop("load_balance_hosts", None)
         effective = _core.effective_conninfo(os.fsencode(render(given)))
         balance = balance or effective.get("load_balance_hosts") or os.environ.get("PGLOADBALANCEHOSTS")

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from pqpool import _core
 from pqpool._exceptions import ConninfoError
+from pqpool._options import OTHER_NAMES
 
 LONGEST = 65536
 SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
@@ -54,7 +55,7 @@ def _is_key(key: str) -> bool:
 
 
 def _unknown_key(key: str, may_be_secret: bool, advice: str) -> ConninfoError:
-    close = difflib.get_close_matches(key, COMMON_KEYS, 1, 0.75)
+    close = [OTHER_NAMES[key]] if key in OTHER_NAMES else difflib.get_close_matches(key, COMMON_KEYS, 1, 0.75)
     hint = f"; did you mean {close[0]!r}?" if close else ""
     if may_be_secret:
         return ConninfoError(f"an unknown key follows the password, and may be a part of it: {advice}{hint}")
@@ -77,6 +78,8 @@ def _read_url(rest: str) -> dict[str, str]:
             if "@" in query or not equals:
                 raise ambiguous
             raise _unknown_key(key, after_secret, PERCENT_ENCODE)
+        if item.count("=") != 1 and not after_secret and key not in SECRETS and "@" not in query:
+            raise ConninfoError(f"in the URL, write {key}=value, with any = in the value as %3D")
         after_secret |= key in SECRETS
         if key in OWN_KEYS:
             own[key] = unquote(value)
@@ -84,7 +87,7 @@ def _read_url(rest: str) -> dict[str, str]:
             kept.append(item)
     start = rest[: parts.end("place")]
     # Without a path, libpq would look for the end of the user's name in the query.
-    if parts["user"] is not None and "?" in parts["user"] and ":" not in parts["user"].partition("?")[0]:
+    if re.search(r"^[^:]*\?|\?\w+=", parts["user"] or ""):
         raise ambiguous
     values = _libpq_reads(f"postgresql://{start}{'?' if kept else ''}{'&'.join(kept)}")
     if values is None:
@@ -106,9 +109,8 @@ def _read_pairs(text: str) -> dict[str, str]:
             raise _unknown_key(key, after_bare_secret, QUOTE_VALUES)
         if SCHEME.match(value.strip("'")) and key not in SECRETS:
             raise ConninfoError(f"{key} is set to a URL; pass the URL itself as the connection string")
-        if re.search(r"password\s*=", value, re.IGNORECASE) and key not in (*SECRETS, "options"):
-            raise ConninfoError(f"the value of {key} holds another key: part the pairs with spaces")
-        after_bare_secret = key in SECRETS and not value.startswith("'")
+        touches_next = not text[pair.end() : pair.end() + 1].isspace()
+        after_bare_secret = key in SECRETS and (touches_next or not value.startswith("'"))
         if key in OWN_KEYS:
             own[key] = value.strip("'")
         else:
@@ -122,6 +124,11 @@ def _read_pairs(text: str) -> dict[str, str]:
 
 def _normalised(values: dict[str, str]) -> dict[str, str]:
     values.pop("pgbouncer", None)  # a pooler is recognised without being named
+    for key, value in values.items():
+        if key not in (*SECRETS, "options") and re.search(r"(password|pwd)\s*=", value, re.IGNORECASE):
+            raise ConninfoError(f"{key} holds another key: part pairs with spaces, and begin a URL's query with ?")
+    if any("@" in host[1:] and host[0] != "/" for host in values.get("host", "").split(",")):
+        raise ConninfoError(f"host holds an @: in a URL, {PERCENT_ENCODE}")
     if "ssl" in values:
         switch = values.pop("ssl").lower()
         modes = [SSL_SWITCH.get(switch, switch), *filter(None, [values.get("sslmode")])]
@@ -183,7 +190,7 @@ class Conninfo(Mapping[str, str]):
             if value is None:
                 values.pop(key, None)
             else:
-                values[key] = _check_text(key, str(value))
+                values[key] = _check_text(key, str(int(value) if isinstance(value, bool) else value))
         return self._of(values)
 
     def __getitem__(self, key: str) -> str:

@@ -16,6 +16,17 @@ Duration: TypeAlias = "float | timedelta | None"
 # Where a call can override a default, `...` stands for that default, as None already means no limit.
 Limit: TypeAlias = "float | timedelta | EllipsisType | None"
 
+# What other drivers call our options and libpq's keys.
+OTHER_NAMES = {
+    "max_size": "size",
+    "command_timeout": "timeout",
+    "server_settings": "settings",
+    "statement_cache_size": "statement_cache",
+    "prepared_statement_cache_size": "statement_cache",
+    "prepare_threshold": "statement_cache",
+    "database": "dbname",
+}
+
 _pool_numbers = itertools.count(1)
 
 
@@ -99,7 +110,9 @@ def refuse_unknown(given: Mapping[str, object], known: Iterable[str]) -> None:
     known = sorted(known)
     for name in given:
         if name not in known:
-            close = difflib.get_close_matches(name, known, 1)
+            if name in ("host", "port", "user", "dbname", "database", "application_name") or name.startswith("ssl"):
+                raise TypeError(f"{name!r} is no option: it belongs in the connection string")
+            close = [OTHER_NAMES[name]] if name in OTHER_NAMES else difflib.get_close_matches(name, known, 1)
             raise TypeError(f"unknown option {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
 
 

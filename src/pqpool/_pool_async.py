@@ -77,9 +77,9 @@ class AsyncPool(PoolBase):
         async with self.connection(wait) as conn:
             return await fn(conn)
 
-    async def acquire(self, wait: Limit = ...) -> AsyncConnection:
-        """Borrows a connection, which `release` must give back."""
-        return await acquire(self._lender, AsyncConnection, False, wait)
+    def acquire(self, wait: Limit = ...) -> Opening[AsyncConnection]:
+        """Borrows a connection. Await it and `release` it, or use it in `async with`."""
+        return Opening(acquire(self._lender, AsyncConnection, False, wait))
 
     @overload
     async def query(

@@ -44,6 +44,12 @@ class PoolBase:
             self._other_face = twin
         return twin
 
+    def _take_over(self, successor: PoolBase) -> None:
+        """Has a closed pool go on as the unopened `successor`, with its observers."""
+        successor._lender.observers = self._lender.observers
+        for face in filter(None, (self, self._other_face)):
+            face._lender = successor._lender
+
     @property
     def name(self) -> str:
         """The name shown in logs, errors and metrics."""

@@ -61,7 +61,7 @@ class Catalog:
         self.codecs = codecs
         names = ", ".join(quote_literal(name) for name in codecs)
         self.sql = f"""
-            select t.oid, t.typarray, 0::pg_catalog.oid, false, name
+            select t.oid, case t.typdelim when ',' then t.typarray end, 0::pg_catalog.oid, false, name
             from pg_catalog.unnest(array[{names}]::pg_catalog.text[]) name
                 join pg_catalog.pg_type t on t.oid = pg_catalog.to_regtype(name)
             union all
@@ -86,8 +86,8 @@ def set_all(settings: Mapping[str, str]) -> list[str]:
 class Claims:
     """Behind a pooler, what goes in front of each transaction, since it may land on any backend.
 
-    A borrow's first cleans the backend and marks it. Each later one does so again only if it finds another's
-    mark, so that in session mode a borrower keeps its own session state.
+    A borrow's first cleans the backend and marks it. Each later one does so again only if it does not find
+    that mark, so that in session mode a borrower keeps its own session state.
     """
 
     def __init__(self, clean: Sequence[str], restore: Sequence[str], lessons: _core.Lessons, sweep: str) -> None:
@@ -95,26 +95,24 @@ class Claims:
         self._restore = restore
         self._lessons = lessons
         self._sweep = sweep
-        self._mark = secrets.token_hex(8)
+        self._token = secrets.token_hex(8)
+
+    @property
+    def mark(self) -> str:
+        """The statement that marks the backend. It also follows a borrower's own RESET ALL."""
+        return f"set pqpool.lease = '{self._token}'"
 
     def __call__(self, first: bool) -> list[str]:
-        if first:
-            self._mark = secrets.token_hex(8)
         clean = [*self._clean, self._sweep] if self._clean and self._lessons.always_sweep else self._clean
-        restore = [*self._restore, f"set pqpool.lease = '{self._mark}'"]
         if first:
+            self._token = secrets.token_hex(8)
             middle = ["commit", "begin"] if self._restore else []
-            return [BEGIN, *clean, *middle, *restore, "commit"]
-
-        def block(statements: Sequence[str]) -> str:
-            return " ".join(f"execute {quote_literal(sql)};" for sql in statements)
-
-        body = f"""declare mark pg_catalog.text := coalesce(pg_catalog.current_setting('pqpool.lease', true), '');
-            begin
-                if mark not in ('', '{self._mark}') then {block(clean)} end if;
-                if mark <> '{self._mark}' then {block(restore)} end if;
-            end"""
-        return [BEGIN, f"do {quote_literal(body)}", "commit"]
+            return [BEGIN, *clean, *middle, *self._restore, self.mark, "commit"]
+        steps = " ".join(f"execute {quote_literal(sql)};" for sql in (*clean, *self._restore, self.mark))
+        body = f"""begin
+            if pg_catalog.current_setting('pqpool.lease', true) is distinct from '{self._token}' then {steps} end if;
+        end"""
+        return [BEGIN, "set local statement_timeout = 0", f"do {quote_literal(body)}", "commit"]
 
 
 def _readable_styles(wire: _core.Session, float_digits: str) -> dict[str, str]:
@@ -178,6 +176,8 @@ def prepare(
     elif cleaning is Cleaning.LIGHT and not hands_off:
         reset = _core.Reset([BEGIN, "unlisten *"], -1, None, [], not pooler)
     if pooler and (clean or restore) and not hands_off:
+        if not has_plpgsql:
+            raise ProgrammingError("behind a pooler, cleaning needs PL/pgSQL; or pass pooler=True and reset=False")
         claims = Claims(clean, restore, lessons, sweep)
     wire.configure(
         lessons=lessons,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import builtins
 import datetime
 import itertools
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pqpool
 from pqpool import (
@@ -56,6 +56,8 @@ __all__ = [
     "paramstyle",
     "threadsafety",
 ]
+
+T = TypeVar("T")
 
 apilevel = "2.0"
 threadsafety = 1
@@ -108,23 +110,37 @@ class _Column(NamedTuple):
 class Connection:
     """Wraps a `pqpool.Connection`. If that was borrowed, `close` gives it back.
 
-    `autocommit`, `isolation_level`, `read_only` and `deferrable` apply from the next transaction on.
+    `isolation_level`, `read_only` and `deferrable` apply from the next transaction on.
     """
 
-    _wait: Callable[[Coroutine[Any, Any, Any]], Any] = staticmethod(_core.run)
-
     def __init__(self, connection: _core.Lease) -> None:
-        self.autocommit = False
+        self._autocommit = False
         self.isolation_level: str | None = None
         self.read_only: bool | None = None
         self.deferrable: bool | None = None
         self._attach(connection)
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return _core.run(work)
 
     def _attach(self, connection: _core.Lease) -> None:
         self._lease = connection
         self._block: _core.Transaction[Any] | None = None
         self._may_hold_locks = False
         self._cursor_numbers = itertools.count()
+
+    @property
+    def autocommit(self) -> bool:
+        """Whether each statement commits by itself. It cannot be changed inside a transaction."""
+        return self._autocommit
+
+    @autocommit.setter
+    def autocommit(self, value: bool) -> None:
+        if self._lease._has_begun:
+            raise InterfaceError("autocommit and the isolation level cannot be changed inside a transaction")
+        if self._block is not None:
+            self.rollback()  # nothing of it has been sent
+        self._autocommit = value
 
     @property
     def closed(self) -> bool:
@@ -137,6 +153,8 @@ class Connection:
 
     def commit(self) -> None:
         """Commits. Raises `TransactionAborted` if a statement of the transaction had failed."""
+        if self._block is None and self.closed:
+            raise InterfaceError("the connection is closed")
         self._end(None)
 
     def rollback(self) -> None:
@@ -158,25 +176,25 @@ class Connection:
         if block is not None:
             self._wait(block._close(error_type))
 
-    async def _in_transaction(self, sql: str, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
-        if not self._lease.in_transaction:
-            if self._block is not None:  # ended by the caller's own COMMIT
-                await self._block._close(None)
-            self._block = _core.Transaction(self._lease, self.isolation_level, self.read_only, self.deferrable, ...)
-            await self._block._open()
-        statement = _core.statement_for(sql)
-        self._may_hold_locks |= not statement.only_reads
-        return await work()
+    async def _begin(self) -> None:
+        """Sends nothing: BEGIN rides with the first statement."""
+        if self._autocommit or self._lease.in_transaction:
+            return
+        if self._block is not None:  # ended by the caller's own COMMIT
+            await self._block._close(None)
+        self._block = _core.Transaction(self._lease, self.isolation_level, self.read_only, self.deferrable, ...)
+        await self._block._open()
 
     def _run(self, sql: str, params: Any, transactional: bool = True, many: bool = False) -> _core.Result[_core.Row]:
-        def work() -> Coroutine[Any, Any, Any]:
+        async def work() -> Any:
+            if transactional:
+                await self._begin()
+                self._may_hold_locks |= not _core.statement_for(sql).only_reads
             if many:
-                return self._lease._execute_many(sql, params, ...)
-            return self._lease._query(sql, params, ..., True, _core.SCRIPT_OR_ALL_ROWS, None)
+                return await self._lease._execute_many(sql, params, ...)
+            return await self._lease._query(sql, params, ..., True, _core.SCRIPT_OR_ALL_ROWS, None)
 
-        result: _core.Result[_core.Row] = self._wait(
-            self._in_transaction(sql, work) if transactional and not self.autocommit else work()
-        )
+        result: _core.Result[_core.Row] = self._wait(work())
         return result
 
     def __enter__(self) -> Connection:

@@ -47,9 +47,9 @@ def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> N
     def add(name: str, unit: str, read: Callable[[_core.Lender], dict[str, int]]) -> None:
         def callback(options: CallbackOptions) -> Iterator[Observation]:
             for observer in list(observers):
-                lender = observer.lender()
-                if lender is not None and not lender.closed and observer in lender.observers:
-                    for state, value in read(lender).items():
+                pool = observer.pool()
+                if pool is not None and not pool.closed and observer in pool._lender.observers:
+                    for state, value in read(pool._lender).items():
                         labels = {"db.client.connection.state": state} if state else {}
                         yield Observation(value, observer.of_pool | labels)
 
@@ -68,7 +68,7 @@ class _Tracing(pqpool.Observer):
                 f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=DURATION_BUCKETS
             )
 
-        self.lender = weakref.ref(pool._lender)
+        self.pool = weakref.ref(pool)
         self.of_pool = {POOL_NAME: pool.name}
         self._tracer = tracer
         self._operation_duration = histogram("operation.duration")

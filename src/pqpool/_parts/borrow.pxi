@@ -100,6 +100,8 @@ cdef class Borrow:
 
     cdef bint end_at_once(self, error_type) except -1:
         """Gives back, unless there is something to wait for first."""
+        if self.lease is None:
+            raise InterfaceError("this block has been left already")
         if self.block is not None or (error_type is None and self.lease.activity is not None):
             return False
         self.end(error_type is None)
@@ -107,16 +109,18 @@ cdef class Borrow:
 
     async def _close(self, error_type):
         cdef bint normal = False
+        cdef Activity activity = None if self.lease is None else self.lease.activity
+        cdef Transaction block = self.block
         try:
-            if error_type is None and self.lease.activity is not None:
+            if error_type is None and activity is not None:
                 try:
-                    await self.lease.activity._complete()
+                    await activity._complete()
                 except BaseException as error:
-                    if self.block is not None:
-                        await self.block._close(type(error))
+                    if block is not None:
+                        await block._close(type(error))
                     raise
-            if self.block is not None:
-                await self.block._close(error_type)
+            if block is not None:
+                await block._close(error_type)
             normal = error_type is None
         finally:
             self.end(normal)
@@ -124,4 +128,4 @@ cdef class Borrow:
     cdef int end(self, bint normal) except -1:
         cdef Lease lease = self.lease
         self.lease = self.block = None
-        return 0 if lease.lender is None else lease.end(RELEASE if normal else RELEASE_AFTER_ERROR)
+        return 0 if lease is None or lease.lender is None else lease.end(RELEASE if normal else RELEASE_AFTER_ERROR)

@@ -29,6 +29,8 @@ async def perform_one(Lease lease, Request request, double deadline, loop):
         raise
     if started:
         report_query(lease.lender, request, started, None)
+    if lease._journal is not None:
+        lease._journal.append(request)
 
 
 async def perform(Lease lease, list requests, double deadline, loop):
@@ -76,9 +78,6 @@ async def perform(Lease lease, list requests, double deadline, loop):
         if first.never_ran and (last.done or wire.lost is not None):
             continue
         if not last.ready(wire.conn):
-            for request in requests:
-                if request.done:
-                    wire.digest(request)
             raise failure(wire, requests)
         if last.done and last.mode != STREAM and wire.digest(last) and not first.in_transaction:
             last.reuse = False
@@ -99,6 +98,8 @@ async def perform(Lease lease, list requests, double deadline, loop):
             wire.digest(request)
         if request.failed():
             note_read_only(lease, request)
+        elif request.never_ran:
+            raise failure(wire, requests)
         elif request.done and request.mode != STREAM and (request.columns.has_unknown or request.mode == SIMPLE):
             await follow_up(lease, request, deadline, loop)
 
@@ -148,22 +149,29 @@ cdef int note_read_only(Lease lease, Request request) except -1:
 cdef object failure(Session wire, list requests):
     """The error for a wait that ended without its answer. The wire is left unfit for use."""
     cdef Request request
-    cdef bint in_doubt = False, wrote = False
+    cdef bint in_doubt = False
     for request in requests:
-        if not request.commits or not request.sealed or request.done or request.never_ran or request.copying:
-            continue
-        # A query that the server itself ended half-way has not come to its commit.
-        if request.statement.kind == QUERY and request.failed() and request.failed_step <= MAIN:
-            if (request.sqlstate() or "").startswith("57P0"):
-                break
-        in_doubt = True
-        wrote |= request.statement.writes or request.statement.controls_transaction
+        if request.done:
+            wire.digest(request)
+            in_doubt |= request.commits and request.error == NULL
+        elif was_ended_half_way(request):
+            break
+        elif request.commits and request.sealed and not request.never_ran and request.copying != COPYING_IN:
+            in_doubt = True
     doubt = "; the work may or may not have been committed" if in_doubt else ""
     cause = wire.lost or wire.interruption or wire.tainted
     if cause is None:
         wire.interruption = "a call on it timed out"
         message = "no answer within the timeout, so the statement is cancelled and the connection closed"
-        return CommitTimeout(message + doubt) if wrote else QueryTimeout(message)
+        return (CommitTimeout if in_doubt else QueryTimeout)(message + doubt)
     error = (CommitUnknown if in_doubt else ConnectionLost)(f"the connection was lost: {cause}{doubt}")
     error.sqlstate = wire.lost_sqlstate
     return error
+
+
+cdef bint was_ended_half_way(Request request) except -1:
+    """Whether the server itself said farewell in the middle of a query, and so before its commit."""
+    if request.statement.kind != QUERY or request.mode == SIMPLE or not request.failed():
+        return False
+    at_the_sync = request.position >= request.steps.size
+    return request.failed_step <= MAIN and not at_the_sync and is_farewell(request.sqlstate())

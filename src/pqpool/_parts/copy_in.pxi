@@ -1,7 +1,7 @@
 # COPY into the server.
 
 cdef int check_copy(Statement statement, bytes direction) except -1:
-    if statement.is_script or not statement.copies or direction not in statement.sql.lower():
+    if statement.is_script or statement.copies != direction:
         wanted = "FROM STDIN" if direction == b"stdin" else "TO STDOUT"
         raise ProgrammingError(f"this call takes one COPY ... {wanted} statement")
     return 0
@@ -20,6 +20,8 @@ async def copy_in(Lease lease, sql, chunks, timeout):
         await perform(lease, [request], deadline, loop)
         if request.copying == COPYING_IN:
             await feed(lease.wire, request, chunks, deadline, loop)
+        if request.copying == COPYING_OUT:
+            raise ProgrammingError("copy_in() takes one COPY ... FROM STDIN statement")
         if not request.done:
             raise failure(lease.wire, [request])
         lease.wire.digest(request)

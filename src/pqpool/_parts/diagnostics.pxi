@@ -34,6 +34,12 @@ cdef bint ends_session(const PGresult* result) except -1:
     return severity_of(result) in ("FATAL", "PANIC")
 
 
+cdef bint is_farewell(str sqlstate) except -1:
+    """Whether the server itself ended the session. It flushes its earlier answers first, so its farewell shows
+    exactly how far it got. A pooler's has another code, and proves nothing."""
+    return sqlstate is not None and sqlstate.startswith("57P0")
+
+
 cdef object server_error(const PGresult* result, int prefix=0):
     """`prefix` is the count of characters that we sent before the caller's own SQL."""
     fields = {name: field_of(result, field) for name, field in ERROR_FIELDS.items()}

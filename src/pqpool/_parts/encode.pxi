@@ -203,6 +203,8 @@ cdef class Encoder:
             "\\x" + value.hex() if kind == BYTES else
             interval_text(value) if kind == INTERVAL else
             str(Decimal(value)) if kind == NUMERIC else
+            time.isoformat(value) if kind == TIME or kind == TIMETZ else
+            UUID.__str__(value) if kind == UUID_KIND else
             str(value)
         )
 

@@ -23,6 +23,8 @@ cdef class Exchange:
     cdef Buffer steps
     cdef Py_ssize_t position
     cdef PGresult* result  # of the last MAIN
+    cdef PGresult* previous  # of the one before, if the last is a trailer of our own
+    cdef bint has_trailer
     cdef PGresult* error  # the first
     cdef Step failed_step
     cdef Mode mode
@@ -52,7 +54,8 @@ cdef class Exchange:
     cdef void clear(self) noexcept:
         pq.PQclear(self.result)
         pq.PQclear(self.error)
-        self.result = self.error = NULL
+        pq.PQclear(self.previous)
+        self.result = self.previous = self.error = NULL
         self.drop_arrived()
         self.steps.size = self.position = 0
         self.has_temp = self.rowcount = -1
@@ -85,6 +88,8 @@ cdef class Exchange:
             if self.mode == MANY and (text := pq.PQcmdTuples(result))[0]:
                 self.rowcount = max(self.rowcount, 0) + atoll(text)
             result, self.result = self.result, result
+            if self.has_trailer:
+                result, self.previous = self.previous, result
         elif step == PARSE:
             self.parsed = True
         elif step == FIND_TEMP:
@@ -155,6 +160,14 @@ cdef class Request(Exchange):
     cdef int prefix
     cdef Columns columns
     cdef object problem  # why its rows cannot be read
+
+    @property
+    def sql(self):
+        return self.statement.text
+
+    @property
+    def has_params(self):
+        return self.params.width > 0
 
     cdef object exception(self):
         if self.failed():

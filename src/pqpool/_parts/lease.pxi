@@ -37,6 +37,7 @@ cdef class Lease:
     cdef str gone  # why there is no wire
     cdef Activity activity
     cdef Listening listening
+    cdef public list _journal  # if set, gets each request that has succeeded
     cdef list prologue  # sets up the session, in front of the first statement
     # Transaction control waits here, to ride with the next statement.
     cdef list prelude
@@ -57,10 +58,12 @@ cdef class Lease:
         lease.codecs = codecs
         return lease
 
-    def _start_with(self, statements):
-        """Has these (sql, params) run first, at no round trip. If one fails, nothing runs behind it."""
-        commands = [("begin", ()), *statements, ("commit", ())]
-        self.prologue = [new_request(sql, params, ONCE, self.codecs) for sql, params in commands]
+    def _start_with(self, commands):
+        """Has these run first, at no round trip: SQL, or requests from `_journal`. If one fails, nothing follows."""
+        self.prologue = [
+            new_request(command, (), ONCE, None) if isinstance(command, str) else command
+            for command in ("begin", *commands, "commit")
+        ]
 
     def _disown(self):
         self.wire = None
@@ -140,6 +143,11 @@ cdef class Lease:
     @property
     def _blocking(self):
         return self.blocking
+
+    @property
+    def _has_begun(self):
+        """Whether the server has heard of the transaction."""
+        return self.wire is not None and self.wire.in_transaction()
 
     @property
     def _codecs(self):

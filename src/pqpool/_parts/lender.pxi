@@ -14,6 +14,7 @@ cdef class Lender:
     cdef readonly str name
     cdef public tuple observers
     cdef object start_housekeeping
+    cdef bint has_housekeeping
     cdef object warnings
     cdef tuple codecs
     cdef double wait, timeout, warn_wait, warn_hold
@@ -67,6 +68,7 @@ cdef class Lender:
             # Swapped, so that the parent's objects are freed outside the guard.
             self.policy, policy = policy, self.policy
             self.inbox, inbox = inbox, self.inbox
+            self.has_housekeeping = False
             self.borrows = self.timeouts = 0
             self.wait_time = self.hold_time = 0
             self.forks = forks
@@ -116,17 +118,20 @@ cdef class Lender:
 
     cdef int post(self, job) except -1:
         """Hands a job to housekeeping, which starts with the first. None only makes it tick."""
-        cdef bint first = False
+        inbox = queue.SimpleQueue() if self.inbox is None else None
+        guard_enter(&self.guard)
+        cdef bint first = not self.has_housekeeping
+        self.has_housekeeping = True
         if self.inbox is None:
-            inbox = queue.SimpleQueue()
-            guard_enter(&self.guard)
-            first = self.inbox is None
-            if first:
-                self.inbox = inbox
-            guard_leave(&self.guard)
+            self.inbox = inbox
+        guard_leave(&self.guard)
         self.inbox.put(None if job is None else partial(work_on, self, job))
         if first:
-            self.start_housekeeping(self)
+            try:
+                self.start_housekeeping(self)
+            except BaseException:
+                self.has_housekeeping = False  # the next borrower who has to wait tries again
+                raise
         return 0
 
     cdef int report(self, str event, tuple args) except -1:
@@ -207,6 +212,8 @@ cdef class Lender:
         cdef bint blocks_loop = loop is None and running_loop_or_none() is not None, stuck = False
         try:
             self.leave()
+            if not self.has_housekeeping and not policy.closed:
+                self.post(None)
             while admitted and not signal.is_set and not stuck and now() < deadline:
                 await signal.wait(min(deadline, now() + SLICE) if blocks_loop else deadline)
                 if blocks_loop:

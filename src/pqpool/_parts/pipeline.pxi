@@ -15,7 +15,12 @@ cdef class Answer:
 
     async def _result(self):
         if not self.settled:
-            await self.pipeline._flush()
+            try:
+                await self.pipeline._flush()
+            except Exception as error:
+                if not self.settled or self.error is error:
+                    raise
+                self.pipeline.keep_unread(error)  # it concerns a later statement
         self.read = True
         if self.error is not None:
             raise self.error
@@ -110,6 +115,9 @@ cdef class Pipeline(Activity):
         # A block begins by sending all that is queued, so whatever is unsent now is its own.
         self.fail_unsent(InterfaceError("its transaction was rolled back before this statement was sent"), True)
 
+    cdef int keep_unread(self, error) except -1:
+        return self.settle(Answer.__new__(Answer), error, False)
+
     cdef int fail_unsent(self, error, bint reported=False) except -1:
         while self.unsent:
             self.settle(self.unsent.popleft(), error, reported)
@@ -154,6 +162,8 @@ cdef class Pipeline(Activity):
         else:
             self.settle(answer, request.exception(), False)
         report_query(self.lease.lender, request, started, answer.error)
+        if self.lease._journal is not None and answer.error is None:
+            self.lease._journal.append(request)
         return 0
 
     cdef list next_batch(self):

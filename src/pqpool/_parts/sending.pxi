@@ -4,6 +4,9 @@
 cdef bytes FLOAT_PROBE = b"show extra_float_digits"
 cdef bytes FULL_PROBE = b"select pg_catalog.current_setting('extra_float_digits'), pg_catalog.pg_my_temp_schema()"
 
+# A failed COMMIT would give a pooler's backend away before its reset. A failure here keeps it.
+cdef bytes CHECK_CONSTRAINTS = b"set constraints all immediate"
+
 cdef struct Arrays:  # one run's parameters, as libpq takes them
     const char** values
     Oid* types
@@ -54,12 +57,15 @@ cdef int begin_request(Session wire, Request request, list prologue, list prelud
     if prologue and (first or (wire.pooler and not request.in_transaction)):
         for command in prologue:
             queue_command(wire, command)
-        wire.temp_unsure |= any([(<Request>command).statement.makes_temp for command in prologue])
+        request.reuse &= not statement.has_dates  # it may be changing the time zone
     if prelude:
         for sql in prelude:
             wire.queue_sql(sql, PRELUDE)
-    if request.last and wire.pooler and statement.kind == QUERY and wire.reset is not None:
-        wire.reset.queue_begin(wire, SEAL)  # if the statement fails, this keeps the backend for the reset
+    if request.last and wire.pooler and wire.reset is not None:
+        if statement.kind == QUERY:
+            wire.reset.queue_begin(wire, SEAL)  # if the statement fails, this keeps the backend for the reset
+        elif statement.kind == COMMIT and request.in_transaction:
+            wire.queue_sql(CHECK_CONSTRAINTS, PRELUDE)
     return 0
 
 
@@ -70,8 +76,11 @@ cdef int send_simple(Session wire, Request request, claim) except -1:
     wire.open(request)
     for _ in claim:
         put_byte(&request.steps, CLEAN)
+    request.has_trailer = wire.claims is not None and request.statement.changes_session
+    request.has_trailer &= not request.statement.copies
+    trailer = "\n;" + wire.claims.mark if request.has_trailer else ""
     pq.PQexitPipelineMode(wire.conn)
-    wire.queued(pq.PQsendQuery(wire.conn, prefix.encode() + request.statement.sql), MAIN)
+    wire.queued(pq.PQsendQuery(wire.conn, prefix.encode() + request.statement.sql + trailer.encode()), MAIN)
     wire.carried_huge |= len(request.statement.sql) > HUGE
     wire.temp_unsure |= request.statement.calls or request.statement.writes
     request.sealed = True
@@ -81,17 +90,21 @@ cdef int send_simple(Session wire, Request request, claim) except -1:
 
 
 cdef int queue_command(Session wire, Request command) except -1:
-    """One statement with its parameters, as a step of our own."""
+    """A statement with its parameters, as a step of our own."""
     cdef int i, count = command.params.width
     cdef Param* row = <Param*>command.params.index.data
     cdef Arrays arrays = arrays_for(wire, count)
-    for i in range(count):
-        arrays.types[i] = row[i].oid
-    lay_out(arrays, command.params, row)
     note_sent(wire, command.statement, False)
-    return wire.queued(pq.PQsendQueryParams(
-        wire.conn, command.statement.sql, count, arrays.types, arrays.values, arrays.lengths, arrays.formats, 0
-    ), CLEAN)
+    wire.temp_unsure |= command.statement.kind == RUNS_CODE
+    for _ in range(command.params.rows):
+        for i in range(count):
+            arrays.types[i] = row[i].oid
+        lay_out(arrays, command.params, row)
+        wire.queued(pq.PQsendQueryParams(
+            wire.conn, command.statement.sql, count, arrays.types, arrays.values, arrays.lengths, arrays.formats, 0
+        ), CLEAN)
+        row += count
+    return 0
 
 
 cdef Arrays arrays_for(Session wire, int count) except *:
@@ -192,6 +205,8 @@ cdef int end_request(Session wire, Request request, bint busy) except -1:
     note_sent(wire, statement, known is None)
     if request.mode == SIMPLE:
         return 0
+    if wire.claims is not None and statement.changes_session and request.mode != STREAM:
+        wire.queue_sql(wire.claims.mark.encode(), SEAL)
     if request.mode == DESCRIBE:
         wire.queue_sql(FLOAT_PROBE, PROBE)
     elif request.mode != STREAM and (statement.kind == QUERY or statement.kind == RUNS_CODE):
@@ -199,6 +214,7 @@ cdef int end_request(Session wire, Request request, bint busy) except -1:
             statement.kind == RUNS_CODE
             or (wire.temp_unsure and not request.from_cache)
             or (known is None and (statement.calls or statement.writes))
+            or (statement.calls and wire.never_reset() and not wire.has_temp)
         ):
             wire.queue_sql(FULL_PROBE, PROBE)
         elif known is None or statement.kind == RUNS_CODE or (known.has_floats and not request.binary):
@@ -213,6 +229,8 @@ cdef int end_request(Session wire, Request request, bint busy) except -1:
         if statement.kind != COMMIT or not request.in_transaction:
             if not (wire.pooler and statement.kind == QUERY):
                 wire.reset.queue_begin(wire, SEAL)
+            if wire.pooler:
+                wire.queue_sql(CHECK_CONSTRAINTS, SEAL)
             wire.reset.queue_commit(wire, SEAL)
         wire.reset.queue(wire, wire.must_sweep(), False)
         request.resets = True

@@ -59,7 +59,7 @@ cdef class Session(Wire):
         self.types = types
         self.pooler = pooler
         self.born_writable = writable
-        self.keeps_temp = self.reset is None or self.reset.temp_step < 0 or len(self.reset.restore) > 0
+        self.keeps_temp = self.never_reset() or len(self.reset.restore) > 0
         self.literal_settings = tuple([<bytes>self.reported(name) for name in LITERAL_SETTINGS])
         self.dirty = self.may_have_prepared = self.said_prepare = False
         if self.reset is not None and self.reset.by_name:
@@ -84,6 +84,9 @@ cdef class Session(Wire):
 
     cdef inline bint in_transaction(self) noexcept:
         return self.status != pq.PQTRANS_IDLE
+
+    cdef inline bint never_reset(self) noexcept:
+        return self.reset is None or self.reset.temp_step < 0
 
     cdef inline bint speaks_utf8(self) noexcept:
         return pq.PQclientEncoding(self.conn) == self.utf8
@@ -190,6 +193,8 @@ cdef class Session(Wire):
         if request.sqlstate() == "26000" and request.failed_step == MAIN:
             self.lose_prepared()
             return True
+        if request.entry.name is not None and request.sqlstate() in ("XX000", "42704"):
+            self.cache.evict(request.entry)  # it may refer to a type that has since been dropped
         return False
 
     cdef bint lacks_types(self, Request request) except -1:

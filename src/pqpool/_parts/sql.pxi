@@ -21,9 +21,9 @@ cdef dict KINDS = {
 cdef frozenset WRITING_WORDS = frozenset(b"insert update delete merge into".split())
 # Types whose OID can never change. A parameter that is cast to one has that type on every parse.
 cdef frozenset FIXED_TYPES = frozenset(b"""
-    bigint bool boolean bpchar bytea char character cidr date daterange decimal double float float4 float8 inet
-    int int2 int4 int4range int8 int8range integer interval json jsonb numeric numrange real smallint text time
-    timestamp timestamptz timetz tsrange tstzrange uuid varchar
+    bigint bool boolean bpchar bytea char character cidr date daterange decimal double float float4 float8 inet int
+    int2 int4 int4range int8 int8range integer interval json jsonb name numeric numrange oid real smallint text
+    time timestamp timestamptz timetz tsrange tstzrange uuid varchar
 """.split())
 # Words that stand before a bracket without calling anyone's code.
 cdef frozenset NOT_CALLS = frozenset(b"""
@@ -113,16 +113,15 @@ cdef class Statement:
     cdef bint ascii
     cdef bint is_script
     cdef bint controls_transaction
-    cdef readonly bint writes
+    cdef bint writes  # or locks rows
     cdef bint calls  # may run someone's function
-    cdef readonly bint makes_temp
-    cdef bint sets
     cdef bint prepares
-    cdef readonly bint changes_schema
-    cdef bint copies  # COPY to or from the client
+    cdef bint changes_schema
+    cdef bytes copies  # "stdin" or "stdout", for a COPY from or to the client
     cdef bint changes_session  # may change how later statements must be sent or read
     cdef bint has_dates  # a literal that the session's zone or styles may have shaped
-    cdef bint reusable
+    cdef bint has_cast
+    cdef bint reusable  # among other things, it names no type that could be dropped and made again
     cdef int times_stale
 
     cdef int scan(self) except -1:
@@ -151,9 +150,10 @@ cdef class Statement:
                 if first is None:
                     first = word
                     self.note_first_word(first, word_at(past_blanks(end)))
-                self.writes |= word in WRITING_WORDS
-                self.copies |= first == b"copy" and word in (b"stdin", b"stdout")
-                self.calls |= past_blanks(end)[0] == c"(" and word not in NOT_CALLS and previous != b"into"
+                self.note_word(first, previous, word, past_blanks(end)[0])
+            elif at[0] == c":" and at[1] == c":":
+                end = at + 2
+                self.reusable &= word_at(past_blanks(end)) in FIXED_TYPES
             else:
                 end = at + 1
             in_statement = at[0] != c";"
@@ -185,11 +185,19 @@ cdef class Statement:
         self.prepares |= word in (b"prepare", b"do", b"call")
         self.calls |= kind == RUNS_CODE
         self.writes |= word in (b"create", b"alter", b"drop", b"truncate", b"do", b"call")
-        self.sets |= word in (b"set", b"reset", b"load")
-        if word == b"create" and following in (b"temp", b"temporary"):
-            self.makes_temp = True
-        else:
+        if following not in (b"temp", b"temporary"):
             self.changes_schema |= word in (b"create", b"alter", b"drop")
+        return 0
+
+    cdef int note_word(self, bytes first, bytes previous, bytes word, char following) except -1:
+        self.writes |= word in WRITING_WORDS or (word == b"share" and previous in (b"for", b"key"))
+        self.calls |= following == c"(" and word not in NOT_CALLS and previous != b"into"
+        if first == b"copy" and word in (b"stdin", b"stdout") and previous in (b"from", b"to"):
+            self.copies = b"stdin" if previous == b"from" else b"stdout"
+            self.writes |= previous == b"from"
+        self.has_cast |= word == b"cast"
+        if self.has_cast and previous == b"as" and following in b")[.":
+            self.reusable &= word in FIXED_TYPES
         return 0
 
     cdef int note_literal(self, bytes literal) except -1:
@@ -197,8 +205,9 @@ cdef class Statement:
             self.params = -1
             self.reusable = False
         if self.reusable:
-            self.reusable = MOVING_TIME(literal) is None  # 'now' is evaluated by the parse
-            self.has_dates |= b"\\" in literal or DATE_LIKE(literal) is not None
+            # 'now' is evaluated by the parse, and an escape can hide it.
+            self.reusable = MOVING_TIME(literal) is None and not (literal[0] in b"eE" and b"\\" in literal)
+            self.has_dates |= DATE_LIKE(literal) is not None
         return 0
 
     @property
@@ -227,11 +236,6 @@ cdef class Statement:
             at = end
         self.shown = b"".join(parts).decode().strip()
         return self.shown
-
-    @property
-    def shapes_session(self):
-        """Whether its purpose may be to change the session, and not what is stored."""
-        return self.sets or self.prepares or self.makes_temp or (self.kind == QUERY and self.calls and not self.writes)
 
     cdef inline bint may_commit(self, bint autocommit) noexcept:
         """Whether running to its end may store work for good."""

@@ -123,7 +123,7 @@ cdef class Stream(Activity):
             lease.leave()
         if self.has_item():
             return True
-        return await self._fetch()
+        return await self._fetch()  # once more: there are no items only at the end
 
     async def _start(self, double deadline, loop):
         cdef Lease lease = self.lease
@@ -150,6 +150,8 @@ cdef class Stream(Activity):
         self.phase = FLOWING
         self.holds_wire = True
         await perform(lease, [request], deadline, loop)
+        if request.copying == COPYING_IN:
+            raise ProgrammingError("copy_out() takes one COPY ... TO STDOUT statement")
 
     async def _wait(self, double deadline, loop):
         cdef Session wire = self.lease.wire
@@ -198,15 +200,16 @@ cdef class Stream(Activity):
         if lease.activity is not self:
             self.abandon()
             return
+        cdef bint patient = error_type is None or issubclass(error_type, Exception)
         try:
-            loop = lease.enter()
+            loop = lease.enter(patient)
         except (InterfaceError, ConnectionLost):
             self.abandon()
             if error_type is None:
                 raise
             return
         try:
-            if error_type is None or issubclass(error_type, Exception):
+            if patient:
                 await self._stop(error_type is None, loop)
         finally:
             self.abandon()

@@ -88,8 +88,11 @@ cdef class Transaction:
         """An interruption, unlike an error, does not wait for the rollback."""
         cdef Lease lease = self.lease
         cdef Session wire = lease.wire
+        cdef bint patient = error_type is None or issubclass(error_type, Exception)
+        if not self.depth:
+            raise InterfaceError("this transaction block is not open")
         try:
-            loop = lease.enter()
+            loop = lease.enter(patient)
         except (InterfaceError, ConnectionLost):
             # If another caller is still inside the block, only closing keeps its work from a later commit.
             if lease.busy and wire is not None and wire.forks == forks:
@@ -104,7 +107,7 @@ cdef class Transaction:
             if error_type is None:
                 await self._commit(loop)
             else:
-                await self._roll_back(issubclass(error_type, Exception), loop)
+                await self._roll_back(patient, loop)
         finally:
             self.mark_closed()
             lease.leave()

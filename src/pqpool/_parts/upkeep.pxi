@@ -18,7 +18,11 @@ def tick(Lender lender):
             policy.discard(slot, wire.fault(), False, moment)
     policy.tick(moment)
     pause = None if policy.closed and not policy.serving and not policy.closing else policy.next_tick(moment)
+    serving = list(policy.serving)
     lender.leave()
+    for slot in serving:
+        if (wire := slot.wire) is not None:
+            wire.forget_closed_loops()
     return pause
 
 

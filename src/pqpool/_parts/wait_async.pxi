@@ -182,6 +182,11 @@ cdef class Watcher:
         self.wire.watchers.pop(self.loop, None)
         self.close_descriptor()
         guard_leave(&self.wire.guard)
+        # A task that was waiting when its loop closed gives its connection back once nothing holds it.
+        cdef Wait wait = self.wait
+        if wait is not None and self.loop.is_closed():
+            wait.callback = None
+            self.wait = self.target = None
         return 0
 
     cdef int watch_writes(self, bint on) except -1:

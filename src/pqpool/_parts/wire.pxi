@@ -164,6 +164,8 @@ cdef class Wire:
                     self.deal(head, result)
                 elif head.mode == SIMPLE:
                     pq.PQenterPipelineMode(self.conn)
+                    if head.has_trailer:
+                        head.result, head.previous = head.previous, head.result
                     self.finish(head)
                 elif self.mid_command:
                     self.mid_command = False
@@ -208,9 +210,7 @@ cdef class Wire:
             return self.lose(readable(pq.PQresultErrorMessage(error)).strip().partition("\n")[0])
         if ends_session(error):
             self.lose(field_of(error, pq.PG_DIAG_MESSAGE_PRIMARY), sqlstate)
-            # The server flushes its earlier answers with its farewell, so this says exactly how far it got.
-            # A pooler's farewell has another code, and proves nothing.
-            if sqlstate.startswith("57P0") and head.step() < PRELUDE and not head.started:
+            if is_farewell(sqlstate) and head.step() < PRELUDE and not head.started:
                 for exchange in self.queue:
                     (<Exchange>exchange).never_ran = True
         return 0

@@ -7,7 +7,9 @@ while it is checked out, and begins each borrow by repeating what its `connect` 
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from sqlalchemy.util import await_only
@@ -16,37 +18,72 @@ from pqpool import _core, dbapi
 
 T = TypeVar("T")
 
+SHAPES_SESSION = re.compile(r"^(set|reset|load|prepare|do|call)\b|\b(pg_temp|pg_settings)\b")
+MAKES_TEMP = re.compile(r"\btemp(?:orary)? +(?:table|view|sequence) +(?:if +not +exists +)?([^ (]+)")
+
+
+def session_part(journal: Iterable[_core.Request]) -> list[str | _core.Request]:
+    """Of the statements that ran, those whose effect a reset wipes. What is stored for good must not be repeated."""
+    kept: list[str | _core.Request] = []
+    temp_names: set[str] = set()
+    for request in journal:
+        for sql in [request.sql] if request.has_params else _core.split_statements(request.sql):
+            statement = _core.statement_for(sql)
+            text = statement.without_literals.lower().replace('"', "")
+            temp_names.update(MAKES_TEMP.findall(text))
+            calls_a_function = text.startswith("select") and not statement.only_reads
+            if calls_a_function or SHAPES_SESSION.search(text) or not temp_names.isdisjoint(re.findall(r"\w+", text)):
+                kept.append(request if request.has_params else sql)
+    return kept
+
 
 class EngineConnection(dbapi.Connection):
     def __init__(self, connection: _core.Lease) -> None:
         super().__init__(connection)
-        self.recording = False
-        self._set_up: list[tuple[str, Any]] = []
-        self._has_temp_tables = False
+        self._set_up: list[str | _core.Request] = []
+        self._recorded_before_block = 0
+
+    def start_recording(self) -> None:
+        self._lease._journal = []
+
+    def stop_recording(self) -> None:
+        journal = self._lease._journal
+        if journal is not None:
+            self.commit()
+            self._lease._journal = None
+            self._set_up = session_part(journal)
+            self.resume(self._lease)  # behind a pooler, even this borrow's next transaction may need it
 
     def resume(self, connection: _core.Lease) -> None:
         self._attach(connection)
         if self._set_up:
             connection._start_with(self._set_up)
 
-    def _run(self, sql: str, params: Any, transactional: bool = True, many: bool = False) -> _core.Result[_core.Row]:
-        if not self.recording:
-            return super()._run(sql, params, transactional, many)
-        rows = list(params) if many else [params]
-        result = super()._run(sql, rows if many else params, transactional, many)
-        for part in [sql] if any(rows) else _core.split_statements(sql):
-            statement = _core.statement_for(part)
-            self._has_temp_tables |= statement.makes_temp
-            # What it stored for good must not be stored again; but it may have been filling a temporary table.
-            if statement.shapes_session or (
-                self._has_temp_tables and statement.writes and not statement.changes_schema
-            ):
-                self._set_up += [(part, row) for row in rows]
-        return result
+    async def _begin(self) -> None:
+        if self._lease._journal is not None and not self._lease.in_transaction:
+            self._recorded_before_block = len(self._lease._journal)
+        await super()._begin()
+
+    def rollback(self) -> None:
+        if self._lease._journal is not None and self._block is not None:
+            del self._lease._journal[self._recorded_before_block :]
+        super().rollback()
 
 
 class AsyncEngineConnection(EngineConnection):
-    _wait = staticmethod(await_only)
+    def _attach(self, connection: _core.Lease) -> None:
+        super()._attach(connection)
+        self._turn = asyncio.Lock()  # SQLAlchemy's other drivers let tasks share a connection, in turns
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return await_only(self._in_turn(work))
+
+    async def _in_turn(self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            async with self._turn:
+                return await work
+        finally:
+            work.close()
 
     def run_async(self, fn: Callable[[Any], Awaitable[T]]) -> T:
         """As SQLAlchemy's own asyncio drivers offer it to event handlers."""

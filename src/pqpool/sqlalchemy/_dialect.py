@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import json
 from typing import Any
 
 from sqlalchemy import URL
 from sqlalchemy.dialects.postgresql.base import PGDialect, PGExecutionContext
+from sqlalchemy.util import await_only
 
 import pqpool
 from pqpool import _connect, dbapi
 from pqpool._options import ConnectKeywords, PoolKeywords
 from pqpool._quoting import quote_literal
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
-from pqpool.sqlalchemy._pool import EnginePool, wants_arguments
+from pqpool.sqlalchemy._pool import EnginePool
+from pqpool.sqlalchemy._source import wants_arguments
 from pqpool.sqlalchemy._types import COLSPECS
+
+LIBPQS_TOO = ("password", "connect_timeout")
 
 
 class _ExecutionContext(PGExecutionContext):
@@ -60,13 +66,18 @@ class Dialect(PGDialect):
             keywords["host"] = ",".join(host or "" for host in hosts)
             if ports and any(ports):
                 keywords["port"] = ",".join(str(port or "") for port in ports)
-        if "connect_timeout" in keywords:
-            keywords["connect_timeout"] = float(str(keywords["connect_timeout"]))
+        for name in keywords.keys() & PoolKeywords.__annotations__.keys() - {*LIBPQS_TOO, "name", "setup"}:
+            with contextlib.suppress(ValueError):  # what is no number or bool is named by the options' own check
+                keywords[name] = json.loads(str(keywords[name]).lower())
         return [], keywords
 
     def connect(self, *cargs: Any, **keywords: Any) -> Any:
         """`keywords` mixes libpq's keys with pqpool's options."""
-        options = {name: keywords.pop(name) for name in PoolKeywords.__annotations__ if name in keywords}
+        options = {
+            name: keywords.pop(name)
+            for name in PoolKeywords.__annotations__
+            if name in keywords and not (name in LIBPQS_TOO and isinstance(keywords[name], str | int))
+        }
         options["codecs"] = self.codecs | dict(options.get("codecs") or {})
         conninfo = pqpool.Conninfo().replace(**keywords)
         if wants_arguments.get():
@@ -77,17 +88,18 @@ class Dialect(PGDialect):
             return EngineConnection(pqpool.connect(conninfo, **own))
         connector = _connect.own_connector(conninfo, own)
         opening = _connect.open_own(pqpool.AsyncConnection, connector, asyncio.get_running_loop())
-        return AsyncEngineConnection(AsyncEngineConnection._wait(opening))
+        return AsyncEngineConnection(await_only(opening))
 
     def initialize(self, connection: Any) -> None:
         # These queries run inside the first `connect` event, but are no part of the application's set-up.
         stand_in = connection.connection.dbapi_connection
-        recording, stand_in.recording = getattr(stand_in, "recording", False), False
         stand_in.commit()  # SQLAlchemy rolls back after this, which would undo an earlier handler's SET
+        journal, stand_in._lease._journal = stand_in._lease._journal, None
         try:
             super().initialize(connection)  # type: ignore[no-untyped-call]
+            stand_in.rollback()
         finally:
-            stand_in.recording = recording
+            stand_in._lease._journal = journal
 
     def get_driver_connection(self, connection: Any) -> Any:
         return connection._lease
@@ -104,6 +116,10 @@ class Dialect(PGDialect):
 
     # Transactions
 
+    def do_begin(self, dbapi_connection: Any) -> None:
+        # At once, so that work done straight on `driver_connection` belongs to the transaction. It waits for nothing.
+        dbapi_connection._wait(dbapi_connection._begin())
+
     def get_isolation_level_values(self, dbapi_conn: Any) -> Any:
         return ("AUTOCOMMIT", *super().get_isolation_level_values(dbapi_conn))  # type: ignore[no-untyped-call]
 
@@ -115,8 +131,6 @@ class Dialect(PGDialect):
         return level
 
     def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
-        if dbapi_connection._lease.in_transaction:
-            raise pqpool.InterfaceError("the isolation level cannot be changed inside a transaction")
         dbapi_connection.autocommit = level == "AUTOCOMMIT"
         dbapi_connection.isolation_level = None if level == "AUTOCOMMIT" else level
 

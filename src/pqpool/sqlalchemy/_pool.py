@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextvars
-import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
@@ -13,15 +10,13 @@ from sqlalchemy import exc
 from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.pool import Pool as SQLAlchemyPool
 from sqlalchemy.pool.base import _ConnectionRecord
+from sqlalchemy.util import await_only
 
-from pqpool import AsyncConnection, AsyncPool, Connection, Conninfo, Pool, PoolClosed, PoolTimeout, _core
+from pqpool import AsyncPool, Pool, _core
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
+from pqpool.sqlalchemy._source import Source
 
 UNLIMITED = 100_000
-
-# SQLAlchemy gives a pool only a function that connects. While this is set, the dialect's `connect` answers
-# with its arguments instead, as the URL, `connect_args` and any `do_connect` handler have made them.
-wants_arguments = contextvars.ContextVar("wants_arguments", default=False)
 
 
 class _Record(_ConnectionRecord):
@@ -29,19 +24,16 @@ class _Record(_ConnectionRecord):
 
     def get_connection(self) -> Any:
         connection = cast(EngineConnection, super().get_connection())
-        self.borrowed = connection._lease
-        if connection.recording:  # the `connect` event is over
-            connection.recording = False
-            connection.commit()
+        connection.stop_recording()  # any `connect` event is over
         return connection
 
 
 class EnginePool(SQLAlchemyPool):
-    """What `engine.pool` is. `pqpool` is the pool beneath, for its statistics and for observers."""
+    """What `engine.pool` is."""
 
     def __init__(
         self,
-        creator: Callable[..., Any],
+        creator: Callable[..., Any] | Source,
         pool_size: int = 5,
         max_overflow: int = 10,
         timeout: float | None = 30,
@@ -53,129 +45,77 @@ class EnginePool(SQLAlchemyPool):
     ) -> None:
         # pre_ping and use_lifo ask for nothing that pqpool does not do already.
         super().__init__(self._new_connection, **kw)
-        self._arguments = {"pool_size": pool_size, "max_overflow": max_overflow, "timeout": timeout, "recycle": recycle}
-        self._engine_creator = creator
-        self._given = pqpool.sync if isinstance(pqpool, AsyncPool) else pqpool
-        self._pool = self._given
-        self._needs_opening = False
-        self._lock = threading.Lock()
         self._records: deque[_Record] = deque()
-        self._face = AsyncEngineConnection if self._dialect.is_async else EngineConnection
         if pqpool is not None and getattr(self._dialect, "codecs", None):
             raise exc.ArgumentError("over an existing pool, json_deserializer and native_inet_types are its `codecs`")
+        options: dict[str, Any] = {
+            "size": UNLIMITED if pool_size == 0 or max_overflow < 0 else pool_size + max_overflow,
+            "min_size": max(pool_size, 1),
+            "wait": timeout,
+            "name": self._orig_logging_name,
+        }
+        if recycle > 0:
+            options["max_lifetime"] = recycle / 1.1  # a lifetime may be drawn 10% longer
+        given = pqpool.sync if isinstance(pqpool, AsyncPool) else pqpool
+        self._source = creator if isinstance(creator, Source) else Source(creator, self._dialect, options, given)
 
     @property
     def pqpool(self) -> Pool:
-        """The pool that does the work. It connects at the engine's first use."""
-        pool = self._pool
-        if pool is None:
-            pool = Pool._unopened(*self._pool_arguments())
-            with self._lock:
-                if self._pool is None:
-                    self._pool, self._needs_opening = pool, True
-                pool = self._pool
-        return pool
+        """The pool that does the work, for its statistics and for observers."""
+        return self._source.pool
 
-    def _connect_arguments(self) -> tuple[Conninfo, dict[str, Any]]:
-        token = wants_arguments.set(True)
-        try:
-            answer = self._engine_creator()
-        finally:
-            wants_arguments.reset(token)
-        if not isinstance(answer, tuple):
-            answer.close()
-            raise exc.ArgumentError("pqpool makes its own connections; to supply them, also pass a poolclass")
-        return answer
+    def _borrow(self) -> _core.Lease:
+        borrowing = self._source.borrow()
+        return await_only(borrowing) if self._dialect.is_async else _core.run(borrowing)
 
-    def _pool_arguments(self) -> tuple[Conninfo, dict[str, Any]]:
-        conninfo, options = self._connect_arguments()
-        size, overflow, recycle = (self._arguments[name] or 0 for name in ("pool_size", "max_overflow", "recycle"))
-        mapped: dict[str, Any] = {
-            "size": UNLIMITED if size == 0 or overflow < 0 else size + overflow,
-            "wait": self._arguments["timeout"],
-            "name": self._orig_logging_name,
-        }
-        mapped["min_size"] = min(max(size, 1), options.get("size", UNLIMITED))
-        if recycle > 0:
-            mapped["max_lifetime"] = recycle / 1.1  # a lifetime may be drawn 10% longer
-        if getattr(self._dialect, "_has_events", False) and isinstance(options.get("password"), str):
-            # A do_connect handler is how applications rotate tokens, so it is asked for each connection.
-            options["password"] = lambda: self._connect_arguments()[1]["password"]
-        return conninfo, mapped | options
-
-    async def _borrow(self) -> _core.Lease:
-        blocking = not self._dialect.is_async
-        while True:
-            pool = self.pqpool
-            with self._lock:
-                opens, self._needs_opening = self._needs_opening, False
-            try:
-                if opens:
-                    await pool._lender.open(None if blocking else asyncio.get_running_loop())
-                return await _core.acquire(pool._lender, Connection if blocking else AsyncConnection, blocking, ...)
-            except PoolTimeout as error:
-                if error.__cause__ is not None:  # an outage, which applications expect as an OperationalError
-                    raise
-                raise exc.TimeoutError(str(error)) from error
-            except PoolClosed:  # another caller failed to open it, or the engine was disposed of
-                if pool is self._given:
-                    raise
-            finally:
-                with self._lock:
-                    if pool.closed and pool is self._pool:
-                        self._pool = self._given
-
-    def _new_connection(self) -> Any:
-        connection = self._face(self._face._wait(self._borrow()))
-        connection.recording = True
+    def _new_connection(self, rec: ConnectionPoolEntry) -> Any:
+        record = cast(_Record, rec)
+        if record.borrowed is None or record.borrowed.closed:  # a `checkout` handler has refused the first
+            record.borrowed = self._borrow()
+        connection = (AsyncEngineConnection if self._dialect.is_async else EngineConnection)(record.borrowed)
+        connection.start_recording()
         return connection
 
     def _do_get(self) -> ConnectionPoolEntry:
+        borrowed = self._borrow()  # first, so that there are never more records than connections
         try:
             record = self._records.pop()
         except IndexError:
-            return _Record(self, connect=False)
+            record = _Record(self, connect=False)
+        record.borrowed = borrowed
         if not record._is_hard_or_soft_invalidated():
-            try:
-                record.borrowed = self._face._wait(self._borrow())
-            except BaseException:
-                self._records.append(record)
-                raise
-            cast(EngineConnection, record.dbapi_connection).resume(record.borrowed)
+            cast(EngineConnection, record.dbapi_connection).resume(borrowed)
         return record
 
     def _do_return_conn(self, record: ConnectionPoolEntry) -> None:
         assert isinstance(record, _Record)
         borrowed, record.borrowed = record.borrowed, None
-        if borrowed is not None:
-            if record.dbapi_connection is None and not borrowed.closed:
-                borrowed.detach()
-            elif record._soft_invalidate_time > record.starttime:
-                borrowed._close()
-            else:
-                borrowed.release()
-        if record.dbapi_connection is not None:
+        is_detached, is_invalid = record.dbapi_connection is None, record._soft_invalidate_time > record.starttime
+        if not is_detached and not is_invalid:
             self._records.append(record)
+        if borrowed is None:
+            return
+        if is_detached and not borrowed.closed:
+            borrowed.detach()
+        elif is_invalid:
+            borrowed._close()
+        else:
+            borrowed.release()
 
     def recreate(self) -> EnginePool:
         return type(self)(
-            self._engine_creator,
-            pqpool=self._given,
+            self._source,
             echo=self.echo,
             logging_name=self._orig_logging_name,
             reset_on_return=self._reset_on_return,
             dialect=self._dialect,
             _dispatch=self.dispatch,
-            **self._arguments,  # type: ignore[arg-type]
         )
 
     def dispose(self) -> None:
-        """Closes the pool beneath, unless it was given."""
-        with self._lock:
-            pool, self._pool = self._pool, self._given
+        """Closes the pool beneath, unless it was given. The engine's next use opens it again."""
         self._records.clear()
-        if pool is not None and pool is not self._given:
-            pool.close()
+        self._source.close()
 
     def status(self) -> str:
         return str(self.pqpool.stats())
@@ -183,7 +123,7 @@ class EnginePool(SQLAlchemyPool):
     # The counts that monitoring code reads from a QueuePool.
 
     def size(self) -> int:
-        return int(self.pqpool._lender.options.min_size)
+        return self.pqpool._lender.options.min_size
 
     def checkedin(self) -> int:
         return self.pqpool.stats().idle

@@ -18,6 +18,8 @@ from pqpool._codecs import Types
 
 Processor = Callable[[Any], Any]
 
+DECODERS = Types()
+TEXT_ARRAY = 1009
 FLOAT_OIDS = (700, 701, 1021, 1022)
 RANGE_OF_MULTIRANGE = {4451: 3904, 4532: 3906, 4533: 3908, 4534: 3910, 4535: 3912, 4536: 3926}
 
@@ -55,6 +57,18 @@ class _JsonPath(JSONPathType):
     def bind_processor(self, dialect: Any) -> Processor:
         # As a list, a key that holds a comma or a brace stays one key.
         return lambda path: path if isinstance(path, str) else [str(step) for step in path or ()]
+
+
+class _Array(postgresql.ARRAY[Any]):
+    render_bind_cast = True
+
+    def result_processor(self, dialect: Any, coltype: Any) -> Processor:
+        """An array of a type that pqpool does not know arrives as text, which would be taken for a list of letters."""
+        process = super().result_processor(dialect, coltype)
+        assert process is not None
+        return lambda value: process(
+            DECODERS.decode(TEXT_ARRAY, value.encode(), False) if type(value) is str else value
+        )
 
 
 class _OidList:
@@ -98,12 +112,10 @@ class _Multirange(ranges.AbstractMultiRangeImpl[Any]):
         return _unless_none(write)
 
     def result_processor(self, dialect: Any, coltype: Any) -> Processor:
-        decoders = Types()
-
         def read(text: str) -> Any:
             parts = re.findall(rb"[\[(][^\])]*[\])]", text.encode())
             oid = RANGE_OF_MULTIRANGE[coltype]
-            return ranges.MultiRange(_from_driver(decoders.decode(oid, part, False)) for part in parts)
+            return ranges.MultiRange(_from_driver(DECODERS.decode(oid, part, False)) for part in parts)
 
         return _unless_none(read if coltype in RANGE_OF_MULTIRANGE else str)
 
@@ -122,7 +134,7 @@ COLSPECS: dict[Any, Any] = {
     },
     **{base: _mixed(_Number, base) for base in (types.Numeric, types.Float)},
     **{base: _mixed(_OidList, base) for base in (pg_catalog.INT2VECTOR, pg_catalog.OIDVECTOR)},
-    types.ARRAY: _cast(postgresql.ARRAY),
+    types.ARRAY: _Array,
     types.JSON: _cast(_mixed(_Decoded, postgresql.JSON)),
     postgresql.JSONB: _cast(_mixed(_Decoded, postgresql.JSONB)),
     types.JSON.JSONIntIndexType: _cast(types.JSON.JSONIntIndexType, __visit_name__="json_int_index"),

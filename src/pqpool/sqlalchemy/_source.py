@@ -1,0 +1,84 @@
+"""The pqpool pool beneath an engine: made from the engine's arguments, and opened at its first use."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import exc
+
+from pqpool import AsyncConnection, Connection, Conninfo, Pool, PoolClosed, PoolTimeout, _core
+
+# SQLAlchemy gives a pool only a function that connects. While this is set, the dialect's `connect` answers
+# with its arguments instead, as the URL, `connect_args` and any `do_connect` handler have made them.
+wants_arguments = contextvars.ContextVar("wants_arguments", default=False)
+
+
+class Source:
+    """It outlives `engine.dispose()`, and so does its `Pool` object, so that observers stay attached."""
+
+    def __init__(self, creator: Callable[..., Any], dialect: Any, options: dict[str, Any], given: Pool | None) -> None:
+        self._creator = creator
+        self._dialect = dialect
+        self._options = options
+        self._is_given = given is not None
+        self._pool = given
+        self._needs_opening = False
+        self._lock = threading.Lock()
+
+    @property
+    def pool(self) -> Pool:
+        return self._pool or self._renew()
+
+    def _arguments(self) -> tuple[Conninfo, dict[str, Any]]:
+        token = wants_arguments.set(True)
+        try:
+            answer = self._creator()
+        finally:
+            wants_arguments.reset(token)
+        if not isinstance(answer, tuple):
+            answer.close()
+            raise exc.ArgumentError("pqpool makes its own connections; to supply them, also pass a poolclass")
+        return answer
+
+    def _renew(self) -> Pool:
+        conninfo, given = self._arguments()
+        options = self._options | given
+        options["min_size"] = given.get("min_size", min(options["min_size"], options["size"]))
+        if self._pool is not None:
+            options["name"] = self._pool.name
+        fresh = Pool._unopened(conninfo, options)
+        if self._dialect._has_events:  # a do_connect handler is how applications rotate credentials
+            fresh._lender.connector.ask_conninfo = lambda: self._arguments()[0]
+        with self._lock:
+            if self._pool is None:
+                self._pool, self._needs_opening = fresh, True
+            elif self._pool.closed:
+                self._pool._take_over(fresh)
+                self._needs_opening = True
+            return self._pool
+
+    async def borrow(self) -> _core.Lease:
+        blocking = not self._dialect.is_async
+        while True:
+            pool = self._renew() if self.pool.closed and not self._is_given else self.pool
+            with self._lock:
+                lender, opens, self._needs_opening = pool._lender, self._needs_opening, False
+            try:
+                if opens:
+                    await lender.open(None if blocking else asyncio.get_running_loop())
+                return await _core.acquire(lender, Connection if blocking else AsyncConnection, blocking, ...)
+            except PoolTimeout as error:
+                if error.__cause__ is not None:  # an outage, which applications expect as an OperationalError
+                    raise
+                raise exc.TimeoutError(str(error)) from error
+            except PoolClosed:  # another caller failed to open it, or the engine was disposed of
+                if self._is_given:
+                    raise
+
+    def close(self) -> None:
+        if self._pool is not None and not self._is_given:
+            self._pool.close()
