@@ -1,5 +1,6 @@
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -258,3 +259,28 @@ def test_any_write_that_times_out_in_its_commit_is_in_doubt(admin, conn, table, 
     with pytest.raises(pqpool.CommitUnknown) as caught:
         write(conn)
     assert isinstance(caught.value, pqpool.QueryTimeout)
+
+
+def test_waiting_threads_get_their_own_answers_and_errors_while_backends_die(admin, server, table):
+    """A waiting thread's request is queued by whoever gives the connection back, so this runs on threads alone."""
+
+    def write(pool, number):
+        try:
+            assert pool.query_value("insert into t values ($1) returning id / (id % 7)", [number]) == number // (
+                number % 7
+            )
+        except errors.DivisionByZero:
+            assert number % 7 == 0
+            return False
+        except pqpool.ConnectionLost as error:
+            return None if isinstance(error, pqpool.CommitUnknown) else False
+        return True
+
+    with pqpool.Pool.create(server, size=2, wait=60) as pool, ThreadPoolExecutor(12) as threads:
+        outcomes = [threads.submit(write, pool, number) for number in range(4000)]
+        for outcome in outcomes[::500]:
+            outcome.result()
+            terminate_all(admin)
+    stored = set(table())
+    assert [n for n, outcome in enumerate(outcomes) if outcome.result() not in (None, n in stored)] == []
+    assert len(stored) > 3000

@@ -9,7 +9,10 @@ cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
-from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.pythread cimport (
+    PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_get_thread_ident,
+    PyThread_release_lock, PyThread_type_lock,
+)
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.math cimport INFINITY, ceil
 from libc.stdlib cimport atoi, atoll
@@ -56,6 +59,9 @@ cdef extern from "_python.h":
     void guard_enter(Guard* guard)
     void guard_leave(Guard* guard)
     object run_to_end(object coroutine)
+    enum:
+        PY_LOCK_ACQUIRED
+    int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int interruptible) nogil
 
 cdef extern from "<poll.h>" nogil:
     enum:
@@ -111,5 +117,6 @@ include "_parts/pipeline.pxi"
 include "_parts/stream.pxi"
 include "_parts/copy_in.pxi"
 include "_parts/lender.pxi"
+include "_parts/head_start.pxi"
 include "_parts/upkeep.pxi"
 include "_parts/borrow.pxi"

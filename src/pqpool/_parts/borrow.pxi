@@ -22,7 +22,10 @@ async def shortcut(Lender lender, bint blocking, sql, params, wait, timeout, bin
     cdef Lease lease = Lease.__new__(Lease)
     cdef Ending ending = RELEASE_AFTER_ERROR
     cdef Transaction block
-    await lender.lend(lease, wait_of(lender, wait), None if blocking else get_running_loop(), False)
+    request.last = request.mode != SIMPLE
+    if timeout is not Ellipsis:
+        seconds("timeout", timeout)  # refused now, while nothing can have been sent
+    await lender.lend(lease, wait_of(lender, wait), None if blocking else get_running_loop(), False, request)
     try:
         lease.looked = True
         if request.mode == SIMPLE and lease.wire.pooler and not request.statement.controls_transaction:
@@ -31,7 +34,6 @@ async def shortcut(Lender lender, bint blocking, sql, params, wait, timeout, bin
             await call(lease, request, timeout)
             await block._close(None)
         else:
-            request.last = request.mode != SIMPLE
             await call(lease, request, timeout)
         ending = RELEASE
     finally:

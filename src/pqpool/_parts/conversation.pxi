@@ -4,6 +4,8 @@
 cdef list IN_TRANSACTION_GUARD = [b"savepoint pqpool_guard", b"release pqpool_guard"]
 # A borrower who has already been lent a connection waits at least this long for another in its place.
 cdef double SHORTEST_SWAP_WAIT = 1.0
+# Every connection of the pool may have died at once. Past that, the fault is in what we send.
+cdef int MOST_SWAPS = 256
 
 
 async def call(Lease lease, Request request, timeout):
@@ -40,39 +42,13 @@ async def perform(Lease lease, list requests, double deadline, loop):
     """
     cdef Request request, first = requests[0], last = requests[-1]
     cdef Session wire
-    cdef bint fenced
-    cdef int swaps = 0
     if first.mode == SIMPLE and (lease.prelude or (lease.prologue and lease.unused)):
         await perform_own(lease, "", deadline, loop)
     while True:
+        if not first.has_head_start:
+            await send(lease, requests, deadline, loop)
+        first.has_head_start = lease.looked = False
         wire = lease.wire
-        # Before anything that may commit: a connection found dead now leaves no doubt about the outcome.
-        if not lease.looked and (not wire.in_transaction() or first.statement.kind == COMMIT):
-            wire.look()
-        lease.looked = False
-        if wire.must_settle(first) and wire.fault() is None:
-            await wire.wait(wire.queue[-1], deadline, loop)
-            if wire.queue and wire.fault() is None:
-                raise failure(wire, [])
-        if wire.fault() is not None:
-            if not lease.unused or lease.lender is None or swaps > lease.lender.policy.size:
-                raise failure(wire, [])
-            swaps += 1
-            await swap(lease, deadline, loop)
-            continue
-        if not wire.speaks_utf8():
-            for request in requests:
-                check_ascii(request.params.ascii)
-
-        fenced = not wire.dirty
-        for request in requests:
-            prelude = lease.prelude if request is first or not lease.prelude else IN_TRANSACTION_GUARD
-            begin_request(wire, request, lease.prologue, prelude, fenced, lease.unused and request is first)
-            while not queue_rows(wire, request):
-                await wire.wait(None, deadline, loop)
-                if wire.writing or wire.interruption is not None or now() >= deadline:
-                    raise failure(wire, requests)
-            end_request(wire, request, request.last and lease.lender.policy.is_busy())
         await wire.wait(last, deadline, loop)
 
         if first.never_ran and (last.done or wire.lost is not None):
@@ -104,6 +80,36 @@ async def perform(Lease lease, list requests, double deadline, loop):
             await follow_up(lease, request, deadline, loop)
 
 
+async def send(Lease lease, list requests, double deadline, loop):
+    cdef Request request, first = requests[0]
+    cdef Session wire
+    while True:
+        wire = lease.wire
+        # Before anything that may commit: a connection found dead now leaves no doubt about the outcome.
+        if not lease.looked and (not wire.in_transaction() or first.statement.kind == COMMIT):
+            wire.look()
+        if wire.must_settle(first) and wire.fault() is None:
+            await wire.wait(wire.queue[-1], deadline, loop)
+            if wire.queue and wire.fault() is None:
+                raise failure(wire, [])
+        if wire.fault() is None:
+            break
+        await swap(lease, deadline, loop)
+    if not wire.speaks_utf8():
+        for request in requests:
+            check_ascii(request.params.ascii)
+
+    cdef bint fenced = not wire.dirty
+    for request in requests:
+        prelude = lease.prelude if request is first or not lease.prelude else IN_TRANSACTION_GUARD
+        begin_request(wire, request, lease.prologue, prelude, fenced, lease.unused and request is first)
+        while not queue_rows(wire, request):
+            await wire.wait(None, deadline, loop)
+            if wire.writing or wire.interruption is not None or now() >= deadline:
+                raise failure(wire, requests)
+        end_request(wire, request, request.last and lease.lender.policy.is_busy())
+
+
 async def perform_own(Lease lease, str sql, double deadline, loop):
     cdef Request request = new_request(sql, (), ONCE, None)
     await perform(lease, [request], deadline, loop)
@@ -111,9 +117,12 @@ async def perform_own(Lease lease, str sql, double deadline, loop):
 
 
 async def swap(Lease lease, double deadline, loop):
-    """Puts another connection under a lease on which nothing has run."""
+    """Puts another connection in place of one with a fault, if nothing has run on it for this lease."""
     cdef Session wire = lease.wire
     cdef Slot slot = lease.slot
+    if not lease.unused or slot is None or lease.swaps > min(lease.lender.policy.size, MOST_SWAPS):
+        raise failure(wire, [])
+    lease.swaps += 1
     lease.wire = lease.slot = None
     lease.gone = wire.lost or wire.tainted
     lease.lender.discard(slot, wire.fault())

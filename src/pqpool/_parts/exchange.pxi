@@ -150,6 +150,7 @@ cdef class Request(Exchange):
     cdef bint reuse  # may run from the statement cache
     cdef bint last  # of its borrow, so that the reset can ride with it
     cdef bint binary
+    cdef bint has_head_start
     # Set when it is sent:
     cdef bint in_transaction  # before it
     cdef bint commits  # the work is stored if all of it runs

@@ -31,6 +31,7 @@ cdef class Lease:
     cdef Ending ending
     cdef bint blocking
     cdef bint unused  # nothing has run yet, so another connection would serve as well
+    cdef int swaps
     cdef bint looked  # its socket has just been read
     cdef double default_timeout, wait, since
     cdef tuple codecs

@@ -144,7 +144,7 @@ cdef class Lender:
 
     # Lending
 
-    async def lend(self, Lease lease, double wait, loop, bint again):
+    async def lend(self, Lease lease, double wait, loop, bint again, Request request=None):
         """Puts a working connection under the lease. `again` is for a lease whose first did not work."""
         cdef unsigned long thread = PyThread_get_thread_ident()
         cdef double started = now(), moment = started
@@ -157,9 +157,12 @@ cdef class Lender:
             slot = policy.take(thread, moment)
             self.leave()
             if slot is None:
-                slot = await self._wait_in_line(thread, started, wait, loop, first)
+                slot = await self._wait_in_line(thread, started, wait, loop, first, request)
                 moment = now()
             wire = slot.wire
+            if request is not None and request.has_head_start:
+                moment = slot.since
+                break
             wire.hold(True)
             wire.look()
             fault = wire.fault()
@@ -202,8 +205,10 @@ cdef class Lender:
                 lease.end(RELEASE_AFTER_ERROR)
                 raise
 
-    async def _wait_in_line(self, unsigned long thread, double started, double wait, loop, bint first):
+    async def _wait_in_line(self, unsigned long thread, double started, double wait, loop, bint first, Request request):
         cdef Signal signal = Signal(loop)
+        if loop is None and request is not None and may_get_head_start(self, request):
+            signal.latch.request = request
         cdef Waiter waiter = Waiter(signal, thread)
         cdef double deadline = started + wait
         cdef Policy policy = self.enter()
@@ -285,6 +290,7 @@ cdef class Lender:
             if wire.answered_at > slot.checked_at > -INFINITY:
                 slot.checked_at = wire.answered_at
             policy.give_back(slot, moment)
+            give_head_start(policy, slot, moment)
         elif reason == "detached":
             policy.detach(slot, moment)
         else:

@@ -218,14 +218,15 @@ cdef class Watcher:
 cdef class Signal:
     """Set once, from any thread; awaited by one task of `loop`, or by one thread if that is None."""
 
-    cdef object loop, lock
+    cdef object loop
+    cdef Latch latch
     cdef Wait pending
     cdef readonly bint is_set
 
     def __cinit__(self, loop):
         self.loop = loop
         if loop is None:
-            self.lock = held_lock()
+            self.latch = Latch.__new__(Latch)
 
     cpdef bint set(self) except -1:
         """False if nobody can ever wake, because the loop has closed."""
@@ -233,7 +234,7 @@ cdef class Signal:
             return True
         self.is_set = True
         if self.loop is None:
-            self.lock.release()
+            self.latch.open()
         elif running_loop_or_none() is self.loop:
             if self.pending is not None:
                 self.pending.finish(False)
@@ -258,10 +259,5 @@ cdef class Signal:
         if self.loop is not None:
             self.pending = new_wait(self.loop, deadline, A_SIGNAL)
             return self.pending
-        cdef double longest = SLICE if <unsigned long>PyThread_get_thread_ident() == main_thread else 3600
-        while not self.lock.acquire(True, max(0.0, min(longest, deadline - now()))) and now() < deadline:
-            PyErr_CheckSignals()
+        self.latch.wait(deadline)
         return NO_WAIT
-
-
-cdef unsigned long main_thread = threading.main_thread().ident

@@ -3,6 +3,7 @@
 # Waits are cut into slices, because a signal that reaches another thread interrupts no system call here.
 cdef double SLICE = 0.1
 cdef dict MODULES = sys.modules
+cdef unsigned long main_thread = threading.main_thread().ident
 
 
 cpdef double now() noexcept:
@@ -40,15 +41,53 @@ cdef bint poll_slice(int fd, short events, double deadline) except -1:
     return ready > 0
 
 
-cdef object held_lock():
-    gevent = patched_gevent()
-    if gevent is None:
-        lock = threading.Lock()
-    else:
-        from gevent.thread import allocate_lock
-        lock = allocate_lock()
-    lock.acquire()
-    return lock
+@cython.final
+cdef class Latch:
+    """Opened once, from any thread. One thread or greenlet waits for that."""
+
+    cdef PyThread_type_lock lock
+    cdef object green_lock
+    cdef Request request  # that may be given a head start
+    cdef Wire wire  # on which it has been
+
+    def __cinit__(self):
+        if patched_gevent() is not None:
+            from gevent.thread import allocate_lock
+            self.green_lock = allocate_lock()
+            self.green_lock.acquire()
+            return
+        self.lock = PyThread_allocate_lock()
+        if self.lock == NULL:
+            raise MemoryError
+        PyThread_acquire_lock(self.lock, False)
+
+    def __dealloc__(self):
+        if self.lock != NULL:
+            PyThread_free_lock(self.lock)
+
+    cdef int open(self) except -1:
+        if self.lock == NULL:
+            self.green_lock.release()
+        else:
+            PyThread_release_lock(self.lock)
+        return 0
+
+    cdef int wait(self, double deadline) except -1:
+        cdef double longest = SLICE if <unsigned long>PyThread_get_thread_ident() == main_thread else 3600
+        cdef double duration
+        cdef int status
+        cdef bint opened = False
+        while not opened and (duration := min(longest, deadline - now())) > 0:
+            if self.lock == NULL:
+                opened = self.green_lock.acquire(True, duration)
+            else:
+                with nogil:
+                    status = PyThread_acquire_lock_timed(self.lock, <long long>(duration * 1e6), True)
+                    opened = status == PY_LOCK_ACQUIRED
+                    if opened and self.wire is not None:
+                        use_head_start(self.wire)
+                PyErr_CheckSignals()
+        return 0
 
 
 @cython.final
