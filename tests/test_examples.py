@@ -4,12 +4,11 @@ import os
 import re
 import socket
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.helpers import ROOT, eventually, in_background, run_program
+from tests.support.helpers import PYTHON, ROOT, eventually, in_background, run_program
 
 OBJECTS = "select count(*) from pg_class where relpersistence <> 't'"
 
@@ -32,9 +31,7 @@ def shop(admin, server, cleanup):
         f"-m gunicorn --preload -w 3 -k uvicorn.workers.UvicornWorker -b fd://{listener.fileno()} examples.shop:app"
     )
     environment = os.environ | {"DATABASE_URL": server.replace("postgres@", "shop@"), "HOME": str(server.folder)}
-    service = subprocess.Popen(
-        [sys.executable, *command.split()], cwd=ROOT, env=environment, pass_fds=[listener.fileno()]
-    )
+    service = subprocess.Popen([*PYTHON, *command.split()], cwd=ROOT, env=environment, pass_fds=[listener.fileno()])
     cleanup.enter_context(service)
     cleanup.callback(service.terminate)
 

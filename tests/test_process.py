@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.helpers import backends, eventually, run_program, sleeping
+from tests.support.helpers import SANITIZER, backends, eventually, run_program, sleeping
 
+measures_memory = pytest.mark.skipif(bool(SANITIZER), reason="the sanitizer holds on to freed memory")
 PRELUDE = """
 import os, signal, sys, threading, time, pqpool
 pool = pqpool.Pool.create(sys.argv[1], size=2, wait=None, warn_wait=None, warn_hold=None)
@@ -163,6 +164,7 @@ except pqpool.QueryTimeout:
     assert run_program(program, server.port, timeout=20).split() == ["closed"]
 
 
+@measures_memory
 def test_memory_comes_back_after_huge_values_and_stays_flat(server, monkeypatch):
     monkeypatch.setenv("MIMALLOC_PURGE_DELAY", "0")  # a free-threaded Python would keep its own copy for a while
     program = """
@@ -181,6 +183,7 @@ print(warm - start < 30, after(90_000) - warm < 1, pool.stats().discards)
     assert run_program(PRELUDE + program, server).strip() == "True True {'huge_value': 2}"
 
 
+@measures_memory
 def test_streaming_ten_million_rows_adds_under_20_megabytes(server):
     program = """
 from tests.support.helpers import resident_megabytes
@@ -210,6 +213,7 @@ def test_the_core_imports_no_optional_package():
     assert run_program(program, *optional).strip() == "[]"
 
 
+@measures_memory
 def test_a_short_soak():
     assert run_program("from tests.soak import main; main(10)").endswith("every promise held\n")
 

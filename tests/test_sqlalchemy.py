@@ -4,7 +4,6 @@ import enum
 import functools
 import json
 import subprocess
-import sys
 from decimal import Decimal
 
 import pytest
@@ -15,7 +14,7 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.util import greenlet_spawn
 
 import pqpool
-from tests.support.helpers import backends, eventually, terminate_all
+from tests.support.helpers import PYTHON, backends, eventually, terminate_all
 from tests.support.servers import PASSWORD, pgbouncer
 
 PID = sa.text("select pg_backend_pid()")
@@ -293,7 +292,7 @@ def test_async_sessions_stream_and_can_be_cancelled(server, admin):
 @pytest.mark.parametrize("template", ["generic", "async"])
 def test_alembic_generates_and_runs_a_migration(server, admin, tmp_path, template):
     def alembic(*arguments):
-        subprocess.run([sys.executable, "-m", "alembic", *arguments], cwd=tmp_path, check=True, capture_output=True)
+        subprocess.run([*PYTHON, "-m", "alembic", *arguments], cwd=tmp_path, check=True, capture_output=True)
 
     alembic("init", "-t", template, "migrations")
     env = tmp_path / "migrations/env.py"

@@ -9,6 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+# Under `make asan` only Python needs the sanitizer, and only this process the leak check.
+SANITIZER = os.environ.pop("LD_PRELOAD") if "libasan" in os.environ.get("LD_PRELOAD", "") else None
+PYTHON = [sys.executable]
+if SANITIZER:
+    PYTHON = ["env", f"LD_PRELOAD={SANITIZER}", "ASAN_OPTIONS=detect_leaks=0", *PYTHON]
 OTHERS = "from pg_stat_activity where backend_type = 'client backend' and pid <> pg_backend_pid()"
 
 
@@ -53,7 +58,7 @@ def borrow_all(pool):
 
 def run_program(source, *args, timeout=90):
     """Runs Python in a process of its own, which must end well and print nothing to stderr."""
-    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(source), *map(str, args)]
+    command = [*PYTHON, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(source), *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, cwd=ROOT)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
