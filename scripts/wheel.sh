@@ -12,6 +12,6 @@ python -m build -q --wheel --outdir "$work/raw" "$work"
 if [ "$(uname)" = Darwin ]; then
     delocate-wheel -w wheelhouse "$work"/raw/*.whl
 else
-    auditwheel repair --strip -w wheelhouse "$work"/raw/*.whl
+    auditwheel repair -w wheelhouse "$work"/raw/*.whl
 fi
 ls dist/* wheelhouse/*

@@ -10,7 +10,7 @@ cdef class Lender:
     cdef Policy policy
     cdef unsigned int forks
     cdef readonly object options, connector, inbox
-    cdef readonly Lessons lessons
+    cdef Lessons lessons
     cdef readonly str name
     cdef public tuple observers
     cdef object start_housekeeping
@@ -335,8 +335,11 @@ cdef class Lender:
         return self.policy.closed
 
     def close(self):
+        cdef Signal opening = self.opening
         self.enter().close(now())
         self.leave()
+        if opening is not None:  # its attempts are abandoned, and will not report
+            opening.set()
         if self.inbox is not None:
             self.inbox.put(None)
 

@@ -221,7 +221,8 @@ cdef class Signal:
     cdef object loop
     cdef Latch latch
     cdef Wait pending
-    cdef readonly bint is_set
+    cdef Guard guard
+    cdef bint is_set
 
     def __cinit__(self, loop):
         self.loop = loop
@@ -230,9 +231,12 @@ cdef class Signal:
 
     cpdef bint set(self) except -1:
         """False if nobody can ever wake, because the loop has closed."""
-        if self.is_set:
-            return True
+        guard_enter(&self.guard)
+        cdef bint was_set = self.is_set
         self.is_set = True
+        guard_leave(&self.guard)
+        if was_set:
+            return True
         if self.loop is None:
             self.latch.open()
         elif running_loop_or_none() is self.loop:
