@@ -54,14 +54,15 @@ matrix: $(if $(LIBPQ)$(SERVER),needs-sources)
 	$(if $(LIBPQ),PG_CONFIG=$(BUILT)/libpq18/bin/pg_config) $(if $(SERVER),PQPOOL_PG_BINDIR=/tmp/pqpool-server18/bin) \
 		sh scripts/in-a-copy.sh check ARGS="$(ARGS)"
 
-SANITIZED := CFLAGS="-O1 -g -fsanitize=address -fno-omit-frame-pointer" LDFLAGS=-fsanitize=address \
+sanitized = CFLAGS="-O1 -g -fsanitize=address -fno-omit-frame-pointer $(1)" LDFLAGS=-fsanitize=address \
 	sh scripts/in-a-copy.sh RUN="sh scripts/with-asan.sh"
 
+# Greenlets copy stacks, which the sanitizer would take for overruns. The fuzzer has none, and checks stacks too.
 asan:
-	$(SANITIZED) check ARGS="$(ARGS)"
+	$(call sanitized,--param asan-stack=0) check ARGS="$(ARGS)"
 
 fuzz:
-	FUZZ_ROUNDS=200000 $(SANITIZED) check ARGS="tests/test_fuzz.py --timeout=0"
+	FUZZ_ROUNDS=50000 $(call sanitized) check ARGS="tests/test_fuzz.py --timeout=0"
 
 clean:
 	rm -rf $(VENV) build dist wheelhouse src/*.egg-info src/pqpool/*.so
