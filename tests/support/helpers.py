@@ -58,7 +58,8 @@ def borrow_all(pool):
 
 def run_program(source, *args, timeout=90):
     """Runs Python in a process of its own, which must end well and print nothing to stderr."""
-    command = [*PYTHON, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(source), *map(str, args)]
+    source = "import os; os.environ.pop('LD_PRELOAD')\n" * bool(SANITIZER) + textwrap.dedent(source)
+    command = [*PYTHON, "-W", "ignore::DeprecationWarning", "-c", source, *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, cwd=ROOT)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
