@@ -477,5 +477,5 @@ def test_a_task_whose_loop_closed_under_it_gives_its_slot_back(admin, make_pool)
     loop.create_task(sleep())  # noqa: RUF006 (nothing must hold it)
     loop.run_until_complete(until(lambda: sleeping(admin)))
     loop.close()
-    assert pool.sync.query_value("select 1", wait=15) == 1
-    eventually(lambda: not sleeping(admin))
+    eventually(lambda: pool.stats().idle and not sleeping(admin))
+    assert pool.sync.query_value("select 1") == 1

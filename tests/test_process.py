@@ -165,14 +165,15 @@ except pqpool.QueryTimeout:
 
 
 @measures_memory
-def test_memory_comes_back_after_huge_values_and_stays_flat(server, monkeypatch):
-    monkeypatch.setenv("MIMALLOC_PURGE_DELAY", "0")  # a free-threaded Python would keep its own copy for a while
+def test_memory_comes_back_after_huge_values_and_stays_flat(server):
     program = """
 from tests.support.helpers import resident_megabytes
+# No huge Python object is freed here, since whether that memory comes back is up to Python.
+huge = b"x" * 100_000_000
 start = resident_megabytes()
 with pool.connection() as a, pool.connection() as b:
-    assert len(a.query_value("select repeat('x', 100000000)")) == 100_000_000
-    assert b.query_value("select length($1)", [b"x" * 100_000_000]) == 100_000_000
+    assert a.query_value("select 1, repeat('x', 100000000)") == 1
+    assert b.query_value("select length($1)", [huge]) == 100_000_000
 def after(count):
     for n in range(count):
         pool.query_one("select $1::int, 'text', now()", [n])

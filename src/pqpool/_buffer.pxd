@@ -1,6 +1,7 @@
 # A growable run of bytes. It starts zeroed, and the object that embeds it frees `data`.
+# It is raw memory, because the allocator of a free-threaded Python keeps even huge blocks.
 
-from cpython.mem cimport PyMem_Realloc
+from cpython.mem cimport PyMem_RawRealloc
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -17,7 +18,7 @@ cdef inline char* extend(Buffer* out, Py_ssize_t count) except NULL:
     cdef char* grown
     if out.size + count >= out.capacity:
         capacity = max(out.size + count + 1, out.capacity * 2, 96)
-        grown = <char*>PyMem_Realloc(out.data, capacity)
+        grown = <char*>PyMem_RawRealloc(out.data, capacity)
         if grown == NULL:
             raise MemoryError
         out.data = grown

@@ -47,7 +47,7 @@ def dial(bytes text, double deadline, Attempt attempt):
         wire.conn = pq.PQconnectStart(conninfo)
     if wire.conn == NULL:
         raise MemoryError
-    wires.add(wire)
+    mind_at_fork(wire)
     dialling.add(wire)
     pq.PQsetNoticeReceiver(wire.conn, <pq.PQnoticeReceiver>receive_notice, <void*>wire)
     pq.PQsetErrorVerbosity(wire.conn, pq.PQERRORS_VERBOSE)  # the only way to learn a refusal's SQLSTATE

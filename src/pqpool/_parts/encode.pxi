@@ -128,8 +128,8 @@ cdef object blame(error, str where):
 
 cdef class Encoder:
     def __dealloc__(self):
-        PyMem_Free(self.out.data)
-        PyMem_Free(self.scratch.data)
+        PyMem_RawFree(self.out.data)
+        PyMem_RawFree(self.scratch.data)
 
     cdef object adapt(self, value, int* kind):
         """Finds the value's kind, and returns what to write for it."""

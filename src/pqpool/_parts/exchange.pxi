@@ -48,8 +48,8 @@ cdef class Exchange:
 
     def __dealloc__(self):
         self.clear()
-        PyMem_Free(self.steps.data)
-        PyMem_Free(self.arrived.data)
+        PyMem_RawFree(self.steps.data)
+        PyMem_RawFree(self.arrived.data)
 
     cdef void clear(self) noexcept:
         pq.PQclear(self.result)

@@ -39,7 +39,7 @@ cdef class Lender:
         self.observers = ()
         self.policy = self.new_policy()
         self.forks = forks
-        lenders.add(self)
+        mind_at_fork(self)
 
     def __del__(self):
         if self.inbox is not None and self.forks == forks and not self.policy.closed:

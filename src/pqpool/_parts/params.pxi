@@ -7,7 +7,7 @@ cdef enum:
 @cython.final
 cdef class Params(Encoder):
     def __dealloc__(self):
-        PyMem_Free(self.index.data)
+        PyMem_RawFree(self.index.data)
 
     cdef int add_row(self, row) except -1:
         cdef Py_ssize_t position = 0, start = self.out.size

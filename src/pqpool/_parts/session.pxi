@@ -41,7 +41,7 @@ cdef class Session(Wire):
         self.born = now()
 
     def __dealloc__(self):
-        PyMem_Free(self.arrays.data)
+        PyMem_RawFree(self.arrays.data)
 
     @property
     def backend_pid(self):
