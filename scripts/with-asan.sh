@@ -7,14 +7,14 @@ trap 'rm -rf "$reports"' EXIT
 chmod 777 "$reports"
 status=0
 LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
-    ASAN_OPTIONS="detect_leaks=1:exitcode=0:log_path=$reports/asan:malloc_context_size=12" "$@" || status=$?
+    ASAN_OPTIONS="detect_leaks=1:atexit=1:exitcode=0:log_path=$reports/asan:malloc_context_size=12" "$@" || status=$?
 python3 - "$reports" <<'PYTHON' || status=1
 import re, sys
 from pathlib import Path
 
 text = "\n\n".join(path.read_text() for path in Path(sys.argv[1]).iterdir())
 leaks = re.findall(r"^Direct leak.*?\n\n", text, re.DOTALL | re.MULTILINE)
-assert leaks or "ERROR: AddressSanitizer" in text, "there is no report, so the leak check did not run"
+assert "Sanitizer" in text, "there is no report, so the sanitizer did not run"
 ours = [leak for leak in leaks if re.search(r"__pyx_\w+6pqpool|libpq", leak) and "__pyx_pymod_exec" not in leak]
 print(*ours, f"{len(ours)} of {len(leaks)} leaks are pqpool's", sep="")
 sys.exit(text if "ERROR: AddressSanitizer" in text else bool(ours))

@@ -5,6 +5,7 @@ Run as `python -m tests.soak SECONDS`. It exits with an error unless every promi
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import itertools
 import logging
@@ -111,6 +112,8 @@ class Soak:
         borrow_all(self.pool)
         time.sleep(0.5)
         gc.collect()
+        # glibc keeps freed memory for each of the many threads that the proxy has had.
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         return round(resident_megabytes(), 1), open_descriptors(), threading.active_count()
 
 
