@@ -1,9 +1,12 @@
 """Whether costs stay flat as the queue, the pool and the result grow."""
 
 import asyncio
+import re
 import resource
+import statistics
 import sys
 import time
+from pathlib import Path
 
 import uvloop
 
@@ -25,13 +28,19 @@ async def per_borrow(url, size, borrowers):
         return (time.thread_time() - cpu) / pool.stats().borrows * 1e6
 
 
+def peak_bytes():
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux that one counts the parent's memory too.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
 def print_per_row(url, count):
     with pqpool.connect(url) as conn:
         before, started = resident_megabytes(), time.process_time()
         rows = conn.query("select generate_series(1, $1), 'some text', now()", [count])
         took = time.process_time() - started
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1024 if sys.platform == "linux" else 1)
-        print(took / len(rows) * 1e9, (peak - before * 2**20) / count)
+        print(took / len(rows) * 1e9, (peak_bytes() - before * 2**20) / count)
 
 
 def measure(url):
@@ -41,10 +50,10 @@ def measure(url):
     for size in (8, 32, 128):
         found[f"CPU µs per borrow, {size} connections"] = uvloop.run(per_borrow(url, size, 256))
     for count in (100_000, 1_000_000):
-        printed = run_program(f"from bench.growth import *; print_per_row({str(url)!r}, {count})")
-        found[f"CPU ns per row, {count:,} rows"], found[f"peak bytes per row, {count:,} rows"] = map(
-            float, printed.split()
-        )
+        program = f"from bench.growth import *; print_per_row({str(url)!r}, {count})"
+        times, sizes = zip(*[map(float, run_program(program).split()) for _ in range(5)], strict=True)
+        found[f"CPU ns per row, {count:,} rows"] = statistics.median(times)
+        found[f"peak bytes per row, {count:,} rows"] = statistics.median(sizes)
     with pqpool.Pool.create(url):
         time.sleep(0.5)
         cpu = time.process_time()
