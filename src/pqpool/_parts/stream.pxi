@@ -38,11 +38,6 @@ cdef class Stream(Activity):
         """The names of the columns, once the stream has started."""
         return () if self.request.columns is None else self.request.columns.names
 
-    @property
-    def type_oids(self):
-        """The types of the columns, once the stream has started."""
-        return () if self.request.columns is None else self.request.columns.oids
-
     def __enter__(self):
         check_face(self.lease.blocking, True)
         return run_to_end(self._open())

@@ -17,7 +17,6 @@ cdef class Wait:
     cdef readonly object _loop
     cdef object callback, context, cancel_message
     cdef bint finished, was_cancelled
-    cdef double deadline
     cdef Alarm alarm
 
     cdef int finish(self, bint at_once) except -1:

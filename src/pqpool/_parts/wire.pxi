@@ -281,7 +281,7 @@ cdef class Wire:
         return 0
 
     cdef bint tend(self) except -1:
-        """`look`, for one who does not hold the wire. False if it is held or lost."""
+        """Reads what has arrived, for one who does not hold the wire. False if it is held or lost."""
         if self.forks != forks:
             return False
         guard_enter(&self.guard)
