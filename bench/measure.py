@@ -71,7 +71,7 @@ def sample(work):
 
 
 def sample_floor(program, url, seconds):
-    printed = subprocess.check_output([program, url, str(seconds), _session.BEGIN, *_session.CLEAN])
+    printed = subprocess.check_output([program, url, str(seconds), _session.BEGIN, *_session.seeded(_session.CLEAN)])
     cpu, *latencies = map(float, printed.split())
     return summary(latencies, sum(latencies), cpu)
 

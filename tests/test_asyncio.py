@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import gc
 import itertools
 import random
 import threading
@@ -390,10 +391,10 @@ def test_a_cancelled_stream_or_copy_stops_the_server(run, admin, make_pool, tabl
     async def main():
         for work in (stream, lambda conn: conn.copy_in("copy t (id) from stdin", endless())):
             task = asyncio.create_task(pool.use(work))
-            await until(lambda: backends(admin, "state = 'active' and query ~ 'series|copy'"))
+            await until(lambda: backends(admin, "state <> 'idle'"))
             await asyncio.sleep(0.02)
             await cancel(task)
-            await until(lambda: not backends(admin, "query ~ 'series|copy'"))
+            await until(lambda: not backends(admin, "state <> 'idle'"))
 
     run(main())
     assert table() == []
@@ -479,3 +480,56 @@ def test_a_task_whose_loop_closed_under_it_gives_its_slot_back(admin, make_pool)
     loop.close()
     eventually(lambda: pool.stats().idle and not sleeping(admin))
     assert pool.sync.query_value("select 1") == 1
+
+
+@pytest.mark.parametrize("as_task", [lambda opening: opening, lambda opening: asyncio.wait_for(opening, None)])
+def test_of_two_tasks_that_await_one_create_the_second_gets_an_error(run, server, as_task):
+    async def main():
+        opening = pqpool.AsyncPool.create(server, size=1)
+        tasks = [asyncio.create_task(as_task(opening)) for _ in range(2)]
+        assert not (await asyncio.wait(tasks, timeout=15))[1]
+        async with tasks[0].result() as pool:
+            return await pool.query_value("select 1"), type(tasks[1].exception())
+
+    assert run(main()) == (1, RuntimeError)
+
+
+def test_two_tasks_that_drive_one_query_both_end(run, make_pool):
+    pool = make_pool(size=1)
+
+    async def main():
+        query = pool.execute("select pg_sleep(60)")
+        tasks = [asyncio.create_task(query) for _ in range(2)]
+        assert not (await asyncio.wait(tasks, timeout=15))[1]
+        return [type(task.exception()) for task in tasks], await pool.query_value("select 1")
+
+    assert run(main()) == ([RuntimeError, RuntimeError], 1)
+
+
+@pytest.mark.filterwarnings("error::ResourceWarning")
+@pytest.mark.parametrize("holds", ["a borrow", "a pool", "a connection"])
+def test_a_generator_that_is_collected_in_a_cycle_can_still_write(run, server, make_pool, table, holds):
+    shared = make_pool(size=1)
+
+    class Job:
+        async def steps(self):
+            if holds == "a pool":
+                self.pool = await pqpool.AsyncPool.create(server, size=1)
+            pool = self.pool if holds == "a pool" else shared
+            async with pqpool.connect_async(server) if holds == "a connection" else pool.connection() as conn:
+                with contextlib.suppress(GeneratorExit):
+                    yield
+                await conn.execute(INSERT, [1])
+            pool.expire()
+            await pool.execute(INSERT, [2])
+
+    async def main():
+        job = Job()
+        job.running = job.steps()
+        await anext(job.running)
+        del job
+        gc.collect()
+        await until(lambda: table() == [1, 2])
+
+    run(main())
+    assert shared.stats().in_use == 0

@@ -4,10 +4,9 @@ import pytest
 
 import pqpool
 from pqpool import errors
-from tests.support.helpers import backends, eventually, in_background, terminate_all
+from tests.support.helpers import in_background, terminate_all
 
 INSERT = "insert into t values ($1)"
-ENDLESS = "select generate_series(1, 1e12::int8)"
 
 
 class Mine(Exception):
@@ -111,74 +110,6 @@ def test_a_change_of_encoding_in_a_pipeline_miswrites_nothing(admin, conn, table
     assert table() == []
 
 
-def test_a_stream_gives_every_row_and_then_the_error(conn):
-    with conn.stream("select n, n::text s from generate_series(1, $1) n", [2000], into=dict) as rows:
-        assert (list(rows), rows.columns) == ([{"n": n, "s": str(n)} for n in range(1, 2001)], ("n", "s"))
-    seen = []
-    with (
-        pytest.raises(errors.DivisionByZero),
-        conn.stream("select 1 / (100 - n) from generate_series(1, 200) n") as rows,
-    ):
-        seen.extend(rows)
-    assert 90 < len(seen) < 100
-    with pytest.raises(errors.UndefinedTable), conn.stream("table missing"):
-        pass
-    with conn.stream("select where false") as rows:
-        assert list(rows) == []
-
-
-@pytest.mark.parametrize(
-    "opened", [lambda conn: conn.stream(ENDLESS), lambda conn: conn.copy_out(f"copy ({ENDLESS}) to stdout")]
-)
-def test_leaving_early_stops_the_server_and_keeps_the_transaction(admin, pool, table, opened):
-    with pool.connection() as conn:
-        with pytest.raises(Mine), opened(conn) as items:
-            next(items)
-            with pytest.raises(pqpool.InterfaceError, match="stream is open"):
-                conn.execute("select 1")
-            raise Mine
-        assert not backends(admin, "state = 'active'")
-        with conn.transaction():
-            conn.execute(INSERT, [1])
-            with opened(conn) as items:
-                next(items)
-            for _ in opened(conn):
-                break
-            conn.execute(INSERT, [2])
-        with pytest.raises(pqpool.InterfaceError, match="closed"):
-            next(items)
-    assert table() == [1, 2]
-
-
-def test_leaving_a_writing_stream_early_keeps_the_write(conn, table):
-    with conn.stream("insert into t select n, repeat('x', 200) from generate_series(1, 50000) n returning *") as rows:
-        next(rows)
-    assert len(table()) == 50000
-
-
-def test_a_stream_dies_with_its_borrow(admin, pool):
-    conn = pool.acquire()
-    rows = conn.stream(ENDLESS).__enter__()
-    conn.release()
-    with pytest.raises(pqpool.InterfaceError, match="given back"):
-        next(rows)
-    assert pool.query_value("select 1") == 1
-    eventually(lambda: not backends(admin, "state = 'active'"))
-
-
-def test_a_stream_that_is_cut_off_or_too_slow_raises(admin, pool):
-    with (
-        pytest.raises(pqpool.ConnectionLost),
-        pool.connection() as conn,
-        conn.stream("select repeat('x', 9999) from generate_series(1, 1e5)") as rows,
-    ):
-        terminate_all(admin)
-        list(rows)
-    with pytest.raises(pqpool.QueryTimeout), pool.connection() as conn:
-        with conn.stream("select repeat('x', 9999), pg_sleep(0.01) from generate_series(1, 1e5)", timeout=0.2) as rows:
-            list(rows)
-
-
 @pytest.mark.parametrize(
     "source",
     [
@@ -262,10 +193,43 @@ def test_listen_on_a_pooled_connection_points_to_connect(conn):
         conn.listen("news")
 
 
-def test_leaving_a_locking_stream_early_keeps_its_locks(admin, pool, table):
-    admin.execute("insert into t select n, repeat('x', 500) from generate_series(1, 50000) n")
-    with pool.transaction() as conn:
-        with conn.stream("select * from t order by id for share") as rows:
-            next(rows)
-        with pytest.raises(errors.LockNotAvailable):
-            admin.execute("select from t where id = 1 for update nowait")
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda path: path,
+        lambda path: path.read_bytes(),
+        lambda path: path.read_text(encoding="utf-8"),
+        lambda path: [bytes([byte]) for byte in path.read_bytes()],
+    ],
+    ids=["path", "bytes", "text", "byte by byte"],
+)
+def test_a_file_with_a_byte_order_mark_loads_as_the_clean_one(conn, tmp_path, source):
+    path = tmp_path / "people.csv"
+    path.write_bytes("\ufeffZoë\r\n\ufeffkept\r\n".encode())
+    conn.execute("\ufeffcreate table people (name text);\r\nselect 1;\r\n")
+    assert conn.copy_in("\ufeffcopy people from stdin (format csv)", source(path)).rowcount == 2
+    conn.copy_rows("people", ["name"], [["\ufeffdata"]])
+    assert conn.query("table people") == [("Zoë",), ("\ufeffkept",), ("\ufeffdata",)]
+
+
+def test_a_missing_file_is_an_error_before_anything_is_sent(conn, table, tmp_path):
+    with conn.transaction():
+        with pytest.raises(FileNotFoundError):
+            conn.copy_in("copy t from stdin", tmp_path / "missing.csv")
+        conn.execute(INSERT, [1])
+    assert table() == [1]
+
+
+@pytest.mark.parametrize(
+    "option", ["(encoding 'WIN1252')", "(format csv, ENCODING win1252)", "with encoding 'latin1'", '("encoding" sjis)']
+)
+def test_text_never_meets_another_encoding(conn, option):
+    conn.execute("create table people (encoding text)")
+    sql = f"copy people from stdin {option}"
+    for source in ("Zoë\n", io.StringIO("Zoë\n"), "\ufeffZoë\n".encode()):
+        with pytest.raises(pqpool.DataError, match="remove the encoding option"):
+            conn.copy_in(sql, source)
+    conn.copy_in(sql, "Zoe\n")
+    conn.copy_in("copy people from stdin (encoding 'WIN1252')", "Zoë\n".encode("cp1252"))
+    conn.copy_in("copy people (encoding) from stdin (encoding 'utf-8') where encoding is not null", "Zoë\n")
+    assert conn.query("table people") == [("Zoe",), ("Zoë",), ("Zoë",)]

@@ -189,10 +189,14 @@ def test_a_failed_reset_frees_its_locks_without_another_borrow(admin, pool):
     eventually(lambda: admin.query_value("select pg_try_advisory_lock(1)"))
 
 
-def test_a_reset_that_always_fails_still_gives_clean_lends(admin, server, make_pool, cleanup):
-    admin.execute("create role weak login; revoke execute on function pg_advisory_unlock_all from public")
+def test_a_reset_that_always_fails_is_refused_by_create_or_else_gives_clean_lends(admin, server, make_pool, cleanup):
+    admin.execute("create role weak login")
+    weak = pqpool.Conninfo.parse(server).replace(user="weak")
+    pool = make_pool(weak)
+    admin.execute("revoke execute on function pg_advisory_unlock_all from public")
     cleanup.callback(admin.execute, "grant execute on function pg_advisory_unlock_all to public")
-    pool = make_pool(pqpool.Conninfo.parse(server).replace(user="weak"))
+    with pytest.raises(pqpool.ConnectError, match=r"reset.*permission denied for function pg_advisory_unlock_all"):
+        make_pool(weak)
     for _ in range(3):
         assert pool.query_value("select current_setting('work_mem'), set_config('work_mem', '9MB', false)") == "4MB"
 
@@ -250,3 +254,84 @@ def test_notices_go_to_logging_and_never_to_stderr(pool, caplog, capfd):
     records = [(record.levelname, record.message) for record in caplog.records if record.name == "pqpool.server"]
     assert records == [("INFO", "NOTICE: a notice"), ("WARNING", "WARNING: a warning")]
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("setup", "cause"),
+    [
+        (["begin", "set work_mem = '7MB'"], "take BEGIN"),
+        ("set work_mem = '7MB'; start transaction", "take BEGIN"),
+        ("create table once ()", "repeats `setup`.*already exists"),
+        ("deallocate all", "repeats `setup`"),
+    ],
+)
+def test_a_setup_that_cannot_hold_is_refused(make_pool, setup, cause):
+    with pytest.raises(pqpool.ConnectError, match=cause):
+        make_pool(setup=setup)
+
+
+def test_a_setup_that_leaves_a_transaction_open_is_refused_without_a_reset_too(face, server, make_pool):
+    for make in (face.connect, lambda *args, **options: make_pool(*args, reset=False, **options)):
+        with pytest.raises(pqpool.ConnectError, match="take BEGIN"):
+            make(server, setup="begin")
+
+
+def test_a_setup_may_hold_statements_with_semicolons_inside(make_pool):
+    setup = """\ufeffcreate function pg_temp.two() returns int begin atomic
+            select 1 as end; select case when true then 2 end;
+        end;
+        create temp table log (n int); create temp table door (n int);
+        create rule twice as on insert to door do instead (insert into log values (1); insert into log values (2))"""
+    pool = make_pool(setup=setup)
+    for _ in range(3):
+        assert pool.execute("insert into door values (0); select pg_temp.two(), count(*) from log") == [(2, 2)]
+    assert pool.stats().replaced == 0
+
+
+@pytest.mark.parametrize("borrow", [by_shortcut, by_block, by_transaction])
+def test_a_seed_does_not_reach_the_next_borrower(pool, borrow):
+    drawn = set()
+    for _ in range(5):
+        borrow(pool, "select setseed(0.5)")
+        drawn.add(pool.query_value("select random()"))
+    assert len(drawn) == 5
+
+
+PREPARING_TRIGGER = """
+    create function leaves() returns trigger language plpgsql as $$
+        begin if new.id >= {} then execute {} || 'leftover as select 1'; end if; return new; end $$;
+    create trigger leaves before insert on t for each row execute function leaves()"""
+HIDDEN = "'prep' || 'are '"
+
+
+@pytest.mark.parametrize(("first_id", "word"), [(0, HIDDEN), (5, "'prepare '")], ids=["at once", "later"])
+def test_a_triggers_prepare_does_not_break_its_next_run(admin, make_pool, table, first_id, word):
+    admin.execute(PREPARING_TRIGGER.format(first_id, word))
+    pool = make_pool()
+    for number in range(10):
+        pool.execute("insert into t values ($1)", [number])
+    assert (len(table()), pool.stats().replaced) == (10, 0)
+
+
+@pytest.fixture
+def left_prepared(admin, pool, table):
+    """Nothing shows beforehand that this trigger prepares a statement."""
+    admin.execute(PREPARING_TRIGGER.format(2, HIDDEN))
+    for number in range(3):
+        pool.execute("insert into t values ($1)", [number])
+
+
+def test_a_triggers_prepare_does_not_break_a_borrowers_own(admin, pool, left_prepared):
+    with pool.transaction() as conn:
+        conn.execute("select 1")
+        conn.execute("prepare leftover as select 2")
+        assert conn.query_value("execute leftover") == 2
+
+
+def test_a_triggers_prepare_is_found_soon(pool, left_prepared):
+    eventually(lambda: not pool.query_value(PREPARED))
+
+
+def test_a_triggers_prepare_is_found_on_an_idle_connection(admin, pool, left_prepared):
+    eventually(lambda: backends(admin, "state = 'idle' and query like '%deallocate %I%'"))
+    assert pool.query_value(PREPARED) is False

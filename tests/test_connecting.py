@@ -192,3 +192,29 @@ def test_a_temporary_server_is_removed_afterwards():
     assert not os.path.exists(server.folder)
     with pytest.raises(pqpool.ConnectError):
         pqpool.connect(server)
+
+
+@pytest.mark.parametrize("by", ["conninfo", "variable", "service"])
+def test_the_systems_authorities_are_checked_or_refused(server, monkeypatch, tmp_path, by):
+    """This server has no TLS at all."""
+    (tmp_path / "services").write_text("[shop]\nsslrootcert=system\n")
+    monkeypatch.setenv("PGSERVICEFILE", str(tmp_path / "services"))
+    if by == "variable":
+        monkeypatch.setenv("PGSSLROOTCERT", "system")
+    query = {"conninfo": "?sslrootcert=system", "variable": "", "service": "?service=shop"}[by]
+    with pytest.raises(pqpool.Error, match="needs libpq 16" if pqpool.libpq_version() < 160000 else "SSL was required"):
+        pqpool.Pool.create(server + query, size=1)
+
+
+def test_a_demand_for_authentication_is_met_or_refused(server, monkeypatch):
+    cause = "needs libpq 16" if pqpool.libpq_version() < 160000 else "did not complete authentication"
+    with pytest.raises(pqpool.Error, match=cause):
+        pqpool.connect(server + "?require_auth=scram-sha-256")
+    monkeypatch.setenv("PGREQUIREAUTH", "scram-sha-256")
+    with pytest.raises(pqpool.Error, match=cause):
+        pqpool.connect(server)
+
+
+def test_a_missing_file_of_authorities_does_not_turn_the_check_off(secure):
+    with pytest.raises(pqpool.ConnectError, match=r"cannot be verified.*missing\.crt"):
+        pqpool.connect(f"{secure}?sslmode=require&sslrootcert={secure.folder}/missing.crt")

@@ -100,6 +100,9 @@ def test_an_at_sign_in_a_query_value_is_no_mistake():
         ("password='Xyz'Plugh=1", "follows the password"),
         ("user=app;pwd=XyzPlugh", "with spaces"),
         ("host=XyzPlugh@db.test", "percent-encode"),
+        *[(f"postgres://app{colon}XyzPlugh@db.test/shop", "plain :") for colon in ("%3A", "%3a", "%253A", ";", " ")],
+        ("postgres://app%3AXyzPlugh/shop", "no IPv6 address"),
+        ("postgres:///app%3AXyzPlugh%40db.test", "two slashes"),
         ("password=Xyz\0Plugh", "NUL"),
         ("password=XyzPlugh" + " " * 70_000, "longer than"),
     ],
@@ -125,3 +128,23 @@ def test_any_password_is_read_whole_or_refused_unshown(middle):
         assert (info["password"], info["host"]) == (password, "db.test")
     assert "Xyz" not in shown
     assert "Plugh" not in shown
+
+
+def test_a_colon_can_still_be_part_of_a_users_name():
+    for url in ("postgres://IAM%3Aapp:Xyzzy@db.test", "postgres://db.test?user=IAM%3Aapp"):
+        assert Conninfo.parse(url)["user"] == "IAM:app"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("postgres://[::1", "IPv6"),
+        ("postgres://app@[::1]5432/shop", "IPv6"),
+        ("postgresql://host?zzz", "key=value"),
+        ("postgresql://host/100%", "hex digits"),
+    ],
+)
+def test_a_url_without_a_password_is_not_told_to_mend_one(text, cause):
+    with pytest.raises(ConninfoError, match=cause) as caught:
+        Conninfo.parse(text)
+    assert "password" not in str(caught.value)

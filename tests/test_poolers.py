@@ -153,3 +153,11 @@ def test_the_reset_follows_a_commit_that_a_deferred_constraint_stops(admin, boun
     with pytest.raises(errors.UniqueViolation):
         pool.execute(sql, timeout=15)
     eventually(lambda: admin.query_value("select pg_try_advisory_lock(1)"))
+
+
+@pytest.mark.parametrize(
+    ("setup", "cause"), [(["begin", "set work_mem = '7MB'"], "take BEGIN"), ("create table once ()", "already exists")]
+)
+def test_a_setup_that_cannot_hold_is_refused_behind_a_pooler(bouncer, make_pool, setup, cause):
+    with pytest.raises(pqpool.ConnectError, match=cause):
+        make_pool(bouncer("transaction"), setup=setup)

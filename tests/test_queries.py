@@ -10,7 +10,7 @@ import pytest
 
 import pqpool
 from pqpool import errors
-from tests.support.helpers import eventually, in_background, sleeping
+from tests.support.helpers import ROOT, eventually, in_background, sleeping
 
 
 def test_the_four_calls(conn, table):
@@ -199,3 +199,12 @@ def test_close_during_a_call_ends_it(admin, face, server):
     eventually(lambda: not sleeping(admin))
     with pytest.raises(pqpool.InterfaceError, match="closed"):
         conn.execute("select 1")
+
+
+def test_a_pickle_of_format_version_1_opens_whole():
+    result = pickle.loads((ROOT / "tests/data/version-1.pickle").read_bytes())
+    (row,) = result
+    assert (type(result), result.columns, result.type_oids) == (pqpool.Result, tuple(row.keys()), (23, 25, 3904, 1186))
+    assert (result.tag, result.rowcount, type(row)) == ("SELECT 1", 1, pqpool.Row)
+    assert (row["id"], row["name"], row["span"]) == (1, "Zoë", pqpool.Range(1, 3))
+    assert (row["age"].months, row["age"].rest.days, row["age"].calendar_days) == (14, -3, -3)

@@ -7,6 +7,7 @@ import time
 import uuid
 from decimal import Decimal
 
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -252,11 +253,12 @@ def test_infinity_reads_as_the_extreme_and_no_real_date_is_altered(pool, kind, l
         "timestamp '0044-03-15 BC'",
         "time '24:00'",
         "interval '170000000 years'",
+        "interval '178956970 years'",
     ],
 )
 def test_what_python_cannot_hold_is_an_error_that_names_the_column(conn, value):
     for _ in range(3):
-        with pytest.raises(pqpool.DataError, match="column 'born'"):
+        with pytest.raises(pqpool.DataError, match=r"column 'born'.*(Python|timedelta)"):
             conn.query(f"select 1, {value} as born")
     assert conn.query_value("select 1") == 1
 
@@ -320,3 +322,77 @@ def test_after_a_borrower_changes_a_style_a_value_is_right_or_an_error(pool, cha
                 except pqpool.DataError as error:
                     assert change.split()[0] in str(error)
     assert pool.query_value("select x from t") == value
+
+
+def test_a_missing_time_of_pandas_is_null(conn):
+    conn.execute("create table t (at timestamp)")
+    conn.execute("insert into t values ($1)", [pandas.NaT])
+    conn.execute("insert into t select unnest($1)", [[pandas.NaT, pandas.Timestamp("2020-01-02")]])
+    conn.copy_rows("t", ["at"], [[pandas.NaT]])
+    assert conn.query("table t") == [(None,), (None,), (dt.datetime(2020, 1, 2),), (None,)]
+
+
+class PlaceholderDate(dt.date):
+    year = 2020
+
+
+class Level(int, enum.Enum):
+    def __new__(cls, number, label):
+        member = int.__new__(cls, number)
+        member._value_ = label
+        return member
+
+    HIGH = 3, "high"
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (pandas.Timestamp("2020-01-02 03:04:05.000006+01:00"), "2020-01-02 02:04:05.000006+00"),
+        (pandas.Timedelta(seconds=-1), "-00:00:01"),
+        (Level.HIGH, "high"),
+        (pandas.Timestamp("2020-01-02 03:04:05.000006007"), None),
+        (pandas.Timestamp(10**12, unit="s"), None),
+        (pandas.Timedelta(nanoseconds=1), None),
+        (PlaceholderDate(1, 1, 1), None),
+    ],
+    ids=range(7),
+)
+def test_a_subclass_is_sent_as_what_it_stands_for_or_refused(conn, value, text):
+    conn.execute("set timezone = 'UTC'")
+    for sql, sent in (("select $1::text", value), ("select ($1::text[])[1]", [value])):
+        if text is None:
+            with pytest.raises(pqpool.DataError, match=r"parameter \$1"):
+                conn.query_value(sql, [sent])
+        else:
+            assert conn.query_value(sql, [sent]) == text
+
+
+@pytest.mark.parametrize(
+    ("kind", "mixed", "stored"),
+    [
+        ("text", ["007", 1], ["007", "1"]),
+        ("text", [[1.5], ["1.50"]], [["1.5"], ["1.50"]]),
+        ("text", ["yes", True], ["yes", "true"]),
+        ("int", ["7", 1, None], [7, 1, None]),
+        ("numeric", [2**53 + 1, 0.5], [2**53 + 1, Decimal("0.5")]),
+        ("numeric", [0.5, Decimal("0.1000000000000000000001")], [Decimal("0.5"), Decimal("0.1000000000000000000001")]),
+    ],
+)
+def test_a_mixed_list_alters_no_element(conn, kind, mixed, stored):
+    conn.execute(f"create table t (x {kind}[])")
+    assert conn.query_value("insert into t values ($1) returning x", [mixed]) == stored
+    with pytest.raises(pqpool.ProgrammingError, match="mixes"):
+        conn.execute("insert into t values ($1)", [["a", b"b"]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["48:00:00", "-48:00:00", "1 day -01:00:00", "-1 days +25:00:00", "1 mon 24:00:00", "2 days", "-2147483647:00:01"],
+)
+def test_an_interval_that_was_read_is_written_back_unchanged(pool, text):
+    for _ in range(3):  # as text, and from the cache in binary
+        read = pool.query_value("select $1::text::interval", [text])
+        for value in (read, pickle.loads(pickle.dumps(read))):
+            assert pool.query_one("select $1::text, ($2::text[])[1]", [value, [value]]) == (text, text)
+    assert pool.query_value("select interval '48 hours'") == dt.timedelta(days=2)

@@ -32,7 +32,7 @@ cdef class Encoder:
     cdef object adapt(self, value, int* kind)
     cdef int write_str(self, str value) except -1
     cdef int write_text(self, value, int kind) except -1
-    cdef int write_quoted(self, value) except -1
+    cdef int write_quoted(self, value, int kind) except -1
     cdef int write_binary(self, value, int kind) except -1
     cdef int write_array(self, value) except -1
     cdef int write_dimension(self, value, list shape, int level) except -1

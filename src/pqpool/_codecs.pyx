@@ -22,7 +22,7 @@ from uuid import UUID as _UUID
 from uuid import SafeUUID
 
 from pqpool._exceptions import DataError, ProgrammingError
-from pqpool._values import Interval, Json, Range
+from pqpool._values import Interval, Json, Range, whole_days
 
 cdef extern from "_python.h":
     object new_with_slots(object cls, object slot_a, object a, object slot_b, object b)

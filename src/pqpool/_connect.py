@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pqpool import _core, _session
-from pqpool._conninfo import Conninfo, render
+from pqpool._conninfo import Conninfo, check_honoured, render
 from pqpool._exceptions import ConnectError, ConnectionLost, DatabaseError, QueryTimeout
 from pqpool._options import ConnectKeywords, ConnectOptions, refuse_unknown
 from pqpool._policy import NEVER, Attempt
@@ -87,6 +87,14 @@ def _addresses(host: str, hostaddr: str, timeout: float) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
+def _check_protections(effective: Mapping[str, str]) -> None:
+    check_honoured(effective)  # again, as the service file may ask for one
+    authorities = effective.get("sslrootcert", "")
+    # libpq takes a missing file to mean that nothing is to be verified.
+    if effective.get("sslmode") == "require" and authorities not in ("", "system") and not os.path.exists(authorities):
+        raise ConnectError(f"the server cannot be verified: the sslrootcert file {authorities!r} does not exist")
+
+
 def _refusal(failed: _core.DialFailed) -> _Unreachable:
     text, lacked_password = failed.args
     refusal = SERVER_REFUSAL.search(text)
@@ -100,6 +108,7 @@ def _refusal(failed: _core.DialFailed) -> _Unreachable:
 class Connector:
     def __init__(self, conninfo: str | Conninfo, options: ConnectOptions, cleaning: Cleaning) -> None:
         self.conninfo = Conninfo.parse(conninfo)
+        check_honoured(self.conninfo)
         self.options = options
         self.ask_conninfo: Callable[[], Conninfo] | None = None  # for credentials that change as a whole
         self._cleaning = cleaning
@@ -112,6 +121,7 @@ class Connector:
         given = dict(self.conninfo if self.ask_conninfo is None else _within(DEFAULT_TIMEOUT, self.ask_conninfo))
         balance = given.pop("load_balance_hosts", None)
         effective = _core.effective_conninfo(os.fsencode(render(given)))
+        _check_protections(effective)
         balance = balance or effective.get("load_balance_hosts") or os.environ.get("PGLOADBALANCEHOSTS")
         timeout = self._timeout(effective)
         given |= {key: value for key, value in DEFAULTS.items() if key not in effective}

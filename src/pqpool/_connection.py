@@ -99,16 +99,16 @@ class Connection(_core.Lease):
     def stream(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """A block that iterates rows in constant memory. Leaving it early stops the query."""
-        return _core.Stream(self, sql, params, into, timeout, False)
+        """A block that iterates rows in constant memory. Leaving it early stops the query, and keeps its work."""
+        return _core.stream(self, sql, params, into, timeout)
 
     def copy_in(self, sql: str, source: _copy.Source, *, timeout: Limit = ...) -> Result[Row]:
-        """Runs `COPY ... FROM STDIN` on bytes, a file or an iterable of chunks. If that raises, nothing is written."""
+        """Runs `COPY ... FROM STDIN` on bytes, a path object, a file or chunks. If they raise, nothing is written."""
         return run(_copy.copy_in(self, sql, source, timeout))
 
     def copy_out(self, sql: str, *, timeout: Limit = ...) -> _core.Stream[bytes]:
         """A block that iterates the bytes of `COPY ... TO STDOUT` in chunks."""
-        return _core.Stream(self, sql, (), None, timeout, True)
+        return _core.copy_out(self, sql, timeout)
 
     def copy_rows(
         self, table: str | Sequence[str], columns: Sequence[str], rows: _copy.Rows, *, timeout: Limit = ...
@@ -133,8 +133,8 @@ class Connection(_core.Lease):
     def __enter__(self) -> Connection:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._leave_block()
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        run(self._end_block(error_type))
 
 
 def connect(conninfo: str | Conninfo = "", **options: Unpack[ConnectKeywords]) -> Connection:

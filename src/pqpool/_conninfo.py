@@ -27,9 +27,18 @@ COMMON_KEYS = (
     *("sslmode", "sslcert", "sslkey", "sslrootcert", "application_name", "connect_timeout"),
     *("target_session_attrs", "load_balance_hosts", "channel_binding"),
 )
+# Protections that came after libpq 14: since which version, by which variable, and the value that asks for nothing.
+NEWER_KEYS = {
+    "require_auth": (16, "PGREQUIREAUTH", ""),
+    "sslcertmode": (16, "PGSSLCERTMODE", "allow"),
+    "sslnegotiation": (17, "PGSSLNEGOTIATION", "postgres"),
+    "min_protocol_version": (18, "PGMINPROTOCOLVERSION", "3.0"),
+}
 
 SCHEME = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 URL = re.compile(r"(?:(?P<user>[^@/]*)@)?(?P<place>[^?]*)(?:\?(?P<query>.*))?", re.DOTALL)
+HOSTS = re.compile(r"(?:\[[^\]]+\](?::[^,]*)?|(?!\[)[^,]*)(?:,(?:\[[^\]]+\](?::[^,]*)?|(?!\[)[^,]*))*")
+NAMES_A_SECRET = re.compile("|".join(SECRETS))
 PAIR = re.compile(r"\s*([^\s=]+)\s*=\s*('(?:\\.|[^'\\])*'|(?!')(?:\\.|[^\s\\])*)", re.DOTALL | re.ASCII)
 PERCENT_ENCODE = (
     "percent-encode any special character in the user name or password"
@@ -54,12 +63,37 @@ def _is_key(key: str) -> bool:
     return key in OWN_KEYS or (key.isidentifier() and _libpq_reads(f"{key}=x") is not None)
 
 
+def _needs_libpq(what: str, major: int) -> ConninfoError:
+    return ConninfoError(f"{what} needs libpq {major} or later, and this is libpq {_core.libpq_version() // 10000}")
+
+
+def check_honoured(values: Mapping[str, str]) -> None:
+    """Refuses a protection that this libpq would ignore without a word."""
+    in_use = _core.libpq_version() // 10000
+    if in_use < 16 and values.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) == "system":
+        raise _needs_libpq("sslrootcert=system", 16)
+    for major, variable, default in NEWER_KEYS.values():
+        if in_use < major and os.environ.get(variable, "") not in ("", default):
+            raise _needs_libpq(f"the variable {variable}", major)
+
+
 def _unknown_key(key: str, may_be_secret: bool, advice: str) -> ConninfoError:
+    if key in NEWER_KEYS:
+        return _needs_libpq(key, NEWER_KEYS[key][0])
     close = [OTHER_NAMES[key]] if key in OTHER_NAMES else difflib.get_close_matches(key, COMMON_KEYS, 1, 0.75)
     hint = f"; did you mean {close[0]!r}?" if close else ""
     if may_be_secret:
         return ConninfoError(f"an unknown key follows the password, and may be a part of it: {advice}{hint}")
     return ConninfoError(f"unknown connection key {key!r}{hint}")
+
+
+def check_lone_user(user: str) -> None:
+    """For a URL without a password: a mistyped : would make the password a part of the name, which errors show."""
+    if re.search(r"[:;\s\N{FULLWIDTH COLON}]|%3A", user, re.IGNORECASE):
+        raise ConninfoError(
+            "the URL's user name seems to hold the password: part the two with a plain :, and not %3A."
+            " If that is really the name, give it as ?user=..."
+        )
 
 
 def _read_url(rest: str) -> dict[str, str]:
@@ -69,14 +103,30 @@ def _read_url(rest: str) -> dict[str, str]:
     # libpq would take part of such a password for the host or database, which errors then print.
     if "@" in parts["place"]:
         raise ambiguous
+    user, colon, _ = (parts["user"] or "").partition(":")
+    if not colon:
+        check_lone_user(unquote(user))
+    # With a password in it, any flaw may come from a special character there.
+    may_have_password = bool(colon) or "@" in (parts["query"] or "") or bool(NAMES_A_SECRET.search(unquote(rest)))
+
+    def flawed(cause: str) -> ConninfoError:
+        advice = f"; or else {PERCENT_ENCODE}" if may_have_password else ""
+        return ConninfoError(f"the URL cannot be read: {cause}{advice}")
+
+    if not HOSTS.fullmatch(parts["place"].partition("/")[0]):
+        raise flawed("an IPv6 address stands between [ and ], with only :port after it")
+    if re.search("%(?![0-9A-Fa-f]{2})|%00", rest):
+        raise flawed("each % begins two hex digits other than 00, so write a % itself as %25")
     query = parts["query"] or ""
     own, kept, after_secret = {}, [], False
     for item in filter(None, query.split("&")):
         key, equals, value = item.partition("=")
         key = unquote(key)
         if not _is_key(key):
-            if "@" in query or not equals:
+            if "@" in query:
                 raise ambiguous
+            if not equals:
+                raise flawed("each part of its query, after the ?, must be key=value")
             raise _unknown_key(key, after_secret, PERCENT_ENCODE)
         if item.count("=") != 1 and not after_secret and key not in SECRETS and "@" not in query:
             raise ConninfoError(f"in the URL, write {key}=value, with any = in the value as %3D")
@@ -91,7 +141,7 @@ def _read_url(rest: str) -> dict[str, str]:
         raise ambiguous
     values = _libpq_reads(f"postgresql://{start}{'?' if kept else ''}{'&'.join(kept)}")
     if values is None:
-        raise ambiguous
+        raise ambiguous if may_have_password else flawed("write a space as %20, and give each key a value")
     return values | own
 
 
@@ -129,6 +179,10 @@ def _normalised(values: dict[str, str]) -> dict[str, str]:
             raise ConninfoError(f"{key} holds another key: part pairs with spaces, and begin a URL's query with ?")
     if any("@" in host[1:] and host[0] != "/" for host in values.get("host", "").split(",")):
         raise ConninfoError(f"host holds an @: in a URL, {PERCENT_ENCODE}")
+    if any(re.fullmatch("[^/@:][^:]*:[^:]*", host) for host in values.get("host", "").split(",")):
+        raise ConninfoError("host holds a : but is no IPv6 address; in a URL, do not encode the : before a port")
+    if re.search(":.*@", values.get("dbname", "")):
+        raise ConninfoError("dbname seems to hold a user, password and host; a URL begins with just two slashes")
     if "ssl" in values:
         switch = values.pop("ssl").lower()
         modes = [SSL_SWITCH.get(switch, switch), *filter(None, [values.get("sslmode")])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -20,7 +21,7 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes | str: ...
 
 
-Source: TypeAlias = "Chunk | Readable | Iterable[Chunk]"
+Source: TypeAlias = "Chunk | os.PathLike[str] | Readable | Iterable[Chunk]"
 Rows: TypeAlias = "Iterable[Sequence[Any]]"
 
 
@@ -35,12 +36,15 @@ def _read(file: Readable) -> Iterator[Chunk]:
 
 
 async def copy_in(lease: _core.Lease, sql: str, source: Any, timeout: Limit) -> _core.Result[_core.Row]:
+    if isinstance(source, os.PathLike):
+        with open(source, "rb") as file:
+            return await copy_in(lease, sql, file, timeout)
     if isinstance(source, bytes | bytearray | memoryview | str):
         source = [source]
     elif hasattr(source, "read") and not isinstance(source, AsyncIterable):
         source = _read(source)
     _check_iterable(lease, "source", source)
-    return await _core.copy_in(lease, sql, source, timeout)
+    return await _core.copy_in(lease, sql, source, timeout, True)
 
 
 def _encode(encoder: CopyEncoder, rows: Iterator[Sequence[Any]]) -> Iterator[Chunk]:
@@ -67,4 +71,4 @@ async def copy_rows(
     sql = f"copy {name} ({', '.join(map(quote_identifier, columns))}) from stdin (encoding 'UTF8')"
     encoder = CopyEncoder(columns, lease._codecs)
     chunks = _encode(encoder, iter(rows)) if isinstance(rows, Iterable) else _encode_async(encoder, rows)
-    return await _core.copy_in(lease, sql, chunks, timeout)
+    return await _core.copy_in(lease, sql, chunks, timeout, False)

@@ -9,20 +9,23 @@ cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport (
     PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_get_thread_ident,
     PyThread_release_lock, PyThread_type_lock,
 )
 from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.errno cimport errno
 from libc.math cimport INFINITY, ceil
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport atoi, atoll
-from libc.string cimport memset, strcmp, strlen, strncmp, strstr
+from libc.string cimport memcpy, memset, strcmp, strlen, strncmp, strstr
 from posix.fcntl cimport fcntl
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport close
 
 from pqpool cimport _libpq as pq
-from pqpool._buffer cimport Buffer, extend, put, put_byte
+from pqpool._buffer cimport Buffer, extend, put, put_byte, store_big_endian
 from pqpool._codecs cimport Decode, Decoder, Param, Params, Types
 from pqpool._libpq cimport Oid, PGconn, PGresult
 from pqpool._policy cimport Attempt, Policy, Slot, Waiter
@@ -30,6 +33,7 @@ from pqpool._policy cimport Attempt, Policy, Slot, Waiter
 import asyncio
 import atexit
 import contextvars
+import inspect
 import logging
 import os
 import queue
@@ -40,16 +44,18 @@ import threading
 import time as _time
 import warnings
 import weakref
+from codecs import BOM_UTF8
 from collections import OrderedDict, deque
 from functools import partial
 
 from pqpool import errors
 from pqpool._exceptions import (
-    CommitTimeout, CommitUnknown, ConnectionLost, DatabaseError, DataError, InterfaceError, PoolClosed,
-    PoolTimeout, ProgrammingError, QueryTimeout, TransactionAborted,
+    CommitTimeout, CommitUnknown, ConnectionLost, DatabaseError, DataError, InterfaceError, OperationalError,
+    PoolClosed, PoolTimeout, ProgrammingError, QueryTimeout, TransactionAborted,
 )
 from pqpool._options import seconds
 from pqpool._policy import State
+from pqpool._quoting import quote_literal
 from pqpool._stats import Stats, Warnings
 from pqpool._values import Notification
 
@@ -65,7 +71,7 @@ cdef extern from "_python.h":
 
 cdef extern from "<poll.h>" nogil:
     enum:
-        POLLIN, POLLOUT
+        POLLIN, POLLOUT, POLLERR, POLLHUP
     cdef struct pollfd:
         int fd
         short events
@@ -76,6 +82,10 @@ cdef extern from "<sys/socket.h>" nogil:
     enum:
         SHUT_RDWR
     int shutdown(int fd, int how)
+
+cdef extern from "_socket.h" nogil:
+    int swap_user_timeout(int fd, int milliseconds)
+    bint peer_is_silent(int fd, int milliseconds)
 
 cdef extern from "<fcntl.h>":
     enum:
@@ -115,6 +125,8 @@ include "_parts/conversation.pxi"
 include "_parts/transaction.pxi"
 include "_parts/pipeline.pxi"
 include "_parts/stream.pxi"
+include "_parts/cursor.pxi"
+include "_parts/copy_out.pxi"
 include "_parts/copy_in.pxi"
 include "_parts/lender.pxi"
 include "_parts/head_start.pxi"

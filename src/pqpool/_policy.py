@@ -329,8 +329,8 @@ class Policy:
             self._lend(slot, waiter.thread, now)
             self.effects.append(waiter)
         else:
+            self.idle.insert(position, slot)  # first, as only this can run out of memory
             self._move(slot, IDLE)
-            self.idle.insert(position, slot)
 
     def _lend(self, slot: Slot, thread: int, now: float) -> None:
         self._move(slot, LENT)

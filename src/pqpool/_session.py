@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
@@ -13,6 +14,7 @@ from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import quote_literal
 from pqpool._values import Codec
+from pqpool.errors import InsufficientPrivilege
 
 
 class Cleaning(Enum):
@@ -25,7 +27,7 @@ class Cleaning(Enum):
 BEGIN = "begin isolation level read committed"
 # RESET ALL comes first, as it ends the borrower's statement_timeout. It leaves the role alone.
 # The function is qualified against a search_path that has a look-alike.
-UNLOCK = "select pg_catalog.pg_my_temp_schema(), pg_catalog.pg_advisory_unlock_all()"
+UNLOCK = "select pg_catalog.pg_my_temp_schema(), pg_catalog.pg_advisory_unlock_all(), pg_catalog.setseed($1)"
 CLEAN = (
     "reset all",
     "set session authorization default",
@@ -47,9 +49,14 @@ SWEEP_BY_FAILING = (
     " from pg_catalog.pg_prepared_statements where from_sql"
 )
 
+OWN_TRANSACTION = "setup runs in a transaction of its own, so take BEGIN, COMMIT and the like out of it"
+
 FACTS = f"""select pg_catalog.pg_backend_pid(), ({_core.READ_ONLY_SQL}), exists(
     select from pg_catalog.pg_language where lanname = 'plpgsql' and pg_catalog.has_language_privilege(oid, 'usage')
 ), pg_catalog.current_setting('extra_float_digits')"""
+SOME_FUNCTION_PREPARES = (
+    "select from pg_catalog.pg_proc where oid >= 16384 and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
+)
 # What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
 POOLER_TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 
@@ -73,6 +80,11 @@ class Catalog:
         if strict and missing:
             raise ProgrammingError(f"codecs names the type {min(missing)!r}, which this database does not have")
         return Types(rows, self.codecs)
+
+
+def seeded(steps: Sequence[str]) -> list[str]:
+    """The steps of a reset, for where they cannot take a parameter."""
+    return [sql.replace("$1", str(secrets.SystemRandom().random())) if sql == UNLOCK else sql for sql in steps]
 
 
 def set_all(settings: Mapping[str, str]) -> list[str]:
@@ -103,7 +115,7 @@ class Claims:
         return f"set pqpool.lease = '{self._token}'"
 
     def __call__(self, first: bool) -> list[str]:
-        clean = [*self._clean, self._sweep] if self._clean and self._lessons.always_sweep else self._clean
+        clean = seeded([*self._clean, self._sweep] if self._clean and self._lessons.always_sweep else self._clean)
         if first:
             self._token = secrets.token_hex(8)
             middle = ["commit", "begin"] if self._restore else []
@@ -148,26 +160,38 @@ def prepare(
     tracked = {name: value for name in POOLER_TRACKED if (value := wire.parameter(name))}
     # A pooler can be told to ignore start-up options, so behind one they are never taken on trust.
     restore = set_all(options.settings) if pooler or not settings_sent else []
-    restore += [sql for script in options.setup for sql in _core.split_statements(script)]
+    setup = [sql for script in options.setup for sql in _core.split_statements(script)]
+    if pooler and any(_core.statement_for(sql).is_transaction_control for sql in setup):
+        raise ProgrammingError(OWN_TRANSACTION)
+    restore += setup
+    if cleaning is Cleaning.FULL and not lessons.reset_holds:
+        with contextlib.suppress(InsufficientPrivilege):
+            lessons.always_sweep |= bool(ask(SOME_FUNCTION_PREPARES))
     lessons.always_sweep |= any("prepare" in sql.lower() for sql in options.setup)
     lessons.wants_primary |= not read_only
 
+    sweep = SWEEP if has_plpgsql else SWEEP_BY_FAILING
     trial = pooler and bool(restore)  # the backend is not ours to change, so there the work is rolled back
     if trial and cleaning is Cleaning.LIGHT:
         raise ProgrammingError("behind a pooler, settings and setup cannot be made to hold with reset=False")
     if restore:
         float_digits = ask(*["begin"] * trial, *restore, "show extra_float_digits")[0][0]
+        if wire.transaction_is_open and not trial:
+            raise ProgrammingError(OWN_TRANSACTION)
     styles = set_all(_readable_styles(wire, float_digits))
     restore += styles
     catalog = Catalog(options.codecs)
     types = catalog.types(ask(*([] if pooler else styles), catalog.sql), strict=True)
     if trial:
         ask("rollback")
+        if setup and has_plpgsql and cleaning is Cleaning.FULL and not lessons.reset_holds:
+            # A backend meets it again and again, and at times inside PL/pgSQL.
+            again = [f"do {quote_literal(f'begin execute {quote_literal(sql)}; end')}" for sql in setup]
+            ask("begin", sweep, *setup, *seeded(CLEAN), sweep, *again, sweep, "rollback")
     lease._disown()
 
     reset: _core.Reset | None = None
     claims = None
-    sweep = SWEEP if has_plpgsql else SWEEP_BY_FAILING
     hands_off = options.pooler is True and cleaning is Cleaning.LIGHT
     clean = [*CLEAN, *(set_all(tracked) if pooler else [])] if cleaning is Cleaning.FULL else []
     if clean:

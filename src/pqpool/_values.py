@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -39,20 +40,23 @@ class Range(Generic[T]):
 
 
 class Interval(timedelta):
-    """An interval that has months: a timedelta that keeps them, so that it is written back unchanged.
+    """A timedelta that keeps an interval's months, days and hours apart, so that it is written back unchanged.
 
-    As a timedelta it counts 365 days for each whole year, and 30 for each further month.
+    As a timedelta it counts 365 days for each whole year, and 30 for each further month. `calendar_days` are the
+    days of `rest` that a clock change lengthens or shortens; by default, all its whole days.
     """
 
-    __slots__ = ("_months", "_rest")
+    __slots__ = ("_days", "_months", "_rest")
+    _days: int
     _months: int
     _rest: timedelta
 
-    def __new__(cls, months: int, rest: timedelta = timedelta()) -> Interval:
+    def __new__(cls, months: int, rest: timedelta = timedelta(), calendar_days: int | None = None) -> Interval:
         years, further = divmod(abs(months), 12)
-        days = (years * 365 + further * 30) * (-1 if months < 0 else 1)
-        self = super().__new__(cls, days + rest.days, rest.seconds, rest.microseconds)
+        in_months = (years * 365 + further * 30) * (-1 if months < 0 else 1)
+        self = super().__new__(cls, in_months + rest.days, rest.seconds, rest.microseconds)
         self._months, self._rest = months, rest
+        self._days = whole_days(rest) if calendar_days is None else operator.index(calendar_days)
         return self
 
     @property
@@ -65,11 +69,22 @@ class Interval(timedelta):
         """The days and time beside the months."""
         return self._rest
 
-    def __reduce__(self) -> tuple[type[Interval], tuple[int, timedelta]]:
-        return Interval, (self._months, self._rest)
+    @property
+    def calendar_days(self) -> int:
+        """The part of `rest` that the server counts in days. It counts the remainder in hours."""
+        return self._days
+
+    def __reduce__(self) -> tuple[type[Interval], tuple[int, timedelta, int]]:
+        return Interval, (self._months, self._rest, self._days)
 
     def __repr__(self) -> str:
-        return f"Interval(months={self._months}, rest={self._rest!r})"
+        days = "" if self._days == whole_days(self._rest) else f", calendar_days={self._days}"
+        return f"Interval(months={self._months}, rest={self._rest!r}{days})"
+
+
+def whole_days(span: timedelta) -> int:
+    """Towards zero. Python holds minus one second as -1 day + 86399 s, which differs across a clock change."""
+    return span.days + (span.days < 0 and bool(span.seconds or span.microseconds))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,14 @@
 """A network between a client and a server on loopback, which can count round trips and fail."""
 
 import contextlib
+import ctypes
 import queue
 import socket
+import struct
 import threading
 import time
+
+SO_ATTACH_FILTER = 26
 
 
 class Proxy:
@@ -15,6 +19,8 @@ class Proxy:
         self.delay = delay
         self.mode = "open"
         self.cut_after = None  # bytes that, once the client has sent them, end its connection unanswered
+        self.allowance = {}  # how many more bytes of "requests" or "answers" pass before a connection is ended
+        self.resets = False  # whether a client's connection ends by a TCP reset
         self.sent = bytearray()  # all that clients have sent; None keeps no record
         self.links = []
         self.accepted = 0
@@ -45,6 +51,13 @@ class Proxy:
         """The connections that exist go silent for good, as when a firewall forgets them."""
         for link in self.links:
             link.silent = True
+
+    def vanish(self):
+        """Not even the kernel answers for the connections that exist, as when a cable is pulled. Linux only."""
+        drop_everything = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+        program = struct.pack("HP", 1, ctypes.addressof(drop_everything))
+        for link in self.links:
+            link.sockets[0].setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
 
     def cut(self):
         for link in self.links:
@@ -104,9 +117,11 @@ class Link:
                 cut = self.proxy.cut_after is not None and self.proxy.cut_after in data
                 if cut:
                     self.proxy.cut_after = None
+                allowed = self._allow("requests", data)
+                cut |= allowed != data
                 if not self.silent:
                     self.silent = cut
-                    server.sendall(data)
+                    server.sendall(allowed)
                 if cut:
                     break
         self.proxy.thawed.wait()
@@ -125,15 +140,31 @@ class Link:
             self.proxy.thawed.wait()
             if not self.silent:
                 self.heard = depth
+                allowed = self._allow("answers", data)
                 with contextlib.suppress(OSError):
-                    client.sendall(data)
+                    client.sendall(allowed)
+                if allowed != data:
+                    self.end()
         self.proxy.thawed.wait()
         if not self.silent:
             self.end()
+
+    def _allow(self, direction, data):
+        left = self.proxy.allowance.get(direction)
+        if left is None or self.ended:
+            return data
+        if left < len(data):
+            self.proxy.allowance.clear()
+        else:
+            self.proxy.allowance[direction] = left - len(data)
+        return data[:left]
 
     def end(self):
         self.ended = True
         for end in self.sockets:
             with contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
+                resets = self.proxy.resets and end is self.sockets[0]
+                if resets:
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                end.shutdown(socket.SHUT_RD if resets else socket.SHUT_RDWR)
             end.close()

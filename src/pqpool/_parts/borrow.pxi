@@ -104,7 +104,7 @@ cdef class Borrow:
         """Gives back, unless there is something to wait for first."""
         if self.lease is None:
             raise InterfaceError("this block has been left already")
-        if self.block is not None or (error_type is None and self.lease.activity is not None):
+        if self.block is not None or self.lease.activity is not None:
             return False
         self.end(error_type is None)
         return True
@@ -114,9 +114,9 @@ cdef class Borrow:
         cdef Activity activity = None if self.lease is None else self.lease.activity
         cdef Transaction block = self.block
         try:
-            if error_type is None and activity is not None:
+            if activity is not None:
                 try:
-                    await activity._complete()
+                    await activity._close(error_type)
                 except BaseException as error:
                     if block is not None:
                         await block._close(type(error))

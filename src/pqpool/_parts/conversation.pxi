@@ -42,47 +42,55 @@ async def perform(Lease lease, list requests, double deadline, loop):
     """
     cdef Request request, first = requests[0], last = requests[-1]
     cdef Session wire
+    for request in requests:
+        if request.statement.prepared_names and lease.wire.unswept:
+            await free_prepared_names(lease, request.statement.prepared_names, deadline, loop)
     if first.mode == SIMPLE and (lease.prelude or (lease.prologue and lease.unused)):
         await perform_own(lease, "", deadline, loop)
-    while True:
-        if not first.has_head_start:
-            await send(lease, requests, deadline, loop)
-        first.has_head_start = lease.looked = False
-        wire = lease.wire
-        await wire.wait(last, deadline, loop)
+    try:
+        while True:
+            if not first.has_head_start:
+                await send(lease, requests, deadline, loop)
+            first.has_head_start = lease.looked = False
+            wire = lease.wire
+            await wire.wait(last, deadline, loop)
 
-        if first.never_ran and (last.done or wire.lost is not None):
-            continue
-        if not last.ready(wire.conn):
-            raise failure(wire, requests)
-        if last.done and last.mode != STREAM and wire.digest(last) and not first.in_transaction:
-            last.reuse = False
-            if lease.prelude:  # its BEGIN has run, and can run again
-                wire.send_own((b"rollback",))
-                wire.status = pq.PQTRANS_IDLE
-            continue
-        break
+            if first.never_ran and (last.done or wire.lost is not None):
+                continue
+            if not last.ready(wire.conn):
+                raise failure(wire, requests)
+            if last.done and last.mode != STREAM and wire.digest(last) and not first.in_transaction:
+                last.reuse = False
+                if lease.prelude:  # its BEGIN has run, and can run again
+                    wire.send_own((b"rollback",))
+                    wire.status = pq.PQTRANS_IDLE
+                continue
+            break
 
-    lease.unused = False
-    if lease.prelude:
-        if first.failed() and first.failed_step == PRELUDE and not wire.in_transaction():
-            lease.doomed = True  # the BEGIN stays, so that no later statement of the block runs in autocommit
-        else:
-            lease.prelude = None
-    for request in requests:
-        if request is not last:
-            wire.digest(request)
-        if request.failed():
-            note_read_only(lease, request)
-        elif request.never_ran:
-            raise failure(wire, requests)
-        elif request.done and request.mode != STREAM and (request.columns.has_unknown or request.mode == SIMPLE):
-            await follow_up(lease, request, deadline, loop)
+        lease.unused = False
+        if lease.prelude:
+            if first.failed() and first.failed_step == PRELUDE and not wire.in_transaction():
+                lease.doomed = True  # the BEGIN stays, so that no later statement of the block runs in autocommit
+            else:
+                lease.prelude = None
+        for request in requests:
+            if request is not last:
+                wire.digest(request)
+            if request.failed():
+                note_read_only(lease, request)
+            elif request.never_ran:
+                raise failure(wire, requests)
+            elif request.done and request.mode != STREAM and (request.columns.has_unknown or request.mode == SIMPLE):
+                await follow_up(lease, request, deadline, loop)
+    except MemoryError as error:
+        raise out_of_memory(lease, requests) from error
 
 
 async def send(Lease lease, list requests, double deadline, loop):
     cdef Request request, first = requests[0]
-    cdef Session wire
+    cdef Session wire = lease.wire
+    if lease.dead_cursors and wire.status == pq.PQTRANS_INTRANS and first.statement.kind != COMMIT:
+        close_cursors(wire, lease.dead_cursors)
     while True:
         wire = lease.wire
         # Before anything that may commit: a connection found dead now leaves no doubt about the outcome.
@@ -98,6 +106,8 @@ async def send(Lease lease, list requests, double deadline, loop):
     if not wire.speaks_utf8():
         for request in requests:
             check_ascii(request.params.ascii)
+    if loop is not None:
+        wire.watcher_for(loop)  # if this cannot be had, nothing has been sent
 
     cdef bint fenced = not wire.dirty
     for request in requests:
@@ -110,8 +120,21 @@ async def send(Lease lease, list requests, double deadline, loop):
         end_request(wire, request, request.last and lease.lender.policy.is_busy())
 
 
-async def perform_own(Lease lease, str sql, double deadline, loop):
+async def free_prepared_names(Lease lease, frozenset names, double deadline, loop):
+    """Before the borrower's own PREPARE, drops what earlier borrowers' triggers may have left under its names."""
+    cdef Session wire = lease.wire
+    freed = wire.freed_names or set()
+    if wire.pooler:
+        wire.lessons.always_sweep = True
+    elif wire.status != pq.PQTRANS_INERROR and names - freed:
+        await perform_own(lease, wire.reset.sweep_of(names - freed), deadline, loop)
+        lease.wire.freed_names = freed | names
+
+
+async def perform_own(Lease lease, str sql, double deadline, loop, bytes in_front=None):
     cdef Request request = new_request(sql, (), ONCE, None)
+    if in_front is not None:
+        lease.prelude = [*(lease.prelude or ()), in_front]
     await perform(lease, [request], deadline, loop)
     return request.answer(ALL_ROWS, None)
 
@@ -123,7 +146,7 @@ async def swap(Lease lease, double deadline, loop):
     if not lease.unused or slot is None or lease.swaps > min(lease.lender.policy.size, MOST_SWAPS):
         raise failure(wire, [])
     lease.swaps += 1
-    lease.wire = lease.slot = None
+    lease.forget_wire()
     lease.gone = wire.lost or wire.tainted
     lease.lender.discard(slot, wire.fault())
     await lease.lender.lend(lease, min(max(lease.wait, SHORTEST_SWAP_WAIT), deadline - now()), loop, True)
@@ -155,18 +178,18 @@ cdef int note_read_only(Lease lease, Request request) except -1:
     return 0
 
 
-cdef object failure(Session wire, list requests):
+cdef object failure(Session wire, list requests, bint in_doubt=False):
     """The error for a wait that ended without its answer. The wire is left unfit for use."""
     cdef Request request
-    cdef bint in_doubt = False
     for request in requests:
         if request.done:
             wire.digest(request)
             in_doubt |= request.commits and request.error == NULL
         elif was_ended_half_way(request):
             break
-        elif request.commits and request.sealed and not request.never_ran and request.copying != COPYING_IN:
-            in_doubt = True
+        elif request.commits and not request.never_ran and request.copying != COPYING_IN:
+            # A query is committed only by its Sync, but a procedure can commit by itself.
+            in_doubt |= request.sealed or request.statement.kind != QUERY
     doubt = "; the work may or may not have been committed" if in_doubt else ""
     cause = wire.lost or wire.interruption or wire.tainted
     if cause is None:
@@ -176,6 +199,14 @@ cdef object failure(Session wire, list requests):
     error = (CommitUnknown if in_doubt else ConnectionLost)(f"the connection was lost: {cause}{doubt}")
     error.sqlstate = wire.lost_sqlstate
     return error
+
+
+cdef object out_of_memory(Lease lease, list requests):
+    """Part of the requests may have gone out, so the connection is given up, and the error tells the outcome."""
+    if lease.wire is None:
+        return ConnectionLost(NO_MEMORY)
+    lease.wire.interruption = NO_MEMORY
+    return failure(lease.wire, [], any([(<Request>request).commits for request in requests]))
 
 
 cdef bint was_ended_half_way(Request request) except -1:

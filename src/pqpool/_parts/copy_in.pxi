@@ -7,8 +7,11 @@ cdef int check_copy(Statement statement, bytes direction) except -1:
     return 0
 
 
-async def copy_in(Lease lease, sql, chunks, timeout):
-    """`chunks` iterates bytes, or under asyncio may do so asynchronously. If it raises, nothing is written."""
+async def copy_in(Lease lease, sql, chunks, timeout, bint is_file):
+    """`chunks` iterates bytes or str, under asyncio maybe asynchronously. If it raises, nothing is written.
+
+    The start of a file may be a byte order mark; that of Python rows is data.
+    """
     cdef double started = now(), deadline = lease.deadline_of(timeout)
     cdef Request request = new_request(sql, (), SIMPLE, None)
     cdef Lender lender = lease.lender
@@ -19,7 +22,10 @@ async def copy_in(Lease lease, sql, chunks, timeout):
             await lease.activity._make_way(deadline, loop)
         await perform(lease, [request], deadline, loop)
         if request.copying == COPYING_IN:
-            await feed(lease.wire, request, chunks, deadline, loop)
+            try:
+                await feed(lease.wire, request, chunks, is_file, deadline, loop)
+            except MemoryError as error:
+                raise out_of_memory(lease, [request]) from error
         if request.copying == COPYING_OUT:
             raise ProgrammingError("copy_in() takes one COPY ... FROM STDIN statement")
         if not request.done:
@@ -35,14 +41,54 @@ async def copy_in(Lease lease, sql, chunks, timeout):
     return result
 
 
-async def feed(Session wire, Request request, chunks, double deadline, loop):
+@cython.final
+cdef class CopySource:
+    """Turns each chunk of a source into the bytes that the server expects."""
+
+    cdef str encoding  # that the statement names, unless it is UTF-8
+    cdef bint utf8  # whether the session's is
+    cdef bint marked
+    cdef bytes start  # held back while it may be the start of a byte order mark; None after that
+
+    cdef bytes convert(self, chunk):
+        cdef bytes data
+        if isinstance(chunk, str):
+            data = (<str>chunk).encode()
+        elif isinstance(chunk, (bytes, bytearray, memoryview)):
+            data = bytes(chunk)
+        else:
+            raise ProgrammingError(f"the source must give bytes or str, not {type(chunk).__name__}; see copy_rows()")
+        cdef bint is_utf8 = isinstance(chunk, str)
+        if self.start is not None:
+            data = self.start + data
+            self.start = data if len(data) < len(BOM_UTF8) and BOM_UTF8.startswith(data) else None
+            if self.start is not None:
+                return b""
+            if data.startswith(BOM_UTF8):
+                data = data[len(BOM_UTF8):]
+                self.marked = True
+        if (is_utf8 or self.marked) and (self.encoding or not self.utf8) and not data.isascii():
+            check_ascii(self.encoding is not None)
+            raise DataError(
+                f"the statement names the encoding {self.encoding}, but the source is"
+                f" {'text, which is sent as' if is_utf8 else 'marked as'} UTF-8; remove the encoding option"
+            )
+        return data
+
+
+async def feed(Session wire, Request request, chunks, bint is_file, double deadline, loop):
+    cdef CopySource source = CopySource.__new__(CopySource)
+    source.encoding = request.statement.copy_encoding
+    source.utf8 = wire.speaks_utf8() or not is_file
+    source.start = b"" if is_file else None
     try:
         if hasattr(chunks, "__aiter__"):
             async for chunk in chunks:
-                await put_chunk(wire, request, chunk, deadline, loop)
+                await put_chunk(wire, request, source.convert(chunk), deadline, loop)
         else:
             for chunk in chunks:
-                await put_chunk(wire, request, chunk, deadline, loop)
+                await put_chunk(wire, request, source.convert(chunk), deadline, loop)
+        await put_chunk(wire, request, source.start or b"", deadline, loop)
     except Exception:
         if wire.lost is None and wire.interruption is None and not wire.writing:
             request.copying = NOT_COPYING
@@ -56,17 +102,8 @@ async def feed(Session wire, Request request, chunks, double deadline, loop):
     await wire.wait(request, deadline, loop)
 
 
-async def put_chunk(Session wire, Request request, chunk, double deadline, loop):
-    cdef bytes data
+async def put_chunk(Session wire, Request request, bytes data, double deadline, loop):
     cdef Py_ssize_t start, size
-    if isinstance(chunk, str):
-        data = (<str>chunk).encode()
-    elif isinstance(chunk, (bytes, bytearray, memoryview)):
-        data = bytes(chunk)
-    else:
-        raise ProgrammingError(f"the source must give bytes or str, not {type(chunk).__name__}; see copy_rows()")
-    if not wire.speaks_utf8() and isinstance(chunk, str):
-        check_ascii(data.isascii())
     for start in range(0, len(data), CHUNK):
         size = min(CHUNK, len(data) - start)
         if pq.PQputCopyData(wire.conn, <const char*>data + start, size) != 1:

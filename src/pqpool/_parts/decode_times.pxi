@@ -1,6 +1,10 @@
 # Dates, times and intervals. Both forms are reduced to the server's own counts, so they cannot disagree.
 # The text parsers are strict: no other DateStyle or IntervalStyle can pass for the one that they read.
 
+cdef int64_t MOST_HOURS = INT64_MAX // (3600 * SECOND)
+cdef int64_t LONGEST_TIMEDELTA = 999_999_999  # days
+
+
 cdef int other_style() except -1:
     raise ValueError("it is not in DateStyle ISO or IntervalStyle postgres; was one of them changed?")
 
@@ -99,12 +103,14 @@ cdef object make_time(int64_t micros, zone):
 
 
 cdef object make_interval(int64_t months, int64_t days, int64_t micros):
-    days += micros // DAY
-    micros %= DAY
-    if not -1000000000 < days < 1000000000:
+    cdef int64_t all_days = days + micros // DAY, within_day = micros % DAY
+    if max(abs(all_days), abs(all_days + months * 365 // 12)) > LONGEST_TIMEDELTA:
         raise ValueError("it is too long for a timedelta")
-    rest = dt.timedelta_new(days, micros // SECOND, micros % SECOND)
-    return Interval(months, rest) if months else rest
+    rest = dt.timedelta_new(all_days, within_day // SECOND, within_day % SECOND)
+    # A plain timedelta is written as whole days and less than a day, both of one sign.
+    if months or all_days != days or (days < 0 < micros) or (micros < 0 < days):
+        return Interval(months, rest, days)
+    return rest
 
 
 cdef object text_date(Decoder self, const char* data, Py_ssize_t size):
@@ -165,8 +171,9 @@ cdef object text_interval(Decoder self, const char* data, Py_ssize_t size):
         elif skip(&reader, " day"):
             days += count
         else:
-            days += count // 24
-            micros = count % 24 * 3600 * SECOND + sign * read_past_hour(&reader)
+            if abs(count) > MOST_HOURS:
+                malformed()
+            micros = <int64_t>(<uint64_t>(count * 3600 * SECOND) + <uint64_t>(sign * read_past_hour(&reader)))
             break
         skip(&reader, "s")
         if not skip(&reader, " "):

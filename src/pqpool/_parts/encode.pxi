@@ -5,6 +5,7 @@ cdef enum Kind:
     BOOL, INT4, INT8, FLOAT, BYTES, DATE, NAIVE, AWARE, UUID_KIND
     NUMERIC, TIME, TIMETZ, INTERVAL, JSON, INET, CIDR
     UNTYPED, RANGE, ARRAY, NULL_KIND
+    LONG_INTEGER  # only among an array's kinds: an INT8 with more digits than a float has
 
 cdef enum:
     MAX_JSON_DEPTH = 256
@@ -29,14 +30,23 @@ cdef inline int datetime_kind(value) except -1:
     return AWARE if zone is UTC or (zone is not None and value.utcoffset() is not None) else NAIVE
 
 
-cdef int common_kind(int a, int b) except -1:
-    """The element type of an array that holds both, as ARRAY[a, b] would have it."""
-    a, b = min(a, b), max(a, b)
-    if a == b or b == NULL_KIND or b == UNTYPED or (a == INET and b == CIDR):
-        return a
-    if a in (INT4, INT8, FLOAT) and b in (INT8, FLOAT, NUMERIC):
-        return FLOAT if a == FLOAT else b
-    raise TypeError("the list mixes values of different types; to send it as JSON, wrap it in pqpool.Json")
+cdef int element_kind(int seen) except -1:
+    """The element type of an array that holds the kinds whose bits are set: one that alters none of them."""
+    cdef int kind, typed = seen & ~(1 << NULL_KIND | 1 << UNTYPED | 1 << LONG_INTEGER)
+    if typed & (typed - 1) == 0:
+        kind = (<object>typed).bit_length() - 1 if typed else NULL_KIND
+    elif typed == 1 << INET | 1 << CIDR:
+        kind = INET
+    elif typed & ~(1 << INT4 | 1 << INT8 | 1 << FLOAT | 1 << NUMERIC):
+        raise TypeError("the list mixes values of different types; to send it as JSON, wrap it in pqpool.Json")
+    elif typed & 1 << FLOAT:
+        kind = NUMERIC if seen & (1 << NUMERIC | 1 << LONG_INTEGER) else FLOAT
+    else:
+        kind = NUMERIC if typed & 1 << NUMERIC else INT8
+    if seen & 1 << UNTYPED and kind == BYTES:
+        raise TypeError("the list mixes str and bytes")
+    # Any type but the one that the SQL wants could alter a str, as an integer does "007".
+    return UNTYPED if seen & 1 << UNTYPED else kind
 
 
 cdef int check_json(value, int depth) except -1:
@@ -102,14 +112,14 @@ cdef int put_float(Buffer* out, double value) except -1:
 
 
 cdef str interval_text(value):
-    months = 0
     if isinstance(value, Interval):
-        months, value = value.months, value.rest
-    # Python holds minus one second as -1 day + 86399 s, which differs across a change of daylight time.
-    sign, value = ("-", -value) if value.days < 0 else ("+", value)
-    minutes, seconds = divmod(value.seconds, 60)
-    clock = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}.{value.microseconds:06}"
-    return f"{months:+} mons {sign}{value.days} days {sign}{clock}"
+        months, days, value = value.months, value.calendar_days, value.rest
+    else:
+        months, days = 0, whole_days(value)
+    micros = ((value.days - days) * 86400 + value.seconds) * 1000000 + value.microseconds
+    seconds, fraction = divmod(abs(micros), 1000000)
+    clock = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:06}"
+    return f"{months:+} mons {days:+} days {'-' if micros < 0 else '+'}{clock}"
 
 
 cdef bytes escape_table(dict escapes):
@@ -144,10 +154,12 @@ cdef class Encoder:
                     if not isinstance(text, str):
                         raise TypeError(f"its codec gave {type(text).__name__}, not str")
                     return text
-        if isinstance(value, str):
+        if type(value) is str:
             kind[0] = UNTYPED
-        elif isinstance(value, int):
-            kind[0] = BOOL if value is True or value is False else integer_kind(value)
+        elif type(value) is int:
+            kind[0] = integer_kind(value)
+        elif value is True or value is False:
+            kind[0] = BOOL
         elif type(value) is float:
             kind[0] = FLOAT
         elif dt.PyDateTime_CheckExact(value):
@@ -156,14 +168,16 @@ cdef class Encoder:
             kind[0] = UUID_KIND
         elif type(value) is Decimal:
             kind[0] = NUMERIC
+        elif dt.PyDate_CheckExact(value):
+            kind[0] = DATE
+        elif type(value) not in (bytes, list, dict) and isinstance(value, Enum):
+            return self.adapt(value.value, kind)
         elif isinstance(value, bytes):
             kind[0] = BYTES
         elif isinstance(value, (list, tuple)):
             kind[0] = ARRAY
         elif isinstance(value, dict):
             kind[0] = JSON
-        elif isinstance(value, Enum):
-            return self.adapt(value.value, kind)
         else:
             return adapt_rare(value, kind)
         return value
@@ -177,12 +191,13 @@ cdef class Encoder:
         return put(&self.out, data, size)
 
     cdef int write_text(self, value, int kind) except -1:
+        cdef int lower_kind, upper_kind
         if kind == UNTYPED:
             return self.write_str(<str>value)
         if kind == INT4 or kind == INT8:
             return put_number(&self.out, value)
         if kind == BOOL:
-            return put_byte(&self.out, c"t" if value else c"f")
+            return put(&self.out, "true", 4) if value else put(&self.out, "false", 5)
         if kind == FLOAT:
             return put_float(&self.out, value)
         if kind == DATE or kind == NAIVE or kind == AWARE:
@@ -191,9 +206,10 @@ cdef class Encoder:
             return self.write_array(value)
         if kind == RANGE and value.bounds != "empty":
             self.write_str(value.bounds[0])
-            self.write_quoted(value.lower)
+            lower, upper = self.adapt(value.lower, &lower_kind), self.adapt(value.upper, &upper_kind)
+            self.write_quoted(lower, lower_kind)
             put_byte(&self.out, c",")
-            self.write_quoted(value.upper)
+            self.write_quoted(upper, upper_kind)
             return self.write_str(value.bounds[1])
         if kind == JSON:
             check_json(value, 0)
@@ -208,11 +224,9 @@ cdef class Encoder:
             str(value)
         )
 
-    cdef int write_quoted(self, value) except -1:
-        """An element of an array or range; nothing for None. Returns its kind."""
-        cdef int kind
+    cdef int write_quoted(self, value, int kind) except -1:
+        """An element of an array or range; nothing for None."""
         cdef Py_ssize_t start = self.out.size + 1
-        value = self.adapt(value, &kind)
         if kind == ARRAY:
             raise ValueError("the nested lists of an array must all have the same shape")
         if kind != NULL_KIND:
@@ -224,7 +238,7 @@ cdef class Encoder:
             self.escape(start, IN_QUOTES)
             put_byte(&self.out, c'"')
             self.depth -= 1
-        return kind
+        return 0
 
     cdef int write_binary(self, value, int kind) except -1:
         cdef double real
@@ -263,10 +277,11 @@ cdef class Encoder:
             if not first:
                 raise ValueError("an array cannot hold empty lists")
             shape.append(len(first))
-        return self.write_dimension(value, shape, 0)
+        return element_kind(self.write_dimension(value, shape, 0))
 
     cdef int write_dimension(self, value, list shape, int level) except -1:
-        cdef int kind, common = NULL_KIND
+        """Returns a bit for each kind among the elements."""
+        cdef int kind, seen = 0
         cdef bint first = True
         if not isinstance(value, (list, tuple)) or len(value) != shape[level]:
             raise ValueError("the nested lists of an array must all have the same shape")
@@ -276,14 +291,17 @@ cdef class Encoder:
                 put_byte(&self.out, c",")
             first = False
             if level + 1 < len(shape):
-                kind = self.write_dimension(item, shape, level + 1)
-            else:
-                kind = self.write_quoted(item)
-                if kind == NULL_KIND:
-                    put(&self.out, "NULL", 4)
-            common = common_kind(common, kind)
+                seen |= self.write_dimension(item, shape, level + 1)
+                continue
+            item = self.adapt(item, &kind)
+            self.write_quoted(item, kind)
+            seen |= 1 << kind
+            if kind == NULL_KIND:
+                put(&self.out, "NULL", 4)
+            elif kind == INT8 and not -(1LL << 53) <= <int64_t>item <= 1LL << 53:
+                seen |= 1 << LONG_INTEGER
         put_byte(&self.out, c"}")
-        return common
+        return seen
 
     cdef int escape(self, Py_ssize_t start, const char* escapes) except -1:
         """From `start` on, replaces each byte that has an entry in `escapes` with a backslash and that entry."""
@@ -311,7 +329,16 @@ cdef object adapt_rare(value, int* kind):
     if isinstance(value, (bytearray, memoryview)):
         kind[0] = BYTES
         return bytes(value)
-    if dt.PyDateTime_Check(value):
+    if isinstance(value, (date, time, timedelta)) and type(value) not in (time, timedelta, Interval):
+        value = plain_time_value(value)
+    if value is None:
+        kind[0] = NULL_KIND
+    elif isinstance(value, str):
+        kind[0] = UNTYPED
+        return str.__str__(value)
+    elif isinstance(value, int):
+        kind[0] = integer_kind(value)
+    elif dt.PyDateTime_Check(value):
         kind[0] = datetime_kind(value)
     elif dt.PyTime_Check(value):
         if value.tzinfo is not None and value.utcoffset() is None:
@@ -324,6 +351,31 @@ cdef object adapt_rare(value, int* kind):
                 return value
         raise TypeError(f"a {type(value).__qualname__} cannot be sent; convert it, or add a codec for it")
     return value
+
+
+cdef object plain_time_value(value):
+    """The standard value that an instance of a subclass stands for. Its inherited fields may be mere placeholders."""
+    if value != value:  # pandas.NaT
+        return None
+    if isinstance(value, Interval):
+        return value
+    if isinstance(value, timedelta):
+        plain = dt.timedelta_new(
+            dt.timedelta_days(value), dt.timedelta_seconds(value), dt.timedelta_microseconds(value)
+        )
+    elif isinstance(value, time):
+        plain = time(value.hour, value.minute, value.second, value.microsecond, value.tzinfo, fold=value.fold)
+    elif isinstance(value, datetime):
+        clock = value.hour, value.minute, value.second, value.microsecond
+        plain = datetime(value.year, value.month, value.day, *clock, value.tzinfo, fold=value.fold)
+    else:
+        plain = date(value.year, value.month, value.day)
+    if value != plain or (isinstance(plain, (datetime, time)) and value.utcoffset() != plain.utcoffset()):
+        raise ValueError(
+            f"this {type(value).__qualname__} holds more than a {type(plain).__name__} can, such as nanoseconds;"
+            " round it to microseconds, or send it as a str"
+        )
+    return plain
 
 
 cdef list RARE_KINDS = [

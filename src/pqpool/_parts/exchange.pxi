@@ -6,7 +6,7 @@ cdef enum Step:
     # An error in this is ignored.
     EVICT
     # An error in one of these is the caller's.
-    PRELUDE, PARSE, MAIN, PROBE, SEAL
+    PRELUDE, PARSE, MAIN, PROBE, FIND_WRITTEN, SEAL
 
 cdef enum Mode:
     ONCE, MANY, DESCRIBE, STREAM, SIMPLE
@@ -37,7 +37,7 @@ cdef class Exchange:
     cdef bint utf8
     # What the answers revealed:
     cdef bint parsed, rolled_back, deallocated, lossy_floats
-    cdef bint found_prepared, expects_prepared
+    cdef bint found_prepared, expects_prepared, suspects_prepared, has_written
     cdef int has_temp  # -1 if not asked
     cdef long long rowcount
     # Streamed PGresult pointers, or COPY data, that the caller has yet to take.
@@ -94,6 +94,8 @@ cdef class Exchange:
             self.parsed = True
         elif step == FIND_TEMP:
             self.has_temp = atoll(pq.PQgetvalue(result, 0, 0)) != 0
+        elif step == FIND_WRITTEN:
+            self.has_written = not pq.PQgetisnull(result, 0, 0)
         elif step == FIND_PREPARED:
             self.found_prepared = pq.PQntuples(result) > 0
         elif step == PROBE:
@@ -151,6 +153,9 @@ cdef class Request(Exchange):
     cdef bint last  # of its borrow, so that the reset can ride with it
     cdef bint binary
     cdef bint has_head_start
+    cdef bytes cursor  # to declare for the statement, and fetch from
+    cdef Py_ssize_t batch  # the rows to fetch
+    cdef bint asks_if_written
     # Set when it is sent:
     cdef bint in_transaction  # before it
     cdef bint commits  # the work is stored if all of it runs
@@ -169,6 +174,11 @@ cdef class Request(Exchange):
     @property
     def has_params(self):
         return self.params.width > 0
+
+    cdef void read_like(self, Request earlier) noexcept:
+        self.columns = earlier.columns
+        self.binary = earlier.columns.all_binary
+        self.problem = earlier.problem
 
     cdef object exception(self):
         if self.failed():
@@ -199,10 +209,22 @@ cdef class Request(Exchange):
         return 0
 
     cdef object answer(self, int want, into):
+        self.raise_error()
+        try:
+            return self.read_answer(want, into)
+        except MemoryError as error:
+            if self.commits:
+                raise CommitUnknown("the statement ran, but memory ran out before its result was read") from error
+            raise
+        except Exception as error:
+            if self.commits:
+                note_committed(error)
+            raise
+
+    cdef object read_answer(self, int want, into):
         cdef int count = pq.PQntuples(self.result) if self.mode != MANY else 0
         cdef const char* digits
         cdef Result result
-        self.raise_error()
         if count:
             self.check_readable(self.result)
         if want == FIRST_VALUE:
@@ -227,6 +249,16 @@ cdef class Request(Exchange):
         if into is not None:
             result[:] = self.columns.convert(<list>result, into)
         return result
+
+
+cdef int note_committed(error) except -1:
+    """An error in reading rows, even one of the caller's own code, must not pass for a failure of the statement."""
+    note = "the statement itself ran, and whatever it wrote is committed"
+    if type(error) in (DataError, ProgrammingError) and len(error.args) == 1:
+        error.args = (f"{error.args[0]}; {note}",)
+    else:
+        vars(error).setdefault("__notes__", []).append(note)
+    return 0
 
 
 cdef int check_ascii(bint is_ascii) except -1:

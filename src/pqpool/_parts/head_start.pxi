@@ -12,7 +12,8 @@ cdef bint may_get_head_start(Lender lender, Request request) except -1:
     # Not where a signal or gevent can interrupt: a borrower cancelled while it waits must have sent nothing.
     if <unsigned long>PyThread_get_thread_ident() == main_thread or patched_gevent() is not None:
         return False
-    return request.mode == ONCE and not lender.observers  # they would see its time as waiting
+    # Observers would see its time as waiting.
+    return request.mode == ONCE and not (lender.observers or request.statement.prepared_names)
 
 
 cdef int give_head_start(Policy policy, Slot slot, double moment) except -1:
@@ -24,13 +25,16 @@ cdef int give_head_start(Policy policy, Slot slot, double moment) except -1:
     if latch is None or latch.request is None or wire.pooler or wire.queue:
         return 0
     wire.hold(True)
-    wire.look()
-    if wire.fault() is None and wire.speaks_utf8():
-        begin_request(wire, latch.request, None, None, True, True)
-        queue_rows(wire, latch.request)
-        end_request(wire, latch.request, True)
-        latch.request.has_head_start = True
-        latch.wire = wire
+    try:
+        wire.look()
+        if wire.fault() is None and wire.speaks_utf8():
+            latch.request.has_head_start = True
+            begin_request(wire, latch.request, None, None, True, True)
+            queue_rows(wire, latch.request)
+            end_request(wire, latch.request, True)
+            latch.wire = wire
+    except MemoryError:  # the waiter's to report, and not that of whoever gives back
+        wire.interruption = NO_MEMORY
     return 0
 
 

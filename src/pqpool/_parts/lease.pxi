@@ -8,18 +8,64 @@ cdef class Activity:
     """A pipeline or a stream: something open on a lease between calls."""
 
     cdef bint holds_wire
+    cdef bint owns_transaction  # one that the caller does not see
 
     async def _make_way(self, double deadline, loop):
         """Gets out of the way of another call on the lease, or refuses it."""
 
-    async def _complete(self):
-        """Ends it, as the normal end of its block would."""
+    async def _close(self, error_type):
+        """Ends it, as the end of its block would."""
+
+    cdef void leave_with_transaction(self) noexcept:
+        """The transaction's block is ending, so a block of this that is still open will not be returned to."""
 
     async def _discard_work(self, bint patient, loop):
         """Makes way for a rollback."""
 
     cdef object abandon(self):
         """Ends it without waiting. Returns an error if that loses something."""
+
+
+@cython.final
+@cython.no_gc
+cdef class Will:
+    """Calls a function when its owner is freed, unless revoked.
+
+    The collector runs the finalizers of a cycle in any order, and another of them may yet use the owner, or keep it
+    alive. So a finalizer only makes a will. That keeps the arguments whole until the owner is really gone.
+    """
+
+    cdef object function
+    cdef tuple args
+
+    def __cinit__(self, function, *args):
+        self.function = function
+        self.args = args
+
+    def __dealloc__(self):
+        if self.function is not None:
+            self.function(*self.args)
+
+
+def _recover(Session wire, Slot slot, Lender lender):
+    """For a lease that nobody ended. This can run anywhere, so a pooled connection is only handed to housekeeping."""
+    if wire.forks != forks:
+        return
+    if slot is None:
+        close_own(wire)
+    else:
+        lender.inbox.put(partial(work_on, lender, slot))
+        warnings.warn(f"a connection of pool {lender.name!r} was never given back", ResourceWarning)
+
+
+cdef int close_own(Session wire) except -1:
+    wire.hold(True)
+    if wire.running():
+        unstopped.add(wire)
+        spawn(stop_and_close, wire)
+    else:
+        wire.close()
+    return 0
 
 
 cdef class Lease:
@@ -38,6 +84,8 @@ cdef class Lease:
     cdef str gone  # why there is no wire
     cdef Activity activity
     cdef Listening listening
+    cdef list dead_cursors  # of streams that have ended, to be closed before the next statement
+    cdef Will will
     cdef public list _journal  # if set, gets each request that has succeeded
     cdef list prologue  # sets up the session, in front of the first statement
     # Transaction control waits here, to ride with the next statement.
@@ -71,15 +119,8 @@ cdef class Lease:
         self.ending = CLOSE
 
     def __del__(self):
-        # The collector can run anywhere, so a pooled connection is only handed to housekeeping.
-        if self.wire is None or self.wire.forks != forks:
-            return
-        if self.slot is None:
-            self.drop("closed")
-        else:
-            slot, self.slot, self.wire = self.slot, None, None
-            self.lender.inbox.put(partial(work_on, self.lender, slot))
-            warnings.warn(f"a connection of pool {self.lender.name!r} was never given back", ResourceWarning)
+        if self.wire is not None:
+            self.will = Will(_recover, self.wire, self.slot, self.lender)
 
     def __repr__(self):
         state = "closed" if self.closed else f"backend_pid={self.backend_pid}"
@@ -106,7 +147,7 @@ cdef class Lease:
         """True inside a transaction, even a failed one."""
         if self.wire is None and self.ending in (NOT_ENDING, CLOSE):
             return False
-        return self.live_wire().in_transaction() or bool(self.prelude)
+        return (self.live_wire().in_transaction() or bool(self.prelude)) and not self.hides_transaction()
 
     @property
     def timeout(self):
@@ -130,6 +171,8 @@ cdef class Lease:
             if self.lender is not None:
                 lender, slot = self.lender, self.slot
                 self.lender = self.slot = None
+                if self.will is not None:
+                    self.will.args = (self.wire, None, None)
                 lender.take_back(slot, "detached", self.since)
         finally:
             self.leave()
@@ -141,6 +184,16 @@ cdef class Lease:
     def _leave_block(self):
         self.end(CLOSE if self.lender is None else RELEASE)
 
+    async def _end_block(self, error_type):
+        cdef Activity activity = self.activity
+        try:
+            if activity is not None:
+                await activity._close(error_type)
+        finally:
+            if self.activity is not None and not self.busy:
+                self.activity.abandon()  # what that loses must not take the place of the block's own exception
+            self._leave_block()
+
     @property
     def _blocking(self):
         return self.blocking
@@ -148,11 +201,20 @@ cdef class Lease:
     @property
     def _has_begun(self):
         """Whether the server has heard of the transaction."""
-        return self.wire is not None and self.wire.in_transaction()
+        return self.wire is not None and self.wire.in_transaction() and not self.hides_transaction()
 
     @property
     def _codecs(self):
         return self.codecs
+
+    cdef inline bint hides_transaction(self) noexcept:
+        return self.activity is not None and self.activity.owns_transaction
+
+    cdef inline void forget_wire(self) noexcept:
+        self.wire = self.slot = None
+        if self.will is not None:
+            self.will.function = None
+            self.will = None
 
     cdef Session live_wire(self):
         cdef Session wire = self.wire
@@ -227,16 +289,16 @@ cdef class Lease:
         cdef bint left_open
         loss = None if activity is None else activity.abandon()
         if wire is None or wire.forks != forks:
-            self.wire = self.slot = None
+            self.forget_wire()
         elif self.ending == CLOSE:
             self.drop("closed")
         else:
-            self.wire = self.slot = None
+            self.forget_wire()
             left_open = self.ending == RELEASE and wire.in_transaction() and not wire.requests
             self.lender.take_back(slot, None, self.since)
             if left_open:
                 self.lender.warnings.transaction_left_open()
-        if loss is not None and self.ending == RELEASE:
+        if loss is not None and (self.ending == RELEASE or (self.ending == CLOSE and type(loss) is CommitUnknown)):
             raise loss
         return 0
 
@@ -244,17 +306,9 @@ cdef class Lease:
         """Gives up the connection, without waiting."""
         cdef Session wire = self.wire
         cdef Slot slot = self.slot
-        self.wire = self.slot = None
+        self.forget_wire()
         self.gone = wire.lost or wire.interruption or wire.tainted or "a call on it was cancelled"
-        wire.hold(True)
-        if slot is not None:
-            self.lender.take_back(slot, reason, self.since)
-        elif wire.running():
-            unstopped.add(wire)
-            spawn(stop_and_close, wire)
-        else:
-            wire.close()
-        return 0
+        return close_own(wire) if slot is None else self.lender.take_back(slot, reason, self.since)
 
     # The calls. The two faces give them their public signatures.
 

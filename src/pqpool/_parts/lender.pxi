@@ -5,6 +5,22 @@ cdef object LENT = State.LENT, CHECKING = State.CHECKING, CLOSING = State.CLOSIN
 
 
 @cython.final
+cdef class Farewell:
+    """Housekeeping's last job, for a pool that nobody holds any more."""
+
+    cdef Policy policy
+
+    def __cinit__(self, Policy policy):
+        self.policy = policy
+
+    def run(self):
+        self.policy.close(now())
+        for effect in self.policy.effects:
+            if type(effect) is Slot and (<Slot>effect).wire is not None:
+                (<Slot>effect).wire.close()
+
+
+@cython.final
 cdef class Lender:
     cdef Guard guard  # guards the policy and the totals
     cdef Policy policy
@@ -22,6 +38,7 @@ cdef class Lender:
     cdef object opening_error
     cdef unsigned long long borrows, timeouts
     cdef double wait_time, hold_time
+    cdef Will will
     cdef object __weakref__
 
     def __init__(self, options, connector, start_housekeeping):
@@ -42,8 +59,10 @@ cdef class Lender:
         mind_at_fork(self)
 
     def __del__(self):
-        if self.inbox is not None and self.forks == forks and not self.policy.closed:
-            self.inbox.put(self.close)
+        if self.inbox is not None and self.forks == forks:
+            self.will = Will(self.inbox.put, Farewell(self.policy))
+            if not self.policy.closed:
+                self.inbox.put(self)  # the collector has cut housekeeping's weak reference, though we may live on
 
     cdef Policy new_policy(self):
         options = self.options
@@ -80,8 +99,10 @@ cdef class Lender:
         if not effects:
             guard_leave(&self.guard)
             return 0
-        self.policy.effects = []
-        guard_leave(&self.guard)
+        try:
+            self.policy.effects = []
+        finally:
+            guard_leave(&self.guard)
         return self.carry_out(effects)
 
     cdef int carry_out(self, list effects) except -1:
@@ -154,8 +175,10 @@ cdef class Lender:
         cdef bint first = again
         while True:
             policy = self.enter()
-            slot = policy.take(thread, moment)
-            self.leave()
+            try:
+                slot = policy.take(thread, moment)
+            finally:
+                self.leave()
             if slot is None:
                 slot = await self._wait_in_line(thread, started, wait, loop, first, request)
                 moment = now()
@@ -211,28 +234,35 @@ cdef class Lender:
             signal.latch.request = request
         cdef Waiter waiter = Waiter(signal, thread)
         cdef double deadline = started + wait
-        cdef Policy policy = self.enter()
-        cdef bint admitted = policy.enqueue(waiter, first, now())
         # While a thread that runs a loop is blocked here, none of its tasks can give anything back.
-        cdef bint blocks_loop = loop is None and running_loop_or_none() is not None, stuck = False
+        cdef bint blocks_loop = loop is None and running_loop_or_none() is not None, stuck = False, admitted
+        cdef Slot slot
+        cdef Policy policy = self.enter()
         try:
-            self.leave()
+            try:
+                admitted = policy.enqueue(waiter, first, now())
+            finally:
+                self.leave()
             if not self.has_housekeeping and not policy.closed:
                 self.post(None)
             while admitted and not signal.is_set and not stuck and now() < deadline:
                 await signal.wait(min(deadline, now() + SLICE) if blocks_loop else deadline)
                 if blocks_loop:
                     self.enter()
-                    stuck = policy.all_lent_to(thread)
-                    self.leave()
+                    try:
+                        stuck = policy.all_lent_to(thread)
+                    finally:
+                        self.leave()
         except BaseException:
             if policy is self.policy and self.forks == forks:
                 self.cancel(waiter)
             raise
         self.enter()
-        cdef Slot slot = policy.withdraw(waiter)
-        self.timeouts += slot is None and not policy.closed
-        self.leave()
+        try:
+            slot = policy.withdraw(waiter)
+            self.timeouts += slot is None and not policy.closed
+        finally:
+            self.leave()
         if slot is not None:
             return slot
         if policy.closed:
@@ -249,8 +279,10 @@ cdef class Lender:
     cdef object timeout_error(self, str what):
         stats = self.stats()
         policy = self.enter()
-        longest, failure = policy.longest_hold(now()), policy.last_failure
-        self.leave()
+        try:
+            longest, failure = policy.longest_hold(now()), policy.last_failure
+        finally:
+            self.leave()
         counts = f"{stats.in_use} of {stats.size} in use, {stats.open} open, {stats.waiting} waiting"
         message = f"pool {self.name!r} {what} ({counts}"
         if stats.in_use:
@@ -269,8 +301,16 @@ cdef class Lender:
         return fault
 
     cdef int cancel(self, Waiter waiter) except -1:
-        self.enter().cancel(waiter, now())
-        return self.leave()
+        return self.tell("cancel", (waiter, now()))
+
+    cdef int tell(self, str method, tuple args) except -1:
+        """One call of the policy, as an atomic section."""
+        cdef Policy policy = self.enter()
+        try:
+            getattr(policy, method)(*args)
+        finally:
+            self.leave()
+        return 0
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1:
         """Ends a borrow without waiting. With a `reason`, the connection is not kept."""
@@ -279,23 +319,31 @@ cdef class Lender:
             wire.hold(True)
             reason = reason or wire.fault() or wire.wear()
         if reason is None:
-            if (wire.dirty or wire.in_transaction()) and not slot.expired:
-                wire.queue_reset(wire.in_transaction())
-                wire.flush()
-            wire.hold(False)
+            try:
+                if (wire.dirty or wire.in_transaction()) and not slot.expired:
+                    wire.queue_reset(wire.in_transaction())
+                    wire.flush()
+                wire.hold(False)
+            except MemoryError:
+                wire.tainted, reason = NO_MEMORY, "reset_failed"
         cdef double moment = now()
         cdef Policy policy = self.enter()
-        self.hold_time += moment - since
-        if reason is None:
-            if wire.answered_at > slot.checked_at > -INFINITY:
-                slot.checked_at = wire.answered_at
-            policy.give_back(slot, moment)
-            give_head_start(policy, slot, moment)
-        elif reason == "detached":
-            policy.detach(slot, moment)
-        else:
-            policy.discard(slot, reason, wire.running(), moment)
-        self.leave()
+        try:
+            self.hold_time += moment - since
+            if reason is None:
+                if wire.answered_at > slot.checked_at > -INFINITY:
+                    slot.checked_at = wire.answered_at
+                try:
+                    policy.give_back(slot, moment)
+                except MemoryError:  # which must not pass for a failure of the borrower's work
+                    policy.discard(slot, "lost", False, moment)
+                give_head_start(policy, slot, moment)
+            elif reason == "detached":
+                policy.detach(slot, moment)
+            else:
+                policy.discard(slot, reason, wire.running(), moment)
+        finally:
+            self.leave()
         if moment - since > self.warn_hold:
             self.warnings.long_hold(moment - since)
         if self.observers:
@@ -303,12 +351,10 @@ cdef class Lender:
         return 0
 
     cdef int discard(self, Slot slot, str reason) except -1:
-        self.enter().discard(slot, reason, False, now())
-        return self.leave()
+        return self.tell("discard", (slot, reason, False, now()))
 
     cdef int doubt_all(self) except -1:
-        self.enter().doubt_all()
-        return self.leave()
+        return self.tell("doubt_all", ())
 
     # For the faces
 
@@ -319,8 +365,7 @@ cdef class Lender:
         cdef Signal opened = Signal(loop)
         self.opening = opened
         try:
-            self.enter().replenish(now())
-            self.leave()
+            self.tell("replenish", (now(),))
             await opened.wait(INFINITY)  # each attempt has deadlines of its own
             if self.opening_error is not None:
                 raise self.opening_error
@@ -336,24 +381,26 @@ cdef class Lender:
 
     def close(self):
         cdef Signal opening = self.opening
-        self.enter().close(now())
-        self.leave()
+        self.tell("close", (now(),))
         if opening is not None:  # its attempts are abandoned, and will not report
             opening.set()
         if self.inbox is not None:
             self.inbox.put(None)
 
     def expire(self):
-        self.enter().expire(now())
-        self.leave()
+        self.tell("expire", (now(),))
 
     def stats(self):
         cdef Policy policy = self.enter()
-        counts = policy.size, len(policy.serving), len(policy.serving) - policy.lent, policy.lent, len(policy.waiters)
-        failure = policy.last_failure
-        totals = self.borrows, self.timeouts, self.wait_time, self.hold_time, policy.connects, policy.connect_failures
-        discards = policy.discards.copy()
-        self.leave()
+        try:
+            serving = len(policy.serving)
+            counts = policy.size, serving, serving - policy.lent, policy.lent, len(policy.waiters)
+            failure = policy.last_failure
+            totals = self.borrows, self.timeouts, self.wait_time, self.hold_time
+            totals += policy.connects, policy.connect_failures
+            discards = policy.discards.copy()
+        finally:
+            self.leave()
         replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "detached")])
         return Stats(*counts, failure and str(failure), replaced, *totals, discards)
 

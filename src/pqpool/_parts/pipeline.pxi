@@ -88,17 +88,13 @@ cdef class Pipeline(Activity):
         return self
 
     async def _close(self, error_type):
-        if error_type is None and self.lease.activity is self:
-            await self._complete()
-        self.abandon()
-
-    async def _complete(self):
+        cdef bint normal = error_type is None and self.lease.activity is self
         try:
-            if self.unsent:
+            if normal and self.unsent:
                 await self._flush()
         finally:
             unread = self.abandon()
-        if unread is not None:
+        if normal and unread is not None:
             raise unread
 
     cdef object abandon(self):

@@ -13,7 +13,7 @@ cdef bytes FIND_PREPARED_SQL = b"select from pg_catalog.pg_prepared_statements w
 cdef class Reset:
     """`steps` open a transaction and clean; `sweep` drops what SQL's PREPARE made; `restore` follows the commit.
 
-    The step at `temp_step` answers with the session's temporary schema.
+    The step at `temp_step` takes a seed, and answers with the session's temporary schema.
     """
 
     cdef tuple steps, names, restore
@@ -22,6 +22,7 @@ cdef class Reset:
     cdef int fence
     cdef bint by_name  # false behind a pooler, where a name may mean another client's statement
     cdef bint prepared
+    cdef uint64_t random
 
     def __init__(self, steps, int temp_step, sweep, restore, bint by_name):
         self.steps = tuple([sql.encode() for sql in steps])
@@ -30,6 +31,7 @@ cdef class Reset:
         self.sweep = sweep and sweep.encode()
         self.restore = tuple([sql.encode() for sql in restore])
         self.by_name = by_name
+        self.random = int.from_bytes(os.urandom(8), "big")
 
     cdef int queue_prepare(self, Wire wire) except -1:
         for name, sql in zip(self.names, self.steps):
@@ -50,19 +52,18 @@ cdef class Reset:
 
     cdef int queue(self, Wire wire, bint sweep, bint fenced) except -1:
         cdef int i
-        cdef Step step
         fenced &= self.by_name
         if self.by_name and not self.prepared:
             self.queue_prepare(wire)
         for i in range(len(self.steps)):
-            step = FIND_TEMP if i == self.temp_step else CLEAN
-            if self.by_name:
-                wire.queue_prepared(<bytes>self.names[i], step)
+            if i == self.temp_step:
+                self.queue_unlock(wire)
+            elif self.by_name:
+                wire.queue_prepared(<bytes>self.names[i], CLEAN)
             else:
-                wire.queue_sql(<bytes>self.steps[i], step)
+                wire.queue_sql(<bytes>self.steps[i], CLEAN)
         if sweep and self.sweep is not None:
-            wire.queue_sql(FIND_PREPARED_SQL, FIND_PREPARED)
-            wire.queue_sql(self.sweep, CLEAN)
+            self.queue_sweep(wire)
         if fenced:
             wire.queue_prepared(<bytes>UNFENCES[self.fence], CLEAN)
         self.queue_commit(wire, CLEAN)
@@ -76,6 +77,31 @@ cdef class Reset:
             self.fence ^= 1
             wire.queue_parse(<bytes>FENCES[self.fence], b"", CLEAN)
         return 0
+
+    cdef int queue_sweep(self, Wire wire) except -1:
+        wire.queue_sql(FIND_PREPARED_SQL, FIND_PREPARED)
+        return wire.queue_sql(self.sweep, CLEAN)
+
+    cdef str sweep_of(self, names):
+        listed = ", ".join([quote_literal(name) for name in names])
+        return self.sweep.decode().replace("where from_sql", f"where from_sql and name in ({listed})")
+
+    cdef int queue_unlock(self, Wire wire) except -1:
+        """No reset forgets a seed, so this step sets one that nobody knows."""
+        cdef char[8] seed
+        cdef const char* value = seed
+        cdef int size = 8, binary = 1
+        cdef uint64_t bits
+        self.random = self.random * 6364136223846793005ULL + 1442695040888963407ULL
+        cdef double fraction = <int64_t>self.random / 9.3e18
+        memcpy(&bits, &fraction, 8)
+        store_big_endian(seed, bits, 8)
+        if self.by_name:
+            sent = pq.PQsendQueryPrepared(wire.conn, <bytes>self.names[self.temp_step], 1, &value, &size, &binary, 0)
+        else:
+            sql = <bytes>self.steps[self.temp_step]
+            sent = pq.PQsendQueryParams(wire.conn, sql, 1, NULL, &value, &size, &binary, 0)
+        return wire.queued(sent, FIND_TEMP)
 
     cdef int queue_fence(self, Wire wire) except -1:
         return wire.queued(pq.PQsendDescribePrepared(wire.conn, <bytes>FENCES[self.fence]), FENCE)

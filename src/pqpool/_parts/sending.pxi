@@ -61,6 +61,8 @@ cdef int begin_request(Session wire, Request request, list prologue, list prelud
     if prelude:
         for sql in prelude:
             wire.queue_sql(sql, PRELUDE)
+    if request.mode == STREAM and request.columns.has_floats and not request.binary:
+        wire.queue_sql(FLOAT_PROBE, PROBE)  # in front, as rows are read before the exchange has ended
     if request.last and wire.pooler and wire.reset is not None:
         if statement.kind == QUERY:
             wire.reset.queue_begin(wire, SEAL)  # if the statement fails, this keeps the backend for the reset
@@ -82,6 +84,7 @@ cdef int send_simple(Session wire, Request request, claim) except -1:
     pq.PQexitPipelineMode(wire.conn)
     wire.queued(pq.PQsendQuery(wire.conn, prefix.encode() + request.statement.sql + trailer.encode()), MAIN)
     wire.carried_huge |= len(request.statement.sql) > HUGE
+    wire.unsent += len(request.statement.sql)
     wire.temp_unsure |= request.statement.calls or request.statement.writes
     request.sealed = True
     request.next_row = request.params.rows
@@ -121,7 +124,7 @@ cdef int note_sent(Session wire, Statement statement, bint first_run) except -1:
     wire.said_prepare |= statement.prepares
     if wire.pooler and statement.prepares:  # the reset may reach another backend, so every claim must look
         wire.lessons.always_sweep = True
-    wire.may_have_prepared |= statement.calls and first_run
+    wire.may_have_prepared |= first_run and (statement.calls or statement.writes)
     wire.changed_schema |= statement.changes_schema
     return 0
 
@@ -149,12 +152,14 @@ cdef bint queue_rows(Session wire, Request request) except -1:
                 parse = True
         if request.next_row == 0:
             name = choose_name(wire, request, types)
-        if parse and not request.from_cache:
+        if request.cursor is not None:
+            size += queue_cursor(wire, request, arrays)
+        elif parse and not request.from_cache:
             size += len(request.statement.sql)
             wire.queued(pq.PQsendPrepare(wire.conn, name, request.statement.sql, count, types), PARSE)
         if request.mode == DESCRIBE:
             wire.queued(pq.PQsendDescribePrepared(wire.conn, name), MAIN)
-        else:
+        elif request.cursor is None:
             wire.queued(pq.PQsendQueryPrepared(
                 wire.conn, name, count, arrays.values, arrays.lengths, arrays.formats, request.binary
             ), MAIN)
@@ -162,6 +167,18 @@ cdef bint queue_rows(Session wire, Request request) except -1:
         wire.carried_huge |= size > HUGE
         request.next_row += 1
     return True
+
+
+cdef Py_ssize_t queue_cursor(Session wire, Request request, Arrays arrays) except -1:
+    """Returns the length of the SQL."""
+    cdef bytes prefix = b"declare " + request.cursor + b" no scroll cursor for "
+    cdef bytes sql = prefix + request.statement.sql
+    request.prefix = len(prefix)
+    wire.queued(pq.PQsendQueryParams(
+        wire.conn, sql, request.params.width, arrays.types, arrays.values, arrays.lengths, arrays.formats, 0
+    ), PARSE)
+    wire.queue_sql(b"fetch %d from %s" % (request.batch, request.cursor), MAIN)
+    return len(sql)
 
 
 cdef const char* choose_name(Session wire, Request request, const Oid* types) except NULL:
@@ -207,9 +224,9 @@ cdef int end_request(Session wire, Request request, bint busy) except -1:
         return 0
     if wire.claims is not None and statement.changes_session and request.mode != STREAM:
         wire.queue_sql(wire.claims.mark.encode(), SEAL)
-    if request.mode == DESCRIBE:
-        wire.queue_sql(FLOAT_PROBE, PROBE)
-    elif request.mode != STREAM and (statement.kind == QUERY or statement.kind == RUNS_CODE):
+    if request.asks_if_written:
+        wire.queue_sql(b"select pg_catalog.txid_current_if_assigned()", FIND_WRITTEN)
+    if request.mode != STREAM and request.mode != DESCRIBE and (statement.kind == QUERY or statement.kind == RUNS_CODE):
         if wire.cache.capacity and (
             statement.kind == RUNS_CODE
             or (wire.temp_unsure and not request.from_cache)
@@ -232,7 +249,7 @@ cdef int end_request(Session wire, Request request, bint busy) except -1:
             if wire.pooler:
                 wire.queue_sql(CHECK_CONSTRAINTS, SEAL)
             wire.reset.queue_commit(wire, SEAL)
-        wire.reset.queue(wire, wire.must_sweep(), False)
+        wire.reset.queue(wire, wire.decide_sweep(), False)
         request.resets = True
         return wire.seal()
     wire.seal()

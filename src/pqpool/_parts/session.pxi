@@ -2,6 +2,8 @@
 
 # The reported settings that decide what a literal means.
 cdef tuple LITERAL_SETTINGS = (b"TimeZone", b"DateStyle", b"IntervalStyle", b"standard_conforming_strings")
+# Looking for what a trigger's PREPARE has left is too costly for every reset, until one has been found.
+cdef double SWEEP_INTERVAL = 1.0
 
 
 @cython.final
@@ -10,6 +12,7 @@ cdef class Lessons:
 
     cdef unsigned long generation  # grows when the schema has changed
     cdef public bint always_sweep  # some function runs PREPARE where we cannot see it
+    cdef public bint reset_holds  # it has been tried, and worked
     cdef public bint wants_primary  # some connection has reached a server that takes writes
 
 
@@ -30,6 +33,9 @@ cdef class Session(Wire):
     cdef bint dirty  # something has been sent since the last reset
     cdef bint may_have_prepared, said_prepare, changed_schema
     cdef bint has_temp, temp_unsure  # whether the session has a temporary schema, which it then keeps for life
+    cdef bint unswept  # a reset has passed without looking for what PREPARE left
+    cdef double swept_at
+    cdef set freed_names  # for this borrower's PREPARE
     cdef bint was_sent_cancel
     cdef str tainted  # why the session cannot be trusted to be clean
 
@@ -38,7 +44,7 @@ cdef class Session(Wire):
         self.cache = StatementCache()
         self.types = Types()
         self.asked_oids = set()
-        self.born = now()
+        self.born = self.swept_at = now()
 
     def __dealloc__(self):
         PyMem_RawFree(self.arrays.data)
@@ -46,6 +52,10 @@ cdef class Session(Wire):
     @property
     def backend_pid(self):
         return pq.PQbackendPID(self.conn)
+
+    @property
+    def transaction_is_open(self):
+        return self.in_transaction()
 
     def configure(self, *, lessons, cache_size, reset, claims, catalog, types, pooler, writable, double deadline):
         """Ends the making of a connection. Until now it has cached nothing and cleaned nothing."""
@@ -62,13 +72,25 @@ cdef class Session(Wire):
         self.keeps_temp = self.never_reset() or len(self.reset.restore) > 0
         self.literal_settings = tuple([<bytes>self.reported(name) for name in LITERAL_SETTINGS])
         self.dirty = self.may_have_prepared = self.said_prepare = False
-        if self.reset is not None and self.reset.by_name:
-            self.open(Exchange.__new__(Exchange))
+        if self.reset is None or (lessons.reset_holds and not self.reset.by_name):
+            return
+        cdef Exchange trial = Exchange.__new__(Exchange)
+        self.open(trial)
+        if self.reset.by_name:
             self.reset.queue_prepare(self)
-            self.seal()
-            self.wait(self.queue[-1], deadline, None)
-            if self.queue or self.tainted:
-                raise ConnectionLost(self.tainted or self.lost or "timed out: no answer within connect_timeout")
+        if not lessons.reset_holds:  # one that always fails would cost a connection for each borrow
+            self.reset.queue(self, self.lessons.always_sweep, True)
+            trial.expects_prepared = True
+        self.seal()
+        self.wait(trial, deadline, None)
+        if not trial.done:
+            raise ConnectionLost(self.lost or "timed out: no answer within connect_timeout")
+        if trial.error != NULL:
+            error = server_error(trial.error)
+            error.args = (f"the reset, which follows every borrow and repeats `setup`, cannot run: {error}",)
+            raise error
+        lessons.reset_holds = True
+        self.unswept = False
 
     cdef str fault(self):
         """Why this cannot be lent again, as the statistics name it; None if it can."""
@@ -101,17 +123,41 @@ cdef class Session(Wire):
         return self.queue[-1] is not self.resetting
 
     cdef inline bint must_sweep(self) noexcept:
-        return self.said_prepare or self.may_have_prepared or self.lessons.always_sweep
+        if self.said_prepare or self.may_have_prepared or self.lessons.always_sweep:
+            return True
+        if self.resetting is not None and self.resetting.suspects_prepared:  # what it finds is not known yet
+            return True
+        return self.unswept and now() - self.swept_at >= SWEEP_INTERVAL
+
+    cdef bint decide_sweep(self) noexcept:
+        """For the reset that is being queued."""
+        self.unswept = not self.never_reset() and not self.must_sweep()
+        if not self.unswept:
+            self.swept_at = now()
+        return not self.unswept
+
+    cdef int sweep_idle(self) except -1:
+        self.hold(True)
+        self.unswept = False
+        self.swept_at = now()
+        self.open(Exchange.__new__(Exchange))
+        self.reset.queue_sweep(self)
+        self.seal()
+        self.flush()
+        self.hold(False)
+        return 0
 
     cdef int queue_reset(self, bint roll_back) except -1:
         if self.reset is None and not roll_back:
             return self.cleaned()
+        cdef bint sweep = self.decide_sweep()
         self.resetting = Exchange.__new__(Exchange)
+        self.resetting.suspects_prepared = self.may_have_prepared
         self.open(self.resetting)
         if roll_back:
             self.queue_sql(b"rollback", CLEAN)
         if self.reset is not None:
-            self.reset.queue(self, self.must_sweep(), True)
+            self.reset.queue(self, sweep, True)
         self.resetting.expects_prepared = self.said_prepare
         self.seal()
         self.status = pq.PQTRANS_IDLE
@@ -119,6 +165,7 @@ cdef class Session(Wire):
 
     cdef int cleaned(self) except -1:
         self.dirty = self.said_prepare = self.may_have_prepared = False
+        self.freed_names = None
         return 0
 
     cdef int send_own(self, statements) except -1:
@@ -139,6 +186,8 @@ cdef class Session(Wire):
             self.has_temp = finished.has_temp
             self.temp_unsure = False
         if finished.found_prepared and not (finished.expects_prepared or self.said_prepare):
+            self.lessons.always_sweep = True
+        if finished.error != NULL and finished.sqlstate() == "42P05":
             self.lessons.always_sweep = True
         if finished.deallocated:
             self.lose_prepared()

@@ -35,6 +35,8 @@ cdef object DATE_LIKE = re.compile(rb"\d").search
 cdef object SESSION_WIDE = re.compile(
     rb"client_encoding|extra_float_digits|set\s+(\w+\s+)?names|deallocate|discard|reset\s+all", re.IGNORECASE
 ).search
+cdef object NAMES_UTF8 = re.compile(rb"e?\W*(utf[\W_]*8|unicode)\W*", re.IGNORECASE).fullmatch
+cdef object PREPARED_NAMES = re.compile(r'\bprepare\s+(?:"([^"$]+)"|(\w+))', re.IGNORECASE).findall
 cdef object OTHER_PLACEHOLDER = re.compile(r"%s|%\(\w+\)s|(?<![:\w]):[a-z_]\w*|\?").search
 
 
@@ -102,6 +104,14 @@ cdef bytes word_at(const char* at):
     return at[:past_word(at) - at].lower()
 
 
+cdef bint makes_routine(const char* at) except -1:
+    if word_at(at) != b"create":
+        return False
+    while word_at(at) in (b"create", b"or", b"replace"):
+        at = past_blanks(past_word(at))
+    return word_at(at) in (b"function", b"procedure")
+
+
 @cython.final
 cdef class Statement:
     cdef str text, shown
@@ -113,11 +123,14 @@ cdef class Statement:
     cdef bint ascii
     cdef bint is_script
     cdef bint controls_transaction
-    cdef bint writes  # or locks rows
+    cdef bint writes
+    cdef bint locks
     cdef bint calls  # may run someone's function
     cdef bint prepares
+    cdef frozenset prepared_names
     cdef bint changes_schema
     cdef bytes copies  # "stdin" or "stdout", for a COPY from or to the client
+    cdef str copy_encoding  # the COPY's own, unless that is UTF-8
     cdef bint changes_session  # may change how later statements must be sent or read
     cdef bint has_dates  # a literal that the session's zone or styles may have shaped
     cdef bint has_cast
@@ -128,19 +141,27 @@ cdef class Statement:
         cdef const char* start = self.sql
         cdef const char* at = past_blanks(start)
         cdef const char* end
-        cdef bint in_statement = False
+        cdef bint in_statement = False, in_body = False, at_step = False, filtered = False
+        cdef int brackets = 0
         cdef bytes word = None, first = None, previous
+        cdef const char* head = at
         while at[0]:
+            # A function's BEGIN ATOMIC body ends at an END that stands where a statement of it could begin.
+            in_body &= not (at_step and word_at(at) == b"end")
+            at_step = at[0] == c";"
             end = past_literal(at)
             if end != at:
                 self.note_literal(at[:end - at])
-            elif at[0] == c";":
-                end = at + 1
+            elif at[0] == c";" and not in_body and brackets <= 0:
                 if in_statement:
                     self.ends.append(at - start)
-                first = None
+                in_statement, first, brackets = False, None, 0
+                at = head = past_blanks(at + 1)
+                continue
             elif at[0] == c'"':
                 end = past_quoted(at, False)
+                if self.copies and not filtered and at[:end - at] == b'"encoding"':
+                    self.note_copy_encoding(past_blanks(end))
                 self.calls |= past_blanks(end)[0] == c"(" and word != b"into"
             elif at[0] == c"$" and is_digit(at[1]):
                 end = self.scan_placeholder(at)
@@ -151,15 +172,28 @@ cdef class Statement:
                     first = word
                     self.note_first_word(first, word_at(past_blanks(end)))
                 self.note_word(first, previous, word, past_blanks(end)[0])
+                if word == b"atomic" and previous == b"begin" and not brackets and makes_routine(head):
+                    in_body = at_step = True
+                elif word == b"encoding" and self.copies and not filtered:
+                    self.note_copy_encoding(past_blanks(end))
+                filtered |= word == b"where"
             elif at[0] == c":" and at[1] == c":":
                 end = at + 2
                 self.reusable &= word_at(past_blanks(end)) in FIXED_TYPES
             else:
                 end = at + 1
-            in_statement = at[0] != c";"
+                brackets += (at[0] == c"(") - (at[0] == c")")
+            in_statement = True
             at = past_blanks(end)
         if in_statement:
             self.ends.append(at - start)
+        return 0
+
+    cdef int note_copy_encoding(self, const char* at) except -1:
+        cdef const char* end = past_quoted(at, False) if at[0] == c'"' else past_literal(at)
+        name = at[:(past_word(at) if end == at else end) - at]
+        if name and not NAMES_UTF8(name):
+            self.copy_encoding = name.decode()
         return 0
 
     cdef const char* scan_placeholder(self, const char* at) except NULL:
@@ -190,7 +224,10 @@ cdef class Statement:
         return 0
 
     cdef int note_word(self, bytes first, bytes previous, bytes word, char following) except -1:
-        self.writes |= word in WRITING_WORDS or (word == b"share" and previous in (b"for", b"key"))
+        if word in (b"update", b"share") and previous in (b"for", b"key"):
+            self.locks = True
+        else:
+            self.writes |= word in WRITING_WORDS
         self.calls |= following == c"(" and word not in NOT_CALLS and previous != b"into"
         if first == b"copy" and word in (b"stdin", b"stdout") and previous in (b"from", b"to"):
             self.copies = b"stdin" if previous == b"from" else b"stdout"
@@ -211,8 +248,12 @@ cdef class Statement:
         return 0
 
     @property
+    def is_transaction_control(self):
+        return self.controls_transaction
+
+    @property
     def only_reads(self):
-        return self.kind == QUERY and not (self.writes or self.calls or self.is_script)
+        return self.kind == QUERY and not (self.writes or self.locks or self.calls or self.is_script)
 
     @property
     def without_literals(self):
@@ -238,10 +279,8 @@ cdef class Statement:
         return self.shown
 
     cdef inline bint may_commit(self, bint autocommit) noexcept:
-        """Whether running to its end may store work for good."""
-        if self.kind == COMMIT or (self.is_script and self.controls_transaction):
-            return True
-        return autocommit and (self.writes or self.calls or self.is_script or self.kind == UTILITY)
+        """Whether it may store work for good. In autocommit any may: text cannot show what a view or trigger does."""
+        return autocommit or self.kind == COMMIT or (self.is_script and (self.controls_transaction or self.params < 0))
 
     cdef int check_row(self, row) except -1:
         if not isinstance(row, (list, tuple)):
@@ -274,20 +313,23 @@ cpdef Statement statement_for(text):
         raise ProgrammingError(f"sql must be a str, not {type(text).__name__}")
     statement = Statement.__new__(Statement)
     statement.text = str.__str__(text)
+    text = statement.text.removeprefix("\N{BYTE ORDER MARK}")  # as editors on Windows save a script
     if "\0" in statement.text:
         raise ProgrammingError("sql cannot hold a NUL character")
     try:
-        statement.sql = statement.text.encode()
+        statement.sql = text.encode()
     except UnicodeError:
         raise ProgrammingError("sql holds a lone surrogate, which UTF-8 cannot carry") from None
     statement.kind = UTILITY
     statement.ends = []
     statement.uncast = set()
-    statement.ascii = statement.text.isascii()
+    statement.ascii = text.isascii()
     statement.reusable = len(statement.sql) <= LONGEST_CACHED_SQL
     statement.scan()
     statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in statement.sql)
     statement.reusable &= statement.kind == QUERY and not statement.is_script
+    if statement.prepares:
+        statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])
     statement.changes_session = SESSION_WIDE(statement.sql) is not None
     if len(statement.sql) <= LONGEST_CACHED_SQL:
         if len(statements) >= MOST_STATEMENTS:

@@ -1,34 +1,45 @@
-# Results read as they arrive, in constant memory: the rows of a query, or the bytes of a COPY.
-
-# Leaving early: how long the end may take to come by itself, and then how long a cancel may take.
-cdef double NEARLY_DONE = 0.01
-cdef double STOP_DEADLINE = 2.0
+# Results read as they arrive, in constant memory. However a stream ends, what its statement has done is kept.
 
 cdef enum Phase:
-    UNSTARTED, FLOWING, ARRIVED, STOPPED  # ARRIVED: the server is done, but not all has been handed out
+    UNSTARTED, FLOWING
+    ARRIVED  # the server is done, but not all has been handed out
+    LEFT  # by a caller who could not wait, so the lease's next call ends it
+    STOPPED
+
+# A slow reader of a statement that the user sent in autocommit is not an idle transaction of theirs.
+cdef tuple OWN_BEGIN = (b"begin", b"set local idle_in_transaction_session_timeout = 0")
 
 
-@cython.final
+def stream(Lease lease, sql, params, into, timeout):
+    lease.live_wire()
+    cdef Request request = new_request(sql, params, STREAM, lease.codecs)
+    fits_cursor = request.statement.kind == QUERY and not request.statement.writes
+    return (CursorStream if fits_cursor else Stream)(lease, request, into, timeout)
+
+
 cdef class Stream(Activity):
-    """Iterates what a statement sends, as it arrives. Leaving its `with` block early stops the statement."""
+    """Iterates what a statement sends, as it arrives.
+
+    This class is for statements that no cursor takes, such as `insert ... returning`. The server has run them whole
+    before it sends a row, and only reading to the end keeps that work.
+    """
 
     cdef Lease lease
-    cdef Request request
+    cdef Request request  # the latest
+    cdef Request query  # the caller's
     cdef object into
     cdef Phase phase
     cdef bint in_block
     cdef list items
     cdef Py_ssize_t taken
+    cdef Py_ssize_t received  # about how many bytes
     cdef double budget  # the timeout counts only the waits for the server
     cdef double started
-    cdef Transaction savepoint
+    cdef Exchange commit  # of the stream's own transaction, once sent
 
-    def __init__(self, Lease lease, sql, params, into, timeout, bint copy):
-        lease.live_wire()
+    def __init__(self, Lease lease, Request request, into, timeout):
         self.lease = lease
-        self.request = new_request(sql, params, SIMPLE if copy else STREAM, lease.codecs)
-        if copy:
-            check_copy(self.request.statement, b"stdout")
+        self.request = self.query = request
         self.into = into
         self.items = []
         self.budget = lease.deadline_of(timeout) - now()
@@ -50,7 +61,7 @@ cdef class Stream(Activity):
         return self._open()
 
     def __aexit__(self, error_type, error, traceback):
-        return self._close(error_type)
+        return self._close(Exception if error_type is GeneratorExit and may_await(traceback) else error_type)
 
     def __iter__(self):
         check_face(self.lease.blocking, True)
@@ -74,7 +85,9 @@ cdef class Stream(Activity):
         self.taken += 1
         return self.items[self.taken - 1]
 
-    cdef inline bint has_item(self) noexcept:
+    cdef inline bint has_item(self) except -1:
+        if self.lease.ending != NOT_ENDING and self.phase == FLOWING:
+            self.lease.live_wire()
         return self.taken < len(self.items)
 
     async def _open(self):
@@ -86,201 +99,254 @@ cdef class Stream(Activity):
     async def _fetch(self):
         """Gets more items. False at the end."""
         cdef Lease lease = self.lease
-        cdef Request request = self.request
-        if self.phase == STOPPED:
+        if self.phase >= LEFT:
             lease.live_wire()
             raise InterfaceError("the stream has been closed")
         if self.phase == ARRIVED:
-            if lease.activity is self:
-                lease.activity = None
-            request.raise_error()
+            self.step_aside()
+            self.request.raise_error()
             return False
         cdef double deadline = now() + self.budget
         loop = lease.enter()
         try:
+            self.items = []
+            self.taken = 0
             if self.phase == UNSTARTED:
+                self.started = now()
+                await take_over(lease, self, deadline, loop)
+                self.phase = FLOWING
                 await self._start(deadline, loop)
             else:
-                await self._wait(deadline, loop)
+                await self._go_on(deadline, loop)
             self.budget = deadline - now()
-            try:
-                self.take_items()
-            except Exception:
-                await self._stop(False, loop)
-                raise
-            if request.done:
-                self.arrive()
+            if self.is_complete():
+                await self._arrive(loop)
         except BaseException as error:
-            self.abandon()
-            report_query(lease.lender, request, self.started, error)
+            if self.phase == FLOWING and isinstance(error, Exception) and self.can_go_on():
+                await self._stop(False, loop, error)
+            else:
+                self.abandon()
+                report_query(lease.lender, self.query, self.started, error)
             raise
         finally:
             lease.leave()
-        if self.has_item():
-            return True
-        return await self._fetch()  # once more: there are no items only at the end
+        return self.has_item() or await self._fetch()
 
     async def _start(self, double deadline, loop):
-        cdef Lease lease = self.lease
-        cdef Request request = self.request
-        cdef Request description
-        self.started = now()
-        await take_over(lease, self, deadline, loop)
-        if request.mode == STREAM:
-            # Nothing can be asked while rows flow, so what is needed to read them is asked first.
-            description = Request.__new__(Request)
-            description.statement = request.statement
-            description.params = request.params
-            description.mode = DESCRIBE
-            await perform(lease, [description], deadline, loop)
-            description.raise_error()
-            request.columns = description.columns
-            request.binary = description.columns.all_binary
-            request.lossy_floats = description.lossy_floats
-            request.problem = description.problem
-        # A cancel would fail the whole transaction.
-        if (lease.prelude or lease.wire.status == pq.PQTRANS_INTRANS) and not request.statement.writes:
-            self.savepoint = Transaction(lease, None, None, None, None)
-            self.savepoint.open()
-        self.phase = FLOWING
+        # Nothing can be asked while rows flow, so what is needed to read them is asked first.
+        cdef Request description = Request.__new__(Request)
+        description.statement = self.request.statement
+        description.params = self.request.params
+        description.mode = DESCRIBE
+        await perform(self.lease, [description], deadline, loop)
+        description.raise_error()
+        self.request.read_like(description)
+        await self._send(deadline, loop)
+
+    async def _send(self, double deadline, loop):
         self.holds_wire = True
-        await perform(lease, [request], deadline, loop)
-        if request.copying == COPYING_IN:
-            raise ProgrammingError("copy_out() takes one COPY ... TO STDOUT statement")
+        try:
+            await perform(self.lease, [self.request], deadline, loop)
+        except BaseException:
+            self.holds_wire = False
+            raise
+        self.take_items()
+
+    async def _go_on(self, double deadline, loop):
+        await self._wait(deadline, loop)
+        self.take_items()
 
     async def _wait(self, double deadline, loop):
         cdef Session wire = self.lease.wire
+        self.holds_wire = False  # so that an interruption gives the connection up
         await wire.wait(self.request, deadline, loop)
         if not self.request.ready(wire.conn) or (now() >= deadline and not self.request.done):
             raise failure(wire, [self.request])
+        self.holds_wire = True
+
+    cdef bint is_complete(self) except -1:
+        return self.request.done
+
+    cdef bint can_go_on(self) noexcept:
+        """Whether an error has left the connection fit for ending the stream."""
+        cdef Session wire = self.lease.wire
+        if wire is None or wire.lost is not None or wire.interruption is not None:
+            return False
+        return self.holds_wire or not wire.requests
 
     cdef int take_items(self) except -1:
         cdef Request request = self.request
         cdef Session wire = self.lease.wire
         cdef PGresult* result
         cdef size_t i
-        self.items = []
-        self.taken = 0
-        if request.mode == SIMPLE:
-            if request.arrived.size:
-                self.items.append(PyBytes_FromStringAndSize(request.arrived.data, request.arrived.size))
-        else:
-            request.utf8 = wire.speaks_utf8()
-            for i in range(request.arrived.size // sizeof(PGresult*)):
-                result = (<PGresult**>request.arrived.data)[i]
-                if i == 0 and not request.columns.describes(result, wire.types):
-                    request.columns = columns_of(result, wire.types)
-                request.check_readable(result)
-                request.columns.read_rows(result, pq.PQntuples(result), self.items)
-            if self.into is not None:
-                self.items = request.columns.convert(self.items, self.into)
+        cdef list rows = []
+        request.utf8 = wire.speaks_utf8()
+        for i in range(request.arrived.size // sizeof(PGresult*)):
+            result = (<PGresult**>request.arrived.data)[i]
+            if i == 0 and not request.columns.describes(result, wire.types):
+                request.columns = columns_of(result, wire.types)
+            request.check_readable(result)
+            request.columns.read_rows(result, pq.PQntuples(result), rows)
+            self.received += size_of_rows(result)
         request.drop_arrived()
+        self.items += rows if self.into is None else request.columns.convert(rows, self.into)
         return 0
 
-    cdef int arrive(self) except -1:
-        self.phase = ARRIVED
-        self.holds_wire = False
-        if self.savepoint is not None:
-            if not self.request.failed():
-                self.savepoint.release_savepoint()
-            self.end_savepoint()
-        return report_query(self.lease.lender, self.request, self.started, self.request.exception())
+    # Ending
 
-    cdef void end_savepoint(self) noexcept:
-        self.savepoint.mark_closed()
-        self.savepoint = None
+    async def _arrive(self, loop):
+        self.holds_wire = False
+        await self._end_transaction(loop)
+        self.phase = ARRIVED
+        report_query(self.lease.lender, self.query, self.started, self.request.exception())
 
     async def _close(self, error_type):
         cdef Lease lease = self.lease
+        cdef bint patient = error_type is None or issubclass(error_type, Exception)
+        patient |= lease.blocking and error_type is GeneratorExit
         if lease.activity is not self:
             self.abandon()
             return
-        cdef bint patient = error_type is None or issubclass(error_type, Exception)
+        if self.phase == FLOWING:
+            self.phase = LEFT
+        self.in_block = False
+        self.items = []
         try:
             loop = lease.enter(patient)
         except (InterfaceError, ConnectionLost):
-            self.abandon()
             if error_type is None:
                 raise
             return
         try:
             if patient:
                 await self._stop(error_type is None, loop)
+            elif self.phase == LEFT:
+                self.send_commit()
+            else:
+                self.abandon()
         finally:
-            self.abandon()
             lease.leave()
-
-    def _complete(self):
-        return self._close(None)
 
     async def _make_way(self, double deadline, loop):
         if self.in_block:
-            raise InterfaceError("a stream is open on this connection; read it to its end or leave its block first")
+            raise InterfaceError(
+                "a stream is open on this connection; read it to its end or leave its block first."
+                " Only the stream of a SELECT inside a transaction lets other calls run"
+            )
         await self._stop(True, loop)
-        self.lease.live_wire()
+
+    cdef void leave_with_transaction(self) noexcept:
+        self.in_block = False
 
     async def _discard_work(self, bint patient, loop):
         if patient:
-            await self._stop(False, loop)
+            try:
+                await self._stop(False, loop)
+            except (TransactionAborted, ConnectionLost, QueryTimeout):
+                pass  # its work is to be undone anyway
         self.abandon()
 
-    async def _stop(self, bint normal, loop):
-        """Ends the statement. If that fails it stays unanswered, and the connection goes when the call leaves."""
-        cdef Lease lease = self.lease
-        cdef Session wire = lease.wire
-        cdef Request request = self.request
-        cdef bint cancelled = False
-        cdef double deadline = now() + STOP_DEADLINE
-        cdef Transaction savepoint = self.savepoint
+    async def _stop(self, bint normal, loop, error=None):
+        """Ends the stream early. If that fails its statement stays unanswered, and the connection goes."""
         try:
-            if self.phase == FLOWING and normal and request.statement.writes:
-                # A cancel would undo a write whose rows the caller has already seen.
-                deadline = now() + self.budget
-                while not request.done:
-                    request.drop_arrived()
-                    await self._wait(deadline, loop)
-            await self._drain(NEARLY_DONE, loop)
-            while self.phase == FLOWING and not request.done:
-                if wire.lost is not None or now() >= deadline:
-                    return
-                # The cancel is over before anything else is sent. To be sure, no other borrower gets this backend.
-                cancelled = wire.was_sent_cancel = True
+            if self.phase == FLOWING or self.phase == LEFT:
                 try:
-                    if not await offload(Cancel(wire).send, (deadline,), deadline, loop):
-                        return
-                except TimeoutError:
-                    return
-                await self._drain(10 * NEARLY_DONE, loop)
-            if self.phase == FLOWING:
-                if cancelled and request.sqlstate() == "57014":
-                    request.clear()
-                    if savepoint is not None:
-                        self.abandon()
-                        await savepoint._roll_back(True, loop)
-                        return
-                self.arrive()
+                    if self.holds_wire:
+                        await self._end_statement(loop)
+                    self.holds_wire = False
+                    await self._end_transaction(loop)
+                except BaseException as failed:
+                    error = failed
+                    raise
+                finally:
+                    report_query(self.lease.lender, self.query, self.started, error or self.request.exception())
             if normal:
-                request.raise_error()
+                self.request.raise_error()
         finally:
             self.abandon()
 
-    async def _drain(self, double duration, loop):
-        cdef double deadline = now() + duration
-        cdef Session wire = self.lease.wire
-        while self.phase == FLOWING and not self.request.done and wire.lost is None and now() < deadline:
+    async def _end_statement(self, loop):
+        cdef double deadline = now() + self.budget
+        while not self.request.done:
             self.request.drop_arrived()
-            await wire.wait(self.request, deadline, loop)
+            await self._wait(deadline, loop)
 
-    cdef object abandon(self):
-        loses_write = self.phase == FLOWING and self.request.statement.writes
-        if self.savepoint is not None:
-            self.savepoint.withdraw_opener()
-            self.end_savepoint()
+    cdef int begin_own_transaction(self) except -1:
+        if not self.lease.prelude and not self.lease.wire.in_transaction():
+            self.owns_transaction = True
+            self.lease.prelude = list(OWN_BEGIN)
+        return 0
+
+    cdef int send_commit(self) except -1:
+        """Ends the stream's own transaction, unless a statement is in the way. A failed one is rolled back by this."""
+        cdef Session wire = self.lease.wire
+        if not self.owns_transaction or self.commit is not None or wire is None:
+            return 0
+        self.lease.prelude = None
+        self.lease.doomed = False
+        if wire.forks == forks and wire.fault() is None and wire.in_transaction():
+            wire.hold(True)
+            self.commit = Exchange.__new__(Exchange)
+            wire.open(self.commit)
+            wire.queue_sql(b"commit", MAIN)
+            wire.seal()
+            wire.flush()
+            wire.status = pq.PQTRANS_IDLE
+        return 0
+
+    async def _end_transaction(self, loop):
+        cdef Session wire = self.lease.wire
+        if not self.owns_transaction:
+            return
+        cdef bint was_open = wire.in_transaction()
+        self.send_commit()
+        self.owns_transaction = False
+        if self.commit is None:
+            if was_open and not self.request.failed():
+                raise failure(wire, [])
+            return
+        await wire.wait(self.commit, now() + self.budget, loop)
+        if self.request.failed():
+            return
+        if not self.commit.done:
+            raise failure(wire, [], True)
+        if self.commit.failed():
+            raise server_error(self.commit.error)
+
+    cdef void step_aside(self) noexcept:
         if self.lease.activity is self:
             self.lease.activity = None
+
+    cdef object abandon(self):
+        cdef bint in_doubt = self.holds_wire and (self.request.commits or self.owns_transaction)
+        if self.owns_transaction:
+            self.send_commit()
+            self.owns_transaction = False
+            if self.request.has_written or self.request.mode == SIMPLE:
+                in_doubt |= self.commit is None or not self.commit.done or self.commit.failed()
+        self.step_aside()
         self.phase = STOPPED
         self.holds_wire = False
         self.items = []
-        if loses_write:
-            return CommitUnknown("the connection was given back with a writing statement still streaming")
+        if in_doubt:
+            return CommitUnknown("the connection was let go with a stream open, whose work may or may not be committed")
         return None
+
+
+cdef bint may_await(traceback) except -1:
+    """After GeneratorExit an asynchronous generator may still await, unlike a coroutine that is being destroyed."""
+    if traceback is None or running_loop_or_none() is None or asyncio.current_task() is None:
+        return False
+    while traceback.tb_next is not None:
+        traceback = traceback.tb_next
+    return traceback.tb_frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR
+
+
+cdef Py_ssize_t size_of_rows(PGresult* result) noexcept:
+    """About what they take as Python objects."""
+    cdef int row, column, width = pq.PQnfields(result), count = pq.PQntuples(result)
+    cdef Py_ssize_t size = <Py_ssize_t>count * (64 + 32 * width)
+    for row in range(count):
+        for column in range(width):
+            size += pq.PQgetlength(result, row, column)
+    return size

@@ -101,7 +101,7 @@ cdef class Transaction:
                 raise
             return
         try:
-            if self.depth != lease.depth and lease.activity is None:
+            if self.depth != lease.depth:
                 wire.interruption = "its transaction blocks were left out of order"
                 raise InterfaceError("transaction blocks were left out of order; does more than one task use this?")
             if error_type is None:
@@ -137,6 +137,7 @@ cdef class Transaction:
         cdef double deadline = lease.deadline_of(self.timeout)
         try:
             if lease.activity is not None:
+                lease.activity.leave_with_transaction()
                 await lease.activity._make_way(deadline, loop)
             if lease.doomed or lease.wire.status == pq.PQTRANS_INERROR:
                 raise aborted_transaction()

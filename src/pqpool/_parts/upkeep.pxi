@@ -9,17 +9,21 @@ def tick(Lender lender):
     cdef Session wire
     cdef double moment = now()
     cdef Policy policy = lender.enter()
-    for slot in policy.idle.copy():
-        wire = slot.wire
-        wire.tend()
-        if wire.resetting is not None and moment - slot.since > RESET_DEADLINE:
-            wire.tainted = "the server did not answer it"
-        if wire.fault() is not None:
-            policy.discard(slot, wire.fault(), False, moment)
-    policy.tick(moment)
-    pause = None if policy.closed and not policy.serving and not policy.closing else policy.next_tick(moment)
-    serving = list(policy.serving)
-    lender.leave()
+    try:
+        for slot in policy.idle.copy():
+            wire = slot.wire
+            wire.tend()
+            if wire.queue and moment - max(slot.since, wire.swept_at) > RESET_DEADLINE:
+                wire.tainted = "the server did not answer it"
+            if wire.fault() is not None:
+                policy.discard(slot, wire.fault(), False, moment)
+            elif wire.unswept and not (wire.queue or wire.pooler) and moment - wire.swept_at >= SWEEP_INTERVAL:
+                wire.sweep_idle()
+        policy.tick(moment)
+        pause = None if policy.closed and not policy.serving and not policy.closing else policy.next_tick(moment)
+        serving = list(policy.serving)
+    finally:
+        lender.leave()
     for slot in serving:
         if (wire := slot.wire) is not None:
             wire.forget_closed_loops()
@@ -39,16 +43,14 @@ def work_on(Lender lender, job):
         lender.take_back(slot, None, slot.since)
     elif slot.state is CLOSING:
         stop_and_close(wire)
-        lender.enter().finish_closing(slot, now())
-        lender.leave()
+        lender.tell("finish_closing", (slot, now()))
     else:
         wire.hold(True)
         fault = run_to_end(lender._check(slot, now() + CHECK_DEADLINE, None))
         if fault is not None:
             return lender.discard(slot, fault)
         wire.hold(False)
-        lender.enter().checked(slot, now())
-        lender.leave()
+        lender.tell("checked", (slot, now()))
 
 
 cdef object open_one(Lender lender, Attempt attempt):
@@ -60,13 +62,12 @@ cdef object open_one(Lender lender, Attempt attempt):
     except BaseException as error:
         failure = error
     if failure is None:
-        lender.enter().connected(attempt, wire, now())
+        lender.tell("connected", (attempt, wire, now()))
     elif attempt.abandoned or exiting:
         return
     else:
-        lender.enter().connect_failed(attempt, failure, now())
+        lender.tell("connect_failed", (attempt, failure, now()))
     opened = lender.policy.connects >= lender.policy.min_size
-    lender.leave()
     if opening is not None and (opened or failure is not None):
         lender.opening_error = lender.opening_error or failure
         opening.set()

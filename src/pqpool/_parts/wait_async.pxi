@@ -45,6 +45,9 @@ cdef class Wait:
         return self
 
     def __next__(self):
+        if self.callback is not None:  # two tasks drive one coroutine: this ends it, and the first must not hang
+            self.finish(False)
+            raise RuntimeError("another task awaits this call already")
         if not self.finished:
             self._asyncio_future_blocking = True
             return self
@@ -148,7 +151,7 @@ cdef class Watcher:
     cdef Wire wire
     cdef object loop
     cdef int fd
-    cdef bint writing
+    cdef bint writing, checks_peer
     cdef Wait wait
     cdef Exchange target
 
@@ -168,7 +171,7 @@ cdef class Watcher:
         self.loop = loop
         self.fd = fcntl(pq.PQsocket(wire.conn), F_DUPFD_CLOEXEC, 0)
         if self.fd < 0:
-            raise OSError("no file descriptor is left for watching the connection")
+            raise OSError(errno, os.strerror(errno))
         call_in_no_context(loop.add_reader, (self.fd, self._ready))
         return 0
 
@@ -178,9 +181,11 @@ cdef class Watcher:
             self.watch_writes(False)
             self.loop.remove_reader(self.fd)
         guard_enter(&self.wire.guard)
-        self.wire.watchers.pop(self.loop, None)
-        self.close_descriptor()
-        guard_leave(&self.wire.guard)
+        try:
+            self.wire.watchers.pop(self.loop, None)
+            self.close_descriptor()
+        finally:
+            guard_leave(&self.wire.guard)
         # A task that was waiting when its loop closed gives its connection back once nothing holds it.
         cdef Wait wait = self.wait
         if wait is not None and self.loop.is_closed():
@@ -197,15 +202,42 @@ cdef class Watcher:
                 self.loop.remove_writer(self.fd)
         return 0
 
+    cdef int check_peer_later(self) except -1:
+        call_in_no_context(self.loop.call_later, (min(1.0, self.wire.lifted_timeout / 2000.0), self._check_peer))
+        self.checks_peer = True
+        return 0
+
+    def _check_peer(self):
+        self.checks_peer = False
+        if self.wait is not None and not self.wait.finished and self.wire.lifted_timeout:
+            if self.wire.peer_vanished():
+                self.wait.finish(False)
+            else:
+                self.check_peer_later()
+
+    cdef bint pump(self) except -1:
+        """True if the wait is over. An error here would reach only the loop's log, so it goes to the task instead."""
+        try:
+            if not self.wire.socket_failed:
+                return self.wire.pump(self.target)
+            self.wire.wait(self.target, INFINITY, None)
+        except Exception as error:
+            self.wire.interruption = NO_MEMORY if isinstance(error, MemoryError) else f"reading it raised {error!r}"
+        return True
+
     def _ready(self):
         cdef Wait wait = self.wait
+        # uvloop calls us only once for a socket in error, however much is left to read.
+        cdef pollfd entry = pollfd(self.fd, 0, 0)
+        if poll(&entry, 1, 0) > 0 and entry.revents & (POLLERR | POLLHUP):
+            self.wire.socket_failed = True
         if wait is None or wait.finished:
             self.wait = self.target = None
             self.watch_writes(False)
             # Usually the answer to a reset. If the wire is someone else's to read, this would be called for ever.
             if not self.wire.tend():
                 self.stop()
-        elif self.wire.pump(self.target):
+        elif self.pump():
             self.wait = self.target = None
             self.watch_writes(False)
             wait.finish(True)

@@ -1,5 +1,11 @@
 # The wire: sole owner of a PGconn. It queues commands, moves bytes, and gives each answer to its exchange.
 
+cdef str NO_MEMORY = "the client ran out of memory"
+
+cdef enum:
+    SMALLEST_WINDOW = 16384  # a server that is not reading still takes this much
+
+
 cdef void receive_notice(void* owner, const PGresult* notice) noexcept with gil:
     cdef Wire wire = <Wire>owner
     message = field_of(notice, pq.PG_DIAG_MESSAGE_PRIMARY)
@@ -20,6 +26,9 @@ cdef class Wire:
     cdef Py_ssize_t requests  # how many of those are a caller's
     cdef Py_ssize_t unsent
     cdef bint owes_sync, writing, mid_command, tls, carried_huge
+    cdef bint socket_failed
+    cdef Py_ssize_t unanswered  # bytes written since nothing was last awaited
+    cdef int lifted_timeout  # the socket's tcp_user_timeout, while we keep it in the kernel's place
     cdef double answered_at
     cdef int utf8
     cdef int status  # of the transaction, as of the last answer, or as our own unanswered commands will leave it
@@ -44,16 +53,18 @@ cdef class Wire:
         if self.forks != forks or self.conn == NULL:
             return
         guard_enter(&self.guard)
-        self.held = True
-        if self.lost is None and not self.requests:
-            pq.PQconsumeInput(self.conn)  # closing over unread bytes would reset the connection
-        self.lose("the connection is closed")
-        pq.PQfinish(self.conn)
-        self.conn = NULL
-        watchers = list(self.watchers.values())
-        for watcher in watchers:
-            shutdown(watcher.fd, SHUT_RDWR)  # ends the connection, and has the watcher's loop call it
-        guard_leave(&self.guard)
+        try:
+            self.held = True
+            if self.lost is None and not self.requests:
+                pq.PQconsumeInput(self.conn)  # closing over unread bytes would reset the connection
+            self.lose("the connection is closed")
+            pq.PQfinish(self.conn)
+            self.conn = NULL
+            watchers = list(self.watchers.values())
+            for watcher in watchers:
+                shutdown(watcher.fd, SHUT_RDWR)  # ends the connection, and has the watcher's loop call it
+        finally:
+            guard_leave(&self.guard)
         self.queue.clear()
         self.tail = None
         for watcher in watchers:
@@ -90,9 +101,11 @@ cdef class Wire:
         """From any thread, ends the call that holds the wire."""
         cdef Watcher watcher
         guard_enter(&self.guard)
-        self.interruption = why
-        watchers = list(self.watchers.values())
-        guard_leave(&self.guard)
+        try:
+            self.interruption = why
+            watchers = list(self.watchers.values())
+        finally:
+            guard_leave(&self.guard)
         for watcher in watchers:
             wait = watcher.wait
             if wait is not None and not watcher.loop.is_closed():
@@ -136,8 +149,18 @@ cdef class Wire:
     cdef bint write(self) noexcept nogil:
         cdef int state = pq.PQflush(self.conn) if self.queue_sync() else -1
         self.writing = state == 1
+        # The kernel would also time out a server that is alive, but reads nothing while it waits for a lock.
+        if self.unanswered < SMALLEST_WINDOW <= self.unanswered + self.unsent:
+            self.lifted_timeout = swap_user_timeout(pq.PQsocket(self.conn), 0)
+        self.unanswered += self.unsent
         self.unsent = 0
         return state >= 0
+
+    cdef bint peer_vanished(self) except -1:
+        if self.lifted_timeout and self.lost is None and peer_is_silent(pq.PQsocket(self.conn), self.lifted_timeout):
+            self.lose("the server has stopped answering the network")
+            return True
+        return False
 
     cdef int flush(self) except -1:
         return 0 if self.write() else self.lose()
@@ -242,6 +265,9 @@ cdef class Wire:
         head.utf8 = pq.PQclientEncoding(self.conn) == self.utf8
         if not self.queue:
             self.status = pq.PQtransactionStatus(self.conn)
+            self.unanswered = 0
+            if self.lifted_timeout:
+                self.lifted_timeout = swap_user_timeout(pq.PQsocket(self.conn), self.lifted_timeout)
         return self.learn(head)
 
     cdef int learn(self, Exchange finished) except -1:
@@ -308,14 +334,18 @@ cdef class Wire:
         # A wait to write always goes to the loop once, so that a long send lets other work in.
         if self.reached(target) and (target is not None or self.lost is not None):
             return NO_WAIT
-        if loop is not None:
-            return self.watch(target, deadline, loop)
+        if loop is not None and not self.socket_failed:  # a failed socket is always ready, so nothing below blocks
+            try:
+                return self.watch(target, deadline, loop)
+            except (OSError, OperationalError) as error:
+                self.interruption = f"the event loop could not wait for it: {error}"
+                return NO_WAIT
         cdef short events
         while True:
             events = POLLIN | (POLLOUT if self.writing or target is None else 0)
             if poll_slice(pq.PQsocket(self.conn), events, deadline) and self.pump(target):
                 return NO_WAIT
-            if self.interruption is not None or self.conn == NULL or now() >= deadline:
+            if self.interruption is not None or self.conn == NULL or now() >= deadline or self.peer_vanished():
                 return NO_WAIT
 
     cdef bint write_and_wait(self, double deadline) except -1:
@@ -332,15 +362,27 @@ cdef class Wire:
         PyErr_CheckSignals()
         return ready > 0
 
-    cdef Wait watch(self, Exchange target, double deadline, loop):
+    cdef Watcher watcher_for(self, loop):
         cdef Watcher watcher = self.watchers.get(loop)
         if watcher is None:
             self.forget_closed_loops()
             watcher = Watcher.__new__(Watcher)
-            watcher.start(self, loop)
+            try:
+                watcher.start(self, loop)
+            except OSError as error:
+                watcher.close_descriptor()
+                raise OperationalError(f"the event loop cannot watch the connection: {error}") from error
             guard_enter(&self.guard)
-            self.watchers[loop] = watcher
-            guard_leave(&self.guard)
+            try:
+                self.watchers[loop] = watcher
+            finally:
+                guard_leave(&self.guard)
+        return watcher
+
+    cdef Wait watch(self, Exchange target, double deadline, loop):
+        cdef Watcher watcher = self.watcher_for(loop)
+        if self.lifted_timeout and not watcher.checks_peer:
+            watcher.check_peer_later()
         watcher.watch_writes(self.writing or target is None)
         watcher.target = target
         watcher.wait = new_wait(loop, deadline, THE_SERVER)

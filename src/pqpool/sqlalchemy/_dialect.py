@@ -13,6 +13,7 @@ from sqlalchemy.util import await_only
 
 import pqpool
 from pqpool import _connect, dbapi
+from pqpool._conninfo import check_lone_user
 from pqpool._options import ConnectKeywords, PoolKeywords
 from pqpool._quoting import quote_literal
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
@@ -60,6 +61,8 @@ class Dialect(PGDialect):
         return codecs
 
     def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
+        if url.username and url.password is None:
+            check_lone_user(url.username)
         keywords = url.translate_connect_args(username="user", database="dbname") | dict(url.query)
         hosts, ports = self._split_multihost_from_url(url)
         if hosts:
