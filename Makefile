@@ -5,7 +5,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check
 BUILT := $(CURDIR)/build
-CORE := $(wildcard src/pqpool/*.pyx src/pqpool/*.pxd src/pqpool/*.h src/pqpool/_parts/*.pxi) src/pqpool/_policy.py
+CORE := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h') src/pqpool/_policy.py
+STUBBED := $(subst /,.,$(patsubst src/%.pyi,%,$(shell find src -name '*.pyi')))
 DURATION ?= 600
 
 ifeq ($(shell uname),Darwin)
@@ -25,7 +26,7 @@ lint: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-lint
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(CORE))
 	$(BIN)/mypy src/pqpool
-	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub pqpool._core pqpool._codecs
+	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub $(STUBBED)
 
 check: $(VENV)/.built $(VENV)/.group-test needs-server needs-pooler
 	$(RUN) $(BIN)/python -m pytest $(ARGS)
@@ -65,7 +66,7 @@ fuzz:
 	FUZZ_ROUNDS=50000 $(call sanitized) check ARGS="tests/test_fuzz.py --timeout=0"
 
 clean:
-	rm -rf $(VENV) build dist wheelhouse src/*.egg-info src/pqpool/*.so
+	rm -rf $(VENV) build dist wheelhouse src/*.egg-info $$(find src -name '*.so')
 
 needs-%:
 	@sh scripts/system-packages.sh $*

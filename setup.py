@@ -30,11 +30,12 @@ def find_libpq() -> tuple[str, str]:
     sys.exit(f"pqpool needs libpq 14 or later, with its headers and pg_config. Install it:{HOW_TO_INSTALL}")
 
 
-def extension(name: str, source: str, **options: list[str]) -> Extension:
+def extension(source: str, **options: list[str]) -> Extension:
     return Extension(
-        f"pqpool.{name}",
+        "pqpool." + source.rpartition(".")[0].replace("/", "."),
         [f"src/pqpool/{source}"],
-        depends=glob("src/pqpool/*.h"),
+        depends=glob("src/pqpool/**/*.h", recursive=True),
+        include_dirs=["src/pqpool", include],
         extra_compile_args=["-O2", "-g0"] if "CFLAGS" not in os.environ else [],
         # Cython tells frames apart by line number alone, and would mix up those of different .pxi files.
         define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "1")],
@@ -46,16 +47,13 @@ include, lib = find_libpq()
 setup(
     ext_modules=cythonize(
         [
-            extension("_policy", "_policy.py"),
-            extension("_codecs", "_codecs.pyx", include_dirs=["src/pqpool"]),
             extension(
-                "_core",
                 "_core.pyx",
-                include_dirs=["src/pqpool", include],
                 libraries=["pq"],
                 library_dirs=[lib],
                 runtime_library_dirs=[] if lib.startswith("/usr/lib") else [lib],
             ),
+            *map(extension, ["_types/types.pyx", "_policy.py", "_sql.pyx"]),
         ],
         build_dir="build/cython",
         include_path=["src"],

@@ -8,8 +8,8 @@ import random
 import pytest
 
 import pqpool
-from pqpool import _core
-from pqpool._codecs import Types
+from pqpool import _sql
+from pqpool._types.types import Types
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1000))
 SAMPLES = {
@@ -92,7 +92,7 @@ def test_any_text_can_be_read_as_sql():
         text = damaged(rng, b"select $1::int, 'a''b', $x$ ; $x$ /* c */ from \"t\"; copy t to stdout", pieces)
         with contextlib.suppress(pqpool.ProgrammingError):
             sql = text.decode(errors="ignore")
-            assert all(part in sql for part in _core.split_statements(sql))
-            assert len(_core.statement_for(sql).without_literals) <= len(sql)
+            assert all(part in sql for part in _sql.split_statements(sql))
+            assert len(_sql.statement_for(sql).without_literals) <= len(sql)
             read += 1
     assert read > ROUNDS

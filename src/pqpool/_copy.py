@@ -7,10 +7,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Se
 from typing import Any, Protocol, TypeAlias
 
 from pqpool import _core
-from pqpool._codecs import CopyEncoder
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import Limit
 from pqpool._quoting import quote_identifier
+from pqpool._types.types import CopyEncoder
 
 READ_SIZE = 65536
 

@@ -26,9 +26,10 @@ from posix.unistd cimport close
 
 from pqpool cimport _libpq as pq
 from pqpool._buffer cimport Buffer, extend, put, put_byte, store_big_endian
-from pqpool._codecs cimport Decode, Decoder, Param, Params, Types
+from pqpool._types.types cimport Decode, Decoder, Param, Params, Types
 from pqpool._libpq cimport Oid, PGconn, PGresult
 from pqpool._policy cimport Attempt, Policy, Slot, Waiter
+from pqpool._sql cimport COMMIT, CONTROL, LONGEST_CACHED_SQL, QUERY, RUNS_CODE, Statement, statement_for
 
 import asyncio
 import atexit
@@ -38,7 +39,6 @@ import logging
 import os
 import queue
 import random
-import re
 import sys
 import threading
 import time as _time
@@ -109,7 +109,6 @@ include "_parts/wait_blocking.pxi"
 include "_parts/wait_async.pxi"
 include "_parts/background.pxi"
 include "_parts/fork.pxi"
-include "_parts/sql.pxi"
 include "_parts/diagnostics.pxi"
 include "_parts/rows.pxi"
 include "_parts/exchange.pxi"

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
-from pqpool import _core
-from pqpool._codecs import Types
+from pqpool import _core, _sql
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import quote_literal
+from pqpool._types.types import Types
 from pqpool._values import Codec
 from pqpool.errors import InsufficientPrivilege
 
@@ -160,8 +160,8 @@ def prepare(
     tracked = {name: value for name in POOLER_TRACKED if (value := wire.parameter(name))}
     # A pooler can be told to ignore start-up options, so behind one they are never taken on trust.
     restore = set_all(options.settings) if pooler or not settings_sent else []
-    setup = [sql for script in options.setup for sql in _core.split_statements(script)]
-    if pooler and any(_core.statement_for(sql).is_transaction_control for sql in setup):
+    setup = [sql for script in options.setup for sql in _sql.split_statements(script)]
+    if pooler and any(_sql.statement_for(sql).controls_transaction for sql in setup):
         raise ProgrammingError(OWN_TRANSACTION)
     restore += setup
     if cleaning is Cleaning.FULL and not lessons.reset_holds:

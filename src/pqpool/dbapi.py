@@ -20,6 +20,7 @@ from pqpool import (
     OperationalError,
     ProgrammingError,
     _core,
+    _sql,
 )
 from pqpool._options import ConnectKeywords
 
@@ -189,7 +190,7 @@ class Connection:
         async def work() -> Any:
             if transactional:
                 await self._begin()
-                self._may_hold_locks |= not _core.statement_for(sql).only_reads
+                self._may_hold_locks |= not _sql.statement_for(sql).only_reads
             if many:
                 return await self._lease._execute_many(sql, params, ...)
             return await self._lease._query(sql, params, ..., True, _core.SCRIPT_OR_ALL_ROWS, None)

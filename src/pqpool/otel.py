@@ -11,7 +11,7 @@ from opentelemetry import metrics, trace
 from opentelemetry.metrics import CallbackOptions, Observation
 
 import pqpool
-from pqpool import _core
+from pqpool import _core, _sql
 from pqpool._pool_base import PoolBase
 from pqpool._stats import DURATION_BUCKETS
 
@@ -99,7 +99,7 @@ class _Tracing(pqpool.Observer):
 
     def queried(self, sql: str, took: float, error: BaseException | None) -> None:
         ended = time.time_ns()
-        text = _core.statement_for(sql).without_literals
+        text = _sql.statement_for(sql).without_literals
         attributes = dict(self._of_server)
         if operation := OPERATION.match(text):
             attributes["db.operation.name"] = operation[1].upper()

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy.util import await_only
 
-from pqpool import _core, dbapi
+from pqpool import _core, _sql, dbapi
 
 T = TypeVar("T")
 
@@ -27,8 +27,8 @@ def session_part(journal: Iterable[_core.Request]) -> list[str | _core.Request]:
     kept: list[str | _core.Request] = []
     temp_names: set[str] = set()
     for request in journal:
-        for sql in [request.sql] if request.has_params else _core.split_statements(request.sql):
-            statement = _core.statement_for(sql)
+        for sql in [request.sql] if request.has_params else _sql.split_statements(request.sql):
+            statement = _sql.statement_for(sql)
             text = statement.without_literals.lower().replace('"', "")
             temp_names.update(MAKES_TEMP.findall(text))
             calls_a_function = text.startswith("select") and not statement.only_reads

@@ -14,7 +14,7 @@ from sqlalchemy.dialects.postgresql.json import JSONPathType
 from sqlalchemy.engine import processors
 
 import pqpool
-from pqpool._codecs import Types
+from pqpool._types.types import Types
 
 Processor = Callable[[Any], Any]
 

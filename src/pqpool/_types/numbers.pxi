@@ -1,31 +1,4 @@
-# Booleans, numbers, strings, bytes, UUIDs, JSON and addresses, from their text and binary forms.
-
-cdef object UUID_INT = _UUID.int
-cdef object UUID_IS_SAFE = _UUID.is_safe
-cdef object SAFETY_UNKNOWN = SafeUUID.unknown
-cdef object parse_json = json.JSONDecoder().decode
-
-
-cdef object any_str(Decoder self, const char* data, Py_ssize_t size):
-    return PyUnicode_DecodeUTF8(data, size, NULL)
-
-
-cdef object any_void(Decoder self, const char* data, Py_ssize_t size):
-    return None
-
-
-cdef object text_by_function(Decoder self, const char* data, Py_ssize_t size):
-    return self.function(PyUnicode_DecodeUTF8(data, size, NULL))
-
-
-cdef object binary_jsonb(Decoder self, const char* data, Py_ssize_t size):
-    if size < 1 or data[0] != 1:
-        malformed()
-    return text_by_function(self, data + 1, size - 1)
-
-
-def _parse_inet(text):
-    return ipaddress.ip_interface(text) if "/" in text else ipaddress.ip_address(text)
+# Booleans, integers, floats and decimals.
 
 
 cdef object text_bool(Decoder self, const char* data, Py_ssize_t size):
@@ -65,6 +38,25 @@ cdef object binary_oid(Decoder self, const char* data, Py_ssize_t size):
     return whole(data, size, 4)
 
 
+cdef inline int integer_kind(value) except -1:
+    cdef int overflow
+    cdef int64_t small = PyLong_AsLongLongAndOverflow(value, &overflow)
+    return NUMERIC if overflow else INT4 if INT32_MIN <= small <= INT32_MAX else INT8
+
+
+cdef int put_number(Buffer* out, int64_t value, int width=1) except -1:
+    cdef char[20] digits
+    cdef int start = 20
+    cdef uint64_t rest = -<uint64_t>value if value < 0 else value
+    if value < 0:
+        put_byte(out, c"-")
+    while rest or 20 - start < width:
+        start -= 1
+        digits[start] = c"0" + rest % 10
+        rest //= 10
+    return put(out, digits + start, 20 - start)
+
+
 cdef object text_float(Decoder self, const char* data, Py_ssize_t size):
     cdef char[40] ended
     if size >= <Py_ssize_t>sizeof(ended):
@@ -79,6 +71,20 @@ cdef object binary_float8(Decoder self, const char* data, Py_ssize_t size):
     cdef double value
     memcpy(&value, &bits, 8)
     return value
+
+
+cdef int put_float(Buffer* out, double value) except -1:
+    cdef char* text = PyOS_double_to_string(value, c"r", 0, 0, NULL)
+    try:
+        return put(out, text, strlen(text))
+    finally:
+        PyMem_Free(text)
+
+
+cdef inline int put_binary_float(Buffer* out, double value) except -1:
+    cdef uint64_t bits
+    memcpy(&bits, &value, 8)
+    return put_big_endian(out, bits, 8)
 
 
 cdef inline void four_digits(char* to, unsigned int group) noexcept:
@@ -113,50 +119,3 @@ cdef object binary_numeric(Decoder self, const char* data, Py_ssize_t size):
             to[0] = c"."
             to += 1
     return Decimal(PyUnicode_DecodeUTF8(text, length, NULL))
-
-
-cdef object binary_bytea(Decoder self, const char* data, Py_ssize_t size):
-    return PyBytes_FromStringAndSize(data, size)
-
-
-cdef object text_bytea(Decoder self, const char* data, Py_ssize_t size):
-    """Reads both settings of bytea_output: the escape form doubles a backslash, so never starts like hex."""
-    cdef Reader reader = Reader(data, data + size)
-    cdef const char* digits
-    cdef Py_ssize_t length = 0
-    cdef bint is_hex = skip(&reader, "\\x")
-    cdef bytes value = PyBytes_FromStringAndSize(NULL, (size - 2) // 2 if is_hex else size)
-    cdef char* to = PyBytes_AS_STRING(value)
-    while reader.at < reader.end:
-        if is_hex:
-            digits = take(&reader, 2)
-            to[length] = hex_digit(digits[0]) << 4 | hex_digit(digits[1])
-        elif skip(&reader, "\\\\"):
-            to[length] = c"\\"
-        elif skip(&reader, "\\"):
-            digits = take(&reader, 3)
-            to[length] = hex_digit(digits[0]) << 6 | hex_digit(digits[1]) << 3 | hex_digit(digits[2])
-        else:
-            to[length] = take(&reader, 1)[0]
-        length += 1
-    return value[:length]
-
-
-cdef object binary_uuid(Decoder self, const char* data, Py_ssize_t size):
-    if size != 16:
-        malformed()
-    number = long_from_16_bytes(<const unsigned char*>data)
-    return new_with_slots(UUID, UUID_INT, number, UUID_IS_SAFE, SAFETY_UNKNOWN)
-
-
-cdef object text_uuid(Decoder self, const char* data, Py_ssize_t size):
-    cdef Reader reader = Reader(data, data + size)
-    cdef const char* digits
-    cdef char[16] raw
-    cdef int i
-    for i in range(16):
-        skip(&reader, "-")
-        digits = take(&reader, 2)
-        raw[i] = hex_digit(digits[0]) << 4 | hex_digit(digits[1])
-    expect_end(&reader)
-    return binary_uuid(self, raw, 16)

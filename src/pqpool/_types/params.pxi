@@ -33,7 +33,7 @@ cdef class Params(Encoder):
             if param.format:
                 self.write_binary(value, kind)
             elif kind == ARRAY:
-                param.oid = ARRAY_OIDS[self.write_array(value)]
+                param.oid = ARRAY_OIDS[put_array(self, value)]
             else:
                 self.write_text(value, kind)
             param.length = self.out.size - param.offset

@@ -1,8 +1,5 @@
-# Dates, times and intervals. Both forms are reduced to the server's own counts, so they cannot disagree.
+# Dates and times. Both forms are reduced to the server's own counts, so they cannot disagree.
 # The text parsers are strict: no other DateStyle or IntervalStyle can pass for the one that they read.
-
-cdef int64_t MOST_HOURS = INT64_MAX // (3600 * SECOND)
-cdef int64_t LONGEST_TIMEDELTA = 999_999_999  # days
 
 
 cdef int other_style() except -1:
@@ -102,17 +99,6 @@ cdef object make_time(int64_t micros, zone):
     return dt.time_new(second // 3600, second // 60 % 60, second % 60, micros % SECOND, zone)
 
 
-cdef object make_interval(int64_t months, int64_t days, int64_t micros):
-    cdef int64_t all_days = days + micros // DAY, within_day = micros % DAY
-    if max(abs(all_days), abs(all_days + months * 365 // 12)) > LONGEST_TIMEDELTA:
-        raise ValueError("it is too long for a timedelta")
-    rest = dt.timedelta_new(all_days, within_day // SECOND, within_day % SECOND)
-    # A plain timedelta is written as whole days and less than a day, both of one sign.
-    if months or all_days != days or (days < 0 < micros) or (micros < 0 < days):
-        return Interval(months, rest, days)
-    return rest
-
-
 cdef object text_date(Decoder self, const char* data, Py_ssize_t size):
     cdef Reader reader = Reader(data, data + size)
     cdef int64_t days = (
@@ -157,31 +143,6 @@ cdef object text_time(Decoder self, const char* data, Py_ssize_t size):
     return make_time(micros, zone)
 
 
-cdef object text_interval(Decoder self, const char* data, Py_ssize_t size):
-    cdef Reader reader = Reader(data, data + size)
-    cdef int64_t months = 0, days = 0, micros = 0, count
-    cdef int sign
-    for _ in range(4):
-        sign = read_sign(&reader)
-        count = sign * number(&reader, 1, 10)
-        if skip(&reader, " year"):
-            months += 12 * count
-        elif skip(&reader, " mon"):
-            months += count
-        elif skip(&reader, " day"):
-            days += count
-        else:
-            if abs(count) > MOST_HOURS:
-                malformed()
-            micros = <int64_t>(<uint64_t>(count * 3600 * SECOND) + <uint64_t>(sign * read_past_hour(&reader)))
-            break
-        skip(&reader, "s")
-        if not skip(&reader, " "):
-            break
-    expect_end(&reader)
-    return make_interval(months, days, micros)
-
-
 cdef object binary_date(Decoder self, const char* data, Py_ssize_t size):
     return make_date(<int32_t>whole(data, size, 4))
 
@@ -203,6 +164,67 @@ cdef object binary_timetz(Decoder self, const char* data, Py_ssize_t size):
     return make_time(big_endian(data, 8), timezone(-timedelta(seconds=west)))
 
 
-cdef object binary_interval(Decoder self, const char* data, Py_ssize_t size):
-    cdef int32_t months = whole(data + 12, size - 12, 4)
-    return make_interval(months, <int32_t>big_endian(data + 8, 4), big_endian(data, 8))
+cdef inline int datetime_kind(value) except -1:
+    zone = dt.datetime_tzinfo(value)
+    return AWARE if zone is UTC or (zone is not None and value.utcoffset() is not None) else NAIVE
+
+
+cdef inline int put_field(Buffer* out, char separator, int64_t value, int width) except -1:
+    put_byte(out, separator)
+    return put_number(out, value, width)
+
+
+cdef int put_moment(Buffer* out, value, int kind) except -1:
+    cdef int sign = infinity_sign(value)
+    if sign:
+        return put(out, "-infinity", 9) if sign < 0 else put(out, "infinity", 8)
+    cdef int64_t micros = date_days(value) * DAY if kind == DATE else datetime_micros(value, kind == AWARE)
+    cdef int64_t days = floor_days(micros)
+    cdef Civil civil = civil_date(days)
+    micros -= days * DAY
+    put_number(out, civil.year or 1, 4)
+    put_field(out, c"-", civil.month, 2)
+    put_field(out, c"-", civil.day, 2)
+    if kind != DATE:
+        put_field(out, c" ", micros // SECOND // 3600, 2)
+        put_field(out, c":", micros // SECOND // 60 % 60, 2)
+        put_field(out, c":", micros // SECOND % 60, 2)
+        put_field(out, c".", micros % SECOND, 6)
+    if kind == AWARE:
+        put_field(out, c"+", 0, 2)
+    return 0 if civil.year else put(out, " BC", 3)
+
+
+cdef int put_binary_moment(Buffer* out, value, int kind) except -1:
+    cdef int sign = infinity_sign(value)
+    cdef int64_t count
+    if kind == DATE:
+        count = date_days(value) if sign == 0 else INT32_MAX if sign > 0 else INT32_MIN
+        return put_big_endian(out, count, 4)
+    count = datetime_micros(value, kind == AWARE) if sign == 0 else INT64_MAX if sign > 0 else INT64_MIN
+    return put_big_endian(out, count, 8)
+
+
+cdef object plain_time_value(value):
+    """The standard value that an instance of a subclass stands for. Its inherited fields may be mere placeholders."""
+    if value != value:  # pandas.NaT
+        return None
+    if isinstance(value, Interval):
+        return value
+    if isinstance(value, timedelta):
+        plain = dt.timedelta_new(
+            dt.timedelta_days(value), dt.timedelta_seconds(value), dt.timedelta_microseconds(value)
+        )
+    elif isinstance(value, time):
+        plain = time(value.hour, value.minute, value.second, value.microsecond, value.tzinfo, fold=value.fold)
+    elif isinstance(value, datetime):
+        clock = value.hour, value.minute, value.second, value.microsecond
+        plain = datetime(value.year, value.month, value.day, *clock, value.tzinfo, fold=value.fold)
+    else:
+        plain = date(value.year, value.month, value.day)
+    if value != plain or (isinstance(plain, (datetime, time)) and value.utcoffset() != plain.utcoffset()):
+        raise ValueError(
+            f"this {type(value).__qualname__} holds more than a {type(plain).__name__} can, such as nanoseconds;"
+            " round it to microseconds, or send it as a str"
+        )
+    return plain

@@ -30,12 +30,8 @@ cdef class Encoder:
     cdef int depth
     cdef bint ascii  # whether all text so far reads the same in every client encoding
     cdef object adapt(self, value, int* kind)
-    cdef int write_str(self, str value) except -1
     cdef int write_text(self, value, int kind) except -1
-    cdef int write_quoted(self, value, int kind) except -1
     cdef int write_binary(self, value, int kind) except -1
-    cdef int write_array(self, value) except -1
-    cdef int write_dimension(self, value, list shape, int level) except -1
     cdef int escape(self, Py_ssize_t start, const char* escapes) except -1
 
 

@@ -35,15 +35,19 @@ dt.import_datetime()
 cdef object Decimal = _Decimal
 cdef object UUID = _UUID
 
-cdef enum:
-    MAX_DIMENSIONS = 6  # the server's own limit
-
-include "_parts/reader.pxi"
-include "_parts/calendar.pxi"
-include "_parts/decode_scalars.pxi"
-include "_parts/decode_times.pxi"
-include "_parts/decode_containers.pxi"
-include "_parts/types.pxi"
-include "_parts/encode.pxi"
-include "_parts/params.pxi"
-include "_parts/copy_rows.pxi"
+include "reader.pxi"
+include "kinds.pxi"
+include "numbers.pxi"
+include "strings.pxi"
+include "uuids.pxi"
+include "json.pxi"
+include "calendar.pxi"
+include "times.pxi"
+include "intervals.pxi"
+include "quoting.pxi"
+include "arrays.pxi"
+include "ranges.pxi"
+include "decoders.pxi"
+include "encoder.pxi"
+include "params.pxi"
+include "copy_rows.pxi"

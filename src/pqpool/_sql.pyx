@@ -1,15 +1,14 @@
-# What can be told from the text of a statement. Where the text leaves doubt, each answer errs to the safe side.
+"""The lexer: what the text of a statement shows. Where it leaves doubt, each answer errs to the safe side."""
 
-cdef enum StatementKind:
-    QUERY  # SELECT and DML: the only kind that is cached, and one that cannot leave a transaction open
-    COMMIT
-    CONTROL  # the rest of transaction control
-    RUNS_CODE  # may return rows, create temporary tables or PREPARE
-    UTILITY
+cimport cython
+from libc.string cimport strlen, strncmp, strstr
+
+import re
+
+from pqpool._exceptions import ProgrammingError
 
 cdef enum:
     MAX_PARAMS = 65535
-    LONGEST_CACHED_SQL = 65536
     MOST_STATEMENTS = 2048
 
 cdef dict KINDS = {
@@ -114,29 +113,6 @@ cdef bint makes_routine(const char* at) except -1:
 
 @cython.final
 cdef class Statement:
-    cdef str text, shown
-    cdef bytes sql
-    cdef StatementKind kind  # of the first statement
-    cdef list ends  # the offset of each statement's end
-    cdef int params  # the highest placeholder, or -1 if that depends on a server setting
-    cdef set uncast  # the placeholders, from 0, whose type is not fixed by a cast
-    cdef bint ascii
-    cdef bint is_script
-    cdef bint controls_transaction
-    cdef bint writes
-    cdef bint locks
-    cdef bint calls  # may run someone's function
-    cdef bint prepares
-    cdef frozenset prepared_names
-    cdef bint changes_schema
-    cdef bytes copies  # "stdin" or "stdout", for a COPY from or to the client
-    cdef str copy_encoding  # the COPY's own, unless that is UTF-8
-    cdef bint changes_session  # may change how later statements must be sent or read
-    cdef bint has_dates  # a literal that the session's zone or styles may have shaped
-    cdef bint has_cast
-    cdef bint reusable  # among other things, it names no type that could be dropped and made again
-    cdef int times_stale
-
     cdef int scan(self) except -1:
         cdef const char* start = self.sql
         cdef const char* at = past_blanks(start)
@@ -248,10 +224,6 @@ cdef class Statement:
         return 0
 
     @property
-    def is_transaction_control(self):
-        return self.controls_transaction
-
-    @property
     def only_reads(self):
         return self.kind == QUERY and not (self.writes or self.locks or self.calls or self.is_script)
 
@@ -278,7 +250,7 @@ cdef class Statement:
         self.shown = b"".join(parts).decode().strip()
         return self.shown
 
-    cdef inline bint may_commit(self, bint autocommit) noexcept:
+    cdef bint may_commit(self, bint autocommit) noexcept:
         """Whether it may store work for good. In autocommit any may: text cannot show what a view or trigger does."""
         return autocommit or self.kind == COMMIT or (self.is_script and (self.controls_transaction or self.params < 0))
 

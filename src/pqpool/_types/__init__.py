@@ -1,0 +1,1 @@
+"""Values to and from bytes, a file for each family of types."""

@@ -1,0 +1,156 @@
+# Finds each value's kind, and has its family write it. No form that is written depends on a session setting.
+
+
+cdef object blame(error, str where):
+    """The error to raise for a value that cannot be sent."""
+    if isinstance(error, UnicodeError):
+        return DataError(f"{where}: the text holds a lone surrogate, which UTF-8 cannot carry")
+    return (ProgrammingError if isinstance(error, TypeError) else DataError)(f"{where}: {error}")
+
+
+cdef class Encoder:
+    def __dealloc__(self):
+        PyMem_RawFree(self.out.data)
+        PyMem_RawFree(self.scratch.data)
+
+    cdef object adapt(self, value, int* kind):
+        """Finds the value's kind, and returns what to write for it."""
+        if value is None:
+            kind[0] = NULL_KIND
+            return None
+        if self.codecs:
+            for codec in self.codecs:
+                if isinstance(value, codec.python_type):
+                    kind[0] = UNTYPED
+                    text = codec.encode(value)
+                    if not isinstance(text, str):
+                        raise TypeError(f"its codec gave {type(text).__name__}, not str")
+                    return text
+        if type(value) is str:
+            kind[0] = UNTYPED
+        elif type(value) is int:
+            kind[0] = integer_kind(value)
+        elif value is True or value is False:
+            kind[0] = BOOL
+        elif type(value) is float:
+            kind[0] = FLOAT
+        elif dt.PyDateTime_CheckExact(value):
+            kind[0] = datetime_kind(value)
+        elif type(value) is UUID:
+            kind[0] = UUID_KIND
+        elif type(value) is Decimal:
+            kind[0] = NUMERIC
+        elif dt.PyDate_CheckExact(value):
+            kind[0] = DATE
+        elif type(value) not in (bytes, list, dict) and isinstance(value, Enum):
+            return self.adapt(value.value, kind)
+        elif isinstance(value, bytes):
+            kind[0] = BYTES
+        elif isinstance(value, (list, tuple)):
+            kind[0] = ARRAY
+        elif isinstance(value, dict):
+            kind[0] = JSON
+        else:
+            return adapt_rare(value, kind)
+        return value
+
+    cdef int write_text(self, value, int kind) except -1:
+        if kind == UNTYPED:
+            return put_str(self, <str>value)
+        if kind == INT4 or kind == INT8:
+            return put_number(&self.out, value)
+        if kind == BOOL:
+            return put(&self.out, "true", 4) if value else put(&self.out, "false", 5)
+        if kind == FLOAT:
+            return put_float(&self.out, value)
+        if kind == DATE or kind == NAIVE or kind == AWARE:
+            return put_moment(&self.out, value, kind)
+        if kind == ARRAY:
+            return put_array(self, value)
+        if kind == RANGE:
+            return put_range(self, value)
+        if kind == JSON:
+            return put_json(self, value)
+        return put_str(
+            self,
+            "\\x" + value.hex() if kind == BYTES else
+            interval_text(value) if kind == INTERVAL else
+            str(Decimal(value)) if kind == NUMERIC else
+            time.isoformat(value) if kind == TIME or kind == TIMETZ else
+            UUID.__str__(value) if kind == UUID_KIND else
+            str(value)
+        )
+
+    cdef int write_binary(self, value, int kind) except -1:
+        if kind == INT4 or kind == INT8:
+            return put_big_endian(&self.out, <int64_t>value, 4 if kind == INT4 else 8)
+        if kind == BOOL:
+            return put_byte(&self.out, value is True)
+        if kind == FLOAT:
+            return put_binary_float(&self.out, value)
+        if kind == BYTES:
+            return put(&self.out, PyBytes_AS_STRING(value), len(<bytes>value))
+        if kind == UUID_KIND:
+            return put_binary_uuid(&self.out, value)
+        return put_binary_moment(&self.out, value, kind)
+
+    cdef int escape(self, Py_ssize_t start, const char* escapes) except -1:
+        """From `start` on, replaces each byte that has an entry in `escapes` with a backslash and that entry."""
+        cdef Py_ssize_t i
+        cdef unsigned char byte
+        while start < self.out.size and not escapes[<unsigned char>self.out.data[start]]:
+            start += 1
+        if start == self.out.size:
+            return 0
+        self.scratch.size = 0
+        put(&self.scratch, self.out.data + start, self.out.size - start)
+        self.out.size = start
+        for i in range(self.scratch.size):
+            byte = self.scratch.data[i]
+            if escapes[byte]:
+                put_byte(&self.out, c"\\")
+            put_byte(&self.out, escapes[byte] or byte)
+        return 0
+
+
+cdef object adapt_rare(value, int* kind):
+    if isinstance(value, Json):
+        kind[0] = JSON
+        return value.value
+    if isinstance(value, (bytearray, memoryview)):
+        kind[0] = BYTES
+        return bytes(value)
+    if isinstance(value, (date, time, timedelta)) and type(value) not in (time, timedelta, Interval):
+        value = plain_time_value(value)
+    if value is None:
+        kind[0] = NULL_KIND
+    elif isinstance(value, str):
+        kind[0] = UNTYPED
+        return str.__str__(value)
+    elif isinstance(value, int):
+        kind[0] = integer_kind(value)
+    elif dt.PyDateTime_Check(value):
+        kind[0] = datetime_kind(value)
+    elif dt.PyTime_Check(value):
+        if value.tzinfo is not None and value.utcoffset() is None:
+            raise ValueError("a time's zone must have a fixed offset")
+        kind[0] = TIME if value.tzinfo is None else TIMETZ
+    else:
+        for classes, found in RARE_KINDS:
+            if isinstance(value, classes):
+                kind[0] = found
+                return value
+        raise TypeError(f"a {type(value).__qualname__} cannot be sent; convert it, or add a codec for it")
+    return value
+
+
+cdef list RARE_KINDS = [
+    (date, <int>DATE),
+    (timedelta, <int>INTERVAL),
+    (Range, <int>RANGE),
+    (float, <int>FLOAT),
+    (Decimal, <int>NUMERIC),
+    (UUID, <int>UUID_KIND),
+    ((ipaddress.IPv4Address, ipaddress.IPv6Address), <int>INET),
+    ((ipaddress.IPv4Network, ipaddress.IPv6Network), <int>CIDR),
+]
