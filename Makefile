@@ -8,13 +8,14 @@ BUILT := $(CURDIR)/build
 CORE := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h') src/pqpool/_policy.py
 STUBBED := $(subst /,.,$(patsubst src/%.pyi,%,$(shell find src -name '*.pyi')))
 DURATION ?= 600
+WORKERS ?= 3
 
 ifeq ($(shell uname),Darwin)
 PG_CONFIG ?= $(shell brew --prefix)/opt/libpq/bin/pg_config
 endif
 export PYTHON PG_CONFIG
 
-.PHONY: demo test lint check bench soak compliance wheel check-installs matrix asan fuzz clean
+.PHONY: demo test lint check coverage measure-coverage bench soak compliance wheel check-installs matrix asan fuzz clean
 
 demo: $(VENV)/.built $(if $(DSN),,needs-server)
 	@$(BIN)/python examples/demo.py
@@ -24,12 +25,22 @@ test: lint check
 lint: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(CORE))
+	@PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(CORE))
+	$(BIN)/python scripts/check_layers.py
 	$(BIN)/mypy src/pqpool
 	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub $(STUBBED)
 
 check: $(VENV)/.built $(VENV)/.group-test needs-server needs-pooler
-	$(RUN) $(BIN)/python -m pytest $(ARGS)
+	$(RUN) $(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+# The compiler counts the lines of Cython, since a tracer would run Python inside the core's atomic sections.
+coverage:
+	PQPOOL_COVERAGE=1 sh scripts/in-a-copy.sh measure-coverage ARGS="$(ARGS)"
+
+measure-coverage: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-coverage needs-server needs-pooler
+	$(BIN)/python setup.py -q build_ext --inplace --force
+	$(BIN)/python -m pytest -n $(WORKERS) --cov=src/pqpool --cov-report=json $(ARGS)
+	@$(BIN)/python scripts/coverage_report.py
 
 bench: $(VENV)/.built $(VENV)/.group-bench needs-server needs-pooler
 	$(BIN)/python -m bench $(ARGS)
@@ -56,14 +67,14 @@ matrix: $(if $(LIBPQ)$(SERVER),needs-sources)
 		sh scripts/in-a-copy.sh check ARGS="$(ARGS)"
 
 sanitized = CFLAGS="-O1 -g -fsanitize=address -fno-omit-frame-pointer $(1)" LDFLAGS=-fsanitize=address \
-	sh scripts/in-a-copy.sh RUN="sh scripts/with-asan.sh"
+	sh scripts/in-a-copy.sh RUN="sh scripts/with-asan.sh" WORKERS=0
 
 # Greenlets copy stacks, which the sanitizer would take for overruns. The fuzzer has none, and checks stacks too.
 asan:
 	$(call sanitized,--param asan-stack=0) check ARGS="$(ARGS)"
 
 fuzz:
-	FUZZ_ROUNDS=50000 $(call sanitized) check ARGS="tests/test_fuzz.py --timeout=0"
+	FUZZ_ROUNDS=50000 $(call sanitized) check ARGS="tests/types/test_fuzz.py --timeout=0"
 
 clean:
 	rm -rf $(VENV) build dist wheelhouse src/*.egg-info $$(find src -name '*.so')

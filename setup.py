@@ -1,5 +1,6 @@
 """Builds the extensions against the libpq that `pg_config` (or $PG_CONFIG) describes."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+COVERAGE = bool(os.environ.get("PQPOOL_COVERAGE"))
 HOW_TO_INSTALL = """
     Debian, Ubuntu:  sudo apt-get install libpq-dev
     Fedora, RHEL:    sudo dnf install libpq-devel
@@ -35,8 +37,13 @@ def extension(source: str, **options: list[str]) -> Extension:
         "pqpool." + source.rpartition(".")[0].replace("/", "."),
         [f"src/pqpool/{source}"],
         depends=glob("src/pqpool/**/*.h", recursive=True),
-        include_dirs=["src/pqpool", include],
-        extra_compile_args=["-O2", "-g0"] if "CFLAGS" not in os.environ else [],
+        include_dirs=["src/pqpool", *options.pop("include_dirs", [])],
+        extra_compile_args=["-O0", "--coverage"]
+        if COVERAGE
+        else []
+        if "CFLAGS" in os.environ
+        else ["-O2", "-g0", "-fno-plt"],
+        extra_link_args=["--coverage"] if COVERAGE else [],
         # Cython tells frames apart by line number alone, and would mix up those of different .pxi files.
         define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "1")],
         **options,
@@ -44,20 +51,22 @@ def extension(source: str, **options: list[str]) -> Extension:
 
 
 include, lib = find_libpq()
+rpath = [] if lib.startswith("/usr/lib") else [lib]
+libpq = {"include_dirs": [include], "libraries": ["pq"], "library_dirs": [lib], "runtime_library_dirs": rpath}
 setup(
     ext_modules=cythonize(
-        [
-            extension(
-                "_core.pyx",
-                libraries=["pq"],
-                library_dirs=[lib],
-                runtime_library_dirs=[] if lib.startswith("/usr/lib") else [lib],
-            ),
-            *map(extension, ["_types/types.pyx", "_policy.py", "_sql.pyx"]),
+        [  # the slowest to compile come first
+            extension("_client/client.pyx"),
+            extension("_core.pyx"),
+            extension("_wire/wire.pyx", **libpq),
+            *map(extension, ["_session/session.pyx", "_types/types.pyx", "_io/io.pyx", "_policy.py", "_sql.pyx"]),
         ],
         build_dir="build/cython",
         include_path=["src"],
-        c_line_in_traceback=True,
+        # A worker that is not forked would run this file again.
+        nthreads=os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0,
+        c_line_in_traceback=not COVERAGE,
+        emit_linenums=COVERAGE,
         compiler_directives={
             "language_level": 3,
             "annotation_typing": False,

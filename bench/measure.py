@@ -5,7 +5,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from pqpool import _session
+from pqpool._session import plan
 
 clock = time.perf_counter
 
@@ -71,7 +71,7 @@ def sample(work):
 
 
 def sample_floor(program, url, seconds):
-    printed = subprocess.check_output([program, url, str(seconds), _session.BEGIN, *_session.seeded(_session.CLEAN)])
+    printed = subprocess.check_output([program, url, str(seconds), plan.BEGIN, *plan.seeded(plan.WIPE)])
     cpu, *latencies = map(float, printed.split())
     return summary(latencies, sum(latencies), cpu)
 

@@ -5,8 +5,12 @@ import sys
 import pytest
 
 import pqpool
+from pqpool import driver
+from pqpool._client.client import LEASE_TRANSITIONS, TRANSACTION_TRANSITIONS
 from pqpool._options import PoolKeywords
 from pqpool._policy import TRANSITIONS
+from pqpool._session.session import SESSION_TRANSITIONS
+from pqpool._wire.wire import EXCHANGE_TRANSITIONS, WIRE_TRANSITIONS
 from tests.support.helpers import ROOT, python_blocks, run_program
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -35,9 +39,29 @@ def test_every_option_and_statistic_is_described():
     assert [name for name in names if f"`{name}`" not in page] == []
 
 
-def test_the_diagram_shows_the_policys_transitions():
-    drawn = set(re.findall(r"(\w+) --> (\w+)", (ROOT / "docs/design.md").read_text().upper()))
-    assert drawn == {(state.name, to.name) for state, targets in TRANSITIONS.items() for to in targets}
+def test_every_name_for_adapters_is_described():
+    page = (ROOT / "docs/driver.md").read_text()
+    assert [name for name in driver.__all__ if not re.search(rf"`{name}\b", page)] == []
+
+
+@pytest.mark.parametrize(
+    ("owner", "table"),
+    [
+        ("Wire", WIRE_TRANSITIONS),
+        ("Exchange", EXCHANGE_TRANSITIONS),
+        ("Session", SESSION_TRANSITIONS),
+        ("Lease", LEASE_TRANSITIONS),
+        ("Transaction", TRANSACTION_TRANSITIONS),
+        ("Slot", TRANSITIONS),
+    ],
+)
+def test_each_diagram_shows_its_tables_transitions(owner, table):
+    def label(state):
+        return state.name.removeprefix(f"{owner.upper()}_").replace("_", "")
+
+    diagram = (ROOT / "docs/design.md").read_text().partition(f"### {owner}\n")[2].split("```")[1]
+    drawn = set(re.findall(r"(\w+) --> (\w+)", diagram.upper()))
+    assert drawn == {(label(state), label(to)) for state, targets in table.items() for to in targets}
 
 
 def test_type_checkers_see_what_into_builds(tmp_path):

@@ -1,10 +1,9 @@
 """A PostgreSQL connection pool whose every lend is clean, at no round trip."""
 
 from pqpool import errors
+from pqpool._connect.conninfo import Conninfo
 from pqpool._connection import Connection, connect
 from pqpool._connection_async import AsyncConnection, connect_async
-from pqpool._conninfo import Conninfo
-from pqpool._core import Result, Row, libpq_version
 from pqpool._exceptions import (
     CommitUnknown,
     ConnectError,
@@ -29,6 +28,7 @@ from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_identifier
 from pqpool._stats import Observer, Stats
 from pqpool._values import Codec, Interval, Json, Notification, Range
+from pqpool._wire.wire import Result, Row, libpq_version
 
 __version__ = "0.1.0"
 

@@ -1,4 +1,4 @@
-"""The blocking face of a connection. `_connection_async.py` is its twin; the work is done in `_core`."""
+"""The blocking face of a connection. `_connection_async.py` is its twin; the work is done in `_client`."""
 
 from __future__ import annotations
 
@@ -6,21 +6,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
-from pqpool import _connect, _copy, _core
-from pqpool._conninfo import Conninfo
-from pqpool._core import ALL_ROWS, FIRST_ROW, FIRST_VALUE, SCRIPT_OR_ALL_ROWS, Result, Row, run
+from pqpool._client import client, sources
+from pqpool._connect.connector import own_connector
+from pqpool._connect.conninfo import Conninfo
+from pqpool._io.io import clock, run
 from pqpool._options import ConnectKeywords, Duration, Limit, seconds
 from pqpool._quoting import quote_identifier
 from pqpool._values import Notification
+from pqpool._wire.wire import Result, Row, Want
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 T = TypeVar("T")
 Params: TypeAlias = Sequence[Any]
+ALL_ROWS, FIRST_ROW, FIRST_VALUE = Want
 
 
-class Connection(_core.Lease):
+class Connection(client.Lease):
     """A connection for threads, borrowed from a `Pool` or made by `connect`. One caller uses it at a time.
 
     It is in autocommit unless a transaction is open. Placeholders are `$1`, `$2`. `timeout` overrides the
@@ -64,7 +67,7 @@ class Connection(_core.Lease):
 
     def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
         """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
-        result: Result[Row] = run(self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None))
+        result: Result[Row] = run(self._query(sql, params, timeout, cache, ALL_ROWS, None, True))
         return result
 
     def execute_many(
@@ -82,39 +85,39 @@ class Connection(_core.Lease):
         timeout: Limit = ...,
     ) -> AbstractContextManager[Connection]:
         """A block that commits at a normal end and rolls back on an exception. Nested, it is a savepoint."""
-        return _core.Transaction(self, isolation, read_only, deferrable, timeout)
+        return client.TransactionBlock(self, isolation, read_only, deferrable, timeout)
 
-    def pipeline(self, *, timeout: Limit = ...) -> _core.Pipeline[Result[Any]]:
+    def pipeline(self, *, timeout: Limit = ...) -> client.Pipeline[Result[Any]]:
         """A block whose statements are queued, and then sent in one round trip."""
-        return _core.Pipeline(self, timeout)
+        return client.Pipeline(self, timeout)
 
     @overload
     def stream(
         self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
-    ) -> _core.Stream[Row]: ...
+    ) -> client.Stream[Row]: ...
     @overload
     def stream(
         self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
-    ) -> _core.Stream[T]: ...
+    ) -> client.Stream[T]: ...
     def stream(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
         """A block that iterates rows in constant memory. Leaving it early stops the query, and keeps its work."""
-        return _core.stream(self, sql, params, into, timeout)
+        return client.stream(self, sql, params, into, timeout)
 
-    def copy_in(self, sql: str, source: _copy.Source, *, timeout: Limit = ...) -> Result[Row]:
+    def copy_in(self, sql: str, source: sources.Source, *, timeout: Limit = ...) -> Result[Row]:
         """Runs `COPY ... FROM STDIN` on bytes, a path object, a file or chunks. If they raise, nothing is written."""
-        return run(_copy.copy_in(self, sql, source, timeout))
+        return run(sources.copy_in(self, sql, source, timeout))
 
-    def copy_out(self, sql: str, *, timeout: Limit = ...) -> _core.Stream[bytes]:
+    def copy_out(self, sql: str, *, timeout: Limit = ...) -> client.Stream[bytes]:
         """A block that iterates the bytes of `COPY ... TO STDOUT` in chunks."""
-        return _core.copy_out(self, sql, timeout)
+        return client.copy_out(self, sql, timeout)
 
     def copy_rows(
-        self, table: str | Sequence[str], columns: Sequence[str], rows: _copy.Rows, *, timeout: Limit = ...
+        self, table: str | Sequence[str], columns: Sequence[str], rows: sources.Rows, *, timeout: Limit = ...
     ) -> Result[Row]:
         """Loads rows by COPY: all or nothing. `table` is a name or `(schema, name)`; names are quoted."""
-        return run(_copy.copy_rows(self, table, columns, rows, timeout))
+        return run(sources.copy_rows(self, table, columns, rows, timeout))
 
     def listen(self, channel: str, *, timeout: Limit = ...) -> None:
         """Subscribes a connection of one's own to a channel. The name is quoted."""
@@ -122,7 +125,7 @@ class Connection(_core.Lease):
 
     def notifications(self, timeout: Duration = None) -> Iterator[Notification]:
         """Iterates notifications until `timeout` has passed in all. A lost connection raises."""
-        deadline = _core.now() + seconds("timeout", timeout, True)
+        deadline = clock() + seconds("timeout", timeout, True)
         while notification := run(self._next_notification(deadline)):
             yield notification
 
@@ -139,4 +142,4 @@ class Connection(_core.Lease):
 
 def connect(conninfo: str | Conninfo = "", **options: Unpack[ConnectKeywords]) -> Connection:
     """Opens a connection outside any pool. The options are those of a pool's connections."""
-    return run(_connect.open_own(Connection, _connect.own_connector(conninfo, options), None))
+    return run(client.connect(Connection, own_connector(conninfo, options), True))

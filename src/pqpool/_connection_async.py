@@ -1,20 +1,21 @@
-"""The asyncio face of a connection. `_connection.py` is its twin; the work is done in `_core`."""
+"""The asyncio face of a connection. `_connection.py` is its twin; the work is done in `_client`."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from pqpool import _connect, _copy, _core
-from pqpool._connection import Params
-from pqpool._conninfo import Conninfo
-from pqpool._core import ALL_ROWS, FIRST_ROW, FIRST_VALUE, SCRIPT_OR_ALL_ROWS, Result, Row
-from pqpool._opening import Opening
+from pqpool._client import client, sources
+from pqpool._connect.connector import own_connector
+from pqpool._connect.conninfo import Conninfo
+from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Params
+from pqpool._io.io import clock
+from pqpool._io.opening import Opening
 from pqpool._options import ConnectKeywords, Duration, Limit, seconds
 from pqpool._quoting import quote_identifier
 from pqpool._values import Notification
+from pqpool._wire.wire import Result, Row
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class AsyncConnection(_core.Lease):
+class AsyncConnection(client.Lease):
     """A connection for asyncio, borrowed from an `AsyncPool` or made by `connect_async`. One task uses it at a time.
 
     It is in autocommit unless a transaction is open. Placeholders are `$1`, `$2`. `timeout` overrides the
@@ -66,7 +67,7 @@ class AsyncConnection(_core.Lease):
 
     async def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
         """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
-        result: Result[Row] = await self._query(sql, params, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
+        result: Result[Row] = await self._query(sql, params, timeout, cache, ALL_ROWS, None, True)
         return result
 
     async def execute_many(
@@ -84,46 +85,46 @@ class AsyncConnection(_core.Lease):
         timeout: Limit = ...,
     ) -> AbstractAsyncContextManager[AsyncConnection]:
         """A block that commits at a normal end and rolls back on an exception. Nested, it is a savepoint."""
-        return _core.Transaction(self, isolation, read_only, deferrable, timeout)
+        return client.TransactionBlock(self, isolation, read_only, deferrable, timeout)
 
-    def pipeline(self, *, timeout: Limit = ...) -> _core.Pipeline[Awaitable[Result[Any]]]:
+    def pipeline(self, *, timeout: Limit = ...) -> client.Pipeline[Awaitable[Result[Any]]]:
         """A block whose statements are queued, and then sent in one round trip."""
-        return _core.Pipeline(self, timeout)
+        return client.Pipeline(self, timeout)
 
     @overload
     def stream(
         self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
-    ) -> _core.Stream[Row]: ...
+    ) -> client.Stream[Row]: ...
     @overload
     def stream(
         self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
-    ) -> _core.Stream[T]: ...
+    ) -> client.Stream[T]: ...
     def stream(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
         """A block that iterates rows in constant memory. Leaving it early stops the query, and keeps its work."""
-        return _core.stream(self, sql, params, into, timeout)
+        return client.stream(self, sql, params, into, timeout)
 
     async def copy_in(
-        self, sql: str, source: _copy.Source | AsyncIterable[_copy.Chunk], *, timeout: Limit = ...
+        self, sql: str, source: sources.Source | AsyncIterable[sources.Chunk], *, timeout: Limit = ...
     ) -> Result[Row]:
         """Runs `COPY ... FROM STDIN` on bytes, a path object, a file or chunks. If they raise, nothing is written."""
-        return await _copy.copy_in(self, sql, source, timeout)
+        return await sources.copy_in(self, sql, source, timeout)
 
-    def copy_out(self, sql: str, *, timeout: Limit = ...) -> _core.Stream[bytes]:
+    def copy_out(self, sql: str, *, timeout: Limit = ...) -> client.Stream[bytes]:
         """A block that iterates the bytes of `COPY ... TO STDOUT` in chunks."""
-        return _core.copy_out(self, sql, timeout)
+        return client.copy_out(self, sql, timeout)
 
     async def copy_rows(
         self,
         table: str | Sequence[str],
         columns: Sequence[str],
-        rows: _copy.Rows | AsyncIterable[Params],
+        rows: sources.Rows | AsyncIterable[Params],
         *,
         timeout: Limit = ...,
     ) -> Result[Row]:
         """Loads rows by COPY: all or nothing. `table` is a name or `(schema, name)`; names are quoted."""
-        return await _copy.copy_rows(self, table, columns, rows, timeout)
+        return await sources.copy_rows(self, table, columns, rows, timeout)
 
     async def listen(self, channel: str, *, timeout: Limit = ...) -> None:
         """Subscribes a connection of one's own to a channel. The name is quoted."""
@@ -131,7 +132,7 @@ class AsyncConnection(_core.Lease):
 
     async def notifications(self, timeout: Duration = None) -> AsyncIterator[Notification]:
         """Iterates notifications until `timeout` has passed in all. A lost connection raises."""
-        deadline = _core.now() + seconds("timeout", timeout, True)
+        deadline = clock() + seconds("timeout", timeout, True)
         while notification := await self._next_notification(deadline):
             yield notification
 
@@ -148,9 +149,4 @@ class AsyncConnection(_core.Lease):
 
 def connect_async(conninfo: str | Conninfo = "", **options: Unpack[ConnectKeywords]) -> Opening[AsyncConnection]:
     """Opens a connection outside any pool. Await it, or use it in `async with`."""
-    connector = _connect.own_connector(conninfo, options)
-
-    async def opened() -> AsyncConnection:
-        return await _connect.open_own(AsyncConnection, connector, asyncio.get_running_loop())
-
-    return Opening(opened())
+    return Opening(client.connect(AsyncConnection, own_connector(conninfo, options), False))

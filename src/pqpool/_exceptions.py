@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 BY_SQLSTATE: dict[str, type[DatabaseError]] = {}
+NO_MEMORY = "the client ran out of memory"
 
 
 class Error(Exception):

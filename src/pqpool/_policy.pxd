@@ -7,9 +7,8 @@ cdef object SPARE, IDLE, LENT, CHECKING, CLOSING, GONE
 
 @cython.final
 cdef class Slot:
-    cdef readonly object wire, state, reason
-    cdef readonly double since, expires_at
-    cdef public double checked_at
+    cdef readonly object session, state, reason
+    cdef readonly double since, checked_at, expires_at
     cdef readonly unsigned long thread
     cdef readonly bint old, expired
 
@@ -43,6 +42,8 @@ cdef class Policy:
     cpdef bint enqueue(self, Waiter waiter, bint first, double now) except -1
     cpdef Slot withdraw(self, Waiter waiter)
     cpdef give_back(self, Slot slot, double now)
+    cpdef note_answer(self, Slot slot, double moment)
+    cpdef note_check(self, Slot slot, double now)
     cpdef bint needs_check(self, Slot slot, double now) noexcept
     cpdef bint is_busy(self) except -1
     cpdef detach(self, Slot slot, double now)
@@ -54,6 +55,9 @@ cdef class Policy:
 
     @cython.locals(slot=Slot)
     cpdef tick(self, double now)
+
+    @cython.locals(slot=Slot)
+    cpdef recheck_all(self)
 
     @cython.locals(slot=Slot)
     cpdef expire(self, double now)

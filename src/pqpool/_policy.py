@@ -51,8 +51,8 @@ TRANSITIONS = {
 
 
 class Slot:
-    def __init__(self, wire: Any, now: float, lifetime: float) -> None:
-        self.wire = wire
+    def __init__(self, session: Any, now: float, lifetime: float) -> None:
+        self.session = session
         self.state = SPARE
         self.since = now  # when it was lent, or last came back
         self.checked_at = now  # when it was last known to work
@@ -165,8 +165,16 @@ class Policy:
         self.replenish(now)
 
     def detach(self, slot: Slot, now: float) -> None:
-        slot.wire = None
+        slot.session = None
         self.discard(slot, "detached", False, now)
+
+    def note_answer(self, slot: Slot, moment: float) -> None:
+        """An answer shows that a connection works, but does not spare it the check that `recheck_all` asks for."""
+        if moment > slot.checked_at > -NEVER:
+            slot.checked_at = moment
+
+    def note_check(self, slot: Slot, now: float) -> None:
+        slot.checked_at = now
 
     def needs_check(self, slot: Slot, now: float) -> bool:
         return now - slot.checked_at >= self.idle_check
@@ -186,8 +194,8 @@ class Policy:
 
     # Reports from housekeeping
 
-    def connected(self, attempt: Attempt, wire: Any, now: float) -> None:
-        slot = Slot(wire, now, self.max_lifetime * (0.9 + 0.2 * self.random()))
+    def connected(self, attempt: Attempt, session: Any, now: float) -> None:
+        slot = Slot(session, now, self.max_lifetime * (0.9 + 0.2 * self.random()))
         if attempt not in self.attempts:
             self._retire(slot, None, False, now)
             return
@@ -244,7 +252,7 @@ class Policy:
             pause = min(pause, self.retry_at - now)
         return max(pause, 0.001)
 
-    def doubt_all(self) -> None:
+    def recheck_all(self) -> None:
         """Has every slot checked before its next lend: what befell one has likely befallen the rest."""
         for slot in [*self.serving, *self.spares]:
             slot.checked_at = -NEVER

@@ -6,23 +6,13 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from pqpool._connection import Connection, Params
-from pqpool._conninfo import Conninfo
-from pqpool._core import (
-    ALL_ROWS,
-    FIRST_ROW,
-    FIRST_VALUE,
-    MANY_ROWS,
-    SCRIPT_OR_ALL_ROWS,
-    Borrow,
-    Result,
-    Row,
-    acquire,
-    run,
-    shortcut,
-)
+from pqpool._connect.conninfo import Conninfo
+from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Connection, Params
+from pqpool._core import Borrow, acquire, execute, execute_many, query
+from pqpool._io.io import run
 from pqpool._options import Limit, PoolKeywords
 from pqpool._pool_base import PoolBase
+from pqpool._wire.wire import Result, Row
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -45,7 +35,7 @@ class Pool(PoolBase):
     def create(cls, conninfo: str | Conninfo = "", **options: Unpack[PoolKeywords]) -> Pool:
         """Makes a pool and opens `min_size` connections, or raises the first error."""
         pool = cls._unopened(conninfo, options)
-        run(pool._lender.open(None))
+        run(pool._lender.open(True))
         return pool
 
     @property
@@ -111,7 +101,7 @@ class Pool(PoolBase):
         wait: Limit = ...,
     ) -> Any:
         """The connection's `query`, on a borrow of its own."""
-        return run(shortcut(self._lender, True, sql, params, wait, timeout, cache, ALL_ROWS, into))
+        return run(query(self._lender, True, sql, params, wait, timeout, cache, ALL_ROWS, into))
 
     @overload
     def query_one(
@@ -146,29 +136,25 @@ class Pool(PoolBase):
         wait: Limit = ...,
     ) -> Any:
         """The connection's `query_one`, on a borrow of its own."""
-        return run(shortcut(self._lender, True, sql, params, wait, timeout, cache, FIRST_ROW, into))
+        return run(query(self._lender, True, sql, params, wait, timeout, cache, FIRST_ROW, into))
 
     def query_value(
         self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Any:
         """The connection's `query_value`, on a borrow of its own."""
-        return run(shortcut(self._lender, True, sql, params, wait, timeout, cache, FIRST_VALUE, None))
+        return run(query(self._lender, True, sql, params, wait, timeout, cache, FIRST_VALUE, None))
 
     def execute(
         self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute`, on a borrow of its own."""
-        result: Result[Row] = run(
-            shortcut(self._lender, True, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None)
-        )
-        return result
+        return run(execute(self._lender, True, sql, params, wait, timeout, cache))
 
     def execute_many(
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute_many`, on a borrow of its own."""
-        result: Result[Row] = run(shortcut(self._lender, True, sql, rows, wait, timeout, cache, MANY_ROWS, None))
-        return result
+        return run(execute_many(self._lender, True, sql, rows, wait, timeout))
 
     def close(self) -> None:
         """Closes idle connections now, and borrowed ones when they come back. It does not wait for them."""

@@ -2,30 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from pqpool._connection import Params
+from pqpool._connect.conninfo import Conninfo
+from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Params
 from pqpool._connection_async import AsyncConnection
-from pqpool._conninfo import Conninfo
-from pqpool._core import (
-    ALL_ROWS,
-    FIRST_ROW,
-    FIRST_VALUE,
-    MANY_ROWS,
-    SCRIPT_OR_ALL_ROWS,
-    Borrow,
-    Result,
-    Row,
-    acquire,
-    shortcut,
-)
-from pqpool._opening import Opening
+from pqpool._core import Borrow, acquire, execute, execute_many, query
+from pqpool._io.opening import Opening
 from pqpool._options import Limit, PoolKeywords
 from pqpool._pool import Pool
 from pqpool._pool_base import PoolBase
+from pqpool._wire.wire import Result, Row
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -48,7 +37,7 @@ class AsyncPool(PoolBase):
         pool = cls._unopened(conninfo, options)
 
         async def opened() -> AsyncPool:
-            await pool._lender.open(asyncio.get_running_loop())
+            await pool._lender.open(False)
             return pool
 
         return Opening(opened())
@@ -114,7 +103,7 @@ class AsyncPool(PoolBase):
         wait: Limit = ...,
     ) -> Any:
         """The connection's `query`, on a borrow of its own."""
-        return await shortcut(self._lender, False, sql, params, wait, timeout, cache, ALL_ROWS, into)
+        return await query(self._lender, False, sql, params, wait, timeout, cache, ALL_ROWS, into)
 
     @overload
     async def query_one(
@@ -149,29 +138,25 @@ class AsyncPool(PoolBase):
         wait: Limit = ...,
     ) -> Any:
         """The connection's `query_one`, on a borrow of its own."""
-        return await shortcut(self._lender, False, sql, params, wait, timeout, cache, FIRST_ROW, into)
+        return await query(self._lender, False, sql, params, wait, timeout, cache, FIRST_ROW, into)
 
     async def query_value(
         self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Any:
         """The connection's `query_value`, on a borrow of its own."""
-        return await shortcut(self._lender, False, sql, params, wait, timeout, cache, FIRST_VALUE, None)
+        return await query(self._lender, False, sql, params, wait, timeout, cache, FIRST_VALUE, None)
 
     async def execute(
         self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute`, on a borrow of its own."""
-        result: Result[Row] = await shortcut(
-            self._lender, False, sql, params, wait, timeout, cache, SCRIPT_OR_ALL_ROWS, None
-        )
-        return result
+        return await execute(self._lender, False, sql, params, wait, timeout, cache)
 
     async def execute_many(
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute_many`, on a borrow of its own."""
-        result: Result[Row] = await shortcut(self._lender, False, sql, rows, wait, timeout, cache, MANY_ROWS, None)
-        return result
+        return await execute_many(self._lender, False, sql, rows, wait, timeout)
 
     async def close(self) -> None:
         """Closes idle connections now, and borrowed ones when they come back. It does not wait for them."""

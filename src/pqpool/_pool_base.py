@@ -6,11 +6,12 @@ import threading
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pqpool import _core, _housekeeping
-from pqpool._connect import Connector
-from pqpool._conninfo import Conninfo
+from pqpool import _core
+from pqpool._connect.connector import Connector
+from pqpool._connect.conninfo import Conninfo
+from pqpool._connect.handshake import Cleaning
+from pqpool._lending import housekeeping
 from pqpool._options import ConnectOptions, PoolKeywords, PoolOptions, refuse_unknown
-from pqpool._session import Cleaning
 from pqpool._stats import Observer, Stats
 
 F = TypeVar("F", bound="PoolBase")
@@ -32,7 +33,7 @@ class PoolBase:
         options = PoolOptions(given)
         connector = Connector(conninfo, ConnectOptions(given), Cleaning.FULL if options.reset else Cleaning.LIGHT)
         pool = object.__new__(cls)
-        pool._lender = _core.Lender(options, connector, _housekeeping.start)
+        pool._lender = _core.Lender(options, connector, housekeeping.start)
         pool._other_face = None
         return pool
 

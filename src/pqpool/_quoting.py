@@ -20,5 +20,5 @@ def quote_identifier(*parts: str) -> str:
 
 
 def quote_literal(text: str) -> str:
-    """In this form it reads the same under either setting of standard_conforming_strings."""
+    """A string literal. In this form it reads the same under either setting of standard_conforming_strings."""
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"

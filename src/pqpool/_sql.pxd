@@ -43,6 +43,7 @@ cdef class Statement:
     cdef int note_word(self, bytes first, bytes previous, bytes word, char following) except -1
     cdef int note_literal(self, bytes literal) except -1
     cdef bint may_commit(self, bint autocommit) noexcept
+    cdef void note_stale(self) noexcept
     cdef int check_row(self, row) except -1
 
 

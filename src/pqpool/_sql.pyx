@@ -1,7 +1,7 @@
 """The lexer: what the text of a statement shows. Where it leaves doubt, each answer errs to the safe side."""
 
 cimport cython
-from libc.string cimport strlen, strncmp, strstr
+from libc.string cimport strcspn, strlen, strncmp, strstr
 
 import re
 
@@ -83,12 +83,24 @@ cdef const char* past_quoted(const char* at, bint backslashes) noexcept:
     return at
 
 
+cdef const char* continuation(const char* at) noexcept:
+    """A string goes on, with its escapes, at a quote on a later line. NULL if the one that ends here does not."""
+    cdef bint on_later_line = False
+    while at[0] in b" \t\r\n\f\v" or (at[0] == c"-" and at[1] == c"-"):
+        on_later_line |= at[0] in b"\r\n"
+        at += strcspn(at, "\r\n") if at[0] == c"-" else 1
+    return at if on_later_line and at[0] == c"'" else NULL
+
+
 cdef const char* past_literal(const char* at) except NULL:
     """The end of the string that starts here, or `at` if none does."""
     if at[0] == c"'":
         return past_quoted(at, False)
     if at[0] in b"eE" and at[1] == c"'":
-        return past_quoted(at + 1, True)
+        at = past_quoted(at + 1, True)
+        while (continued := continuation(at)) != NULL:
+            at = past_quoted(continued, True)
+        return at
     if at[0] != c"$" or is_digit(at[1]):
         return at
     cdef const char* end = past_word(at + 1, False)
@@ -225,6 +237,7 @@ cdef class Statement:
 
     @property
     def only_reads(self):
+        """Whether it looks like a plain read. Text cannot prove that, so let it choose only between fast and slow."""
         return self.kind == QUERY and not (self.writes or self.locks or self.calls or self.is_script)
 
     @property
@@ -254,6 +267,11 @@ cdef class Statement:
         """Whether it may store work for good. In autocommit any may: text cannot show what a view or trigger does."""
         return autocommit or self.kind == COMMIT or (self.is_script and (self.controls_transaction or self.params < 0))
 
+    cdef void note_stale(self) noexcept:
+        """One that goes stale again and again, as under a search_path for each tenant, is no longer kept."""
+        self.times_stale += 1
+        self.reusable &= self.times_stale < 16
+
     cdef int check_row(self, row) except -1:
         if not isinstance(row, (list, tuple)):
             hint = "placeholders are $1, $2, in order" if isinstance(row, dict) else "for one value, write [value]"
@@ -278,6 +296,7 @@ cdef dict statements = {}
 
 
 cpdef Statement statement_for(text):
+    """What the lexer finds in the text."""
     cdef Statement statement = statements.get(text) if type(text) is str else None
     if statement is not None:
         return statement

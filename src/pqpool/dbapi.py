@@ -19,10 +19,10 @@ from pqpool import (
     NotSupportedError,
     OperationalError,
     ProgrammingError,
-    _core,
-    _sql,
+    Result,
+    Row,
+    driver,
 )
-from pqpool._options import ConnectKeywords
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -114,21 +114,23 @@ class Connection:
     `isolation_level`, `read_only` and `deferrable` apply from the next transaction on.
     """
 
-    def __init__(self, connection: _core.Lease) -> None:
+    def __init__(self, connection: driver.AnyConnection) -> None:
         self._autocommit = False
         self.isolation_level: str | None = None
         self.read_only: bool | None = None
         self.deferrable: bool | None = None
-        self._attach(connection)
+        self.attach(connection)
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return _core.run(work)
-
-    def _attach(self, connection: _core.Lease) -> None:
-        self._lease = connection
-        self._block: _core.Transaction[Any] | None = None
+    def attach(self, connection: driver.AnyConnection) -> None:
+        """Goes on with another connection, which becomes `driver_connection`."""
+        self.driver_connection = connection
+        self.transaction: driver.Transaction | None = None
         self._may_hold_locks = False
         self._cursor_numbers = itertools.count()
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Takes one of `driver`'s coroutines to its end. A subclass for an `AsyncConnection` overrides this."""
+        return driver.run(work)
 
     @property
     def autocommit(self) -> bool:
@@ -137,66 +139,70 @@ class Connection:
 
     @autocommit.setter
     def autocommit(self, value: bool) -> None:
-        if self._lease._has_begun:
+        if driver.has_begun(self.driver_connection):
             raise InterfaceError("autocommit and the isolation level cannot be changed inside a transaction")
-        if self._block is not None:
+        if self.transaction is not None:
             self.rollback()  # nothing of it has been sent
         self._autocommit = value
 
     @property
     def closed(self) -> bool:
         """True once it has been closed or lost."""
-        return self._lease.closed
+        return self.driver_connection.closed
 
     def cursor(self, server_side: bool = False) -> Cursor:
         """A new cursor. One that is `server_side` fetches its rows only when asked for them."""
         return _ServerCursor(self) if server_side else Cursor(self)
 
+    async def begin(self) -> None:
+        """Begins a transaction if one is due. It sends nothing: BEGIN rides with the first statement."""
+        if self._autocommit or self.driver_connection.in_transaction:
+            return
+        if self.transaction is not None:  # ended by the caller's own COMMIT
+            await self.transaction.commit()
+        self.transaction = await driver.begin(
+            self.driver_connection, self.isolation_level, self.read_only, self.deferrable
+        )
+
     def commit(self) -> None:
         """Commits. Raises `TransactionAborted` if a statement of the transaction had failed."""
-        if self._block is None and self.closed:
+        if self.transaction is None and self.closed:
             raise InterfaceError("the connection is closed")
-        self._end(None)
+        if transaction := self._take_transaction("commit"):
+            self.wait(transaction.commit())
 
     def rollback(self) -> None:
         """Rolls back."""
         # After plain reads there is nothing that anyone could be waiting for, so we do not wait either.
-        self._end(Exception if self._may_hold_locks else BaseException)
+        self._roll_back(self._may_hold_locks)
 
     def close(self) -> None:
         """Closes the connection, or gives it back. An open transaction is rolled back."""
         if not self.closed:
-            self._end(BaseException)
-        self._lease._leave_block()
+            self._roll_back(False)
+        driver.let_go(self.driver_connection)
 
-    def _end(self, error_type: type[BaseException] | None) -> None:
-        if self._block is None and self._lease.in_transaction:  # begun by the caller's own BEGIN
-            self._run("rollback" if error_type else "commit", (), False)
-        block, self._block = self._block, None
+    def run(self, sql: str, params: Any = (), *, begin: bool = True, many: bool = False) -> Result[Row]:
+        """Runs a statement without a cursor; if not `begin`, in whatever transaction is open, or in none."""
+
+        async def work() -> Result[Row]:
+            if begin:
+                await self.begin()
+                self._may_hold_locks |= not driver.statement_for(sql).only_reads
+            return await (driver.execute_many if many else driver.execute)(self.driver_connection, sql, params)
+
+        return self.wait(work())
+
+    def _roll_back(self, wait: bool) -> None:
+        if transaction := self._take_transaction("rollback"):
+            self.wait(transaction.rollback(wait))
+
+    def _take_transaction(self, ending: str) -> driver.Transaction | None:
+        if self.transaction is None and self.driver_connection.in_transaction:  # begun by the caller's own BEGIN
+            self.run(ending, begin=False)
+        transaction, self.transaction = self.transaction, None
         self._may_hold_locks = False
-        if block is not None:
-            self._wait(block._close(error_type))
-
-    async def _begin(self) -> None:
-        """Sends nothing: BEGIN rides with the first statement."""
-        if self._autocommit or self._lease.in_transaction:
-            return
-        if self._block is not None:  # ended by the caller's own COMMIT
-            await self._block._close(None)
-        self._block = _core.Transaction(self._lease, self.isolation_level, self.read_only, self.deferrable, ...)
-        await self._block._open()
-
-    def _run(self, sql: str, params: Any, transactional: bool = True, many: bool = False) -> _core.Result[_core.Row]:
-        async def work() -> Any:
-            if transactional:
-                await self._begin()
-                self._may_hold_locks |= not _sql.statement_for(sql).only_reads
-            if many:
-                return await self._lease._execute_many(sql, params, ...)
-            return await self._lease._query(sql, params, ..., True, _core.SCRIPT_OR_ALL_ROWS, None)
-
-        result: _core.Result[_core.Row] = self._wait(work())
-        return result
+        return transaction
 
     def __enter__(self) -> Connection:
         return self
@@ -220,29 +226,29 @@ class Cursor:
         self.connection = connection
         self.description: list[_Column] | None = None
         self.rowcount = -1
-        self._rows: Iterator[_core.Row] = iter(())
+        self._rows: Iterator[Row] = iter(())
         self._closed = False
 
     def execute(self, operation: str, parameters: Sequence[Any] | None = None) -> Cursor:
         """Runs a statement."""
         self._forget()
-        self._take(self.connection._run(operation, parameters or ()))
+        self._take(self.connection.run(operation, parameters or ()))
         return self
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Sequence[Any]]) -> None:
         """Runs a statement for each row of parameters, pipelined."""
         self._forget()
-        self.rowcount = self.connection._run(operation, seq_of_parameters, many=True).rowcount
+        self.rowcount = self.connection.run(operation, seq_of_parameters, many=True).rowcount
 
-    def fetchone(self) -> _core.Row | None:
+    def fetchone(self) -> Row | None:
         """The next row, or None."""
         return next(iter(self._fetch(1)), None)
 
-    def fetchmany(self, size: int | None = None) -> list[_core.Row]:
+    def fetchmany(self, size: int | None = None) -> list[Row]:
         """The next `size` rows; `arraysize` by default."""
         return self._fetch(self.arraysize if size is None else size)
 
-    def fetchall(self) -> list[_core.Row]:
+    def fetchall(self) -> list[Row]:
         """All the remaining rows."""
         return self._fetch(None)
 
@@ -265,13 +271,13 @@ class Cursor:
         self._check_open()
         self.description, self.rowcount = None, -1
 
-    def _take(self, result: _core.Result[_core.Row]) -> None:
+    def _take(self, result: Result[Row]) -> None:
         if result.columns or result:
             self.description = list(map(_Column, result.columns, result.type_oids))
         self.rowcount = result.rowcount
         self._rows = iter(result)
 
-    def _fetch(self, count: int | None) -> list[_core.Row]:
+    def _fetch(self, count: int | None) -> list[Row]:
         self._check_open()
         if self.description is None:
             raise ProgrammingError("the last statement gave no rows to fetch")
@@ -280,7 +286,7 @@ class Cursor:
     async def _async_soft_close(self) -> None:
         """SQLAlchemy's asyncio layer calls this when it buffers a result."""
 
-    def __iter__(self) -> Iterator[_core.Row]:
+    def __iter__(self) -> Iterator[Row]:
         return iter(self.fetchone, None)
 
     def __enter__(self) -> Cursor:
@@ -301,41 +307,41 @@ class _ServerCursor(Cursor):
         connection = self.connection
         name = f"pqpool_cursor_{next(connection._cursor_numbers)}"
         hold = "with hold" if connection.autocommit else ""
-        connection._run(f"declare {name} no scroll cursor {hold} for {operation}", parameters or ())
-        self._name, self._lease, self._block = name, connection._lease, connection._block
-        self._take(connection._run(f"fetch 0 from {name}", ()))
+        connection.run(f"declare {name} no scroll cursor {hold} for {operation}", parameters or ())
+        self._name, self._opened_on, self._opened_in = name, connection.driver_connection, connection.transaction
+        self._take(connection.run(f"fetch 0 from {name}"))
         self.rowcount = -1
         return self
 
-    def _fetch(self, count: int | None) -> list[_core.Row]:
+    def _fetch(self, count: int | None) -> list[Row]:
         super()._fetch(0)
         if not self._is_open_at_server():
             raise InterfaceError("the cursor ended with its transaction")
         if count == 0:
             return []
-        return self.connection._run(f"fetch {'all' if count is None else int(count)} from {self._name}", ())
+        return self.connection.run(f"fetch {'all' if count is None else int(count)} from {self._name}")
 
     def close(self) -> None:
         self._close_at_server()
         super().close()
 
     def _is_open_at_server(self) -> bool:
-        if self._name is None or self._lease.closed:
+        if self._name is None or self._opened_on.closed:
             return False
-        return self._block is None or self._block is self.connection._block
+        return self._opened_in is None or self._opened_in is self.connection.transaction
 
     def _close_at_server(self) -> None:
         if self._is_open_at_server():
             # A rollback to a savepoint may have closed it, and closing it again would fail the transaction.
             exists = "select from pg_catalog.pg_cursors where name = $1::text"
             try:
-                if self.connection._run(exists, [self._name], False):
-                    self.connection._run(f"close {self._name}", (), False)
+                if self.connection.run(exists, [self._name], begin=False):
+                    self.connection.run(f"close {self._name}", begin=False)
             except pqpool.errors.InFailedSqlTransaction:
                 pass
         self._name = None
 
 
-def connect(conninfo: str | pqpool.Conninfo = "", **options: Unpack[ConnectKeywords]) -> Connection:
+def connect(conninfo: str | pqpool.Conninfo = "", **options: Unpack[driver.ConnectKeywords]) -> Connection:
     """Opens a connection outside any pool. It takes what `pqpool.connect` takes."""
     return Connection(pqpool.connect(conninfo, **options))

@@ -11,9 +11,7 @@ from opentelemetry import metrics, trace
 from opentelemetry.metrics import CallbackOptions, Observation
 
 import pqpool
-from pqpool import _core, _sql
-from pqpool._pool_base import PoolBase
-from pqpool._stats import DURATION_BUCKETS
+from pqpool import driver
 
 __all__ = ["instrument"]
 
@@ -44,28 +42,28 @@ def instrument(
 
 
 def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> None:
-    def add(name: str, unit: str, read: Callable[[_core.Lender], dict[str, int]]) -> None:
+    def add(name: str, unit: str, read: Callable[[driver.AnyPool], dict[str, int]]) -> None:
         def callback(options: CallbackOptions) -> Iterator[Observation]:
             for observer in list(observers):
                 pool = observer.pool()
-                if pool is not None and not pool.closed and observer in pool._lender.observers:
-                    for state, value in read(pool._lender).items():
+                if pool is not None and not pool.closed and observer in driver.observers_of(pool):
+                    for state, value in read(pool).items():
                         labels = {"db.client.connection.state": state} if state else {}
                         yield Observation(value, observer.of_pool | labels)
 
         meter.create_observable_up_down_counter(f"db.client.connection.{name}", [callback], unit)
 
     add("count", "{connection}", lambda pool: {"idle": (stats := pool.stats()).idle, "used": stats.in_use})
-    add("max", "{connection}", lambda pool: {"": pool.options.size})
-    add("idle.min", "{connection}", lambda pool: {"": pool.options.min_size})
+    add("max", "{connection}", lambda pool: {"": pool.stats().size})
+    add("idle.min", "{connection}", lambda pool: {"": driver.min_size_of(pool)})
     add("pending_requests", "{request}", lambda pool: {"": pool.stats().waiting})
 
 
 class _Tracing(pqpool.Observer):
-    def __init__(self, pool: PoolBase, tracer: trace.Tracer, meter: metrics.Meter) -> None:
+    def __init__(self, pool: driver.AnyPool, tracer: trace.Tracer, meter: metrics.Meter) -> None:
         def histogram(name: str) -> metrics.Histogram:
             return meter.create_histogram(
-                f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=DURATION_BUCKETS
+                f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=driver.DURATION_BUCKETS
             )
 
         self.pool = weakref.ref(pool)
@@ -77,7 +75,7 @@ class _Tracing(pqpool.Observer):
         self._create_time = histogram("connection.create_time")
         self._timeouts = meter.create_counter("db.client.connection.timeouts", "{timeout}")
 
-        conninfo = pool._lender.connector.conninfo
+        conninfo = driver.conninfo_of(pool)
         self._of_server: dict[str, str | int] = {"db.system.name": "postgresql"}
         if "dbname" in conninfo:
             self._of_server["db.namespace"] = conninfo["dbname"]
@@ -99,7 +97,7 @@ class _Tracing(pqpool.Observer):
 
     def queried(self, sql: str, took: float, error: BaseException | None) -> None:
         ended = time.time_ns()
-        text = _sql.statement_for(sql).without_literals
+        text = driver.statement_for(sql).without_literals
         attributes = dict(self._of_server)
         if operation := OPERATION.match(text):
             attributes["db.operation.name"] = operation[1].upper()

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 import pqpool
-from pqpool._stats import DURATION_BUCKETS
+from pqpool.driver import DURATION_BUCKETS
 
 __all__ = ["PoolCollector"]
 

@@ -9,8 +9,17 @@ cdef class Params(Encoder):
     def __dealloc__(self):
         PyMem_RawFree(self.index.data)
 
+    cdef void start(self, tuple codecs, bint ascii) noexcept:
+        """`ascii` says whether the statement's own text is."""
+        self.codecs = codecs
+        self.ascii = ascii
+        self.rows = self.out.size = self.index.size = 0
+
     cdef int add_row(self, row) except -1:
         cdef Py_ssize_t position = 0, start = self.out.size
+        if self.rows and len(row) != self.width:
+            raise ProgrammingError(f"it has {len(row)} parameter(s), but the first row has {self.width}")
+        self.width = len(row)
         try:
             for position in range(self.width):
                 self.add(row[position])

@@ -39,5 +39,6 @@ cdef class Params(Encoder):
     cdef Buffer index  # a Param for each value, row after row
     cdef int width
     cdef Py_ssize_t rows
+    cdef void start(self, tuple codecs, bint ascii) noexcept
     cdef int add_row(self, row) except -1
     cdef int add(self, value) except -1

@@ -8,13 +8,14 @@ while it is checked out, and begins each borrow by repeating what its `connect` 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar
 
 from sqlalchemy.util import await_only
 
-from pqpool import _core, _sql, dbapi
+from pqpool import dbapi, driver
 
 T = TypeVar("T")
 
@@ -22,13 +23,13 @@ SHAPES_SESSION = re.compile(r"^(set|reset|load|prepare|do|call)\b|\b(pg_temp|pg_
 MAKES_TEMP = re.compile(r"\btemp(?:orary)? +(?:table|view|sequence) +(?:if +not +exists +)?([^ (]+)")
 
 
-def session_part(journal: Iterable[_core.Request]) -> list[str | _core.Request]:
+def session_part(journal: Iterable[driver.Request]) -> list[str | driver.Request]:
     """Of the statements that ran, those whose effect a reset wipes. What is stored for good must not be repeated."""
-    kept: list[str | _core.Request] = []
+    kept: list[str | driver.Request] = []
     temp_names: set[str] = set()
     for request in journal:
-        for sql in [request.sql] if request.has_params else _sql.split_statements(request.sql):
-            statement = _sql.statement_for(sql)
+        for sql in [request.sql] if request.has_params else driver.split_statements(request.sql):
+            statement = driver.statement_for(sql)
             text = statement.without_literals.lower().replace('"', "")
             temp_names.update(MAKES_TEMP.findall(text))
             calls_a_function = text.startswith("select") and not statement.only_reads
@@ -38,44 +39,58 @@ def session_part(journal: Iterable[_core.Request]) -> list[str | _core.Request]:
 
 
 class EngineConnection(dbapi.Connection):
-    def __init__(self, connection: _core.Lease) -> None:
+    def __init__(self, connection: driver.AnyConnection) -> None:
         super().__init__(connection)
-        self._set_up: list[str | _core.Request] = []
-        self._recorded_before_block = 0
+        self._set_up: list[str | driver.Request] = []
+        self._journal: list[driver.Request] | None = None
+        self._recorded_before_transaction = 0
+
+    def _record_into(self, journal: list[driver.Request] | None) -> None:
+        self._journal = journal
+        driver.trace(self.driver_connection, None if journal is None else journal.append)
 
     def start_recording(self) -> None:
-        self._lease._journal = []
+        self._record_into([])
+
+    @contextlib.contextmanager
+    def not_recording(self) -> Iterator[None]:
+        journal = self._journal
+        self._record_into(None)
+        try:
+            yield
+        finally:
+            self._record_into(journal)
 
     def stop_recording(self) -> None:
-        journal = self._lease._journal
+        journal = self._journal
         if journal is not None:
             self.commit()
-            self._lease._journal = None
+            self._record_into(None)
             self._set_up = session_part(journal)
-            self.resume(self._lease)  # behind a pooler, even this borrow's next transaction may need it
+            self.resume(self.driver_connection)  # behind a pooler, even this borrow's next transaction may need it
 
-    def resume(self, connection: _core.Lease) -> None:
-        self._attach(connection)
+    def resume(self, connection: driver.AnyConnection) -> None:
+        self.attach(connection)
         if self._set_up:
-            connection._start_with(self._set_up)
+            driver.set_up(connection, self._set_up)
 
-    async def _begin(self) -> None:
-        if self._lease._journal is not None and not self._lease.in_transaction:
-            self._recorded_before_block = len(self._lease._journal)
-        await super()._begin()
+    async def begin(self) -> None:
+        if self._journal is not None and not self.driver_connection.in_transaction:
+            self._recorded_before_transaction = len(self._journal)
+        await super().begin()
 
     def rollback(self) -> None:
-        if self._lease._journal is not None and self._block is not None:
-            del self._lease._journal[self._recorded_before_block :]
+        if self._journal is not None and self.transaction is not None:
+            del self._journal[self._recorded_before_transaction :]
         super().rollback()
 
 
 class AsyncEngineConnection(EngineConnection):
-    def _attach(self, connection: _core.Lease) -> None:
-        super()._attach(connection)
+    def attach(self, connection: driver.AnyConnection) -> None:
+        super().attach(connection)
         self._turn = asyncio.Lock()  # SQLAlchemy's other drivers let tasks share a connection, in turns
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
         return await_only(self._in_turn(work))
 
     async def _in_turn(self, work: Coroutine[Any, Any, T]) -> T:
@@ -87,4 +102,4 @@ class AsyncEngineConnection(EngineConnection):
 
     def run_async(self, fn: Callable[[Any], Awaitable[T]]) -> T:
         """As SQLAlchemy's own asyncio drivers offer it to event handlers."""
-        return await_only(fn(self._lease))
+        return await_only(fn(self.driver_connection))

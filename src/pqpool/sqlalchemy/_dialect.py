@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import json
 from typing import Any
@@ -12,10 +11,8 @@ from sqlalchemy.dialects.postgresql.base import PGDialect, PGExecutionContext
 from sqlalchemy.util import await_only
 
 import pqpool
-from pqpool import _connect, dbapi
-from pqpool._conninfo import check_lone_user
-from pqpool._options import ConnectKeywords, PoolKeywords
-from pqpool._quoting import quote_literal
+from pqpool import dbapi
+from pqpool.driver import ConnectKeywords, PoolKeywords, check_lone_user, close, quote_literal
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._pool import EnginePool
 from pqpool.sqlalchemy._source import wants_arguments
@@ -89,45 +86,40 @@ class Dialect(PGDialect):
         own = {name: value for name, value in options.items() if name in ConnectKeywords.__annotations__}
         if not self.is_async:
             return EngineConnection(pqpool.connect(conninfo, **own))
-        connector = _connect.own_connector(conninfo, own)
-        opening = _connect.open_own(pqpool.AsyncConnection, connector, asyncio.get_running_loop())
-        return AsyncEngineConnection(await_only(opening))
+        return AsyncEngineConnection(await_only(pqpool.connect_async(conninfo, **own)))
 
     def initialize(self, connection: Any) -> None:
         # These queries run inside the first `connect` event, but are no part of the application's set-up.
         stand_in = connection.connection.dbapi_connection
         stand_in.commit()  # SQLAlchemy rolls back after this, which would undo an earlier handler's SET
-        journal, stand_in._lease._journal = stand_in._lease._journal, None
-        try:
+        with stand_in.not_recording():
             super().initialize(connection)  # type: ignore[no-untyped-call]
             stand_in.rollback()
-        finally:
-            stand_in._lease._journal = journal
 
     def get_driver_connection(self, connection: Any) -> Any:
-        return connection._lease
+        return connection.driver_connection
 
     def do_terminate(self, dbapi_connection: Any) -> None:
-        dbapi_connection._lease._close()
+        close(dbapi_connection.driver_connection)
 
     def is_disconnect(self, e: Exception, connection: Any, cursor: Any) -> bool:
         return isinstance(e, pqpool.ConnectionLost) or (connection is not None and connection.closed)
 
     def do_ping(self, dbapi_connection: Any) -> bool:
-        dbapi_connection._run("", (), False)
+        dbapi_connection.run("", begin=False)
         return True
 
     # Transactions
 
     def do_begin(self, dbapi_connection: Any) -> None:
         # At once, so that work done straight on `driver_connection` belongs to the transaction. It waits for nothing.
-        dbapi_connection._wait(dbapi_connection._begin())
+        dbapi_connection.wait(dbapi_connection.begin())
 
     def get_isolation_level_values(self, dbapi_conn: Any) -> Any:
         return ("AUTOCOMMIT", *super().get_isolation_level_values(dbapi_conn))  # type: ignore[no-untyped-call]
 
     def get_isolation_level(self, dbapi_connection: Any) -> Any:
-        was_in_transaction = dbapi_connection._lease.in_transaction
+        was_in_transaction = dbapi_connection.driver_connection.in_transaction
         level = super().get_isolation_level(dbapi_connection)  # type: ignore[no-untyped-call]
         if not was_in_transaction:
             dbapi_connection.rollback()
@@ -162,7 +154,7 @@ class Dialect(PGDialect):
         stand_in = connection.connection.dbapi_connection
         if is_prepared:
             stand_in.rollback()
-            stand_in._run(f"{verb} prepared {quote_literal(str(xid))}", (), False)
+            stand_in.run(f"{verb} prepared {quote_literal(str(xid))}", begin=False)
         else:
             getattr(stand_in, verb)()
 

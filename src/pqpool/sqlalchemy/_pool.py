@@ -12,7 +12,7 @@ from sqlalchemy.pool import Pool as SQLAlchemyPool
 from sqlalchemy.pool.base import _ConnectionRecord
 from sqlalchemy.util import await_only
 
-from pqpool import AsyncPool, Pool, _core
+from pqpool import AsyncPool, Pool, driver
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._source import Source
 
@@ -20,7 +20,7 @@ UNLIMITED = 100_000
 
 
 class _Record(_ConnectionRecord):
-    borrowed: _core.Lease | None = None
+    borrowed: driver.AnyConnection | None = None
 
     def get_connection(self) -> Any:
         connection = cast(EngineConnection, super().get_connection())
@@ -64,9 +64,9 @@ class EnginePool(SQLAlchemyPool):
         """The pool that does the work, for its statistics and for observers."""
         return self._source.pool
 
-    def _borrow(self) -> _core.Lease:
+    def _borrow(self) -> driver.AnyConnection:
         borrowing = self._source.borrow()
-        return await_only(borrowing) if self._dialect.is_async else _core.run(borrowing)
+        return await_only(borrowing) if self._dialect.is_async else driver.run(borrowing)
 
     def _new_connection(self, rec: ConnectionPoolEntry) -> Any:
         record = cast(_Record, rec)
@@ -98,7 +98,7 @@ class EnginePool(SQLAlchemyPool):
         if is_detached and not borrowed.closed:
             borrowed.detach()
         elif is_invalid:
-            borrowed._close()
+            driver.close(borrowed)
         else:
             borrowed.release()
 
@@ -123,7 +123,7 @@ class EnginePool(SQLAlchemyPool):
     # The counts that monitoring code reads from a QueuePool.
 
     def size(self) -> int:
-        return self.pqpool._lender.options.min_size
+        return driver.min_size_of(self.pqpool)
 
     def checkedin(self) -> int:
         return self.pqpool.stats().idle

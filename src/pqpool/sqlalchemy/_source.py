@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import threading
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import exc
 
-from pqpool import AsyncConnection, Connection, Conninfo, Pool, PoolClosed, PoolTimeout, _core
+from pqpool import Conninfo, Pool, PoolClosed, PoolTimeout, driver
 
 # SQLAlchemy gives a pool only a function that connects. While this is set, the dialect's `connect` answers
 # with its arguments instead, as the URL, `connect_args` and any `do_connect` handler have made them.
@@ -50,27 +49,27 @@ class Source:
         options["min_size"] = given.get("min_size", min(options["min_size"], options["size"]))
         if self._pool is not None:
             options["name"] = self._pool.name
-        fresh = Pool._unopened(conninfo, options)
-        if self._dialect._has_events:  # a do_connect handler is how applications rotate credentials
-            fresh._lender.connector.ask_conninfo = lambda: self._arguments()[0]
+        rotates = self._dialect._has_events  # a do_connect handler is how applications rotate credentials
+        fresh = driver.unopened_pool(conninfo, options, (lambda: self._arguments()[0]) if rotates else None)
         with self._lock:
             if self._pool is None:
                 self._pool, self._needs_opening = fresh, True
             elif self._pool.closed:
-                self._pool._take_over(fresh)
+                driver.renew_pool(self._pool, fresh)
                 self._needs_opening = True
             return self._pool
 
-    async def borrow(self) -> _core.Lease:
+    async def borrow(self) -> driver.AnyConnection:
         blocking = not self._dialect.is_async
         while True:
             pool = self._renew() if self.pool.closed and not self._is_given else self.pool
             with self._lock:
-                lender, opens, self._needs_opening = pool._lender, self._needs_opening, False
+                opening = driver.open_pool(pool, blocking) if self._needs_opening else None
+                self._needs_opening = False
             try:
-                if opens:
-                    await lender.open(None if blocking else asyncio.get_running_loop())
-                return await _core.acquire(lender, Connection if blocking else AsyncConnection, blocking, ...)
+                if opening is not None:
+                    await opening
+                return await driver.acquire(pool, blocking)
             except PoolTimeout as error:
                 if error.__cause__ is not None:  # an outage, which applications expect as an OperationalError
                     raise

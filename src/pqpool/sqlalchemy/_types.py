@@ -14,11 +14,10 @@ from sqlalchemy.dialects.postgresql.json import JSONPathType
 from sqlalchemy.engine import processors
 
 import pqpool
-from pqpool._types.types import Types
+from pqpool.driver import decode_text
 
 Processor = Callable[[Any], Any]
 
-DECODERS = Types()
 TEXT_ARRAY = 1009
 FLOAT_OIDS = (700, 701, 1021, 1022)
 RANGE_OF_MULTIRANGE = {4451: 3904, 4532: 3906, 4533: 3908, 4534: 3910, 4535: 3912, 4536: 3926}
@@ -66,9 +65,7 @@ class _Array(postgresql.ARRAY[Any]):
         """An array of a type that pqpool does not know arrives as text, which would be taken for a list of letters."""
         process = super().result_processor(dialect, coltype)
         assert process is not None
-        return lambda value: process(
-            DECODERS.decode(TEXT_ARRAY, value.encode(), False) if type(value) is str else value
-        )
+        return lambda value: process(decode_text(TEXT_ARRAY, value) if type(value) is str else value)
 
 
 class _OidList:
@@ -113,9 +110,9 @@ class _Multirange(ranges.AbstractMultiRangeImpl[Any]):
 
     def result_processor(self, dialect: Any, coltype: Any) -> Processor:
         def read(text: str) -> Any:
-            parts = re.findall(rb"[\[(][^\])]*[\])]", text.encode())
+            parts = re.findall(r"[\[(][^\])]*[\])]", text)
             oid = RANGE_OF_MULTIRANGE[coltype]
-            return ranges.MultiRange(_from_driver(DECODERS.decode(oid, part, False)) for part in parts)
+            return ranges.MultiRange(_from_driver(decode_text(oid, part)) for part in parts)
 
         return _unless_none(read if coltype in RANGE_OF_MULTIRANGE else str)
 

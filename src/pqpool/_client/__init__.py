@@ -1,0 +1,1 @@
+"""What a caller does with a connection: calls, transactions, pipelines, streams and COPY."""

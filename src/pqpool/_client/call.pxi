@@ -1,0 +1,224 @@
+# How a lease gets requests answered: what is sent again, what never is, and which error a failure becomes.
+
+# Behind a BEGIN that may yet fail, these keep a request from running outside the transaction.
+cdef list STILL_OPEN = [b"savepoint pqpool_guard", b"release pqpool_guard"]
+
+
+async def call(Lease lease, Request request, timeout, bint just_lent, Want want, into, bint reads=True):
+    """One whole call on a lease. Raises the statement's error, or returns its answer if it `reads`."""
+    cdef double started = 0, deadline = lease.deadline_of(timeout)
+    loop = lease.enter()
+    try:
+        if lease.activity is not None:
+            await lease.activity._make_way(deadline, loop)
+        started = lease.start_timing()
+        await perform(lease, [request], deadline, loop, just_lent)
+        request.raise_error()
+    except BaseException as error:
+        lease.report(request, started, error)
+        raise
+    else:
+        lease.report(request, started, None)
+    finally:
+        lease.leave()
+    return request.answer(want, into) if reads else None
+
+
+async def perform_own(Lease lease, str sql, double deadline, loop):
+    """A statement of ours, inside a call. Returns its rows."""
+    cdef Request request = new_request(sql, (), ONCE, None)
+    await perform(lease, [request], deadline, loop)
+    return request.answer(ALL_ROWS, None)
+
+
+async def perform(Lease lease, list requests, double deadline, loop, bint just_lent=False):
+    """Sends requests together, and waits until the last is done or has data to move.
+
+    A request is sent again only when the server has shown that it did not run. `just_lent` says that the pool has
+    just found the connection alive; it may also have queued the request already.
+    """
+    cdef Request request, first = requests[0], last = requests[-1]
+    cdef Session session = lease.session
+    cdef Transaction transaction = lease.transaction
+    cdef bint behind_reset, queued = first.execution is not None
+    if session.leftovers.unchecked:
+        for request in requests:
+            if request.statement.prepared_names:
+                await free_prepared_names(lease, request.statement, deadline, loop)
+    if first.shape == SIMPLE and (transaction.leading or (lease.setup and lease.session.state != SESSION_DIRTY)):
+        await perform_own(lease, "", deadline, loop)  # nothing can ride with a script
+    try:
+        while True:
+            if not queued:
+                if not is_ready_for(lease, first, just_lent):
+                    await get_ready_for(lease, first, deadline, loop)
+                session = lease.session
+                check_sendable(session, requests, loop)
+                behind_reset = session.state != SESSION_DIRTY
+                for request in requests:
+                    leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
+                    begin_request(session, request, lease.setup, leading, behind_reset)
+                    while not queue_rows(session, request):
+                        await write_out(session, requests, deadline, loop)
+                    end_request(session, request, request.last and lease.owner.is_busy())
+            queued = just_lent = False
+            session = lease.session
+            await session.wire.wait(last.execution, deadline, loop)
+            if first.execution.outcome == NOT_RUN and (last.is_done() or session.wire.is_lost()):
+                continue
+            if not last.execution.is_ready():
+                raise failure(session, requests)
+            if last.is_done() and last.shape != STREAM and session.digest(last) and not first.execution.in_transaction:
+                last.reuse = False
+                if transaction.leading:  # its BEGIN has run, and can run again
+                    session.send_own((b"rollback",))
+                    session.expect(NO_TRANSACTION)
+                continue
+            break
+
+        lease.note_ran()
+        if transaction.leading:
+            transaction.note_sent(
+                not first.failed() or first.execution.failed_role != LEADING or session.in_transaction()
+            )
+        for request in requests:
+            if request is not last:
+                session.digest(request)
+            if request.failed():
+                note_failure(lease, request)
+            elif request.execution.outcome == NOT_RUN:
+                raise failure(session, requests)
+            elif request.is_done() and request.shape != STREAM:
+                if request.execution.columns.has_unknown or request.shape == SIMPLE:
+                    await follow_up(lease, request, deadline, loop)
+    except MemoryError as error:
+        raise out_of_memory(lease, requests) from error
+
+
+cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:
+    """Whether the request can be sent at once."""
+    cdef Session session = lease.session
+    cdef list dead_cursors = lease.transaction.dead_cursors
+    if dead_cursors and session.status() == IN_TRANSACTION and request.statement.kind != COMMIT:
+        while dead_cursors:
+            session.close_cursor(dead_cursors.pop())
+    # Before anything that may commit: a connection found dead now leaves no doubt about the outcome.
+    if not looked and (not session.in_transaction() or request.statement.kind == COMMIT):
+        session.wire.look()
+    return session.fault() is None and not session.must_settle(request)
+
+
+async def get_ready_for(Lease lease, Request request, double deadline, loop):
+    """Waits for the answers that are due, and swaps a connection with a fault while that is still possible."""
+    cdef Session session = lease.session
+    while not is_ready_for(lease, request, True):
+        if session.fault() is None:
+            await session.wire.settle(deadline, loop)
+            if not session.wire.is_settled() and session.fault() is None:
+                raise failure(session, [])
+        elif (swapping := lease.swap(deadline, loop)) is None:
+            raise failure(session, [])
+        else:
+            await swapping
+            session = lease.session
+            session.wire.hold(True)
+
+
+cdef int check_sendable(Session session, list requests, loop) except -1:
+    """What can fail on our side fails here, before anything is sent."""
+    if not session.wire.speaks_utf8():
+        for request in requests:
+            check_ascii((<Request>request).params.ascii)
+    if loop is not None:
+        session.wire.watcher_for(loop)
+    return 0
+
+
+async def write_out(Session session, list requests, double deadline, loop):
+    """Waits until the socket has taken all that has been queued of the requests."""
+    cdef Wire wire = session.wire
+    await wire.wait(wire.output, deadline, loop)
+    if wire.writing or wire.interruption is not None or now() >= deadline:
+        raise failure(session, requests)
+
+
+async def free_prepared_names(Lease lease, Statement statement, double deadline, loop):
+    """Before the borrower's own PREPARE, drops what earlier borrowers' triggers may have left under its names."""
+    cdef Session session = lease.session
+    if session.status() != IN_FAILED_TRANSACTION and (names := session.leftovers.names_to_free(statement)):
+        if (sql := session.free_names(names)) is not None:
+            await perform_own(lease, sql, deadline, loop)
+
+
+async def follow_up(Lease lease, Request request, double deadline, loop):
+    """Asks what must be known before the rows can be read. It is rare, and costs a round trip."""
+    cdef Session session = lease.session
+    cdef Execution execution = request.execution
+    try:
+        if request.shape == SIMPLE and execution.columns.has_floats and execution.row_count():
+            digits = int((await perform_own(lease, "show extra_float_digits", deadline, loop))[0][0])
+            # The script itself may have set it for a while.
+            execution.set_probe(FLOAT_DIGITS, 0 if b"extra_float_digits" in request.statement.sql.lower() else digits)
+        if session.lacks_types(request):
+            session.learn_types(request, await perform_own(lease, session.catalog.sql, deadline, loop))
+    except DatabaseError as error:
+        request.problem = f"the statement ran, but what is needed to read its rows could not be asked: {error}"
+
+
+async def next_notification(Lease lease, double deadline):
+    """None once the deadline has passed."""
+    cdef Session session = lease.session
+    if session is not None and session.wire.notifications.received:
+        return session.wire.notifications.received.popleft()
+    loop = lease.enter()
+    cdef Wire wire = lease.session.wire
+    try:
+        if lease.activity is not None:
+            await lease.activity._make_way(lease.deadline_of(Ellipsis), loop)
+        wire.look()
+        await wire.settle(deadline, loop)  # a reset, which drops what came for the borrower before
+        if wire.is_settled():
+            await wire.wait(wire.notifications, deadline, loop)
+        if wire.notifications.received:
+            return wire.notifications.received.popleft()
+        if lease.session.fault() is not None:
+            raise failure(lease.session, [])
+    finally:
+        lease.leave()
+
+
+cdef int note_failure(Lease lease, Request request) except -1:
+    # After a failover, old connections may sit on a server that now refuses writes.
+    if lease.owner is not None and not lease.transaction.read_only and request.execution.sqlstate() == "25006":
+        lease.owner.note_read_only()
+    return 0
+
+
+cdef object failure(Session session, list requests, bint in_doubt=False):
+    """The error for a wait that ended without its answer. The wire is left unfit for use."""
+    cdef Request request
+    for request in requests:
+        if request.is_done() and request.shape != STREAM:
+            session.digest(request)
+        in_doubt |= request.may_be_stored()
+    doubt = "; the work may or may not have been committed" if in_doubt else ""
+    cause = session.cause()
+    if cause is None:
+        session.wire.abandon("a call on it timed out")
+        message = "no answer within the timeout, so the statement is cancelled and the connection closed"
+        return (CommitTimeout if in_doubt else QueryTimeout)(message + doubt)
+    error = (CommitUnknown if in_doubt else ConnectionLost)(f"the connection was lost: {cause}{doubt}")
+    error.sqlstate = session.wire.sqlstate
+    return error
+
+
+cdef object out_of_memory(Lease lease, list requests):
+    """Part of the requests may have gone out, so the connection is given up, and the error tells the outcome."""
+    cdef Request request
+    cdef bint in_doubt = False
+    if lease.session is None:
+        return ConnectionLost(NO_MEMORY)
+    lease.session.wire.abandon(NO_MEMORY)
+    for request in requests:
+        in_doubt |= request.execution is not None and request.execution.commits
+    return failure(lease.session, [], in_doubt)

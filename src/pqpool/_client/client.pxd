@@ -1,0 +1,125 @@
+cimport cython
+
+from pqpool._io.io cimport Will
+from pqpool._policy cimport Slot
+from pqpool._python cimport Guard
+from pqpool._session.session cimport Request, Session
+
+cpdef enum LeaseState:
+    LEASE_FRESH, LEASE_FIRST_CALL, LEASE_IDLE, LEASE_BUSY, LEASE_LOST, LEASE_ENDING, LEASE_ENDED
+
+cpdef enum TransactionState:
+    TRANSACTION_NONE, TRANSACTION_PENDING, TRANSACTION_OPEN, TRANSACTION_FAILED
+
+cdef enum Ending:  # how a lease ends
+    RELEASE, RELEASE_AFTER_ERROR, CLOSE
+
+
+cdef class Lease
+
+
+cdef class Owner:
+    cdef readonly str name
+    cdef public tuple observers
+    cdef double timeout
+    cdef tuple codecs
+
+    cdef int take_back(self, Slot slot, str reason, double since) except -1
+    cdef int recover(self, Slot slot) except -1
+    cdef object replace(self, Lease lease, Slot slot, double deadline, loop)
+    cdef Py_ssize_t size(self) noexcept
+    cdef bint is_busy(self) except -1
+    cdef int report(self, str event, tuple args) except -1
+    cdef int note_read_only(self) except -1
+    cdef int note_left_open(self) except -1
+
+
+cdef class Block:
+    cdef Lease lease
+
+
+cdef class Activity(Block):
+    cdef bint holds_wire(self) noexcept
+    cdef bint hides_transaction(self) noexcept
+    cdef void leave_with_transaction(self) noexcept
+    cdef object abandon(self)
+
+
+@cython.final
+cdef class Transaction:
+    cdef TransactionState state
+    cdef list leading  # SQL that waits to ride with the next statement; None if there is none
+    cdef int depth  # of open blocks
+    cdef int names  # given to savepoints and cursors so far
+    cdef bint read_only
+    cdef list dead_cursors  # of streams that have ended, to be closed before the next statement
+
+    cdef int move(self, TransactionState to) except -1
+    cdef int begin(self, tuple statements, bint read_only) except -1
+    cdef int defer(self, bytes sql) except -1
+    cdef bint withdraw(self, bytes sql) except -1
+    cdef void drop_leading(self) noexcept
+    cdef int note_sent(self, bint began) except -1
+    cdef int end(self) except -1
+    cdef int enter_block(self) noexcept
+    cdef void leave_block(self, int depth) noexcept
+    cdef bytes new_name(self, bytes prefix)
+    cdef list cursors_to_close(self)
+
+
+@cython.final
+cdef class TransactionBlock(Block):
+    cdef bytes begin
+    cdef bytes opener  # `begin`, or the SAVEPOINT that took its place
+    cdef object timeout
+    cdef int depth  # 0 unless open
+    cdef bint ends_borrow
+
+    cdef int open(self) except -1
+    cdef int mark_closed(self) except -1
+
+
+cdef class Lease:
+    cdef LeaseState state
+    cdef Ending ending
+    cdef Guard guard  # guards `state`
+    cdef Session session  # None once the lease has ended, or its connection is gone
+    cdef str gone  # why
+    cdef Owner owner  # None outside a pool
+    cdef Slot slot
+    cdef bint blocking
+    cdef int swaps
+    cdef double default_timeout, wait, since
+    cdef tuple codecs
+    cdef Transaction transaction
+    cdef Activity activity
+    cdef list setup  # requests that run in front of the first statement
+    cdef object tracer  # if set, is given each request that has succeeded
+    cdef Will will
+
+    cdef int move(self, LeaseState to) except -1
+    cdef void attach(self, Slot slot) noexcept
+    cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept
+    cdef void forget_session(self) noexcept
+    cdef Session live_session(self)
+    cdef bint is_busy(self) noexcept
+    cdef bint has_transaction(self) noexcept
+    cdef double deadline_of(self, timeout) except? -1
+    cdef object enter(self, bint may_wait=*)
+    cdef int note_ran(self) except -1
+    cdef int leave(self) except -1
+    cdef int end(self, Ending ending) except -1
+    cdef int let_go(self) except -1
+    cdef int drop(self, str reason) except -1
+    cdef object swap(self, double deadline, loop)
+    cdef void set_activity(self, Activity activity) noexcept
+    cdef void clear_activity(self, Activity activity) noexcept
+    cdef double start_timing(self) noexcept
+    cdef int report(self, Request request, double started, error) except -1
+    cdef int refuse_pooled(self, str method) except -1
+
+
+cdef bytes PLAIN_BEGIN
+cdef bytes begin_sql(isolation, read_only, deferrable)
+cdef TransactionBlock last_block(Lease lease, bytes begin, timeout)
+cdef int check_face(bint blocking, bint used_blocking) except -1

@@ -1,0 +1,48 @@
+"""A lease is one caller's hold on a session, and is the connection object that the caller sees.
+
+Each operation is a coroutine that takes `loop`, as `_io` describes.
+"""
+
+cimport cython
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.math cimport INFINITY
+
+from pqpool._io cimport io
+from pqpool._io.io cimport loop_for, now
+from pqpool._policy cimport Attempt
+from pqpool._python cimport guard_enter, guard_leave, run_to_end
+from pqpool._session.session cimport (
+    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, Execution, PoolFacts, aborted_transaction, begin_request,
+    end_request, new_request, queue_rows, request_for,
+)
+from pqpool._sql cimport COMMIT, QUERY, Statement
+from pqpool._states cimport check_move, moves_of
+from pqpool._wire.wire cimport (
+    ALL_ROWS, CHUNK, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, FLOAT_DIGITS, IN_FAILED_TRANSACTION, IN_TRANSACTION,
+    LEADING, MAIN, NO_TRANSACTION, NOT_RUN, SUCCEEDED, TRANSACTION_ID, Exchange, Want, Wire, check_ascii, log_notices,
+    no_rows,
+)
+
+import inspect
+import warnings
+from codecs import BOM_UTF8
+from collections import deque
+
+from pqpool import errors
+from pqpool._exceptions import (
+    NO_MEMORY, CommitTimeout, CommitUnknown, ConnectionLost, DatabaseError, DataError, InterfaceError,
+    ProgrammingError, QueryTimeout, TransactionAborted,
+)
+from pqpool._io.io import offload, spawn
+from pqpool._options import seconds
+from pqpool._wire.wire import cancel, stop_and_close
+
+include "block.pxi"
+include "lease.pxi"
+include "call.pxi"
+include "transaction.pxi"
+include "pipeline.pxi"
+include "stream.pxi"
+include "cursor.pxi"
+include "copy_out.pxi"
+include "copy_in.pxi"

@@ -1,0 +1,91 @@
+# COPY from the server. No cursor takes it, so only a cancel can stop it early. It runs under a savepoint, which keeps
+# the transaction, and the server is asked afterwards whether the cancel undid a write.
+
+# Leaving early: how long the end may take to come by itself, and then how long a cancel may take.
+cdef double NEARLY_DONE = 0.01
+cdef double STOP_DEADLINE = 2.0
+
+# Changes with any write of the transaction, even one that has been rolled back. NULL if the server does not count.
+cdef str COUNT_WRITES = """select case
+    when pg_catalog.txid_current_if_assigned() is null then -1
+    when pg_catalog.current_setting('track_counts')::pg_catalog.bool then (
+        select pg_catalog.sum(pg_catalog.pg_stat_get_xact_tuples_inserted(oid)
+            + pg_catalog.pg_stat_get_xact_tuples_updated(oid) + pg_catalog.pg_stat_get_xact_tuples_deleted(oid))
+        from pg_catalog.pg_class where relkind = 'r'
+    ) end::pg_catalog.text"""
+
+
+def copy_out(Lease lease, sql, timeout):
+    lease.live_session()
+    cdef Request request = new_request(sql, (), SIMPLE, None)
+    check_copy(request.statement, b"stdout")
+    return CopyOut(lease, request, None, timeout)
+
+
+@cython.final
+cdef class CopyOut(Stream):
+    cdef object writes_before  # None if it is not to be cancelled
+
+    async def _start(self, double deadline, loop):
+        cdef Lease lease = self.lease
+        if not self.request.statement.writes:
+            self.begin_own_transaction()
+            self.has_written = True  # nothing shows that it has not
+            lease.transaction.defer(b"savepoint pqpool_copy")
+            self.writes_before = (await perform_own(lease, COUNT_WRITES, deadline, loop))[0][0]
+        await self._send(deadline, loop)
+        if self.request.execution.state == EXCHANGE_COPYING_IN:
+            self.in_flight = False
+            raise ProgrammingError("copy_out() takes one COPY ... TO STDOUT statement")
+
+    cdef int take_items(self) except -1:
+        if self.request.execution.arrived.size:
+            self.items.append(self.request.execution.take_bytes())
+        return 0
+
+    async def _end_transaction(self, loop):
+        cdef bint succeeded = self.request.is_done() and self.request.execution.outcome == SUCCEEDED
+        if succeeded and not (self.owns_transaction or self.request.statement.writes):
+            self.lease.transaction.defer(b"release pqpool_copy")
+        await Stream._end_transaction(self, loop)
+
+    async def _end_statement(self, loop):
+        cdef Session session = self.lease.session
+        cdef Request request = self.request
+        cdef double deadline = now() + STOP_DEADLINE
+        if self.writes_before is None:
+            return await Stream._end_statement(self, loop)
+        self.in_flight = False
+        await self._drain(NEARLY_DONE, loop)
+        if request.is_done():
+            return
+        while not request.is_done():
+            # The cancel is over before anything else is sent. To be sure, no other borrower gets this backend.
+            session.note_cancel()
+            if session.wire.is_lost() or not await cancel(session.wire, deadline, loop) or now() >= deadline:
+                raise failure(session, [request])
+            await self._drain(10 * NEARLY_DONE, loop)
+        if request.execution.sqlstate() == "57014":
+            request.execution.forgive()
+            await self._recover(now() + STOP_DEADLINE, loop)
+
+    async def _drain(self, double duration, loop):
+        cdef double deadline = now() + duration
+        cdef Wire wire = self.lease.session.wire
+        while not self.request.is_done() and not wire.is_lost() and now() < deadline:
+            self.request.execution.drop_arrived()
+            await wire.wait(self.request.execution, deadline, loop)
+
+    async def _recover(self, double deadline, loop):
+        cdef Lease lease = self.lease
+        lease.transaction.defer(b"rollback to pqpool_copy")
+        lease.transaction.defer(b"release pqpool_copy")
+        if (await perform_own(lease, COUNT_WRITES, deadline, loop))[0][0] == self.writes_before:
+            return
+        try:  # so that the rest of the transaction cannot be committed without that work
+            await perform_own(lease, "select 'a COPY that had written was stopped'::pg_catalog.int4", deadline, loop)
+        except errors.InvalidTextRepresentation:
+            raise TransactionAborted(
+                "stopping the COPY early undid what its query had written, so its transaction is rolled back;"
+                " read it to its end, or use stream()"
+            ) from None

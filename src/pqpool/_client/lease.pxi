@@ -1,0 +1,399 @@
+# The lease lets in one call at a time, and dies when it is given back.
+
+LEASE_TRANSITIONS = {
+    # Until something has run, another connection would serve as well.
+    LEASE_FRESH: (LEASE_FIRST_CALL, LEASE_ENDED),
+    LEASE_FIRST_CALL: (LEASE_FRESH, LEASE_BUSY, LEASE_LOST, LEASE_ENDING),
+    LEASE_IDLE: (LEASE_BUSY, LEASE_ENDED),
+    LEASE_BUSY: (LEASE_IDLE, LEASE_LOST, LEASE_ENDING),
+    LEASE_LOST: (LEASE_ENDED,),
+    LEASE_ENDING: (LEASE_ENDED,),  # ended by someone else during a call, which lets go when it leaves
+    LEASE_ENDED: (),
+}
+cdef bytes LEASE_MOVES = moves_of(LEASE_TRANSITIONS)
+# Every connection of the pool may have died at once. Past that, the fault is in what we send.
+cdef int MOST_SWAPS = 256
+
+
+cdef class Owner:
+    """What a lease needs of its pool."""
+
+    cdef int take_back(self, Slot slot, str reason, double since) except -1:
+        """Ends a borrow without waiting. With a `reason`, the connection is not kept."""
+        raise NotImplementedError
+
+    cdef int recover(self, Slot slot) except -1:
+        """For a lease that nobody ended. This can run anywhere, as the garbage collector can."""
+        raise NotImplementedError
+
+    cdef object replace(self, Lease lease, Slot slot, double deadline, loop):
+        """An awaitable that gives up the slot, and attaches another to the lease."""
+        raise NotImplementedError
+
+    cdef Py_ssize_t size(self) noexcept:
+        return 0
+
+    cdef bint is_busy(self) except -1:
+        raise NotImplementedError
+
+    cdef int report(self, str event, tuple args) except -1:
+        raise NotImplementedError
+
+    cdef int note_read_only(self) except -1:
+        """A write was refused, which the borrower had not asked for."""
+        raise NotImplementedError
+
+    cdef int note_left_open(self) except -1:
+        raise NotImplementedError
+
+
+cdef class Lease:
+    def __cinit__(self):
+        self.transaction = Transaction.__new__(Transaction)
+
+    def __init__(self, *args, **kwargs):
+        raise TypeError("a connection comes from a pool, or from pqpool.connect()")
+
+    def __del__(self):
+        if self.session is not None:
+            self.will = Will(_recover, self.session, self.slot, self.owner)
+
+    def __repr__(self):
+        state = "closed" if self.closed else f"backend_pid={self.backend_pid}"
+        return f"<pqpool.{type(self).__name__} {state}>"
+
+    @property
+    def closed(self):
+        """True once it has been closed, given back or lost."""
+        cdef Session session = self.session
+        return session is None or self.state >= LEASE_LOST or session.wire.is_lost() or session.wire.is_inherited()
+
+    @property
+    def backend_pid(self):
+        """The process id that the server gave when we connected."""
+        return self.live_session().wire.backend_pid()
+
+    @property
+    def server_version(self):
+        """The server's version, as it numbers it: 150008 is 15.8."""
+        return self.live_session().wire.server_version()
+
+    @property
+    def in_transaction(self):
+        """True inside a transaction, even a failed one."""
+        if self.session is None and (self.state < LEASE_ENDING or self.ending == CLOSE):
+            return False
+        self.live_session()
+        return self.has_transaction() and not (self.activity is not None and self.activity.hides_transaction())
+
+    @property
+    def timeout(self):
+        """The deadline of each call, in seconds, or None. The next borrower gets the pool's again."""
+        return None if self.default_timeout == INFINITY else self.default_timeout
+
+    @timeout.setter
+    def timeout(self, value):
+        self.live_session()
+        self.default_timeout = seconds("timeout", value)
+
+    def release(self):
+        """Gives a borrowed connection back. It never waits, works from any thread, and may be repeated."""
+        if self.owner is not None:
+            self.end(RELEASE)
+
+    def detach(self):
+        """Takes the connection out of its pool for good, and returns it. The caller must close it."""
+        cdef Owner owner = self.owner
+        self.enter(False)
+        try:
+            if owner is not None:
+                slot, self.slot, self.owner = self.slot, None, None
+                if self.will is not None:
+                    self.will.revoke()
+                owner.take_back(slot, "detached", self.since)
+        finally:
+            self.leave()
+        return self
+
+    # State
+
+    cdef int move(self, LeaseState to) except -1:
+        """Under the guard."""
+        check_move(LEASE_MOVES, self.state, to)
+        self.state = to
+        return 0
+
+    cdef void attach(self, Slot slot) noexcept:
+        self.slot = slot
+        self.session = <Session>slot.session
+
+    cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept:
+        self.owner = owner
+        self.blocking = blocking
+        self.default_timeout = owner.timeout
+        self.codecs = owner.codecs
+        self.wait = wait
+        self.since = since
+
+    cdef void forget_session(self) noexcept:
+        self.session = self.slot = None
+        if self.will is not None:
+            self.will.revoke()
+
+    cdef Session live_session(self):
+        cdef Session session = self.session
+        if self.state >= LEASE_ENDING:
+            raise InterfaceError(
+                "the connection is closed" if self.ending == CLOSE else "the connection has been given back to its pool"
+            )
+        if session is None:
+            raise ConnectionLost(f"the connection was closed earlier: {self.gone}")
+        if session.wire.is_inherited():
+            raise InterfaceError("the connection belongs to the parent process; get a new one after a fork")
+        return session
+
+    cdef bint is_busy(self) noexcept:
+        return self.state in (LEASE_FIRST_CALL, LEASE_BUSY, LEASE_ENDING)
+
+    cdef bint has_transaction(self) noexcept:
+        """Whether one is open at the server, or waits to begin."""
+        return self.transaction.leading is not None or self.session.in_transaction()
+
+    cdef double deadline_of(self, timeout) except? -1:
+        cdef double duration = self.default_timeout if timeout is Ellipsis else seconds("timeout", timeout)
+        return INFINITY if duration == INFINITY else now() + duration
+
+    cdef void set_activity(self, Activity activity) noexcept:
+        self.activity = activity
+
+    cdef void clear_activity(self, Activity activity) noexcept:
+        if self.activity is activity:
+            self.activity = None
+
+    cdef object enter(self, bint may_wait=True):
+        """Begins a call, which `leave` must end. Returns the loop to wait on, or None to block."""
+        loop = loop_for(self.blocking or not may_wait)
+        cdef bint free
+        guard_enter(&self.guard)
+        try:
+            free = self.state in (LEASE_FRESH, LEASE_IDLE) and self.session is not None
+            free = free and not self.session.wire.is_inherited()
+            if free:
+                self.move(LEASE_FIRST_CALL if self.state == LEASE_FRESH else LEASE_BUSY)
+        finally:
+            guard_leave(&self.guard)
+        if not free:
+            self.live_session()
+            raise InterfaceError("another call is using this connection; each thread or task needs its own")
+        self.session.wire.hold(True)
+        return loop
+
+    cdef int note_ran(self) except -1:
+        guard_enter(&self.guard)
+        try:
+            return self.move(LEASE_BUSY) if self.state == LEASE_FIRST_CALL else 0
+        finally:
+            guard_leave(&self.guard)
+
+    cdef int leave(self) except -1:
+        """Ends a call. If it leaves a request unanswered, the caller was interrupted and the connection goes."""
+        cdef Session session = self.session
+        cdef list notices = None
+        cdef bint ending
+        try:
+            if session is not None:
+                notices = session.wire.take_notices()
+                if self.activity is None or not self.activity.holds_wire():
+                    fault = session.fault()
+                    if fault is None:
+                        session.wire.hold(False)
+                    else:
+                        self.drop(fault)
+        finally:
+            guard_enter(&self.guard)
+            try:
+                ending = self.state == LEASE_ENDING
+                self.move(
+                    LEASE_ENDED if ending else
+                    LEASE_LOST if self.session is None else
+                    LEASE_FRESH if self.state == LEASE_FIRST_CALL else
+                    LEASE_IDLE
+                )
+            finally:
+                guard_leave(&self.guard)
+            if ending:
+                self.let_go()
+        return 0 if notices is None else log_notices(notices)
+
+    cdef int end(self, Ending ending) except -1:
+        cdef Session session
+        cdef bint busy
+        guard_enter(&self.guard)
+        try:
+            if self.state >= LEASE_ENDING:
+                return 0
+            session, busy = self.session, self.is_busy()
+            self.ending = ending
+            self.move(LEASE_ENDING if busy else LEASE_ENDED)
+        finally:
+            guard_leave(&self.guard)
+        if not busy:
+            self.let_go()
+        elif ending == CLOSE and session is not None:
+            session.wire.interrupt("it was closed during the call")
+        return 0
+
+    cdef int let_go(self) except -1:
+        cdef Session session = self.session
+        cdef Slot slot = self.slot
+        cdef Activity activity = self.activity
+        cdef bint left_open
+        loss = None if activity is None else activity.abandon()
+        if session is None or session.wire.is_inherited():
+            self.forget_session()
+        elif self.ending == CLOSE:
+            self.drop("closed")
+        else:
+            self.forget_session()
+            left_open = self.ending == RELEASE and session.in_transaction() and not session.wire.calls
+            self.owner.take_back(slot, None, self.since)
+            if left_open:
+                self.owner.note_left_open()
+        if loss is not None and (self.ending == RELEASE or (self.ending == CLOSE and type(loss) is CommitUnknown)):
+            raise loss
+        return 0
+
+    cdef int drop(self, str reason) except -1:
+        """Gives up the connection, without waiting."""
+        cdef Session session = self.session
+        cdef Slot slot = self.slot
+        self.forget_session()
+        self.gone = session.cause() or "a call on it was cancelled"
+        return close_own(session.wire) if slot is None else self.owner.take_back(slot, reason, self.since)
+
+    cdef object swap(self, double deadline, loop):
+        """An awaitable that puts another connection in place of one with a fault; None if it is too late for that."""
+        cdef Slot slot = self.slot
+        if self.state != LEASE_FIRST_CALL or slot is None or self.swaps > min(self.owner.size(), MOST_SWAPS):
+            return None
+        self.swaps += 1
+        self.gone = self.session.cause()
+        self.forget_session()
+        return self.owner.replace(self, slot, deadline, loop)
+
+    # Telling of statements
+
+    cdef double start_timing(self) noexcept:
+        """The time, if anyone wants to be told of a statement; else 0."""
+        return now() if self.tracer is not None or (self.owner is not None and self.owner.observers) else 0
+
+    cdef int report(self, Request request, double started, error) except -1:
+        if not started:
+            return 0
+        if self.owner is not None and self.owner.observers:
+            self.owner.report("queried", (request.statement.text, now() - started, error))
+        if self.tracer is not None and error is None and not request.statement.copies:
+            self.tracer(request)
+        return 0
+
+    # For the faces and `driver`, which give these their public signatures
+
+    def _query(self, sql, params, timeout, bint cache, Want want, into, bint may_be_script=False):
+        self.live_session()
+        return call(self, request_for(sql, params, may_be_script, cache, self.codecs), timeout, False, want, into)
+
+    async def _execute_many(self, sql, rows, timeout):
+        self.live_session()
+        cdef Request request = new_request(sql, rows, MANY, self.codecs)
+        if not request.params.rows:
+            return no_rows()
+        return await call(self, request, timeout, False, ALL_ROWS, None)
+
+    async def _listen(self, sql, timeout):
+        self.refuse_pooled("listen")
+        await self._query(sql, (), timeout, False, ALL_ROWS, None)
+
+    def _next_notification(self, double deadline):
+        self.refuse_pooled("notifications")
+        return next_notification(self, deadline)
+
+    cdef int refuse_pooled(self, str method) except -1:
+        if self.owner is not None:
+            self.live_session()
+            raise InterfaceError(
+                f"{method}() needs a connection of its own, as a pooled one stops listening when it is given"
+                " back; use pqpool.connect() or pqpool.connect_async()"
+            )
+        return 0
+
+    def _close(self):
+        self.end(CLOSE)
+
+    def _let_go(self):
+        self.end(CLOSE if self.owner is None else RELEASE)
+
+    async def _end_block(self, error_type):
+        cdef Activity activity = self.activity
+        try:
+            if activity is not None:
+                await activity._close(error_type)
+        finally:
+            if self.activity is not None and not self.is_busy():
+                self.activity.abandon()  # what that loses must not take the place of the block's own exception
+            self._let_go()
+
+    def _trace(self, tracer):
+        self.tracer = tracer
+
+    def _set_up(self, commands):
+        self.setup = [
+            new_request(command, (), ONCE, None) if isinstance(command, str) else <Request?>command
+            for command in ("begin", *commands, "commit")
+        ]
+
+    @property
+    def _blocking(self):
+        return self.blocking
+
+    @property
+    def _has_begun(self):
+        hidden = self.activity is not None and self.activity.hides_transaction()
+        return self.session is not None and self.session.in_transaction() and not hidden
+
+    @property
+    def _codecs(self):
+        return self.codecs
+
+
+async def connect(type face, connector, bint blocking):
+    """A lease on a new connection that belongs to no pool."""
+    cdef Lease lease = Lease.__new__(face)
+    cdef Attempt attempt = Attempt(now())
+    lease.blocking = blocking
+    lease.default_timeout = connector.options.timeout
+    lease.codecs = connector.options.encoders
+    try:
+        lease.session = await offload(connector.connect, (attempt, PoolFacts()), INFINITY, loop_for(blocking))
+    finally:
+        attempt.abandoned = True
+    return lease
+
+
+cdef int close_own(Wire wire) except -1:
+    wire.hold(True)
+    if wire.is_running():
+        io.delay_exit(wire)
+        spawn(stop_and_close, wire)
+    else:
+        wire.close()
+    return 0
+
+
+def _recover(Session session, Slot slot, Owner owner):
+    if session.wire.is_inherited():
+        return
+    if slot is None:
+        close_own(session.wire)
+    else:
+        owner.recover(slot)
+        warnings.warn(f"a connection of pool {owner.name!r} was never given back", ResourceWarning)

@@ -1,0 +1,75 @@
+"""What a COPY into the server sends: the chunks of a source, or Python rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from pqpool._client import client
+from pqpool._exceptions import ProgrammingError
+from pqpool._options import Limit
+from pqpool._quoting import quote_identifier
+from pqpool._types.types import CopyEncoder
+from pqpool._wire.wire import Result, Row
+
+READ_SIZE = 65536
+
+Chunk: TypeAlias = "bytes | bytearray | memoryview | str"
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes | str: ...
+
+
+Source: TypeAlias = "Chunk | os.PathLike[str] | Readable | Iterable[Chunk]"
+Rows: TypeAlias = "Iterable[Sequence[Any]]"
+
+
+def _check_iterable(lease: client.Lease, name: str, value: object) -> None:
+    if not isinstance(value, Iterable) and (lease._blocking or not isinstance(value, AsyncIterable)):
+        raise ProgrammingError(f"{name} must be iterable, which {type(value).__name__} is not")
+
+
+def _read(file: Readable) -> Iterator[Chunk]:
+    while chunk := file.read(READ_SIZE):
+        yield chunk
+
+
+async def copy_in(lease: client.Lease, sql: str, source: Any, timeout: Limit) -> Result[Row]:
+    if isinstance(source, os.PathLike):
+        with open(source, "rb") as file:
+            return await copy_in(lease, sql, file, timeout)
+    if isinstance(source, bytes | bytearray | memoryview | str):
+        source = [source]
+    elif hasattr(source, "read") and not isinstance(source, AsyncIterable):
+        source = _read(source)
+    _check_iterable(lease, "source", source)
+    return await client.copy_in(lease, sql, source, timeout, True)
+
+
+def _encode(encoder: CopyEncoder, rows: Iterator[Sequence[Any]]) -> Iterator[Chunk]:
+    while encoder.fill(rows):
+        yield encoder.take()
+    yield encoder.take()
+
+
+async def _encode_async(encoder: CopyEncoder, rows: AsyncIterable[Sequence[Any]]) -> AsyncIterator[Chunk]:
+    async for row in rows:
+        if encoder.fill((row,)):
+            yield encoder.take()
+    yield encoder.take()
+
+
+async def copy_rows(
+    lease: client.Lease, table: str | Sequence[str], columns: Sequence[str], rows: Any, timeout: Limit
+) -> Result[Row]:
+    if isinstance(columns, str) or not (columns := list(columns)):
+        raise ProgrammingError("columns must be a list of one or more names")
+    _check_iterable(lease, "rows", rows)
+    name = quote_identifier(table) if isinstance(table, str) else quote_identifier(*table)
+    # The encoding is named because the rows are UTF-8 whatever the session's is.
+    sql = f"copy {name} ({', '.join(map(quote_identifier, columns))}) from stdin (encoding 'UTF8')"
+    encoder = CopyEncoder(columns, lease._codecs)
+    chunks = _encode(encoder, iter(rows)) if isinstance(rows, Iterable) else _encode_async(encoder, rows)
+    return await client.copy_in(lease, sql, chunks, timeout, False)

@@ -1,0 +1,225 @@
+# Transactions and their blocks. BEGIN, SAVEPOINT and RELEASE are not sent alone: they ride with the next statement.
+
+TRANSACTION_TRANSITIONS = {
+    TRANSACTION_NONE: (TRANSACTION_PENDING,),
+    TRANSACTION_PENDING: (TRANSACTION_OPEN, TRANSACTION_FAILED, TRANSACTION_NONE),
+    TRANSACTION_OPEN: (TRANSACTION_NONE, TRANSACTION_PENDING),  # the caller's own COMMIT may have ended it
+    TRANSACTION_FAILED: (TRANSACTION_NONE,),  # its BEGIN has
+}
+cdef bytes TRANSACTION_MOVES = moves_of(TRANSACTION_TRANSITIONS)
+
+# A rollback needs no answer, but waiting a little means that its locks are free when the block is left.
+cdef double ROLLBACK_PATIENCE = 1.0
+cdef tuple ISOLATION_LEVELS = ("read uncommitted", "read committed", "repeatable read", "serializable")
+PLAIN_BEGIN = b"begin"
+
+
+cdef bytes begin_sql(isolation, read_only, deferrable):
+    if isolation is None and read_only is None and deferrable is None:
+        return PLAIN_BEGIN
+    words = ["begin"]
+    if isolation is not None:
+        level = " ".join(str(isolation).lower().replace("_", " ").split())
+        if level not in ISOLATION_LEVELS:
+            raise ValueError(f"isolation must be one of {', '.join(map(repr, ISOLATION_LEVELS))}, not {isolation!r}")
+        words.append(f"isolation level {level}")
+    for name, value in (("read_only", read_only), ("deferrable", deferrable)):
+        if value is not None and not isinstance(value, bool):
+            raise TypeError(f"{name} must be True, False or None, not {value!r}")
+    if read_only is not None:
+        words.append("read only" if read_only else "read write")
+    if deferrable is not None:
+        words.append("deferrable" if deferrable else "not deferrable")
+    return " ".join(words).encode()
+
+
+@cython.final
+cdef class Transaction:
+    """A lease's transaction as we have begun it, apart from the status that the server reports."""
+
+    cdef int move(self, TransactionState to) except -1:
+        check_move(TRANSACTION_MOVES, self.state, to)
+        self.state = to
+        return 0
+
+    cdef int begin(self, tuple statements, bint read_only) except -1:
+        if self.state != TRANSACTION_FAILED:
+            self.move(TRANSACTION_PENDING)
+        self.leading = list(statements)
+        self.read_only = read_only
+        return 0
+
+    cdef int defer(self, bytes sql) except -1:
+        self.leading = [*(self.leading or ()), sql]
+        return 0
+
+    cdef bint withdraw(self, bytes sql) except -1:
+        """True if it has not been sent. Then it never is, nor what was deferred after it."""
+        if self.leading is None or sql not in self.leading:
+            return False
+        self.leading = self.leading[:self.leading.index(sql)] or None
+        return True
+
+    cdef void drop_leading(self) noexcept:
+        self.leading = None
+
+    cdef int note_sent(self, bint began) except -1:
+        """A BEGIN that has failed stays in front, so that no later statement of its block runs in autocommit."""
+        if self.state == TRANSACTION_PENDING:
+            self.move(TRANSACTION_OPEN if began else TRANSACTION_FAILED)
+        if began or self.state != TRANSACTION_FAILED:
+            self.leading = None
+        return 0
+
+    cdef int end(self) except -1:
+        self.leading = None
+        self.read_only = False
+        return 0 if self.state == TRANSACTION_NONE else self.move(TRANSACTION_NONE)
+
+    cdef int enter_block(self) noexcept:
+        self.depth += 1
+        return self.depth
+
+    cdef void leave_block(self, int depth) noexcept:
+        self.depth = depth - 1
+
+    cdef bytes new_name(self, bytes prefix):
+        self.names += 1
+        return b"%s%d" % (prefix, self.names)
+
+    cdef list cursors_to_close(self):
+        if self.dead_cursors is None:
+            self.dead_cursors = []
+        return self.dead_cursors
+
+
+@cython.final
+cdef class TransactionBlock(Block):
+    def __init__(self, Lease lease, isolation, read_only, deferrable, timeout):
+        self.lease = lease
+        self.begin = begin_sql(isolation, read_only, deferrable)
+        self.timeout = timeout
+
+    async def _open(self):
+        cdef Lease lease = self.lease
+        cdef double deadline = lease.deadline_of(self.timeout)
+        loop = lease.enter()
+        try:
+            if lease.activity is not None:
+                await lease.activity._make_way(deadline, loop)
+            self.open()
+        finally:
+            lease.leave()
+        return lease
+
+    cdef int open(self) except -1:
+        cdef Transaction transaction = self.lease.transaction
+        if self.depth:
+            raise InterfaceError("this transaction block is open already")
+        if not self.lease.has_transaction():
+            self.opener = self.begin
+            transaction.begin((self.begin,), b"read only" in self.begin)
+        elif self.begin is not PLAIN_BEGIN:
+            raise InterfaceError("a nested transaction is a savepoint: it takes no isolation, read_only or deferrable")
+        elif self.lease.session.status() == IN_FAILED_TRANSACTION:
+            raise errors.InFailedSqlTransaction("the transaction has failed, and must be rolled back first")
+        else:
+            self.opener = transaction.new_name(b"savepoint pqpool_")
+            transaction.defer(self.opener)
+        self.depth = transaction.enter_block()
+        return 0
+
+    async def _close(self, error_type):
+        cdef Lease lease = self.lease
+        cdef Session session = lease.session
+        cdef bint patient = is_patient(error_type)
+        if not self.depth:
+            raise InterfaceError("this transaction block is not open")
+        try:
+            loop = lease.enter(patient)
+        except (InterfaceError, ConnectionLost):
+            # If another caller is still inside the block, only closing keeps its work from a later commit.
+            if lease.is_busy() and session is not None and not session.wire.is_inherited():
+                session.wire.interrupt("its transaction block was left while another call was using it")
+            if error_type is None:
+                raise
+            return
+        try:
+            if self.depth != lease.transaction.depth:
+                session.wire.abandon("its transaction blocks were left out of order")
+                raise InterfaceError("transaction blocks were left out of order; does more than one task use this?")
+            if error_type is None:
+                await self._commit(loop)
+            else:
+                await self._roll_back(patient, loop)
+        finally:
+            self.mark_closed()
+            lease.leave()
+
+    cdef int mark_closed(self) except -1:
+        self.lease.transaction.leave_block(self.depth)
+        self.depth = 0
+        return self.lease.transaction.end() if self.opener is self.begin else 0
+
+    async def _commit(self, loop):
+        cdef Lease lease = self.lease
+        cdef Transaction transaction = lease.transaction
+        cdef Request request = None
+        cdef double started = 0, deadline = lease.deadline_of(self.timeout)
+        try:
+            if lease.activity is not None:
+                lease.activity.leave_with_transaction()
+                await lease.activity._make_way(deadline, loop)
+            if transaction.state == TRANSACTION_FAILED or lease.session.status() == IN_FAILED_TRANSACTION:
+                raise aborted_transaction()
+            if transaction.withdraw(self.opener) or not lease.session.in_transaction():
+                return
+            if self.opener is not self.begin:
+                transaction.defer(b"release " + self.opener)
+                return
+            transaction.drop_leading()
+            request = new_request("commit", (), ONCE, None)
+            request.last = self.ends_borrow and lease.slot is not None
+            started = lease.start_timing()
+            await perform(lease, [request], deadline, loop)
+            request.raise_error()
+            lease.report(request, started, None)
+        except BaseException as error:
+            lease.report(request, started, error)
+            await self._roll_back(isinstance(error, Exception), loop)
+            raise
+
+    async def _roll_back(self, bint patient, loop):
+        cdef Lease lease = self.lease
+        cdef Session session = lease.session
+        cdef double deadline = now() + min(ROLLBACK_PATIENCE, lease.default_timeout)
+        if lease.activity is not None:
+            await lease.activity._discard_work(patient, loop)
+        if session is None or session.fault() is not None or lease.transaction.withdraw(self.opener):
+            return
+        lease.transaction.drop_leading()
+        if patient and not session.keeps_backend():
+            await session.wire.settle(deadline, loop)
+        if not session.in_transaction():
+            return
+        if self.opener is not self.begin:
+            session.send_own((b"rollback to " + self.opener, b"release " + self.opener))
+            session.expect(IN_TRANSACTION)
+        elif self.ends_borrow and lease.slot is not None:
+            session.reset_if_used()
+        else:
+            session.send_own((b"rollback",))
+            session.expect(NO_TRANSACTION)
+        if patient:
+            await session.wire.settle(deadline, loop)
+
+
+cdef TransactionBlock last_block(Lease lease, bytes begin, timeout):
+    """Opens a transaction whose end is the end of the borrow, so that the reset can ride with it."""
+    cdef TransactionBlock block = TransactionBlock.__new__(TransactionBlock)
+    block.lease = lease
+    block.begin = begin
+    block.timeout = timeout
+    block.ends_borrow = True
+    block.open()
+    return block

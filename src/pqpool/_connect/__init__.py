@@ -1,0 +1,1 @@
+"""From a conninfo to a session: reading it, trying each address, and making the connection ready."""

@@ -1,0 +1,149 @@
+"""Makes connections: one address at a time, since libpq's non-blocking connect keeps no deadline."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pqpool._connect.conninfo import Conninfo, check_honoured, render
+from pqpool._connect.handshake import Cleaning, Handshake
+from pqpool._connect.hosts import Unreachable, targets, within
+from pqpool._exceptions import ConnectError, ConnectionLost, DatabaseError
+from pqpool._io.io import call_either, clock
+from pqpool._options import ConnectKeywords, ConnectOptions, refuse_unknown
+from pqpool._policy import NEVER, Attempt
+from pqpool._session.session import PoolFacts, Session
+from pqpool._wire.wire import DialFailed, dial, effective_conninfo
+
+DEFAULT_TIMEOUT = 10.0
+DEFAULTS = {
+    # A peer that vanishes is noticed after a minute, whether or not there is data in flight.
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
+    # Without one, OpenSSL would ask on the terminal for the password of an encrypted key.
+    "sslpassword": "-",
+}
+STARTING_UP = "57P03"
+SERVER_REFUSAL = re.compile(r"(?:FATAL|ERROR|\w+):  ([0-9A-Z]{5}): ")
+
+
+def _startup_options(settings: Mapping[str, str]) -> str:
+    return " ".join("-c " + re.sub(r"([\s\\])", r"\\\1", f"{name}={value}") for name, value in settings.items())
+
+
+def _check_protections(effective: Mapping[str, str]) -> None:
+    check_honoured(effective)  # again, as the service file may ask for one
+    authorities = effective.get("sslrootcert", "")
+    # libpq takes a missing file to mean that nothing is to be verified.
+    if effective.get("sslmode") == "require" and authorities not in ("", "system") and not os.path.exists(authorities):
+        raise ConnectError(f"the server cannot be verified: the sslrootcert file {authorities!r} does not exist")
+
+
+def _refusal(failed: DialFailed) -> Unreachable:
+    text, lacked_password = failed.args
+    refusal = SERVER_REFUSAL.search(text)
+    sqlstate = refusal[1] if refusal else None
+    lines = [line.strip() for line in text.splitlines() if not line.startswith(("LOCATION:", "\t"))]
+    causes = [re.sub(r"^connection to server .*? failed: ", "", line) for line in lines if line]
+    final = bool(lacked_password) or sqlstate not in (None, STARTING_UP)
+    return Unreachable(" ".join(dict.fromkeys(causes)), sqlstate, final)
+
+
+class Connector:
+    def __init__(self, conninfo: str | Conninfo, options: ConnectOptions, cleaning: Cleaning) -> None:
+        self.conninfo = Conninfo.parse(conninfo)
+        check_honoured(self.conninfo)
+        self.options = options
+        self.ask_conninfo: Callable[[], Conninfo] | None = None  # for credentials that change as a whole
+        self._cleaning = cleaning
+        self._startup_settings = options.pooler is not True
+        if options.pooler and cleaning is Cleaning.LIGHT and (options.settings or options.setup):
+            raise ValueError("settings and setup cannot be made to hold with pooler=True and reset=False")
+
+    def connect(self, attempt: Attempt, facts: PoolFacts) -> Session:
+        """Blocks, so it belongs on a thread of its own. Raises ConnectError."""
+        given = dict(self.conninfo if self.ask_conninfo is None else within(DEFAULT_TIMEOUT, self.ask_conninfo))
+        balance = given.pop("load_balance_hosts", None)
+        effective = effective_conninfo(os.fsencode(render(given)))
+        _check_protections(effective)
+        balance = balance or effective.get("load_balance_hosts") or os.environ.get("PGLOADBALANCEHOSTS")
+        timeout = self._timeout(effective)
+        given |= {key: value for key, value in DEFAULTS.items() if key not in effective}
+        given |= {"client_encoding": "UTF8", **self._password(timeout)}
+        if "options" in effective:  # ours would replace PGOPTIONS, and not join it
+            given["options"] = effective["options"]
+
+        wanted = effective.get("target_session_attrs", "any")
+        failures: dict[str, Unreachable] = {}
+        for attrs in ("standby", "any") if wanted == "prefer-standby" else (wanted,):
+            for place, target in targets(effective, balance == "random", timeout, failures):
+                try:
+                    session = self._open(given | target | {"target_session_attrs": attrs}, timeout, attempt, facts)
+                except Unreachable as failure:
+                    failures[place] = failure
+                    if failure.final or attempt.abandoned:
+                        raise _connect_error(failures) from failure.__cause__
+                else:
+                    facts.wants_primary &= wanted != "prefer-standby"
+                    return session
+        raise _connect_error(failures)
+
+    def _timeout(self, effective: Mapping[str, str]) -> float:
+        if self.options.connect_timeout != math.inf:
+            return self.options.connect_timeout
+        try:
+            timeout = float(effective.get("connect_timeout") or 0)
+        except ValueError:
+            raise ConnectError("connect_timeout must be a number of seconds") from None
+        return timeout if timeout > 0 else DEFAULT_TIMEOUT
+
+    def _password(self, timeout: float) -> dict[str, str]:
+        password = self.options.password
+        if callable(password):
+            try:
+                password = within(timeout, call_either, password)
+            except Exception as error:
+                # Its message could hold the secret. Its type and its traceback cannot.
+                raise ConnectError(f"the password function failed: {type(error).__name__}") from error
+            if not isinstance(password, str) or "\0" in password:
+                raise ConnectError("the password function must return a str, with no NUL in it")
+        # A secret read from a file usually ends in a newline.
+        return {} if password is None else {"password": password.rstrip("\r\n")}
+
+    def _open(self, given: dict[str, str], timeout: float, attempt: Attempt, facts: PoolFacts) -> Session:
+        attempt.dialling_since = clock()
+        deadline = attempt.dialling_since + timeout
+        send_settings = self._startup_settings and bool(self.options.settings)
+        options = f"{given.get('options', '')} {_startup_options(self.options.settings)}"
+        try:
+            conninfo = render(given | {"options": options} if send_settings else given)
+            wire = dial(os.fsencode(conninfo), deadline, attempt)
+        except DialFailed as failed:
+            if not (send_settings and "unsupported startup parameter" in failed.args[0]):
+                raise _refusal(failed) from None
+            self._startup_settings = False  # PgBouncer's words
+            return self._open(given, timeout, attempt, facts)
+        finally:
+            attempt.dialling_since = NEVER
+        try:
+            return Handshake(wire, self.options, self._cleaning, facts, deadline).session(send_settings)
+        except DatabaseError as error:
+            wire.close()
+            passing = isinstance(error, ConnectionLost)
+            raise Unreachable(f"setting up the session failed: {error}", error.sqlstate, not passing) from error
+
+
+def _connect_error(failures: Mapping[str, Unreachable]) -> ConnectError:
+    error = ConnectError("could not connect to " + "; nor to ".join(f"{at}: {why}" for at, why in failures.items()))
+    error.sqlstate = next((failure.sqlstate for failure in reversed(list(failures.values()))), None)
+    return error
+
+
+def own_connector(conninfo: str | Conninfo, given: Mapping[str, Any]) -> Connector:
+    refuse_unknown(given, ConnectKeywords.__annotations__)
+    return Connector(conninfo, ConnectOptions(given), Cleaning.NONE)

@@ -1,0 +1,118 @@
+"""Makes a session of a new wire: finds out what it is connected to, and plans how it is kept clean."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from pqpool._exceptions import ProgrammingError
+from pqpool._options import ConnectOptions
+from pqpool._session.catalog import Catalog
+from pqpool._session.plan import IS_READ_ONLY, WIPE, Plan, as_plpgsql, seeded, set_all
+from pqpool._session.session import DirectSession, PooledSession, PoolFacts, Session
+from pqpool._sql import split_statements, statement_for
+from pqpool._wire.wire import Result, Row, Wire
+from pqpool.errors import InsufficientPrivilege
+
+
+class Cleaning(Enum):
+    NONE = auto()  # a connection outside a pool
+    LIGHT = auto()  # reset=False
+    FULL = auto()
+
+
+OWN_TRANSACTION = "setup runs in a transaction of its own, so take BEGIN, COMMIT and the like out of it"
+FIRST_QUESTIONS = f"""select pg_catalog.pg_backend_pid(), ({IS_READ_ONLY}), exists(
+    select from pg_catalog.pg_language where lanname = 'plpgsql' and pg_catalog.has_language_privilege(oid, 'usage')
+), pg_catalog.current_setting('extra_float_digits')"""
+SOME_FUNCTION_PREPARES = (
+    "select from pg_catalog.pg_proc where oid >= 16384 and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
+)
+# What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
+POOLER_TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
+
+
+class Handshake:
+    def __init__(
+        self, wire: Wire, options: ConnectOptions, cleaning: Cleaning, facts: PoolFacts, deadline: float
+    ) -> None:
+        self._wire = wire
+        self._options = options
+        self._cleaning = cleaning
+        self._facts = facts
+        self._deadline = deadline
+        self._catalog = Catalog(options.codecs)
+        self._setup = [sql for script in options.setup for sql in split_statements(script)]
+        self._pid, self._read_only, self._has_plpgsql, self._float_digits = self._ask(FIRST_QUESTIONS)[0]
+
+    def session(self, settings_sent: bool) -> Session:
+        """`settings_sent` says whether the settings went in the start-up packet."""
+        facts, pooler = self._facts, self._options.pooler
+        facts.wants_primary |= not self._read_only
+        facts.hidden_prepares |= any("prepare" in sql.lower() for sql in self._setup)
+        if self._cleaning is Cleaning.FULL and not facts.reset_works:
+            with contextlib.suppress(InsufficientPrivilege):
+                facts.hidden_prepares |= bool(self._ask(SOME_FUNCTION_PREPARES))
+        pooled = self._pid != self._wire.backend_pid() if pooler is None else pooler
+        plan, catalog_rows = self._plan_pooled() if pooled else self._plan_direct(settings_sent)
+        types = self._catalog.types(catalog_rows, strict=True)
+        return (PooledSession if pooled else DirectSession)(
+            self._wire,
+            facts,
+            plan,
+            self._catalog,
+            types,
+            self._options.statement_cache,
+            not self._read_only,
+            self._deadline,
+        )
+
+    def _ask(self, *statements: str) -> Result[Row]:
+        return self._wire.ask("\n;".join(statements), self._deadline)
+
+    def _steps(self, *more: str) -> Sequence[str]:
+        return {Cleaning.NONE: [], Cleaning.LIGHT: ["unlisten *"], Cleaning.FULL: [*WIPE, *more]}[self._cleaning]
+
+    def _styles_after(self, statements: Sequence[str]) -> list[str]:
+        """Runs them. Returns what must then be set so that text results can be read exactly: usually nothing."""
+        digits = self._ask(*statements, "show extra_float_digits")[0][0] if statements else self._float_digits
+        styles = {}
+        if not (self._wire.parameter("DateStyle") or "ISO").startswith("ISO"):
+            styles["DateStyle"] = "ISO"
+        if (self._wire.parameter("IntervalStyle") or "postgres") != "postgres":
+            styles["IntervalStyle"] = "postgres"
+        if int(digits) < 1:
+            styles["extra_float_digits"] = "1"
+        return set_all(styles)
+
+    def _plan_direct(self, settings_sent: bool) -> tuple[Plan, Result[Row]]:
+        restore = [*([] if settings_sent else set_all(self._options.settings)), *self._setup]
+        styles = self._styles_after(restore)
+        if self._wire.in_transaction():
+            raise ProgrammingError(OWN_TRANSACTION)
+        return Plan(self._steps(), restore + styles, self._has_plpgsql), self._ask(*styles, self._catalog.sql)
+
+    def _plan_pooled(self) -> tuple[Plan, Result[Row]]:
+        """The backend is not ours to change, so what is tried on it is rolled back."""
+        # A pooler can be told to ignore start-up options, so they are never taken on trust.
+        restore = [*set_all(self._options.settings), *self._setup]
+        if restore and self._cleaning is Cleaning.LIGHT:
+            raise ProgrammingError("behind a pooler, settings and setup cannot be made to hold with reset=False")
+        if any(statement_for(sql).controls_transaction for sql in self._setup):
+            raise ProgrammingError(OWN_TRANSACTION)
+        tracked = set_all({name: value for name in POOLER_TRACKED if (value := self._wire.parameter(name))})
+        styles = self._styles_after(["begin", *restore] if restore else [])
+        catalog_rows = self._ask(self._catalog.sql)
+        if restore:
+            self._ask("rollback")
+        if self._options.pooler and self._cleaning is Cleaning.LIGHT:  # for proxies that pin on session statements
+            return Plan([], [], self._has_plpgsql), catalog_rows
+        plan = Plan(self._steps(*tracked), restore + styles, self._has_plpgsql)
+        if (plan.wipes or plan.restore) and not plan.has_plpgsql:
+            raise ProgrammingError("behind a pooler, cleaning needs PL/pgSQL; or pass pooler=True and reset=False")
+        if self._setup and plan.wipes and not self._facts.reset_works:
+            # A backend meets the set-up again and again, and at times inside PL/pgSQL.
+            drop = plan.deallocate()
+            self._ask("begin", drop, *self._setup, *seeded(WIPE), drop, as_plpgsql(self._setup), drop, "rollback")
+        return plan, catalog_rows

@@ -1,0 +1,1 @@
+"""Waiting: the only layer that knows descriptors, event loops, threads and forks."""

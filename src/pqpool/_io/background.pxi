@@ -1,0 +1,37 @@
+# Work that must not hold up its caller gets a short-lived thread.
+
+def spawn(function, *args):
+    """Runs `function` on a daemon thread; or here, if the interpreter will start no more."""
+    thread = threading.Thread(target=function, args=args, name="pqpool-worker", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        function(*args)
+
+
+async def offload(function, tuple args, double deadline, loop):
+    """The value of a blocking call. Past the deadline it raises TimeoutError, and leaves the call to end alone."""
+    cdef Signal finished = Signal(loop)
+    outcome = []
+    spawn(contextvars.copy_context().run, _call_and_report, function, args, outcome, finished)
+    await finished.wait(deadline)
+    if not outcome:
+        raise TimeoutError
+    failed, value = outcome.pop()
+    if failed:
+        raise value
+    return value
+
+
+def _call_and_report(function, args, list outcome, Signal finished):
+    try:
+        outcome.append((False, function(*args)))
+    except BaseException as error:
+        outcome.append((True, error))
+    finished.set()
+
+
+def call_either(function):
+    """The value of a function, plain or async, on a thread that has no loop."""
+    answer = function()
+    return asyncio.run(answer) if asyncio.iscoroutine(answer) else answer

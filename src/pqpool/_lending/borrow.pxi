@@ -1,0 +1,129 @@
+# The ways to borrow. They are compiled so that no signal can fall between a lend and the promise to give back.
+
+cdef inline double wait_of(Lender lender, wait) except? -1:
+    return lender.wait if wait is Ellipsis else seconds("wait", wait, True)
+
+
+async def acquire(Lender lender, type face, bint blocking, wait):
+    cdef Lease lease = Lease.__new__(face)
+    await lender.lend(lease, wait_of(lender, wait), loop_for(blocking), False)
+    return lease
+
+
+def query(Lender lender, bint blocking, sql, params, wait, timeout, bint cache, Want want, into):
+    return shortcut(lender, blocking, request_for(sql, params, False, cache, lender.codecs), wait, timeout, want, into)
+
+
+def execute(Lender lender, bint blocking, sql, params, wait, timeout, bint cache):
+    cdef Request request = request_for(sql, params, True, cache, lender.codecs)
+    return shortcut(lender, blocking, request, wait, timeout, ALL_ROWS, None)
+
+
+def execute_many(Lender lender, bint blocking, sql, rows, wait, timeout):
+    return shortcut(lender, blocking, new_request(sql, rows, MANY, lender.codecs), wait, timeout, ALL_ROWS, None)
+
+
+async def shortcut(Lender lender, bint blocking, Request request, wait, timeout, Want want, into):
+    """One call on a borrow of its own. Parameters are encoded before the borrow, and rows decoded after it."""
+    if not request.params.rows and not lender.policy.closed:
+        return no_rows()
+    cdef Lease lease = Lease.__new__(Lease)
+    cdef Ending ending = RELEASE_AFTER_ERROR
+    cdef TransactionBlock block
+    request.last = request.shape != SIMPLE
+    if timeout is not Ellipsis:
+        seconds("timeout", timeout)  # refused now, while nothing can have been sent
+    await lender.lend(lease, wait_of(lender, wait), loop_for(blocking), False, request)
+    try:
+        if request.shape == SIMPLE and not (lease.session.keeps_backend() or request.statement.controls_transaction):
+            # A script is one transaction anyway. As an open one it keeps its backend until the reset.
+            block = last_block(lease, PLAIN_BEGIN, timeout)
+            await call(lease, request, timeout, True, want, None, False)
+            await block._close(None)
+        else:
+            await call(lease, request, timeout, True, want, None, False)
+        ending = RELEASE
+    finally:
+        lease.end(ending)
+    return request.answer(want, into)
+
+
+@cython.final
+cdef class Borrow:
+    """A borrow, or a borrow and a transaction, for the length of a `with` block."""
+
+    cdef Lender lender
+    cdef type face
+    cdef bint blocking
+    cdef double wait
+    cdef bytes begin
+    cdef Lease lease
+    cdef TransactionBlock block
+
+    def __cinit__(self, Lender lender, type face, bint blocking, wait, tuple transaction=None):
+        self.lender = lender
+        self.face = face
+        self.blocking = blocking
+        self.wait = wait_of(lender, wait)
+        if transaction is not None:
+            self.begin = begin_sql(transaction[0], transaction[1], transaction[2])
+
+    def __enter__(self):
+        return run_to_end(self._open(True))
+
+    def __exit__(self, error_type, error, traceback):
+        if not self.end_at_once(error_type):
+            run_to_end(self._close(error_type))
+
+    def __aenter__(self):
+        return self._open(False)
+
+    def __aexit__(self, error_type, error, traceback):
+        return NO_WAIT if self.end_at_once(error_type) else self._close(error_type)
+
+    async def _open(self, bint blocking):
+        check_face(self.blocking, blocking)
+        if self.lease is not None:
+            raise InterfaceError("this block is in use already; call connection() or transaction() for each borrow")
+        cdef Lease lease = Lease.__new__(self.face)
+        self.lease = lease
+        try:
+            await self.lender.lend(lease, self.wait, loop_for(blocking), False)
+        except BaseException:
+            self.lease = None
+            raise
+        if self.begin is not None:
+            self.block = last_block(lease, self.begin, Ellipsis)
+        return lease
+
+    cdef bint end_at_once(self, error_type) except -1:
+        """Gives back, unless there is something to wait for first."""
+        if self.lease is None:
+            raise InterfaceError("this block has been left already")
+        if self.block is not None or self.lease.activity is not None:
+            return False
+        self.end(error_type is None)
+        return True
+
+    async def _close(self, error_type):
+        cdef bint normal = False
+        cdef Activity activity = None if self.lease is None else self.lease.activity
+        cdef TransactionBlock block = self.block
+        try:
+            if activity is not None:
+                try:
+                    await activity._close(error_type)
+                except BaseException as error:
+                    if block is not None:
+                        await block._close(type(error))
+                    raise
+            if block is not None:
+                await block._close(error_type)
+            normal = error_type is None
+        finally:
+            self.end(normal)
+
+    cdef int end(self, bint normal) except -1:
+        cdef Lease lease = self.lease
+        self.lease = self.block = None
+        return 0 if lease is None or lease.owner is None else lease.end(RELEASE if normal else RELEASE_AFTER_ERROR)

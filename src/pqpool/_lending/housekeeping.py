@@ -1,0 +1,41 @@
+"""One daemon thread for each pool keeps its time, and gives each slow job a thread of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+
+from pqpool import _core
+from pqpool._io.io import spawn
+
+
+def start(lender: _core.Lender) -> None:
+    # The reference is weak so that a pool that nobody holds is collected, and this thread ends with it.
+    arguments = (weakref.ref(lender), lender.inbox)
+    threading.Thread(target=_keep_house, args=arguments, name=f"pqpool-{lender.name}", daemon=True).start()
+
+
+def _keep_house(
+    pool: weakref.ref[_core.Lender], inbox: queue.SimpleQueue[Callable[[], None] | _core.Lender | _core.Farewell | None]
+) -> None:
+    pause: float | None = 0.0
+    while pause is not None or not inbox.empty():
+        with contextlib.suppress(queue.Empty):
+            job = inbox.get(timeout=pause or 0.001)
+            if isinstance(job, _core.Farewell):
+                return job.run()
+            if isinstance(job, _core.Lender):
+                pool = weakref.ref(job)
+            elif job is not None:
+                spawn(job)
+        job = None
+        lender = pool()
+        if lender is not None:
+            # Under gevent this thread outlives a fork, and the child's pool has an inbox of its own.
+            pause = _core.tick(lender) if lender.inbox is inbox else None
+        elif pause is not None:
+            pause = 1.0  # the collector has found the pool, which will either come back or say farewell
+        lender = None

@@ -1,0 +1,403 @@
+# The lender: the one pool behind both faces. It makes each policy call atomic, and carries out its effects.
+
+cdef double CHECK_DEADLINE = 1.0
+# A borrower who has already been lent a connection waits at least this long for another in its place.
+cdef double SHORTEST_SWAP_WAIT = 1.0
+cdef object IDLE = State.IDLE, LENT = State.LENT, CHECKING = State.CHECKING, CLOSING = State.CLOSING
+
+
+@cython.final
+cdef class Lender(Owner):
+    cdef Guard guard  # guards the policy and the totals
+    cdef Policy policy
+    cdef unsigned int forks
+    cdef readonly object options, connector, inbox
+    cdef PoolFacts facts
+    cdef object start_housekeeping
+    cdef bint has_housekeeping
+    cdef object warnings
+    cdef double wait, warn_wait, warn_hold
+    cdef Signal opening
+    cdef object opening_error
+    cdef unsigned long long borrows, timeouts
+    cdef double wait_time, hold_time
+    cdef Will will
+    cdef object __weakref__
+
+    def __init__(self, options, connector, start_housekeeping):
+        self.options = options
+        self.connector = connector
+        self.start_housekeeping = start_housekeeping
+        self.name = options.name
+        self.wait = options.wait
+        self.warn_wait = options.warn_wait
+        self.warn_hold = options.warn_hold
+        self.timeout = connector.options.timeout
+        self.codecs = connector.options.encoders
+        self.facts = PoolFacts()
+        self.warnings = Warnings(self.name)
+        self.observers = ()
+        self.policy = self.new_policy()
+        self.forks = io.forks
+        io.mind_at_fork(self)
+
+    def __del__(self):
+        if self.inbox is not None and self.forks == io.forks:
+            self.will = Will(self.inbox.put, Farewell(self.policy))
+            if not self.policy.closed:
+                self.inbox.put(self)  # the collector has cut housekeeping's weak reference, though we may live on
+
+    def _after_fork(self):
+        memset(&self.guard, 0, sizeof(Guard))  # a thread that no longer exists may have held it
+
+    cdef Policy new_policy(self):
+        options = self.options
+        return Policy(
+            options.size, options.min_size, options.max_waiting, options.max_lifetime, options.idle_check,
+            options.max_idle, random.Random().random,
+        )
+
+    cdef inline Policy enter(self):
+        """Begins an atomic section, which `leave` must end. In the child of a fork, the pool starts afresh."""
+        if self.forks != io.forks:
+            self.start_afresh()
+        guard_enter(&self.guard)
+        return self.policy
+
+    cdef int start_afresh(self) except -1:
+        cdef Policy policy = self.new_policy()
+        policy.closed = self.policy.closed
+        inbox = None
+        guard_enter(&self.guard)
+        if self.forks != io.forks:
+            # Swapped, so that the parent's objects are freed outside the guard.
+            self.policy, policy = policy, self.policy
+            self.inbox, inbox = inbox, self.inbox
+            self.has_housekeeping = False
+            self.borrows = self.timeouts = 0
+            self.wait_time = self.hold_time = 0
+            self.forks = io.forks
+        guard_leave(&self.guard)
+        return 0
+
+    cdef inline int leave(self) except -1:
+        cdef list effects = self.policy.effects
+        if not effects:
+            guard_leave(&self.guard)
+            return 0
+        try:
+            self.policy.effects = []
+        finally:
+            guard_leave(&self.guard)
+        return self.carry_out(effects)
+
+    cdef int carry_out(self, list effects) except -1:
+        interruption = None
+        for effect in effects:
+            try:
+                if type(effect) is Waiter:
+                    if not (<Signal>(<Waiter>effect).signal).set():
+                        self.cancel(effect)
+                elif type(effect) is Attempt or (<Slot>effect).state is CHECKING:
+                    self.post(effect)
+                else:
+                    self.retire(effect)
+            except BaseException as error:  # from a signal handler: the other effects must still happen
+                interruption = error
+        if interruption is not None:
+            raise interruption
+        return 0
+
+    cdef int retire(self, Slot slot) except -1:
+        cdef Session session = slot.session
+        if slot.state is CLOSING:
+            io.delay_exit(session.wire)
+            self.post(slot)
+        elif session is not None:
+            session.wire.close()
+        if self.policy.closed and self.inbox is not None:
+            self.inbox.put(None)
+        if slot.reason == "reset_failed":
+            self.warnings.reset_failed(session.taint)
+        if slot.reason is not None and self.observers:
+            self.report("discarded", (slot.reason,))
+        return 0
+
+    cdef int post(self, job) except -1:
+        """Hands a job to housekeeping, which starts with the first. None only makes it tick."""
+        inbox = queue.SimpleQueue() if self.inbox is None else None
+        guard_enter(&self.guard)
+        cdef bint first = not self.has_housekeeping
+        self.has_housekeeping = True
+        if self.inbox is None:
+            self.inbox = inbox
+        guard_leave(&self.guard)
+        self.inbox.put(None if job is None else partial(work_on, self, job))
+        if first:
+            try:
+                self.start_housekeeping(self)
+            except BaseException:
+                self.has_housekeeping = False  # the next borrower who has to wait tries again
+                raise
+        return 0
+
+    cdef int report(self, str event, tuple args) except -1:
+        for observer in self.observers:
+            try:
+                getattr(observer, event)(*args)
+            except Exception:
+                self.warnings.observer_failed(observer)
+        return 0
+
+    # Lending
+
+    async def lend(self, Lease lease, double wait, loop, bint again, Request request=None):
+        """Puts a working connection under the lease. `again` is for a lease whose first did not work."""
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        cdef double started = now(), moment = started
+        cdef Policy policy
+        cdef Slot slot
+        cdef Session session
+        cdef bint first = again
+        while True:
+            policy = self.enter()
+            try:
+                slot = policy.take(thread, moment)
+            finally:
+                self.leave()
+            if slot is None:
+                slot = await self._wait_in_line(thread, started, wait, loop, first, request)
+                moment = now()
+            session = slot.session
+            if request is not None and request.execution is not None:  # it has had a head start
+                moment = slot.since
+                break
+            session.wire.hold(True)
+            session.wire.look()
+            fault = session.fault()
+            if fault is None and policy.needs_check(slot, moment):
+                try:
+                    patience = min(CHECK_DEADLINE, max(started + wait - moment, CHECK_DEADLINE / 4))
+                    fault = await self._check(slot, moment + patience, loop)
+                except BaseException:
+                    self.take_back(slot, None, moment)
+                    raise
+                moment = now()
+            if fault is None:
+                break
+            self.discard(slot, fault)
+            first = True
+            moment = now()
+
+        if request is None or request.execution is None:
+            session.wire.hold(False)
+        lease.attach(slot)
+        if again:
+            return
+        lease.begin_borrow(self, loop is None, wait, moment)
+        guard_enter(&self.guard)
+        self.borrows += 1
+        self.wait_time += moment - started
+        guard_leave(&self.guard)
+        if moment - started > self.warn_wait or self.observers:
+            try:
+                if moment - started > self.warn_wait:
+                    self.warnings.slow_wait(moment - started)
+                self.report("borrowed", (moment - started,))
+            except BaseException:
+                lease.end(RELEASE_AFTER_ERROR)
+                raise
+
+    async def _wait_in_line(self, unsigned long thread, double started, double wait, loop, bint first, Request request):
+        cdef Turn signal = Turn(loop)
+        if loop is None and request is not None and may_get_head_start(self, request):
+            signal.request = request
+        cdef Waiter waiter = Waiter(signal, thread)
+        cdef double deadline = started + wait
+        # While a thread that runs a loop is blocked here, none of its tasks can give anything back.
+        cdef bint blocks_loop = loop is None and io.in_loop(), stuck = False, admitted
+        cdef Slot slot
+        cdef Policy policy = self.enter()
+        try:
+            try:
+                admitted = policy.enqueue(waiter, first, now())
+            finally:
+                self.leave()
+            if not self.has_housekeeping and not policy.closed:
+                self.post(None)
+            while admitted and not signal.is_set and not stuck and now() < deadline:
+                await signal.wait(min(deadline, now() + io.SLICE) if blocks_loop else deadline)
+                if blocks_loop:
+                    self.enter()
+                    try:
+                        stuck = policy.all_lent_to(thread)
+                    finally:
+                        self.leave()
+        except BaseException:
+            if policy is self.policy and self.forks == io.forks:
+                self.cancel(waiter)
+            raise
+        self.enter()
+        try:
+            slot = policy.withdraw(waiter)
+            self.timeouts += slot is None and not policy.closed
+        finally:
+            self.leave()
+        if slot is not None:
+            return slot
+        if policy.closed:
+            raise PoolClosed(f"pool {self.name!r} is closed")
+        if self.observers:
+            self.report("timed_out", (now() - started,))
+        raise self.timeout_error(
+            "can lend no connection: this thread's own tasks hold them all, and cannot run while it blocks;"
+            " await pool.aio instead" if stuck else
+            f"lent no connection within {wait:g} s" if admitted else
+            f"has max_waiting={policy.max_waiting:g} borrowers waiting already"
+        )
+
+    cdef object timeout_error(self, str what):
+        stats = self.stats()
+        policy = self.enter()
+        try:
+            longest, failure = policy.longest_hold(now()), policy.last_failure
+        finally:
+            self.leave()
+        counts = f"{stats.in_use} of {stats.size} in use, {stats.open} open, {stats.waiting} waiting"
+        message = f"pool {self.name!r} {what} ({counts}"
+        if stats.in_use:
+            message += f"; the longest-held borrow is {longest:.3f} s old"
+        error = PoolTimeout(f"{message})" if failure is None else f"{message}); the last connect failed: {failure}")
+        error.__cause__ = failure
+        return error
+
+    async def _check(self, Slot slot, double deadline, loop):
+        cdef bint is_recheck = slot.checked_at == -INFINITY
+        fault = await (<Session>slot.session).check(is_recheck, deadline, loop)
+        if fault is None:
+            self.tell("note_check", (slot, now()))
+        elif fault == "ping_failed" and not is_recheck:
+            self.tell("recheck_all", ())  # or each borrower would find the next dead one by waiting for it
+        return fault
+
+    cdef int cancel(self, Waiter waiter) except -1:
+        return self.tell("cancel", (waiter, now()))
+
+    cdef int tell(self, str method, tuple args) except -1:
+        """One call of the policy, as an atomic section."""
+        cdef Policy policy = self.enter()
+        try:
+            getattr(policy, method)(*args)
+        finally:
+            self.leave()
+        return 0
+
+    cdef int take_back(self, Slot slot, str reason, double since) except -1:
+        cdef Session session = slot.session
+        if reason != "detached":
+            session.wire.hold(True)
+            reason = reason or session.fault() or session.retirement()
+        if reason is None:
+            try:
+                if not slot.expired:
+                    session.reset_if_used()
+                session.wire.hold(False)
+            except MemoryError:
+                session.mark_tainted(NO_MEMORY)
+                reason = "reset_failed"
+        cdef double moment = now()
+        cdef Policy policy = self.enter()
+        try:
+            self.hold_time += moment - since
+            if reason is None:
+                policy.note_answer(slot, session.wire.answered_at)
+                try:
+                    policy.give_back(slot, moment)
+                except MemoryError:  # which must not pass for a failure of the borrower's work
+                    policy.discard(slot, "lost", False, moment)
+                give_head_start(policy, slot, moment)
+            elif reason == "detached":
+                policy.detach(slot, moment)
+            else:
+                policy.discard(slot, reason, session.wire.is_running(), moment)
+        finally:
+            self.leave()
+        if moment - since > self.warn_hold:
+            self.warnings.long_hold(moment - since)
+        if self.observers:
+            self.report("given_back", (moment - since,))
+        return 0
+
+    cdef int discard(self, Slot slot, str reason) except -1:
+        return self.tell("discard", (slot, reason, False, now()))
+
+    # For leases
+
+    cdef int recover(self, Slot slot) except -1:
+        self.inbox.put(partial(work_on, self, slot))
+        return 0
+
+    cdef object replace(self, Lease lease, Slot slot, double deadline, loop):
+        self.discard(slot, (<Session>slot.session).fault())
+        return self.lend(lease, min(max(lease.wait, SHORTEST_SWAP_WAIT), deadline - now()), loop, True)
+
+    cdef Py_ssize_t size(self) noexcept:
+        return self.policy.size
+
+    cdef bint is_busy(self) except -1:
+        return self.policy.is_busy()
+
+    cdef int note_read_only(self) except -1:
+        return self.tell("recheck_all", ()) if self.facts.wants_primary else 0
+
+    cdef int note_left_open(self) except -1:
+        self.warnings.transaction_left_open()
+        return 0
+
+    # For the faces
+
+    async def open(self, bint blocking):
+        """Opens `min_size` connections side by side."""
+        if not self.policy.min_size:
+            return
+        cdef Signal opened = Signal(loop_for(blocking))
+        self.opening = opened
+        try:
+            self.tell("replenish", (now(),))
+            await opened.wait(INFINITY)  # each attempt has deadlines of its own
+            if self.opening_error is not None:
+                raise self.opening_error
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            self.opening = self.opening_error = None
+
+    @property
+    def closed(self):
+        return self.policy.closed
+
+    def close(self):
+        cdef Signal opening = self.opening
+        self.tell("close", (now(),))
+        if opening is not None:  # its attempts are abandoned, and will not report
+            opening.set()
+        if self.inbox is not None:
+            self.inbox.put(None)
+
+    def expire(self):
+        self.tell("expire", (now(),))
+
+    def stats(self):
+        cdef Policy policy = self.enter()
+        try:
+            serving = len(policy.serving)
+            counts = policy.size, serving, serving - policy.lent, policy.lent, len(policy.waiters)
+            failure = policy.last_failure
+            totals = self.borrows, self.timeouts, self.wait_time, self.hold_time
+            totals += policy.connects, policy.connect_failures
+            discards = policy.discards.copy()
+        finally:
+            self.leave()
+        replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "detached")])
+        return Stats(*counts, failure and str(failure), replaced, *totals, discards)

@@ -1,0 +1,90 @@
+# The jobs of housekeeping: the tick, and what the policy has asked for.
+
+def tick(Lender lender):
+    """Returns the seconds until the next tick is due, or None if there will never be work again."""
+    cdef Slot slot
+    cdef Session session
+    cdef Policy policy = lender.enter()
+    try:
+        serving = list(policy.serving)
+    finally:
+        lender.leave()
+    for slot in serving:
+        if (session := slot.session) is not None:
+            session.wire.forget_closed_loops()
+            if slot.state is IDLE:
+                session.tend(slot.since)
+    policy = lender.enter()
+    cdef double moment = now()
+    try:
+        for slot in policy.idle.copy():
+            if (fault := (<Session>slot.session).fault()) is not None:
+                policy.discard(slot, fault, False, moment)
+        policy.tick(moment)
+        return None if policy.closed and not policy.serving and not policy.closing else policy.next_tick(moment)
+    finally:
+        lender.leave()
+
+
+def work_on(Lender lender, job):
+    """Does one job from the inbox. It blocks, so each has a thread."""
+    if type(job) is Attempt:
+        return open_one(lender, job)
+    cdef Slot slot = job
+    cdef Session session = slot.session
+    if session.wire.is_inherited():
+        return
+    if slot.state is LENT:
+        lender.warnings.never_given_back()
+        lender.take_back(slot, None, slot.since)
+    elif slot.state is CLOSING:
+        stop_and_close(session.wire)
+        lender.tell("finish_closing", (slot, now()))
+    else:
+        session.wire.hold(True)
+        fault = run_to_end(lender._check(slot, now() + CHECK_DEADLINE, None))
+        if fault is not None:
+            return lender.discard(slot, fault)
+        session.wire.hold(False)
+        lender.tell("checked", (slot, now()))
+
+
+cdef object open_one(Lender lender, Attempt attempt):
+    cdef Signal opening = lender.opening
+    cdef double started = now()
+    failure = None
+    try:
+        session = lender.connector.connect(attempt, lender.facts)
+    except BaseException as error:
+        failure = error
+    if failure is None:
+        lender.tell("connected", (attempt, session, now()))
+    elif attempt.abandoned or io.exiting:
+        return
+    else:
+        lender.tell("connect_failed", (attempt, failure, now()))
+    opened = lender.policy.connects >= lender.policy.min_size
+    if opening is not None and (opened or failure is not None):
+        lender.opening_error = lender.opening_error or failure
+        opening.set()
+    elif failure is not None:
+        lender.post(None)  # the next tick must come when the back-off ends
+        lender.warnings.connect_failed(failure)
+    if lender.observers:
+        lender.report("connected", (now() - started, failure))
+
+
+@cython.final
+cdef class Farewell:
+    """Housekeeping's last job, for a pool that nobody holds any more."""
+
+    cdef Policy policy
+
+    def __cinit__(self, Policy policy):
+        self.policy = policy
+
+    def run(self):
+        self.policy.close(now())
+        for effect in self.policy.effects:
+            if type(effect) is Slot and (<Slot>effect).session is not None:
+                (<Slot>effect).session.wire.close()

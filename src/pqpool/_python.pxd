@@ -1,0 +1,8 @@
+# See _python.h.
+
+cdef extern from "_python.h":
+    ctypedef struct Guard:
+        pass
+    void guard_enter(Guard* guard)
+    void guard_leave(Guard* guard)
+    object run_to_end(object coroutine)

@@ -1,0 +1,33 @@
+# A session whose backend is its own for life.
+
+@cython.final
+cdef class DirectSession(Session):
+    cdef bint keeps_backend(self) noexcept:
+        return True
+
+    cdef int queue_entry(self, Request request, bint behind_reset, list setup) except -1:
+        # Even behind a reset that is known to have run: if the backend is dying, this shows that nothing else ran.
+        if behind_reset and self.reset is not None:
+            self.reset.queue_fence(self.wire)
+        return queue_setup(self, setup, request) if setup and request.execution.is_first else 0
+
+    cdef int seal_request(self, Request request, bint busy) except -1:
+        kind = request.statement.kind
+        if not request.last or self.reset is None or (kind != QUERY and kind != COMMIT):
+            return self.wire.seal()
+        # Under one Sync the reset costs each side one write less. But the caller then gets both answers together,
+        # so it is only for a reset that is sure to be quick.
+        if not busy or self.temp == HAS_TEMP or self.reset.restore or self.must_deallocate():
+            self.wire.seal()
+            return self.queue_reset(False)
+        if kind != COMMIT or not request.execution.in_transaction:
+            self.reset.queue_begin(self.wire, TRAILING)
+            self.reset.queue_commit(self.wire, TRAILING)
+        self.add_reset(request.execution, False)
+        return self.wire.seal()
+
+    cdef int send_script(self, Request request) except -1:
+        return self.wire.send_script(request.execution, [], request.statement.sql, None)
+
+    cdef str free_names(self, frozenset names):
+        return self.plan.deallocate(names)

@@ -1,0 +1,78 @@
+"""The SQL that keeps a session clean."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pqpool._quoting import quote_literal
+
+# Under a default of serializable and deferrable, a plain BEGIN would wait for other sessions' writers.
+BEGIN = "begin isolation level read committed"
+# The functions are qualified against a search_path that has look-alikes.
+# No reset forgets the seed of random(), so this sets one that nobody knows.
+UNLOCK = "select pg_catalog.pg_my_temp_schema(), pg_catalog.pg_advisory_unlock_all(), pg_catalog.setseed($1)"
+# RESET ALL comes first, as it ends the borrower's statement_timeout. It leaves the role alone.
+WIPE = (
+    "reset all",
+    "set session authorization default",
+    UNLOCK,
+    "close all",
+    "unlisten *",
+    "discard temp",
+    "discard sequences",
+)
+
+LEFTOVERS = "from pg_catalog.pg_prepared_statements where from_sql"
+# DEALLOCATE ALL would drop the driver's statements as well.
+DEALLOCATE = """do $$ declare statement pg_catalog.text; begin
+    for statement in select name {} loop
+        execute pg_catalog.format('deallocate %I', statement);
+    end loop;
+end $$"""
+# Without PL/pgSQL there is no loop, so a leftover makes the reset fail and the connection is replaced.
+FAIL_ON_LEFTOVERS = "select pg_catalog.format('the statement %s was left prepared', name)::pg_catalog.int4 {}"
+
+IS_READ_ONLY = (
+    "select pg_catalog.pg_is_in_recovery() or reset_val::pg_catalog.bool from pg_catalog.pg_settings"
+    " where name = 'default_transaction_read_only'"
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`steps` undo what a borrower did, and `restore` then brings back what should hold. Either may be empty."""
+
+    steps: Sequence[str]
+    restore: Sequence[str]
+    has_plpgsql: bool
+
+    @property
+    def wipes(self) -> bool:
+        """Whether all session state goes."""
+        return UNLOCK in self.steps
+
+    def deallocate(self, names: Iterable[str] = ()) -> str:
+        """Drops what SQL's PREPARE has made: all of it, or those names."""
+        listed = ", ".join(map(quote_literal, names))
+        source = f"{LEFTOVERS} and name in ({listed})" if listed else LEFTOVERS
+        return (DEALLOCATE if self.has_plpgsql else FAIL_ON_LEFTOVERS).format(source)
+
+
+def seeded(steps: Iterable[str]) -> list[str]:
+    """The steps, for where they cannot take a parameter."""
+    return [sql.replace("$1", str(secrets.SystemRandom().random())) if sql == UNLOCK else sql for sql in steps]
+
+
+def set_all(settings: Mapping[str, str]) -> list[str]:
+    calls = [
+        f"pg_catalog.set_config({quote_literal(name)}, {quote_literal(value)}, false)"
+        for name, value in settings.items()
+    ]
+    return [f"select {', '.join(calls)}"] if calls else []
+
+
+def as_plpgsql(statements: Iterable[str], condition: str = "true") -> str:
+    steps = " ".join(f"execute {quote_literal(sql)};" for sql in statements)
+    return "do " + quote_literal(f"begin if {condition} then {steps} end if; end")

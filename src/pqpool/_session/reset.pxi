@@ -1,0 +1,86 @@
+# The reset: the commands that clean a session, and the fence that proves that they ran.
+#
+# The last thing a reset does is to parse an empty statement, the fence. A borrower's first exchange begins by
+# describing it. If the reset failed there is no such statement, and the server skips the rest of that exchange.
+# Two names take turns: each reset drops the fence of the one before.
+
+cdef tuple FENCES = (b"pqpool_fence_0", b"pqpool_fence_1")
+cdef tuple UNFENCES = (b"pqpool_unfence_0", b"pqpool_unfence_1")
+cdef bytes FIND_LEFTOVERS = f"select 1 {plans.LEFTOVERS} limit 1".encode()
+
+
+@cython.final
+cdef class Reset:
+    """Without `by_name`, nothing is prepared and there is no fence."""
+
+    def __cinit__(self, plan, restore, bint by_name):
+        steps = [plans.BEGIN, *plan.steps]
+        self.steps = tuple([sql.encode() for sql in steps])
+        self.names = tuple([b"pqpool_reset_%d" % i for i in range(len(steps))]) if by_name else None
+        self.restore = tuple([sql.encode() for sql in restore])
+        self.unlock_step = steps.index(plans.UNLOCK) if plan.wipes else -1
+        self.deallocate = plan.deallocate().encode() if plan.wipes else None
+        self.seed = Params.__new__(Params)
+        self.random = int.from_bytes(os.urandom(8), "big")
+
+    cdef int queue_prepare(self, Wire wire) except -1:
+        if self.names is None or self.is_prepared:
+            return 0
+        for name, sql in zip(self.names, self.steps):
+            wire.queue_parse(name, sql, CLEANING)
+        for name, fence in zip(UNFENCES, FENCES):
+            wire.queue_parse(name, b"deallocate " + fence, CLEANING)
+        wire.queue_parse(b"pqpool_begin", b"begin", CLEANING)
+        wire.queue_parse(b"pqpool_commit", b"commit", CLEANING)
+        wire.queue_parse(FENCES[self.fence], b"", CLEANING)
+        self.is_prepared = True
+        return 0
+
+    cdef int queue_begin(self, Wire wire, Role role) except -1:
+        return wire.queue_sql(b"begin", role) if self.names is None else wire.queue_prepared(b"pqpool_begin", role)
+
+    cdef int queue_commit(self, Wire wire, Role role) except -1:
+        return wire.queue_sql(b"commit", role) if self.names is None else wire.queue_prepared(b"pqpool_commit", role)
+
+    cdef int queue(self, Wire wire, bint deallocate, bint fenced) except -1:
+        cdef int i
+        fenced &= self.names is not None
+        self.queue_prepare(wire)
+        for i in range(len(self.steps)):
+            if i == self.unlock_step:
+                self.queue_unlock(wire)
+            elif self.names is None:
+                wire.queue_sql(<bytes>self.steps[i], CLEANING)
+            else:
+                wire.queue_prepared(<bytes>self.names[i], CLEANING)
+        if deallocate:
+            self.queue_deallocate(wire)
+        if fenced:
+            wire.queue_prepared(<bytes>UNFENCES[self.fence], CLEANING)
+        self.queue_commit(wire, CLEANING)
+        if self.restore:
+            # A transaction of its own: the first began under the borrower's defaults, which may be read-only.
+            self.queue_begin(wire, CLEANING)
+            for sql in self.restore:
+                wire.queue_sql(sql, CLEANING)
+            self.queue_commit(wire, CLEANING)
+        if fenced:
+            self.fence ^= 1
+            wire.queue_parse(<bytes>FENCES[self.fence], b"", CLEANING)
+        return 0
+
+    cdef int queue_unlock(self, Wire wire) except -1:
+        self.random = self.random * 6364136223846793005ULL + 1442695040888963407ULL
+        self.seed.start(None, True)
+        self.seed.add_row((<int64_t>self.random / 9.3e18,))
+        wire.load(self.seed, 0)
+        if self.names is None:
+            return wire.queue_loaded_sql(<bytes>self.steps[self.unlock_step], CLEANING, TEMP_SCHEMA)
+        return wire.queue_loaded_prepared(<bytes>self.names[self.unlock_step], CLEANING, False, TEMP_SCHEMA)
+
+    cdef int queue_deallocate(self, Wire wire) except -1:
+        wire.queue_sql(FIND_LEFTOVERS, CLEANING, LEFTOVERS)
+        return wire.queue_sql(self.deallocate, CLEANING)
+
+    cdef int queue_fence(self, Wire wire) except -1:
+        return wire.queue_describe(<bytes>FENCES[self.fence], CLEANING)

@@ -1,0 +1,41 @@
+from typing import final
+
+from typing_extensions import disjoint_base
+
+from pqpool._session.catalog import Catalog
+from pqpool._session.plan import Plan
+from pqpool._types.types import Types
+from pqpool._wire.wire import Wire
+
+@final
+class PoolFacts:
+    hidden_prepares: bool
+    reset_works: bool
+    wants_primary: bool
+
+@final
+class Request:
+    @property
+    def sql(self) -> str: ...
+    @property
+    def has_params(self) -> bool: ...
+
+@disjoint_base
+class Session:
+    def __init__(
+        self,
+        wire: Wire,
+        facts: PoolFacts,
+        plan: Plan,
+        catalog: Catalog,
+        types: Types,
+        cache_size: int,
+        writable: bool,
+        deadline: float,
+    ) -> None: ...
+
+@final
+class DirectSession(Session): ...
+
+@final
+class PooledSession(Session): ...

@@ -1,0 +1,35 @@
+"""A session is a wire with its cache, its reset, and what is known of the state at the server's end.
+
+A request is what a caller wants run. The session decides which commands go out for it, and learns from the answers.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t
+from libc.string cimport strcmp
+
+from pqpool._io.io cimport now
+from pqpool._python cimport guard_enter, guard_leave
+from pqpool._sql cimport COMMIT, CONTROL, LONGEST_CACHED_SQL, QUERY, RUNS_CODE, statement_for
+from pqpool._states cimport check_move, moves_of
+from pqpool._wire.wire cimport (
+    CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_USER_OID, FIRST_VALUE,
+    FLOAT_DIGITS, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION, NOT_PROBED, OPTIONAL, PARSE, ROW_BY_ROW,
+    SCRIPT, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID, UNKNOWN, Mode,
+)
+
+import os
+import secrets
+from collections import OrderedDict
+
+from pqpool._exceptions import CommitUnknown, DatabaseError, DataError, ProgrammingError, TransactionAborted
+from pqpool._session import plan as plans
+from pqpool._wire.wire import unanswered
+
+include "request.pxi"
+include "cache.pxi"
+include "leftovers.pxi"
+include "reset.pxi"
+include "state.pxi"
+include "sending.pxi"
+include "direct.pxi"
+include "pooled.pxi"

@@ -1,0 +1,301 @@
+# What is known of a session, and the exchanges that it sends on its own account.
+
+SESSION_TRANSITIONS = {
+    SESSION_CLEAN: (SESSION_DIRTY, SESSION_TAINTED),
+    SESSION_DIRTY: (SESSION_RESETTING, SESSION_CLEAN, SESSION_TAINTED),  # clean at once where there is no reset
+    SESSION_RESETTING: (SESSION_CLEAN, SESSION_DIRTY, SESSION_TAINTED),  # a borrower does not wait for the answer
+    SESSION_TAINTED: (),
+}
+cdef bytes SESSION_MOVES = moves_of(SESSION_TRANSITIONS)
+cdef double OWN_DEADLINE = 5.0  # for the answer to an exchange of ours, on an idle connection
+
+
+@cython.final
+cdef class PoolFacts:
+    """What one connection learns on behalf of all in its pool."""
+
+
+cdef class Session:
+    def __init__(self, Wire wire, PoolFacts facts, plan, catalog, Types types, cache_size, writable, double deadline):
+        """Blocks. The session is whole and clean when this returns."""
+        cdef bint direct = self.keeps_backend()  # behind a pooler, a name may mean another client's statement
+        self.wire = wire
+        self.facts = facts
+        self.plan = plan
+        self.catalog = catalog
+        self.types = types
+        self.asked_oids = set()
+        self.cache = StatementCache(cache_size if direct else 0, facts.schema_version)
+        self.leftovers = Leftovers(facts)
+        self.literal_settings = tuple([<bytes>wire.reported(name) for name in LITERAL_SETTINGS])
+        self.born = now()
+        self.born_writable = writable
+        if plan.steps:
+            self.reset = Reset(plan, plan.restore if direct and plan.wipes else (), direct)
+            if direct or not facts.reset_works:
+                self.try_reset(deadline)
+
+    cdef int try_reset(self, double deadline) except -1:
+        """Prepares it, and once for the pool runs it: one that always fails would cost a connection for each borrow."""
+        cdef SessionExchange trial = self.open_own()
+        trial.suspicion = EXPECTED
+        self.reset.queue_prepare(self.wire)
+        if not self.facts.reset_works:
+            self.reset.queue(self.wire, self.wipes() and self.facts.hidden_prepares, True)
+        self.wire.seal()
+        self.wire.wait(trial, deadline, None)
+        if not trial.is_done():
+            raise unanswered(self.wire)
+        error = trial.exception()
+        if error is not None:
+            error.args = (f"the reset, which follows every borrow and repeats `setup`, cannot run: {error}",)
+            raise error
+        self.facts.reset_works = True
+        return 0
+
+    # How the backend is held. These are all that differs between a direct and a pooled session.
+
+    cdef bint keeps_backend(self) noexcept:
+        """Whether the backend stays ours past a Sync, so that one exchange can be sent behind another."""
+        return False
+
+    cdef int queue_entry(self, Request request, bint behind_reset, list setup) except -1:
+        """The first commands of a request's exchange, which see to it that it runs in a clean session."""
+        raise NotImplementedError
+
+    cdef int queue_hold(self, Request request) except -1:
+        """The last commands before the statement."""
+        return 0
+
+    cdef int seal_request(self, Request request, bint busy) except -1:
+        """Ends the exchange. The reset may ride with a borrow's last; `busy` says that other borrowers are active."""
+        raise NotImplementedError
+
+    cdef int send_script(self, Request request) except -1:
+        raise NotImplementedError
+
+    cdef str free_names(self, frozenset names):
+        """Sees to it that no leftover has one of these names. Returns SQL if that must be run first."""
+        raise NotImplementedError
+
+    # State
+
+    cdef int move(self, SessionState to) except -1:
+        if to != self.state and self.state != SESSION_TAINTED:
+            check_move(SESSION_MOVES, self.state, to)
+            self.state = to
+        return 0
+
+    cdef int mark_tainted(self, str why) except -1:
+        self.taint = self.taint or why
+        return self.move(SESSION_TAINTED)
+
+    cdef Status status(self) noexcept:
+        """Of the transaction: as our own unanswered commands will leave it, or else as the server has reported it."""
+        return self.expected_status if self.wire.settlings < self.expected_until else self.wire.status
+
+    cdef void expect(self, Status status) noexcept:
+        """For a command that has just been queued."""
+        self.expected_status = status
+        self.expected_until = self.wire.settlings + 1
+
+    cdef bint in_transaction(self) noexcept:
+        return self.status() != NO_TRANSACTION
+
+    cdef bint wipes(self) noexcept:
+        """Whether a reset clears all session state."""
+        return self.reset is not None and self.reset.unlock_step >= 0
+
+    cdef str fault(self):
+        """Why this cannot take another call, as the statistics name it; None if it can."""
+        if self.wire.is_lost():
+            return "lost"
+        if self.wire.calls or not self.wire.is_ready():
+            return "cancelled"
+        return "reset_failed" if self.state == SESSION_TAINTED else None
+
+    cdef str cause(self):
+        """The fault in words, unless it is only that a call is unanswered."""
+        return self.wire.cause or self.wire.interruption or self.taint
+
+    cdef str retirement(self):
+        """Why this can go on serving its borrower, but no other."""
+        return "huge_value" if self.wire.carried_huge else "cancelled" if self.was_sent_cancel else None
+
+    cdef void note_cancel(self) noexcept:
+        self.was_sent_cancel = True
+
+    cdef bint must_settle(self, Request request) except -1:
+        """Whether the unanswered exchanges must be read before this one can be sent."""
+        if self.wire.is_settled():
+            return False
+        if not self.keeps_backend() or request.shape == SIMPLE or not self.wire.speaks_utf8():
+            return True
+        return self.wire.tail is not self.resetting
+
+    # Exchanges of our own
+
+    cdef SessionExchange open_own(self):
+        cdef SessionExchange exchange = SessionExchange.__new__(SessionExchange)
+        exchange.session = self
+        self.wire.open(exchange)
+        return exchange
+
+    cdef SessionExchange send_own(self, statements, Role role=CLEANING):
+        """Nobody has to wait for the answer. By default, an error taints the session."""
+        cdef SessionExchange exchange = self.open_own()
+        for sql in statements:
+            self.wire.queue_sql(sql, role)
+        self.wire.seal()
+        self.wire.flush()
+        return exchange
+
+    cdef int close_cursor(self, bytes name) except -1:
+        """A rollback may have closed it already, so a savepoint takes the error. Closing is not undone with that."""
+        self.send_own((b"savepoint pqpool_close", b"close " + name), OPTIONAL)
+        self.send_own((b"rollback to pqpool_close", b"release pqpool_close"))
+        return 0
+
+    cdef bint must_deallocate(self) noexcept:
+        # What an unanswered reset finds may show that every one has to look.
+        cdef bint undecided = self.resetting is not None and self.resetting.suspicion == SUSPECTED
+        return self.wipes() and (undecided or self.leftovers.need_check())
+
+    cdef int add_reset(self, SessionExchange exchange, bint fenced) except -1:
+        """Makes the reset a part of the exchange that is being built."""
+        cdef bint deallocate = self.must_deallocate()
+        exchange.resets = True
+        exchange.suspicion = self.leftovers.end_borrow(deallocate or not self.wipes())
+        if self.reset is not None:
+            self.reset.queue(self.wire, deallocate, fenced)
+        self.resetting = exchange
+        return self.move(SESSION_RESETTING)
+
+    cdef int queue_reset(self, bint roll_back) except -1:
+        cdef SessionExchange exchange = self.open_own()
+        if roll_back:
+            self.wire.queue_sql(b"rollback", CLEANING)
+        self.add_reset(exchange, True)
+        self.expect(NO_TRANSACTION)
+        return self.wire.seal()
+
+    cdef int reset_if_used(self) except -1:
+        """At give-back. It does not wait."""
+        cdef bint roll_back = self.in_transaction()
+        if not roll_back and self.state != SESSION_DIRTY:
+            return 0
+        if not roll_back and self.reset is None:
+            return self.move(SESSION_CLEAN)
+        self.move(SESSION_DIRTY)
+        self.queue_reset(roll_back)
+        return self.wire.flush()
+
+    cdef int tend(self, double idle_since) except -1:
+        """Looks after a session that was idle a moment ago, and may have been lent since."""
+        cdef Wire wire = self.wire
+        if not wire.tend():
+            return 0
+        guard_enter(&wire.guard)
+        try:
+            if wire.held or self.state == SESSION_DIRTY or self.fault() is not None:
+                return 0
+            if not wire.is_settled():
+                if now() - max(idle_since, self.leftovers.checked_at) > OWN_DEADLINE:
+                    self.mark_tainted("the server did not answer it")
+            elif self.leftovers.is_overdue() and self.keeps_backend():
+                self.leftovers.mark_checked(True)
+                self.open_own()
+                self.reset.queue_deallocate(wire)
+                wire.seal()
+                wire.flush()
+        finally:
+            guard_leave(&wire.guard)
+        return 0
+
+    async def check(self, bint for_writes, double deadline, loop):
+        """Asks the server whether this session still serves. Returns why not, or None."""
+        cdef SessionExchange ping = None
+        await self.wire.settle(deadline, loop)
+        if self.fault() is None and self.wire.is_settled():
+            # A connection that has only just reached a read-only server would be replaced by another like it.
+            for_writes &= self.facts.wants_primary and (self.born_writable or now() - self.born > 1)
+            ping = self.send_own((plans.IS_READ_ONLY.encode() if for_writes else b"",), MAIN)
+            await self.wire.wait(ping, deadline, loop)
+        if self.fault() is not None or ping is None or not ping.is_done():
+            return self.fault() or "ping_failed"
+        ping.describe(self.types, None)
+        return "read_only" if ping.read(FIRST_VALUE, None) else None
+
+    # Learning from the answers
+
+    cdef int learn(self, SessionExchange finished) except -1:
+        if finished.cleaning_failed():
+            self.mark_tainted(finished.error_message())
+        if finished.probe(TEMP_SCHEMA) != NOT_PROBED:
+            self.temp = HAS_TEMP if finished.probe(TEMP_SCHEMA) else LACKS_TEMP
+        self.leftovers.learn(finished, finished.suspicion)
+        if finished.deallocated_all():
+            self.lose_prepared()
+        if finished.resets and finished.error == NULL:
+            self.wire.drop_notifications()
+        if finished is self.resetting:
+            self.resetting = None
+            if self.state == SESSION_RESETTING:  # the server skips a reset behind a caller's error
+                self.move(SESSION_CLEAN if finished.error == NULL else SESSION_DIRTY)
+        if self.changed_schema and not self.wire.calls and not self.in_transaction():
+            self.changed_schema = False
+            self.facts.schema_version += 1
+        return 0
+
+    cdef int lose_prepared(self) except -1:
+        if self.reset is not None:
+            self.reset.is_prepared = False
+        return self.cache.forget_all()
+
+    cdef bint digest(self, Request request) except -1:
+        """Takes note of a finished request. True if it was refused, unrun, because its cached form is stale."""
+        cdef Execution execution = request.execution
+        cdef Entry entry = execution.entry
+        if request.statement.changes_schema:
+            self.cache.evict_all()
+        if execution.naming == NEWLY_NAMED and not execution.was_parsed():
+            self.cache.unname(entry)
+        if execution.failed():
+            return execution.naming == CACHED and self.note_stale(request)
+        execution.describe(self.types, None if entry is None else entry.columns)
+        if entry is not None and (execution.naming != UNNAMED or entry.name is None):
+            entry.columns = execution.columns
+        return False
+
+    cdef bint note_stale(self, Request request) except -1:
+        cdef Execution execution = request.execution
+        if execution.failed_inside_function() or execution.result != NULL:  # it had begun to run
+            return False
+        sqlstate = execution.sqlstate()
+        if sqlstate == "0A000" and execution.error_source() == "RevalidateCachedQuery":
+            self.facts.schema_version += 1
+            request.statement.note_stale()
+            return True
+        if sqlstate == "26000" and execution.failed_role == MAIN:
+            self.lose_prepared()
+            return True
+        if execution.entry.name is not None and sqlstate in ("XX000", "42704"):
+            self.cache.evict(execution.entry)  # it may refer to a type that has since been dropped
+        return False
+
+    cdef bint lacks_types(self, Request request) except -1:
+        """Whether the result has a type made since we connected, and reading it as text may be wrong."""
+        for column, oid in enumerate(request.execution.columns.oids):
+            if oid < FIRST_USER_OID or oid in self.types.decoders or oid in self.asked_oids:
+                continue
+            if request.params.codecs or request.shape == DESCRIBE or request.cursor is not None:
+                return True
+            if request.execution.looks_like_array(column):
+                return True
+        return False
+
+    cdef int learn_types(self, Request request, rows) except -1:
+        """`rows` answer the catalog's query, which was asked for this request's sake."""
+        self.asked_oids.update(request.execution.columns.oids)
+        self.types = self.catalog.types(rows)
+        return request.execution.describe(self.types, None)

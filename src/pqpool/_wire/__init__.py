@@ -1,0 +1,1 @@
+"""The conversation with one server: the only layer that calls libpq."""

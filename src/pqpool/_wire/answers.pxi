@@ -1,0 +1,130 @@
+# What an exchange has been answered, and reading that as Python values.
+
+cdef class Answers(Awaited):
+    def __cinit__(self):
+        self.total_count = -1
+        self.probed[<int>FLOAT_DIGITS] = self.probed[<int>TEMP_SCHEMA] = NOT_PROBED
+
+    def __dealloc__(self):
+        pq.PQclear(self.result)
+        self.drop_arrived()
+        PyMem_RawFree(self.arrived.data)
+
+    cdef long long probe(self, Probe asked) noexcept:
+        """Where there was no answer: NOT_PROBED for FLOAT_DIGITS and TEMP_SCHEMA, else 0."""
+        return self.probed[<int>asked]
+
+    cdef void set_probe(self, Probe asked, long long answer) noexcept:
+        self.probed[<int>asked] = answer
+
+    cdef int describe(self, Types types, Columns likely) except -1:
+        """Sets `columns`, to `likely` if that fits."""
+        fits = likely is not None and likely.describes(self.result, types)
+        self.columns = likely if fits else columns_of(self.result, types)
+        return 0
+
+    cdef int row_count(self) noexcept:
+        return pq.PQntuples(self.result)
+
+    cdef long long tag_count(self) noexcept:
+        """The number in the command's tag, or -1."""
+        cdef const char* digits = pq.PQcmdTuples(self.result)
+        return atoll(digits) if digits[0] else -1
+
+    cdef Py_ssize_t result_size(self) noexcept:
+        return python_size(self.result)
+
+    cdef bint looks_like_array(self, int column) noexcept:
+        """Going by the column's first value."""
+        cdef const char* text
+        cdef int row
+        for row in range(pq.PQntuples(self.result)):
+            if not pq.PQgetisnull(self.result, row, column):
+                text = pq.PQgetvalue(self.result, row, column)
+                return text[0] == c"{" or (text[0] == c"[" and strstr(text, "]={") != NULL)
+        return False
+
+    cdef int check_readable(self, PGresult* result) except -1:
+        cdef int row, column
+        if not pq.PQnfields(result):
+            return 0
+        if pq.PQfformat(result, 0):
+            if not self.columns.all_binary:
+                raise DataError("the types of the columns changed while the statement was being started")
+        elif self.columns.has_floats and NOT_PROBED < self.probe(FLOAT_DIGITS) < 1:
+            raise DataError("floats cannot be read exactly while extra_float_digits is below 1")
+        if not self.utf8:
+            for column in range(pq.PQnfields(result)):
+                check_ascii(self.columns.raw_names[column].isascii())
+                for row in range(pq.PQntuples(result)):
+                    check_ascii(pq.PQgetvalue(result, row, column)[:pq.PQgetlength(result, row, column)].isascii())
+        return 0
+
+    cdef object read(self, Want want, into):
+        cdef int count = pq.PQntuples(self.result) if self.mode != TOTAL_COUNT else 0
+        cdef Result result
+        if count:
+            self.check_readable(self.result)
+        if want == FIRST_VALUE:
+            return self.columns.first_value(self.result) if count and self.columns.names else None
+        if want == FIRST_ROW:
+            rows = []
+            self.columns.read_rows(self.result, min(count, 1), rows)
+            if into is not None:
+                rows = self.columns.convert(rows, into)
+            return rows[0] if rows else None
+
+        result = Result.__new__(Result)
+        result.columns = self.columns.names
+        result.type_oids = self.columns.oids
+        result.tag = readable(pq.PQcmdStatus(self.result)) or ""
+        result.rowcount = self.tag_count()
+        if self.total_count >= 0:
+            result.rowcount = self.total_count
+            result.tag = f"{result.tag.rpartition(' ')[0]} {self.total_count}"
+        self.columns.read_rows(self.result, count, <list>result)
+        if into is not None:
+            result[:] = self.columns.convert(<list>result, into)
+        return result
+
+    cdef Py_ssize_t take_rows(self, Types types, bint utf8, list rows) except -1:
+        """Adds those that have arrived, and returns about how much memory they take."""
+        cdef PGresult* result
+        cdef Py_ssize_t size = 0
+        cdef size_t i
+        self.utf8 = utf8
+        for i in range(self.arrived.size // sizeof(PGresult*)):
+            result = (<PGresult**>self.arrived.data)[i]
+            if i == 0 and not self.columns.describes(result, types):
+                self.columns = columns_of(result, types)
+            self.check_readable(result)
+            self.columns.read_rows(result, pq.PQntuples(result), rows)
+            size += python_size(result)
+        self.drop_arrived()
+        return size
+
+    cdef bytes take_bytes(self):
+        data = PyBytes_FromStringAndSize(self.arrived.data, self.arrived.size)
+        self.drop_arrived()
+        return data
+
+    cdef void drop_arrived(self) noexcept:
+        cdef size_t i
+        if self.mode == ROW_BY_ROW:
+            for i in range(self.arrived.size // sizeof(PGresult*)):
+                pq.PQclear((<PGresult**>self.arrived.data)[i])
+        self.arrived.size = 0
+
+
+cdef Py_ssize_t python_size(PGresult* result) noexcept:
+    cdef int row
+    cdef Py_ssize_t size = 0
+    for row in range(pq.PQntuples(result)):
+        size += 64 + 32 * pq.PQnfields(result) + size_of_row(result, row)
+    return size
+
+
+cdef int check_ascii(bint is_ascii) except -1:
+    if not is_ascii:
+        raise DataError("client_encoding was changed from UTF8, so only ASCII text can be sent or read")
+    return 0

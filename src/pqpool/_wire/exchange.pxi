@@ -1,0 +1,160 @@
+# How far an exchange has got, and what the server has shown of its outcome.
+
+EXCHANGE_TRANSITIONS = {
+    EXCHANGE_BUILDING: (EXCHANGE_SENT,),
+    EXCHANGE_SENT: (EXCHANGE_ANSWERING, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, EXCHANGE_DONE),
+    EXCHANGE_ANSWERING: (EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, EXCHANGE_DONE),
+    EXCHANGE_COPYING_IN: (EXCHANGE_ANSWERING,),
+    EXCHANGE_COPYING_OUT: (EXCHANGE_ANSWERING,),
+    EXCHANGE_DONE: (),
+}
+cdef bytes EXCHANGE_MOVES = moves_of(EXCHANGE_TRANSITIONS)
+
+cdef enum:
+    ROLE_BITS = 3
+    SAID_ROLLBACK = 1
+    SAID_DEALLOCATE_ALL = 2
+
+
+@cython.trashcan(True)
+cdef class Exchange(Answers):
+    """One attempt: it is never sent again. A large one gets its first answers while it is still being built."""
+
+    def __dealloc__(self):
+        pq.PQclear(self.error)
+        pq.PQclear(self.held_back)
+        PyMem_RawFree(self.commands.data)
+
+    cdef int move(self, ExchangeState to) except -1:
+        check_move(EXCHANGE_MOVES, self.state, to)
+        self.state = to
+        return 0
+
+    cdef Role role(self) noexcept:
+        """An answer past the last command, as to a commit at the Sync, belongs to the last."""
+        return <Role>(self.commands.data[min(self.position, self.commands.size - 1)] & ((1 << ROLE_BITS) - 1))
+
+    cdef bint is_done(self) noexcept:
+        return self.state == EXCHANGE_DONE
+
+    cdef bint is_ready(self) noexcept:
+        """Whether whoever waits for this has something to do."""
+        return self.state == EXCHANGE_DONE or self.state == EXCHANGE_COPYING_IN or self.arrived.size > 0
+
+    cdef bint has_started(self) noexcept:
+        """Whether something of the caller's has been answered."""
+        return self.answered_roles >= 1 << LEADING
+
+    cdef bint was_parsed(self) noexcept:
+        return self.answered_roles & 1 << PARSE != 0
+
+    cdef bint rolled_back(self) noexcept:
+        """Whether the first statement ended as a rollback, as the COMMIT of a failed transaction does."""
+        return self.tags & SAID_ROLLBACK != 0
+
+    cdef bint deallocated_all(self) noexcept:
+        return self.tags & SAID_DEALLOCATE_ALL != 0
+
+    cdef bint failed(self) noexcept:
+        """Whether there is an error for the caller."""
+        return self.error != NULL and self.failed_role >= LEADING
+
+    cdef bint cleaning_failed(self) noexcept:
+        return self.error != NULL and self.failed_role == CLEANING
+
+    # Taking answers
+
+    cdef int accept(self, PGresult* result) except -1:
+        """Takes over a successful answer to the current command."""
+        cdef Role role = self.role()
+        cdef const char* text
+        cdef int column, probe = 0
+        if self.position < self.commands.size:
+            probe = self.commands.data[self.position] >> ROLE_BITS
+        if role == MAIN:
+            text = pq.PQcmdStatus(result)
+            if self.result == NULL and self.held_back == NULL and strcmp(text, "ROLLBACK") == 0:
+                self.tags |= SAID_ROLLBACK
+            elif strcmp(text, "DEALLOCATE ALL") == 0 or strcmp(text, "DISCARD ALL") == 0:
+                self.tags |= SAID_DEALLOCATE_ALL
+            elif self.mode == TOTAL_COUNT and (text := pq.PQcmdTuples(result))[0]:
+                self.total_count = max(self.total_count, 0) + atoll(text)
+            if self.own_tail:
+                result, self.held_back = self.held_back, result
+            result, self.result = self.result, result
+        elif probe and pq.PQntuples(result):
+            for column in range(min(pq.PQnfields(result), TRANSACTION_ID + 1 - probe)):
+                if (text := pq.PQgetvalue(result, 0, column))[0]:
+                    self.probed[probe + column] = atoll(text)
+        pq.PQclear(result)
+        self.answered_roles |= 1 << role
+        self.position += self.mode == SCRIPT
+        return self.move(EXCHANGE_ANSWERING) if self.state == EXCHANGE_SENT else 0
+
+    cdef int accept_rows(self, PGresult* rows) except -1:
+        self.answered_roles |= 1 << MAIN
+        return put(&self.arrived, <const char*>&rows, sizeof(rows))
+
+    cdef int begin_copy(self, bint outwards) except -1:
+        self.answered_roles |= 1 << MAIN
+        return self.move(EXCHANGE_COPYING_OUT if outwards else EXCHANGE_COPYING_IN)
+
+    cdef void refuse(self, PGresult* error) noexcept:
+        """Takes over an error in the current command."""
+        if self.error != NULL:
+            pq.PQclear(error)
+            return
+        self.error = error
+        # The server parses a script whole, so a mistake in the caller's part stops even our first command.
+        self.failed_role = MAIN if self.mode == SCRIPT and self.position == 0 else self.role()
+
+    cdef void note_farewell(self, bint reached) noexcept:
+        """The server has ended the session, either at the current command or before it `reached` this exchange."""
+        if not reached or (self.role() < LEADING and not self.has_started()):
+            self.outcome = NOT_RUN
+        elif self.mode != SCRIPT and self.position < self.commands.size and LEADING <= self.role() <= MAIN:
+            self.outcome = FAILED
+
+    cdef int finish(self, bint utf8) except -1:
+        self.move(EXCHANGE_DONE)
+        self.utf8 = utf8
+        if self.cleaning_failed() and not self.has_started():
+            self.outcome = NOT_RUN
+        else:
+            self.outcome = FAILED if self.failed() else SUCCEEDED
+        return self.finished()
+
+    cdef int finished(self) except -1:
+        """Called as soon as it is done, by whoever has read the answer."""
+        return 0
+
+    # Its error
+
+    cdef void forgive(self) noexcept:
+        """Forgets an error that we caused on purpose."""
+        pq.PQclear(self.error)
+        self.error = NULL
+
+    cdef str sqlstate(self):
+        return field_of(self.error, pq.PG_DIAG_SQLSTATE)
+
+    cdef str error_message(self):
+        return field_of(self.error, pq.PG_DIAG_MESSAGE_PRIMARY)
+
+    cdef str error_source(self):
+        """The function of the server's own code that raised it."""
+        return field_of(self.error, pq.PG_DIAG_SOURCE_FUNCTION)
+
+    cdef bint failed_inside_function(self) except -1:
+        return field_of(self.error, pq.PG_DIAG_CONTEXT) is not None
+
+    cdef object exception(self):
+        return None if self.error == NULL else server_error(self.error, self.own_text)
+
+
+@cython.final
+cdef class Notifications(Awaited):
+    """Reached when one has come."""
+
+    def __cinit__(self):
+        self.received = deque()

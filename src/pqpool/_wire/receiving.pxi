@@ -1,0 +1,338 @@
+# The wire's state, and the half that reads: it gives each answer to its exchange, whether or not anyone waits for it.
+
+WIRE_TRANSITIONS = {
+    WIRE_CONNECTING: (WIRE_READY, WIRE_BROKEN),
+    WIRE_READY: (WIRE_DRAINING, WIRE_BROKEN),
+    WIRE_DRAINING: (WIRE_BROKEN,),
+    WIRE_BROKEN: (WIRE_CLOSED,),
+    WIRE_CLOSED: (),
+}
+cdef bytes WIRE_MOVES = moves_of(WIRE_TRANSITIONS)
+
+cdef enum:
+    MOST_ARRIVED = 256  # results that are parsed ahead of a stream's reader
+
+
+cdef void receive_notice(void* owner, const PGresult* notice) noexcept with gil:
+    cdef Wire wire = <Wire>owner
+    message = field_of(notice, pq.PG_DIAG_MESSAGE_PRIMARY)
+    if ends_session(notice):  # how the server's farewell arrives on an idle connection
+        wire.lose(message, field_of(notice, pq.PG_DIAG_SQLSTATE))
+    else:
+        wire.notices.append((severity_of(notice), message))
+
+
+@cython.final
+cdef class Wire(Sender):
+    """The sole owner of a PGconn."""
+
+    def __cinit__(self):
+        self.notices = []
+        self.notifications = Notifications()
+
+    cdef int move(self, WireState to) except -1:
+        check_move(WIRE_MOVES, self.state, to)
+        self.state = to
+        return 0
+
+    cdef bint is_lost(self) noexcept:
+        return self.state >= WIRE_BROKEN
+
+    cdef bint is_ready(self) noexcept:
+        return self.state == WIRE_READY and self.interruption is None
+
+    cdef bint is_settled(self) noexcept:
+        """Whether no answer is due."""
+        return self.head is None
+
+    cdef bint is_running(self) noexcept:
+        """Whether a caller's statement may be running at the server."""
+        return self.calls > 0 and not self.is_lost() and not self.is_inherited()
+
+    cdef int abandon(self, str why) except -1:
+        """Its caller waits no more. What is still due is read only to be dropped."""
+        if self.state == WIRE_READY:
+            self.cause = self.interruption or why
+            self.move(WIRE_DRAINING)
+        self.interruption = None
+        return 0
+
+    cdef int lose(self, str why=None, str sqlstate=None) except -1:
+        if not self.is_lost():
+            self.move(WIRE_BROKEN)
+            self.sqlstate = sqlstate
+            self.cause = why or first_line(pq.PQerrorMessage(self.conn)) or "the connection ended"
+        return 0
+
+    def close(self):
+        if self.is_inherited():
+            return
+        guard_enter(&self.guard)
+        try:
+            self.held = True
+            if self.state == WIRE_CLOSED:
+                return
+            if not self.is_lost() and self.state != WIRE_CONNECTING and not self.calls:
+                pq.PQconsumeInput(self.conn)  # closing over unread bytes would reset the connection
+            self.lose("the connection is closed")
+            pq.PQfinish(self.conn)
+            self.conn = NULL
+            self.move(WIRE_CLOSED)
+        finally:
+            guard_leave(&self.guard)
+        while self.head is not None:
+            self.drop_head()
+        self.end_watchers()
+
+    # What the server has reported
+
+    def parameter(self, str name):
+        return readable(self.reported(name.encode()))
+
+    cdef const char* reported(self, const char* name) noexcept:
+        """A setting that the server reports; empty if it does not."""
+        cdef const char* value = pq.PQparameterStatus(self.conn, name)
+        if value == NULL:
+            return ""
+        return value
+
+    cdef bint speaks_utf8(self) noexcept:
+        return pq.PQclientEncoding(self.conn) == self.utf8
+
+    cpdef int backend_pid(self) noexcept:
+        return pq.PQbackendPID(self.conn)
+
+    cdef int server_version(self) noexcept:
+        return pq.PQserverVersion(self.conn)
+
+    def in_transaction(self):
+        return self.status != NO_TRANSACTION
+
+    cdef list take_notices(self):
+        """None if there are none."""
+        if not self.notices:
+            return None
+        notices, self.notices = self.notices, []
+        return notices
+
+    cdef int collect_notifications(self) except -1:
+        cdef pq.PGnotify* found
+        while (found := pq.PQnotifies(self.conn)) != NULL:
+            try:
+                notification = Notification(readable(found.relname), readable(found.extra), found.be_pid)
+            finally:
+                pq.PQfreemem(found)
+            self.notifications.received.append(notification)
+        return 0
+
+    cdef int drop_notifications(self) except -1:
+        while (found := pq.PQnotifies(self.conn)) != NULL:
+            pq.PQfreemem(found)
+        return 0
+
+    # Dealing out answers
+
+    cdef int advance(self, Awaited target) except -1:
+        """Deals out the answers that have been read, as far as `target`. Returns how many there were."""
+        cdef Exchange head
+        cdef PGresult* result
+        cdef int count = 0
+        while self.head is not None and not self.is_lost():
+            head = self.head
+            while head.state != EXCHANGE_DONE:
+                if head.state >= EXCHANGE_COPYING_IN and not self.read_copy(head):
+                    return count
+                if pq.PQisBusy(self.conn) or self.is_lost():
+                    return count
+                if head.mode == ROW_BY_ROW and head.arrived.size >= MOST_ARRIVED * <Py_ssize_t>sizeof(PGresult*):
+                    return count
+                result = pq.PQgetResult(self.conn)
+                if result != NULL:
+                    count += 1
+                    self.deal(head, result)
+                elif head.mode == SCRIPT:
+                    pq.PQenterPipelineMode(self.conn)
+                    self.finish(head)
+                elif self.mid_command:
+                    self.mid_command = False
+                    head.position += 1
+                    if head.mode == ROW_BY_ROW and head.role() == MAIN:
+                        pq.pq_stream_rows(self.conn)
+                else:
+                    return count
+            if head is target:
+                return count
+        pq.PQisBusy(self.conn)  # parses notices and notifications
+        return count
+
+    cdef int deal(self, Exchange head, PGresult* result) except -1:
+        cdef int status = pq.PQresultStatus(result)
+        self.mid_command = head.mode != SCRIPT and status != pq.PGRES_PIPELINE_SYNC
+        if status == pq.PGRES_PIPELINE_SYNC:
+            pq.PQclear(result)
+            return self.finish(head)
+        if status == pq.PGRES_PIPELINE_ABORTED:
+            pq.PQclear(result)
+            return 0
+        if status == pq.PGRES_FATAL_ERROR:
+            try:
+                return self.note_error(head, result)
+            finally:
+                head.refuse(result)
+        if status == pq.PGRES_COPY_IN or status == pq.PGRES_COPY_OUT or status == pq.PGRES_COPY_BOTH:
+            pq.PQclear(result)
+            return head.begin_copy(status == pq.PGRES_COPY_OUT)
+        self.carried_huge |= has_huge_row(result)
+        if status == pq.PGRES_SINGLE_TUPLE or status == pq.PGRES_TUPLES_CHUNK:
+            return head.accept_rows(result)
+        return head.accept(result)
+
+    cdef int note_error(self, Exchange head, PGresult* error) except -1:
+        cdef Exchange exchange = head
+        sqlstate = field_of(error, pq.PG_DIAG_SQLSTATE)
+        if sqlstate is None:  # libpq's own
+            return self.lose(first_line(pq.PQresultErrorMessage(error)))
+        if ends_session(error):
+            self.lose(field_of(error, pq.PG_DIAG_MESSAGE_PRIMARY), sqlstate)
+            if is_farewell(sqlstate):
+                while exchange is not None:
+                    exchange.note_farewell(exchange is head)
+                    exchange = exchange.next
+        return 0
+
+    cdef bint read_copy(self, Exchange head) except -1:
+        """True once the COPY's data has ended."""
+        cdef char* row
+        cdef int size = 0
+        while head.state == EXCHANGE_COPYING_OUT and head.arrived.size < CHUNK:
+            size = pq.PQgetCopyData(self.conn, &row, True)
+            if size <= 0:
+                break
+            self.carried_huge |= size > HUGE
+            try:
+                put(&head.arrived, row, size)
+            finally:
+                pq.PQfreemem(row)
+        if size < 0:
+            head.move(EXCHANGE_ANSWERING)
+        return size < 0
+
+    cdef int finish(self, Exchange head) except -1:
+        self.drop_head()
+        if head.is_call:
+            self.calls -= 1
+            self.answered_at = now()
+        if self.head is None:  # libpq tells the status only then
+            status = pq.PQtransactionStatus(self.conn)
+            self.status = (
+                NO_TRANSACTION if status == pq.PQTRANS_IDLE else
+                IN_FAILED_TRANSACTION if status == pq.PQTRANS_INERROR else
+                IN_TRANSACTION
+            )
+            self.settlings += 1
+            self.note_answered()
+        return head.finish(self.speaks_utf8())
+
+    # Reading
+
+    cdef int read(self, Awaited target) except -1:
+        cdef bint alive = pq.PQconsumeInput(self.conn)
+        # Even at the end of the connection, the server's last words may be in the buffer.
+        cdef int count = self.advance(target)
+        if not alive and not self.has_arrived(target):
+            self.lose()
+        return count
+
+    cdef bint has_arrived(self, Awaited target) except -1:
+        if target is self.notifications:
+            self.collect_notifications()
+            return len(self.notifications.received) > 0
+        return target is not None and target is not self.output and (<Exchange>target).is_ready()
+
+    cdef bint reached(self, Awaited target) except -1:
+        if self.has_arrived(target) or self.is_lost() or self.interruption is not None:
+            return True
+        return target is self.output and not self.writing
+
+    cdef bint pump(self, Awaited target) except -1:
+        # Older libpq can leave decrypted bytes inside OpenSSL, where poll does not see them.
+        for _ in range(3 if pq.PQsslInUse(self.conn) else 1):
+            if self.writing:
+                self.flush()
+            self.read(target)
+            if self.reached(target):
+                return True
+        log_notices(self.take_notices())
+        return False
+
+    cdef int look(self) except -1:
+        """Reads what has arrived, without waiting. The end of a connection shows only on a further read."""
+        if not self.is_lost() and (self.read(None) or pq.PQsslInUse(self.conn)) and not self.is_lost():
+            self.read(None)
+        return 0
+
+    cdef bint tend(self) except -1:
+        if self.is_inherited():
+            return False
+        guard_enter(&self.guard)
+        try:
+            if not self.held and not self.is_lost():
+                self.read(None)
+            return not self.held and not self.is_lost()
+        finally:
+            guard_leave(&self.guard)
+
+    cdef void exchange_without_gil(self, int milliseconds) noexcept nogil:
+        """Writes, and takes in an answer that comes soon. If either fails, so will the next wait, which reports it."""
+        if self.write_and_poll(milliseconds):
+            pq.PQconsumeInput(self.conn)
+
+    # Waiting
+
+    cdef object wait(self, Awaited target, double deadline, loop):
+        """An awaitable that ends when `target` is reached or the deadline has passed."""
+        if loop is None and self.owes_sync and target is not self.output and self.try_quick_exchange(target, deadline):
+            return NO_WAIT
+        self.flush()
+        self.advance(target)  # a blocked write reads as well
+        # A wait to write always goes to the loop once, so that a long send lets other work in.
+        if self.is_lost() or (target is not self.output and self.reached(target)):
+            return NO_WAIT
+        return self.wait_until_reached(target, deadline, loop)
+
+    cdef object settle(self, double deadline, loop):
+        """An awaitable that ends when no answer is due, or the deadline has passed."""
+        return NO_WAIT if self.tail is None else self.wait(self.tail, deadline, loop)
+
+    def ask(self, str sql, double deadline):
+        """Blocks for the rows of a script's last statement. It is for setting up a new connection."""
+        cdef Exchange exchange = Exchange.__new__(Exchange)
+        exchange.mode = SCRIPT
+        exchange.is_call = True
+        self.send_script(exchange, [], sql.encode(), None)
+        self.wait(exchange, deadline, None)
+        log_notices(self.take_notices())
+        if exchange.state == EXCHANGE_COPYING_IN or exchange.arrived.size:
+            raise ProgrammingError("a COPY from STDIN or to STDOUT cannot be a part of it")
+        if not exchange.is_done():
+            raise unanswered(self)
+        if exchange.error != NULL:
+            raise exchange.exception()
+        exchange.describe(Types(), None)
+        return exchange.read(ALL_ROWS, None)
+
+
+def unanswered(Wire wire):
+    """The error for a new connection that has not answered in time."""
+    error = ConnectionLost(wire.cause or "timed out: no answer within connect_timeout")
+    error.sqlstate = wire.sqlstate
+    return error
+
+
+cdef bint has_huge_row(PGresult* result) noexcept:
+    cdef int row
+    if pq.PQresultMemorySize(result) > HUGE:
+        for row in range(pq.PQntuples(result)):
+            if size_of_row(result, row) > HUGE:
+                return True
+    return False

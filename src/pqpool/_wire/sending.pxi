@@ -1,0 +1,133 @@
+# The half of a wire that queues commands and writes them. An exchange is `open`ed, given commands, and `seal`ed.
+
+cdef class Sender(Channel):
+    def __dealloc__(self):
+        if self.forks == io.forks:
+            pq.PQfinish(self.conn)
+        PyMem_RawFree(self.arrays.data)
+
+    cdef int descriptor(self) noexcept nogil:
+        return pq.PQsocket(self.conn)
+
+    cdef void forget_socket(self) noexcept:
+        self.conn = NULL  # PQfinish would end the parent's session
+
+    cdef int open(self, Exchange exchange) except -1:
+        if not self.queue_sync():
+            self.lose()
+        if self.tail is None:
+            self.head = exchange
+        else:
+            self.tail.next = exchange
+        self.tail = exchange
+        self.calls += exchange.is_call
+        return 0
+
+    cdef void drop_head(self) noexcept:
+        cdef Exchange head = self.head
+        self.head, head.next = head.next, None
+        if self.head is None:
+            self.tail = None
+
+    cdef int queued(self, int accepted, Role role, Probe probe, Py_ssize_t size) except -1:
+        put_byte(&self.tail.commands, role | probe << ROLE_BITS)
+        self.unsent += size
+        self.carried_huge |= size > HUGE
+        return 0 if accepted else self.lose()
+
+    cdef bint load(self, Params params, Py_ssize_t row) except -1:
+        """Takes one run's parameters, for the `loaded` commands. True if their types differ from the last run's."""
+        cdef int i, count = params.width
+        cdef Param* found = <Param*>params.index.data + row * count
+        cdef Py_ssize_t size = 8 * count
+        cdef bint retyped = row == 0
+        if row == 0:
+            self.width = count
+            self.arrays.size = 0
+            self.values = <const char**>extend(&self.arrays, count * (sizeof(char*) + 3 * sizeof(int)))
+            self.types = <Oid*>(self.values + count)
+            self.lengths = <int*>(self.types + count)
+            self.formats = self.lengths + count
+        for i in range(count):
+            self.values[i] = params.out.data + found[i].offset if found[i].length >= 0 else NULL
+            self.lengths[i] = found[i].length
+            self.formats[i] = found[i].format
+            size += found[i].length
+            # In a batch, a NULL takes the type of the value above it.
+            if row == 0 or (found[i].length >= 0 and self.types[i] != found[i].oid):
+                self.types[i] = found[i].oid
+                retyped = True
+        self.unsent += size
+        self.carried_huge |= size > HUGE
+        return retyped
+
+    cdef bytes loaded_types(self):
+        return PyBytes_FromStringAndSize(<const char*>self.types, self.width * sizeof(Oid))
+
+    cdef int queue_sql(self, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
+        return self.queued(pq.PQsendQueryParams(self.conn, sql, 0, NULL, NULL, NULL, NULL, 0), role, probe, len(sql))
+
+    cdef int queue_loaded_sql(self, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
+        sent = pq.PQsendQueryParams(self.conn, sql, self.width, self.types, self.values, self.lengths, self.formats, 0)
+        return self.queued(sent, role, probe, len(sql))
+
+    cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1:
+        return self.queued(pq.PQsendPrepare(self.conn, name, sql, 0, NULL), role, NO_PROBE, len(sql))
+
+    cdef int queue_loaded_parse(self, bytes name, bytes sql) except -1:
+        return self.queued(pq.PQsendPrepare(self.conn, name, sql, self.width, self.types), PARSE, NO_PROBE, len(sql))
+
+    cdef int queue_prepared(self, bytes name, Role role) except -1:
+        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, NO_PROBE, 32)
+
+    cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=NO_PROBE) except -1:
+        sent = pq.PQsendQueryPrepared(self.conn, name, self.width, self.values, self.lengths, self.formats, binary)
+        return self.queued(sent, role, probe, 32)
+
+    cdef int queue_describe(self, bytes name, Role role) except -1:
+        return self.queued(pq.PQsendDescribePrepared(self.conn, name), role, NO_PROBE, 32)
+
+    cdef int queue_close(self, bytes name) except -1:
+        return self.queued(pq.pq_queue_close(self.conn, name), OPTIONAL, NO_PROBE, 32)
+
+    cdef int seal(self) except -1:
+        self.tail.move(EXCHANGE_SENT)
+        self.owes_sync = self.tail.mode != SCRIPT  # before libpq 17 a Sync writes, so it waits until the GIL can go
+        return 0
+
+    cdef int send_script(self, Exchange exchange, list in_front, bytes sql, bytes behind) except -1:
+        """A whole exchange, on a wire where no answer is due. What is `in_front` and `behind` is ours."""
+        cdef bytes prefix = b"".join([command + b"\n;" for command in in_front])
+        exchange.own_text = len(prefix.decode())
+        exchange.own_tail = behind is not None
+        self.open(exchange)
+        for _ in in_front:
+            put_byte(&exchange.commands, CLEANING)
+        sql = prefix + sql + (b"" if behind is None else b"\n;" + behind)
+        pq.PQexitPipelineMode(self.conn)
+        self.queued(pq.PQsendQuery(self.conn, sql), MAIN, NO_PROBE, len(sql))
+        return self.seal()
+
+    cdef int put_copy_data(self, const char* data, int size) except -1:
+        self.unsent += size
+        return 0 if pq.PQputCopyData(self.conn, data, size) == 1 else self.lose()
+
+    cdef int end_copy(self, Exchange exchange, bytes failure) except -1:
+        """With a `failure`, the server stores nothing."""
+        if pq.PQputCopyEnd(self.conn, <const char*>NULL if failure is None else <const char*>failure) != 1:
+            return self.lose()
+        return exchange.move(EXCHANGE_ANSWERING)
+
+    cdef bint queue_sync(self) noexcept nogil:
+        cdef bint owed = self.owes_sync
+        self.owes_sync = False
+        return not owed or pq.pq_queue_sync(self.conn)
+
+    cdef bint write(self) noexcept nogil:
+        cdef int state = pq.PQflush(self.conn) if self.queue_sync() else -1
+        self.note_written(self.unsent, state == 1)
+        self.unsent = 0
+        return state >= 0
+
+    cdef int flush(self) except -1:
+        return 0 if self.write() else self.lose()

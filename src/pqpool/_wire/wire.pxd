@@ -1,0 +1,210 @@
+cimport cython
+
+from pqpool._buffer cimport Buffer
+from pqpool._io.io cimport Awaited, Channel
+from pqpool._types.types cimport Params, Types
+from pqpool._wire.handles cimport Oid, PGconn, PGresult
+
+cpdef enum WireState:
+    WIRE_CONNECTING, WIRE_READY, WIRE_DRAINING, WIRE_BROKEN, WIRE_CLOSED
+
+cpdef enum ExchangeState:
+    EXCHANGE_BUILDING, EXCHANGE_SENT, EXCHANGE_ANSWERING, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, EXCHANGE_DONE
+
+cdef enum Outcome:  # of the caller's part of an exchange, as far as the server has shown it
+    UNKNOWN, NOT_RUN, FAILED, SUCCEEDED
+
+cdef enum Status:  # of the transaction
+    NO_TRANSACTION, IN_TRANSACTION, IN_FAILED_TRANSACTION
+
+cdef enum Role:  # of a command in its exchange
+    CLEANING  # ours; an error in it means that the session is not clean
+    OPTIONAL  # ours; an error in it is ignored
+    LEADING, PARSE, MAIN, TRAILING  # an error in one of these is the caller's
+
+cdef enum Probe:  # a number that a command's answer is kept for; a second column answers the next of these
+    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID
+
+cdef enum Mode:  # how the answers to MAIN commands are kept
+    LAST_RESULT
+    TOTAL_COUNT  # of the rows of all of them
+    ROW_BY_ROW  # for the caller to take as they come
+    SCRIPT  # outside pipeline mode, as several statements in one string and COPY need
+
+cpdef enum Want:  # what a caller wants of an answer
+    ALL_ROWS, FIRST_ROW, FIRST_VALUE
+
+cdef enum:
+    CHUNK = 65536  # how much is sent, or read ahead, between waits
+    NOT_PROBED = -1000
+    FIRST_USER_OID = 16384
+
+
+@cython.final
+cdef class Columns:
+    cdef tuple names, oids
+    cdef list raw_names, decoders
+    cdef dict positions  # -1 for a name that stands twice
+    cdef Types types
+    cdef bint has_floats, all_binary, has_unknown
+
+    cdef int set_names(self, tuple names) except -1
+    cdef bint describes(self, PGresult* result, Types types) except -1
+    cdef object value(self, PGresult* result, int row, int column, bint binary)
+    cdef object first_value(self, PGresult* result)
+    cdef int read_rows(self, PGresult* result, int count, list rows) except -1
+    cdef object unreadable(self, int column, cause)
+    cdef list convert(self, list rows, into)
+
+
+cdef class Result(list):
+    cdef readonly tuple columns, type_oids
+    cdef readonly str tag
+    cdef readonly long long rowcount
+
+
+cdef class Answers(Awaited):
+    cdef Mode mode
+    cdef PGresult* result  # of the last MAIN
+    cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
+    cdef long long total_count
+    cdef long long[5] probed
+    cdef bint utf8  # whether the session's encoding was UTF8
+    cdef Columns columns
+
+    cdef long long probe(self, Probe asked) noexcept
+    cdef void set_probe(self, Probe asked, long long answer) noexcept
+    cdef int describe(self, Types types, Columns likely) except -1
+    cdef int row_count(self) noexcept
+    cdef long long tag_count(self) noexcept
+    cdef Py_ssize_t result_size(self) noexcept
+    cdef bint looks_like_array(self, int column) noexcept
+    cdef int check_readable(self, PGresult* result) except -1
+    cdef object read(self, Want want, into)
+    cdef Py_ssize_t take_rows(self, Types types, bint utf8, list rows) except -1
+    cdef bytes take_bytes(self)
+    cdef void drop_arrived(self) noexcept
+
+
+cdef class Exchange(Answers):
+    cdef ExchangeState state
+    cdef Outcome outcome
+    cdef Exchange next  # on its wire
+    cdef bint is_call  # a caller's, and not our own
+    cdef Buffer commands  # the role and the probe of each
+    cdef Py_ssize_t position  # of the command that is being answered
+    cdef int answered_roles  # a bit for each
+    cdef int tags  # a bit for each command tag of note
+    cdef int own_tail  # 1 if a script ends with a statement of ours
+    cdef PGresult* held_back  # the script's latest result, which may be that statement's
+    cdef PGresult* error  # the first
+    cdef Role failed_role
+    cdef int own_text  # the count of characters that were sent before the caller's own SQL
+
+    cdef int move(self, ExchangeState to) except -1
+    cdef Role role(self) noexcept
+    cdef bint is_done(self) noexcept
+    cdef bint is_ready(self) noexcept
+    cdef bint has_started(self) noexcept
+    cdef bint was_parsed(self) noexcept
+    cdef bint rolled_back(self) noexcept
+    cdef bint deallocated_all(self) noexcept
+    cdef bint failed(self) noexcept
+    cdef bint cleaning_failed(self) noexcept
+    cdef int accept(self, PGresult* result) except -1
+    cdef int accept_rows(self, PGresult* rows) except -1
+    cdef int begin_copy(self, bint outwards) except -1
+    cdef void refuse(self, PGresult* error) noexcept
+    cdef void note_farewell(self, bint reached) noexcept
+    cdef int finish(self, bint utf8) except -1
+    cdef int finished(self) except -1
+    cdef void forgive(self) noexcept
+    cdef str sqlstate(self)
+    cdef str error_message(self)
+    cdef str error_source(self)
+    cdef bint failed_inside_function(self) except -1
+    cdef object exception(self)
+
+
+@cython.final
+cdef class Notifications(Awaited):
+    cdef object received
+
+
+cdef class Sender(Channel):
+    cdef PGconn* conn
+    cdef Exchange head, tail  # the oldest and the newest of those that await answers; only the tail is ever being built
+    cdef Py_ssize_t calls  # how many of them are a caller's
+    cdef Py_ssize_t unsent
+    cdef bint owes_sync
+    cdef bint carried_huge
+    # The parameters of one run, as libpq takes them
+    cdef Buffer arrays
+    cdef int width
+    cdef const char** values
+    cdef Oid* types
+    cdef int* lengths
+    cdef int* formats
+
+    cdef int open(self, Exchange exchange) except -1
+    cdef void drop_head(self) noexcept
+    cdef int queued(self, int accepted, Role role, Probe probe, Py_ssize_t size) except -1
+    cdef bint load(self, Params params, Py_ssize_t row) except -1
+    cdef bytes loaded_types(self)
+    cdef int queue_sql(self, bytes sql, Role role, Probe probe=*) except -1
+    cdef int queue_loaded_sql(self, bytes sql, Role role, Probe probe=*) except -1
+    cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1
+    cdef int queue_loaded_parse(self, bytes name, bytes sql) except -1
+    cdef int queue_prepared(self, bytes name, Role role) except -1
+    cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=*) except -1
+    cdef int queue_describe(self, bytes name, Role role) except -1
+    cdef int queue_close(self, bytes name) except -1
+    cdef int seal(self) except -1
+    cdef int send_script(self, Exchange exchange, list in_front, bytes sql, bytes behind) except -1
+    cdef int put_copy_data(self, const char* data, int size) except -1
+    cdef int end_copy(self, Exchange exchange, bytes failure) except -1
+    cdef bint queue_sync(self) noexcept nogil
+    cdef int flush(self) except -1
+
+
+@cython.final
+cdef class Wire(Sender):
+    cdef WireState state
+    cdef str cause, sqlstate  # why it is no longer ready
+    cdef Status status  # as the server reported it, when no answer was last due
+    cdef unsigned long settlings  # how often that has been
+    cdef double answered_at  # of the latest call
+    cdef bint mid_command
+    cdef int utf8
+    cdef list notices
+    cdef Notifications notifications
+
+    cdef int move(self, WireState to) except -1
+    cdef bint is_lost(self) noexcept
+    cdef bint is_ready(self) noexcept
+    cdef bint is_settled(self) noexcept
+    cdef bint is_running(self) noexcept
+    cdef bint speaks_utf8(self) noexcept
+    cdef const char* reported(self, const char* name) noexcept
+    cpdef int backend_pid(self) noexcept
+    cdef int server_version(self) noexcept
+    cdef int abandon(self, str why) except -1
+    cdef int advance(self, Awaited target) except -1
+    cdef int deal(self, Exchange head, PGresult* result) except -1
+    cdef int note_error(self, Exchange head, PGresult* error) except -1
+    cdef bint read_copy(self, Exchange head) except -1
+    cdef int finish(self, Exchange head) except -1
+    cdef int collect_notifications(self) except -1
+    cdef int drop_notifications(self) except -1
+    cdef int read(self, Awaited target) except -1
+    cdef bint has_arrived(self, Awaited target) except -1
+    cdef int look(self) except -1
+    cdef list take_notices(self)
+    cdef void exchange_without_gil(self, int milliseconds) noexcept nogil
+    cdef object wait(self, Awaited target, double deadline, loop)
+    cdef object settle(self, double deadline, loop)
+
+
+cdef Result no_rows()
+cdef int log_notices(list notices) except -1
+cdef int check_ascii(bint is_ascii) except -1

@@ -1,0 +1,49 @@
+"""A wire is one connection to a server. An exchange is what is sent on it up to one Sync, and the answers to that.
+
+The wire knows the protocol, and nothing of what the commands are for: each has only a role, which says whose
+fault an error in it is.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_RawFree
+from cpython.object cimport PyTypeObject
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdlib cimport atoll
+from libc.string cimport strcmp, strlen, strstr
+
+from pqpool._buffer cimport extend, put, put_byte
+from pqpool._io cimport io
+from pqpool._io.io cimport NO_WAIT, now
+from pqpool._python cimport guard_enter, guard_leave, run_to_end
+from pqpool._states cimport check_move, moves_of
+from pqpool._types.types cimport Decode, Decoder, Param
+from pqpool._wire cimport libpq as pq
+
+import logging
+import os
+import sys
+from collections import deque
+
+from pqpool import errors
+from pqpool._exceptions import ConnectionLost, DataError, ProgrammingError
+from pqpool._io.io import offload
+from pqpool._values import Notification
+
+cdef enum:
+    HUGE = 8 * 1024 * 1024  # libpq's buffers never shrink, so a connection that carried this much is retired
+
+
+def libpq_version():
+    """The version of the libpq in use, as libpq numbers it: 180006 is 18.6."""
+    return pq.PQlibVersion()
+
+
+include "diagnostics.pxi"
+include "rows.pxi"
+include "answers.pxi"
+include "exchange.pxi"
+include "sending.pxi"
+include "receiving.pxi"
+include "dial.pxi"
+include "cancel.pxi"

@@ -1,0 +1,367 @@
+import asyncio
+import datetime as dt
+import enum
+import functools
+import json
+import subprocess
+from decimal import Decimal
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy import orm
+from sqlalchemy.dialects import postgresql as pg
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
+from sqlalchemy.util import greenlet_spawn
+
+import pqpool
+from tests.support.helpers import PYTHON, backends, eventually, terminate_all
+from tests.support.servers import PASSWORD, pgbouncer
+
+PID = sa.text("select pg_backend_pid()")
+
+
+def url_of(server, port=None):
+    return sa.make_url(server).set(drivername="postgresql+pqpool", port=port or server.port)
+
+
+def on_both_engines(test):
+    """Runs a blocking test on each kind of engine; the asyncio one through SQLAlchemy's greenlet bridge."""
+
+    @pytest.mark.parametrize("engines", ["blocking", "asyncio"], indirect=True)
+    @functools.wraps(test)
+    def run(**fixtures):
+        if fixtures["engines"].is_async:
+            asyncio.run(greenlet_spawn(test, **fixtures))
+        else:
+            test(**fixtures)
+
+    return run
+
+
+@pytest.fixture
+def engines(request, server):
+    made = []
+
+    def make(url=None, **options):
+        url, options = url or url_of(server), {"pool_size": 1, "max_overflow": 0} | options
+        made.append(
+            create_async_engine(url, **options).sync_engine if make.is_async else sa.create_engine(url, **options)
+        )
+        return made[-1]
+
+    make.is_async = request.param == "asyncio"
+    yield make
+    for engine in made:
+        engine.dispose()
+
+
+def on_driver(engines, connection, work):
+    return connection.run_async(work) if engines.is_async else work(connection.driver_connection)
+
+
+class Size(enum.Enum):
+    small = 1
+    large = 2
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    id = orm.mapped_column(sa.Integer, primary_key=True)
+    size = orm.mapped_column(sa.Enum(Size))
+    sizes = orm.mapped_column(pg.ARRAY(sa.Enum(Size)))
+    tags = orm.mapped_column(pg.ARRAY(sa.Text))
+    details = orm.mapped_column(pg.JSONB)
+    total = orm.mapped_column(sa.Numeric(8, 2))
+    window = orm.mapped_column(pg.TSTZRANGE)
+    seats = orm.mapped_column(pg.INT4MULTIRANGE)
+    lines = orm.relationship("Line")
+
+
+class Line(Base):
+    __tablename__ = "lines"
+    id = orm.mapped_column(sa.Integer, primary_key=True)
+    order_id = orm.mapped_column(sa.ForeignKey("orders.id"), index=True)
+
+
+@on_both_engines
+def test_the_orm_with_postgresqls_types_and_reflection(engines):
+    engine = engines(pool_pre_ping=True)
+    Base.metadata.create_all(engine)
+    values = {
+        "size": Size.small,
+        "sizes": [Size.large, Size.small],
+        "tags": ["a,b", None],
+        "details": {"a,b": [1, "2"]},
+        "total": Decimal("1.50"),
+        "window": pg.Range(dt.datetime(2020, 1, 1, tzinfo=dt.timezone.utc), None),
+        "seats": [pg.Range(1, 3), pg.Range(5, None)],
+    }
+    with orm.Session(engine) as session, session.begin():
+        session.add_all([Order(**values, lines=[Line()]) for _ in range(5)] + [Order(details="text")])
+    with orm.Session(engine) as session:
+        found = sa.select(Order).where(
+            Order.details[("a,b", 0)].as_integer() == 1, Order.tags.contains(["a,b"]), Order.size.in_([Size.small])
+        )
+        streamed = session.scalars(found.options(orm.selectinload(Order.lines)).execution_options(yield_per=2))
+        seen = [({name: getattr(order, name) for name in values}, len(order.lines)) for order in streamed]
+        assert (seen, session.get(Order, 6).details) == ([(values, 1)] * 5, "text")
+    reflected = sa.Table("lines", sa.MetaData(), autoload_with=engine)
+    assert [index.name for index in reflected.indexes] == ["ix_lines_order_id"]
+    assert reflected.metadata.tables["orders"].c.size.type.enums == ["small", "large"]
+
+
+@on_both_engines
+def test_every_checkout_is_clean_and_keeps_what_the_connect_event_set(engines, admin):
+    admin.execute("create table connects (at timestamptz)")
+    engine = engines()
+
+    @sa.event.listens_for(engine, "connect")
+    def set_up(connection, record):
+        cursor = connection.cursor()
+        cursor.execute("set work_mem = '9MB'")
+        connection.rollback()
+        cursor.execute("set search_path = shop; create temp table mine (n int)")
+        cursor.execute("insert into public.connects values (now())")
+        on_driver(engines, connection, lambda conn: conn.execute("select set_config('app.role', $1, false)", ["clerk"]))
+        cursor.executemany("insert into mine values ($1)", [[1], [2]])
+
+    shown = """select current_setting('search_path'), current_setting('app.role'), current_setting('work_mem'), sum(n)
+        from mine"""
+    for sabotage in ("select", "do $$ begin execute 'deallocate all'; end $$", "select"):
+        with engine.connect() as conn:
+            assert conn.exec_driver_sql(shown).one() == ("shop", "clerk", "4MB", 3)
+            conn.rollback()
+            assert conn.exec_driver_sql(shown).one() == ("shop", "clerk", "4MB", 3)
+            conn.exec_driver_sql(f"set search_path = other; set work_mem = '77MB'; {sabotage}")
+            conn.commit()
+    assert admin.query_value("select count(*) from connects") == 1
+    assert engine.pool.pqpool.query_value("show search_path") != "shop"
+
+
+@on_both_engines
+def test_what_a_checkout_event_sets_is_not_passed_on(engines):
+    engine, tenants = engines(), ["first"]
+
+    @sa.event.listens_for(engine, "checkout")
+    def set_tenant(connection, record, proxy):
+        if tenants:
+            connection.cursor().execute("select set_config('app.tenant', $1, false)", [tenants.pop()])
+
+    for expected in ("first", ""):
+        with engine.begin() as conn:
+            assert conn.exec_driver_sql("show app.tenant").scalar() == expected
+
+
+@on_both_engines
+def test_a_checkout_costs_no_round_trip(engines, server, proxy):
+    engine = engines(url_of(server, proxy.port), pool_pre_ping=True)
+    sa.event.listen(engine, "connect", lambda connection, _: connection.cursor().execute("set search_path = shop"))
+
+    def read():
+        with engine.connect() as conn:
+            assert conn.exec_driver_sql("select 1").scalar() == 1
+
+    read()
+    assert proxy.round_trips(lambda: [read() for _ in range(4)]) == 4
+
+
+@on_both_engines
+def test_pool_arguments_map_to_pqpools(engines, admin):
+    engine = engines(
+        pool_size=2, max_overflow=1, pool_timeout=0.5, pool_recycle=110, connect_args={"application_name": "shop"}
+    )
+    assert not backends(admin)
+    with engine.connect():
+        assert len(backends(admin, "application_name = 'shop'")) == 2
+        with engine.connect(), engine.connect(), pytest.raises(sa.exc.TimeoutError, match="3 of 3 in use"):
+            engine.connect()
+    assert engine.pool.pqpool._lender.options.max_lifetime == pytest.approx(100)
+    assert (engine.pool.checkedout(), engine.pool.checkedin(), engine.pool.overflow()) == (0, 3, 1)
+    engine.dispose()
+    eventually(lambda: not backends(admin))
+    with engine.connect() as conn:
+        assert conn.scalar(PID)
+
+
+@on_both_engines
+def test_invalidation_discards_and_a_dead_connection_heals(engines, admin):
+    engine, pids = engines(), set()
+    for invalidate in (
+        lambda conn: conn.invalidate(),
+        lambda conn: conn.connection.invalidate(soft=True),
+        lambda conn: conn.detach(),
+    ):
+        with engine.connect() as conn:
+            pids.add(conn.scalar(PID))
+            invalidate(conn)
+    with engine.connect() as conn:
+        pids.add(conn.scalar(PID))
+        terminate_all(admin)
+        eventually(lambda: not backends(admin))
+        with pytest.raises(sa.exc.OperationalError) as caught:
+            conn.scalar(PID)
+    assert (len(pids), caught.value.connection_invalidated) == (4, True)
+    for _ in range(2):
+        with engine.connect() as conn:
+            assert conn.scalar(PID) not in pids
+        terminate_all(admin)
+
+
+@on_both_engines
+def test_an_engine_over_an_existing_pool_shares_it_and_leaves_it_open(engines, server):
+    with pqpool.Pool.create(server, size=1) as pool:
+        engine = engines("postgresql+pqpool://", pqpool=pool)
+        with engine.connect() as conn:
+            pid = conn.scalar(PID)
+        engine.dispose()
+        assert pool.query_value(PID.text) == pid
+
+
+@on_both_engines
+def test_transactions(engines, table):
+    engine, insert = engines(), sa.text("insert into t values (:id)")
+    with engine.begin() as conn:
+        conn.execute(insert, {"id": 1})
+        with pytest.raises(sa.exc.IntegrityError), conn.begin_nested():
+            conn.execute(insert, [{"id": 2}, {"id": 1}])
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn:
+        conn.execute(insert, {"id": 3})
+        assert len(conn.execution_options(stream_results=True).exec_driver_sql("select * from t").all()) == 2
+    with engine.connect().execution_options(isolation_level="SERIALIZABLE", postgresql_readonly=True) as conn:
+        with pytest.raises(sa.exc.InternalError, match="read-only"):
+            conn.execute(insert, {"id": 4})
+    with engine.connect() as conn:
+        assert conn.get_isolation_level() == "READ COMMITTED"
+        for number, end in ((5, "commit"), (6, "rollback")):
+            transaction = conn.begin_twophase()
+            conn.execute(insert, {"id": number})
+            transaction.prepare()
+            getattr(transaction, end)()
+        conn.exec_driver_sql("commit")
+        conn.execute(insert, {"id": 7})
+    with pytest.raises(sa.exc.DatabaseError, match="rolled back"), engine.begin() as conn:
+        conn.execute(insert, {"id": 8})
+        with pytest.raises(sa.exc.IntegrityError):
+            conn.execute(insert, {"id": 1})
+    assert table() == [1, 3, 5]
+
+
+@on_both_engines
+def test_a_first_connect_that_fails_is_raised_at_once_and_do_connect_rotates_passwords(engines, secure):
+    engine, passwords = engines(url_of(secure).set(username="app", password="unused"), pool_timeout=600), ["wrong"]
+    sa.event.listen(
+        engine, "do_connect", lambda dialect, record, args, keywords: keywords.update(password=passwords[-1])
+    )
+    with pytest.raises(sa.exc.OperationalError, match="authentication failed"):
+        engine.connect()
+    passwords.append(PASSWORD)
+    with engine.connect() as conn:
+        assert conn.exec_driver_sql("select current_user").scalar() == "app"
+
+
+@on_both_engines
+def test_a_json_deserializer(engines):
+    with engines(json_deserializer=functools.partial(json.loads, parse_float=Decimal)).connect() as conn:
+        assert conn.scalar(sa.select(sa.cast([0.1], pg.JSONB))) == [Decimal("0.1")]
+
+
+def test_async_sessions_stream_and_can_be_cancelled(server, admin):
+    async def main():
+        engine = create_async_engine(url_of(server), pool_size=2, max_overflow=0)
+        sessions = async_sessionmaker(engine)
+
+        async def ask(sql):
+            async with sessions() as session:
+                return [number async for number in await session.stream_scalars(sa.text(sql))]
+
+        answers = await asyncio.gather(*[ask(f"select generate_series(1, {n})") for n in range(8)])
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(ask("select 1 from pg_sleep(60)"), 0.2)
+        answers.append(await ask("select generate_series(1, 8)"))
+        await engine.dispose()
+        return answers
+
+    assert asyncio.run(main()) == [list(range(1, n + 1)) for n in range(9)]
+    eventually(lambda: not backends(admin))
+
+
+@pytest.mark.parametrize("template", ["generic", "async"])
+def test_alembic_generates_and_runs_a_migration(server, admin, tmp_path, template):
+    def alembic(*arguments):
+        subprocess.run([*PYTHON, "-m", "alembic", *arguments], cwd=tmp_path, check=True, capture_output=True)
+
+    alembic("init", "-t", template, "migrations")
+    env = tmp_path / "migrations/env.py"
+    ours = f"""import sqlalchemy as sa
+config.set_main_option("sqlalchemy.url", "{url_of(server)}")
+target_metadata = sa.MetaData()
+sa.Table("made", target_metadata, sa.Column("id", sa.Integer, primary_key=True), sa.Column("name", sa.Text, index=True))
+"""
+    env.write_text(env.read_text().replace("target_metadata = None", ours))
+    alembic("revision", "--autogenerate")
+    alembic("upgrade", "head")
+    alembic("check")
+    assert admin.query("table made").columns == ("id", "name")
+    alembic("downgrade", "base")
+    assert admin.query_value("select to_regclass('made')") is None
+
+
+@on_both_engines
+def test_the_connect_event_holds_behind_a_transaction_pooler(engines, server):
+    with pgbouncer(server, "transaction", 1) as conninfo, pqpool.Pool.create(conninfo, size=2) as pool:
+        engine = engines("postgresql+pqpool://", pqpool=pool)
+        sa.event.listen(engine, "connect", lambda connection, _: connection.cursor().execute("set search_path = shop"))
+        for _ in range(2):
+            with engine.connect() as conn:
+                for _ in range(2):
+                    assert pool.query_value("show search_path") != "shop"
+                    assert conn.exec_driver_sql("show search_path").scalar() == "shop"
+                    conn.commit()
+
+
+@on_both_engines
+def test_work_on_the_driver_connection_belongs_to_the_transaction(engines, table):
+    with orm.Session(engines()) as session:
+        on_driver(engines, session.connection().connection, lambda conn: conn.copy_rows("t", ["id"], [(1,)]))
+        assert session.scalar(sa.text("select count(*) from t")) == 1
+    assert table() == []
+
+
+@on_both_engines
+def test_an_array_of_a_type_that_pqpool_does_not_know(engines):
+    with engines().connect() as conn:
+        assert conn.scalar(sa.select(sa.cast(["08:00:2b:01:02:03"], pg.ARRAY(pg.MACADDR)))) == ["08:00:2b:01:02:03"]
+
+
+@on_both_engines
+def test_observers_outlive_dispose_and_options_can_stand_in_the_url(engines, server):
+    class Borrows(pqpool.Observer):
+        def borrowed(self, waited):
+            seen.append(engine.pool.pqpool.stats().size)
+
+    engine, seen = engines(url_of(server).update_query_string("size=3&reset=true&connect_timeout=0")), []
+    engine.pool.pqpool.add_observer(Borrows())
+    for close in (True, False, True):
+        engine.connect().close()
+        engine.dispose(close)
+    assert seen == [3, 3, 3]
+
+
+def test_a_crowd_of_tasks_fires_one_connect_event_for_each_connection_and_may_share_one(server):
+    async def main():
+        engine, connects = create_async_engine(url_of(server), pool_size=2, max_overflow=0), []
+        sa.event.listen(engine.sync_engine, "connect", lambda *_: connects.append(1))
+
+        async def ask():
+            async with engine.connect() as conn:
+                return await asyncio.gather(*[conn.scalar(sa.select(sa.literal(n))) for n in range(3)])
+
+        answers = await asyncio.gather(*[ask() for _ in range(50)])
+        await engine.dispose()
+        return answers, len(connects)
+
+    assert asyncio.run(main()) == ([[0, 1, 2]] * 50, 2)

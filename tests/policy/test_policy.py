@@ -1,0 +1,210 @@
+"""The policy alone, with a fake clock and fake connections."""
+
+import math
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from pqpool._policy import STALLED, Attempt, Policy, State, Waiter
+
+picks = st.integers(0, 100)
+
+
+def take(items, pick):
+    return items.pop(pick % len(items))
+
+
+class Model(RuleBasedStateMachine):
+    """Plays every party that the policy deals with, in any order."""
+
+    @initialize(size=st.integers(1, 3), lazy=st.booleans(), max_waiting=st.sampled_from([0, 2, math.inf]))
+    def create(self, size, lazy, max_waiting):
+        self.policy = Policy(size, 0 if lazy else size, max_waiting, 30, 10, 20, lambda: 0.5)
+        self.now = 0.0
+        self.held, self.asleep, self.woken, self.attempts, self.checks, self.closing = [], [], [], [], [], []
+        self.open = set()
+        self.policy.replenish(self.now)
+
+    def carry_out(self):
+        effects, self.policy.effects = self.policy.effects, []
+        for effect in effects:
+            if isinstance(effect, Waiter):
+                assert effect is self.asleep.pop(0), "served out of order"
+                assert effect.slot is not None or self.policy.closed
+                self.woken.append(effect)
+            elif isinstance(effect, Attempt):
+                self.attempts.append(effect)
+            elif effect.state is State.GONE:
+                self.open.remove(effect.session)
+            else:
+                {State.CHECKING: self.checks, State.CLOSING: self.closing}[effect.state].append(effect)
+
+    @rule()
+    def borrow(self):
+        if slot := self.policy.take(1, self.now):
+            assert not self.asleep, "a newcomer overtook"
+            self.held.append(slot)
+        elif self.policy.enqueue(waiter := Waiter(None, 1), False, self.now):
+            self.asleep.append(waiter)
+
+    @precondition(lambda self: self.asleep or self.woken)
+    @rule(pick=picks, cancelled=st.booleans())
+    def stop_waiting(self, pick, cancelled):
+        """A wake-up, a timeout or a cancellation; the last two may race a hand-off."""
+        waiter = take(self.asleep + self.woken, pick)
+        (self.asleep if waiter in self.asleep else self.woken).remove(waiter)
+        if cancelled:
+            self.policy.cancel(waiter, self.now)
+        elif slot := self.policy.withdraw(waiter):
+            self.held.append(slot)
+
+    @precondition(lambda self: self.held)
+    @rule(pick=picks)
+    def give_back(self, pick):
+        self.policy.give_back(take(self.held, pick), self.now)
+
+    @precondition(lambda self: self.held)
+    @rule(pick=picks, running=st.booleans())
+    def lose(self, pick, running):
+        self.policy.discard(take(self.held, pick), "lost", running, self.now)
+
+    @precondition(lambda self: self.attempts)
+    @rule(pick=picks, works=st.booleans())
+    def end_attempt(self, pick, works):
+        if works:
+            self.open.add(session := object())
+            self.policy.connected(take(self.attempts, pick), session, self.now)
+        else:
+            self.policy.connect_failed(take(self.attempts, pick), OSError(), self.now)
+
+    @precondition(lambda self: self.attempts)
+    @rule(pick=picks)
+    def dial(self, pick):
+        take(self.attempts.copy(), pick).dialling_since = self.now
+
+    @precondition(lambda self: self.checks)
+    @rule(pick=picks, works=st.booleans())
+    def end_check(self, pick, works):
+        if works:
+            self.policy.checked(take(self.checks, pick), self.now)
+        else:
+            self.policy.discard(take(self.checks, pick), "ping_failed", False, self.now)
+
+    @precondition(lambda self: self.closing)
+    @rule(pick=picks)
+    def end_closing(self, pick):
+        slot = take(self.closing, pick)
+        self.open.remove(slot.session)
+        self.policy.finish_closing(slot, self.now)
+
+    @rule(seconds=st.sampled_from([0.01, 1.5, 11, 31]))
+    def let_time_pass(self, seconds):
+        self.now += seconds
+        self.policy.tick(self.now)
+
+    @rule(event=st.sampled_from(["expire", "recheck_all"] * 3 + ["close"]))
+    def pool_event(self, event):
+        self.policy.recheck_all() if event == "recheck_all" else getattr(self.policy, event)(self.now)
+
+    @invariant()
+    def every_slot_is_in_exactly_one_place(self):
+        self.carry_out()
+        policy = self.policy
+        lent = self.held + [waiter.slot for waiter in self.woken if waiter.slot]
+        serving = lent + policy.idle + self.checks
+        assert len(serving) == len(set(serving)) <= policy.size
+        assert (set(serving), len(lent)) == (policy.serving, policy.lent)
+        assert {slot.session for slot in serving + policy.spares + self.closing} == self.open
+        assert list(policy.waiters) == self.asleep
+        if self.asleep:
+            assert not policy.idle and not policy.closed
+            assert len(serving) == policy.size or policy.attempts or policy.closing or policy.backoff or self.checks
+
+    def teardown(self):
+        """Once all goes well again, no waiter is left and the whole size can be had."""
+        if not hasattr(self, "policy"):
+            return
+        self.carry_out()
+        for _ in range(100):
+            while self.woken:
+                self.held += filter(None, [self.policy.withdraw(self.woken.pop())])
+            for pending, finish in [
+                (self.held, lambda: self.give_back(0)),
+                (self.attempts, lambda: self.end_attempt(0, True)),
+                (self.checks, lambda: self.end_check(0, True)),
+                (self.closing, lambda: self.end_closing(0)),
+            ]:
+                while pending:
+                    finish()
+                    self.carry_out()
+            self.let_time_pass(0.05)
+            self.carry_out()
+        assert not self.asleep
+        for _ in range(self.policy.size):
+            self.borrow()
+            self.carry_out()
+            while self.attempts:
+                self.end_attempt(0, True)
+                self.carry_out()
+        assert (not self.open) if self.policy.closed else self.policy.lent + len(self.checks) == self.policy.size
+
+
+TestAnyOrderOfEvents = Model.TestCase
+TestAnyOrderOfEvents.settings = settings(max_examples=400, stateful_step_count=60)
+
+
+def started(policy):
+    effects, policy.effects = policy.effects, []
+    return [effect for effect in effects if isinstance(effect, Attempt)]
+
+
+def filled(size, random=lambda: 0.5):
+    policy = Policy(size, size, math.inf, 100, math.inf, math.inf, random)
+    policy.replenish(0)
+    for attempt in started(policy):
+        policy.connected(attempt, object(), 0)
+    return policy
+
+
+def test_each_slot_draws_its_own_lifetime():
+    policy = filled(3, iter([0, 0.5, 1]).__next__)
+    assert sorted(round(slot.expires_at) for slot in policy.serving) == [90, 100, 110]
+
+
+def test_an_old_slot_serves_until_its_replacement_is_connected():
+    policy = filled(1)
+    old = policy.take(1, 0)
+    policy.tick(101)
+    (attempt,) = started(policy)
+    policy.give_back(old, 101)
+    assert policy.take(1, 101) is old
+    policy.connected(attempt, "new", 102)
+    policy.enqueue(waiter := Waiter(None, 2), False, 102)
+    policy.give_back(old, 103)
+    assert (old.state, waiter.slot.session, policy.discards) == (State.GONE, "new", {"lifetime": 1})
+
+
+def test_reconnects_back_off_with_jitter_and_one_at_a_time():
+    policy = filled(4, lambda: 0.0)
+    policy.expire(0)
+    now, pauses = 0, []
+    for _ in range(7):
+        for attempt in (attempts := started(policy)):
+            policy.connect_failed(attempt, OSError(), now)
+        pauses.append((len(attempts), round(policy.retry_at - now, 3)))
+        policy.tick(policy.retry_at - 0.001)
+        assert not policy.attempts
+        policy.tick(now := policy.retry_at)
+    assert pauses == [(4, 0.025), (1, 0.05), (1, 0.1), (1, 0.2), (1, 0.4), (1, 0.5), (1, 0.5)]
+
+
+def test_stalled_connects_are_overtaken():
+    policy = filled(2)
+    policy.expire(0)
+    for attempt in (stalled := started(policy)):
+        attempt.dialling_since = 0
+    policy.tick(STALLED)
+    (probe,) = started(policy)
+    policy.connected(probe, object(), STALLED)
+    assert ([attempt.abandoned for attempt in stalled], len(started(policy))) == ([True, True], 1)
