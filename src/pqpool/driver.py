@@ -67,7 +67,7 @@ _BUILT_IN = Types()
 
 
 def execute(conn: AnyConnection, sql: str, params: Sequence[Any] = ()) -> Coroutine[Any, Any, Result[Row]]:
-    """The connection's `execute`."""
+    """The connection's `execute`. The parameters are encoded, or refused, at the call."""
     return conn._query(sql, params, ..., True, ALL_ROWS, None, True)
 
 

@@ -274,3 +274,88 @@ def test_a_long_stream_can_be_left_or_fail_while_it_reads_ahead(pool, table, bor
     with pytest.raises(errors.DivisionByZero), getattr(pool, borrow)() as conn, conn.stream(LONG, [9000]) as rows:
         list(rows)
     assert (table(), pool.stats().replaced) == ([1], 0)
+
+
+def refuse(**columns):
+    raise Mine
+
+
+@pytest.mark.parametrize("sql", ["insert into charges values (1) returning id", "select charge(1)"])
+def test_an_error_in_making_a_streams_rows_says_that_its_work_is_committed(conn, charges, sql):
+    with pytest.raises(Mine) as caught, conn.stream(sql, into=refuse):
+        pass
+    assert ("is committed" in caught.value.__notes__[0], charges()) == (True, [1])
+
+
+WIDE = "select n, repeat('x', 100000) from generate_series(1, 300) n"
+
+
+def test_a_stream_outlives_the_rollback_of_an_inner_block_and_ends_with_its_own(pool, table):
+    with pool.connection() as conn:
+        with conn.transaction(), conn.stream(WIDE) as rows:
+            with pytest.raises(Mine), conn.transaction():
+                assert len(list(itertools.islice(rows, 50))) == 50
+                raise Mine
+            assert len(list(rows)) == 250
+        for ending in (Mine, KeyboardInterrupt):
+            with pytest.raises(ending), conn.transaction():
+                conn.execute(INSERT, [1])
+                rows = conn.stream(WRITING.replace("select n,", "select n + 1,")).__enter__()
+                raise ending
+            with pytest.raises(pqpool.Error, match="closed"):
+                next(rows)
+    assert table() == []
+
+
+def test_a_stream_from_an_earlier_transaction_does_not_fail_a_later_one(conn, table):
+    with conn.transaction():
+        rows = conn.stream(ENDLESS).__enter__()
+    with conn.transaction():
+        conn.execute(INSERT, [1])
+        with pytest.raises(pqpool.InterfaceError, match="ended with its transaction"):
+            list(rows)
+    assert table() == [1]
+
+
+def test_a_stream_and_a_pipeline_take_turns(conn, table):
+    with conn.transaction(), conn.stream("select generate_series(1, 200)") as rows, conn.pipeline() as pipeline:
+        for (number,) in rows:
+            pipeline.execute(INSERT, [number])
+        with pytest.raises(pqpool.InterfaceError, match="pipeline is open"), conn.stream("select 1"):
+            pass
+    assert table() == list(range(1, 201))
+
+
+def test_each_kind_of_call_ends_a_stream_that_has_no_block(face, server, table):
+    with face.connect(server) as conn:
+        for call in (
+            lambda: list(conn.stream("select 1")),
+            lambda: conn.copy_rows("t", ["id"], [[1]]),
+            lambda: list(conn.notifications(timeout=0)),
+        ):
+            next(rows := conn.stream(ENDLESS))
+            call()
+            with pytest.raises(pqpool.InterfaceError, match="closed"):
+                next(rows)
+    assert table() == [1]
+
+
+def test_a_copy_out_that_ends_or_writes_is_kept_by_its_transaction(pool, table):
+    with pool.transaction() as conn:
+        with conn.copy_out("copy (select 1) to stdout") as chunks:
+            assert b"".join(chunks) == b"1\n"
+        with conn.copy_out(f"copy ({WRITING}) to stdout") as chunks:
+            next(chunks)
+    assert len(table()) == 20000
+
+
+def test_a_stream_whose_commit_is_not_answered_is_in_doubt(proxy, make_pool, charges):
+    with pytest.raises(pqpool.CommitUnknown), make_pool(proxy.conninfo).connection() as conn:
+        with conn.stream(CHARGING):
+            proxy.cut_after = b"commit"
+
+
+def test_a_stream_that_is_cut_off_between_rows_raises(proxy, make_pool, table):
+    with pytest.raises(pqpool.CommitUnknown), make_pool(proxy.conninfo).connection() as conn:
+        proxy.allowance["answers"] = 500_000
+        list(conn.stream(WRITING))

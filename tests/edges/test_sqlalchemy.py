@@ -365,3 +365,14 @@ def test_a_crowd_of_tasks_fires_one_connect_event_for_each_connection_and_may_sh
         return answers, len(connects)
 
     assert asyncio.run(main()) == ([[0, 1, 2]] * 50, 2)
+
+
+@on_both_engines
+def test_under_a_poolclass_of_sqlalchemys_each_connection_is_its_own(engines, server):
+    create = create_async_engine if engines.is_async else sa.create_engine
+    engine = create(url_of(server), poolclass=sa.NullPool, pool_pre_ping=True)
+    pids = set()
+    for _ in range(2):
+        with getattr(engine, "sync_engine", engine).connect() as conn:
+            pids.add(conn.scalar(PID))
+    assert len(pids) == 2

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import gc
 import itertools
+import logging
 import random
 import threading
 import time
@@ -533,3 +534,35 @@ def test_a_generator_that_is_collected_in_a_cycle_can_still_write(run, server, m
 
     run(main())
     assert shared.stats().in_use == 0
+
+
+@pytest.mark.parametrize("broken", ["add_writer", "logging"])
+def test_a_failure_of_ours_during_a_wait_reaches_the_caller_as_doubt(make_pool, table, monkeypatch, broken):
+    def refuse(*args):
+        raise OSError("no room")
+
+    async def main():
+        pool = make_pool(size=1)
+        if broken == "logging":
+            monkeypatch.setattr(logging.getLogger("pqpool.server"), "filters", [refuse])
+            return await pool.execute("do $$ begin raise warning 'early'; perform pg_sleep(60); end $$")
+        monkeypatch.setattr(asyncio.get_running_loop(), "add_writer", refuse)
+        await pool.execute("select $1::text", ["x" * 7_000_000])
+
+    with pytest.raises(pqpool.CommitUnknown, match="no room"):
+        asyncio.run(main())
+
+
+def test_cancelling_a_borrower_whose_connection_is_being_checked_loses_no_slot(run, proxy, make_pool):
+    pool = make_pool(proxy.conninfo, size=1, idle_check=0.001)
+
+    async def main():
+        await asyncio.sleep(0.01)
+        proxy.freeze()
+        task = asyncio.create_task(pool.execute("select 1"))
+        await asyncio.sleep(0.01)
+        await cancel(task)
+        proxy.thaw()
+        return await pool.query_value("select 1")
+
+    assert run(main()) == 1

@@ -161,3 +161,9 @@ def test_the_reset_follows_a_commit_that_a_deferred_constraint_stops(admin, boun
 def test_a_setup_that_cannot_hold_is_refused_behind_a_pooler(bouncer, make_pool, setup, cause):
     with pytest.raises(pqpool.ConnectError, match=cause):
         make_pool(bouncer("transaction"), setup=setup)
+
+
+def test_an_error_in_reading_a_scripts_rows_says_that_it_is_committed(make_pool, table):
+    with pytest.raises(pqpool.DataError, match="is committed"):
+        make_pool(pooler=True).execute("insert into t values (1); select time '24:00'")
+    assert table() == [1]

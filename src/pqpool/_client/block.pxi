@@ -30,8 +30,8 @@ cdef class Activity(Block):
     async def _make_way(self, double deadline, loop):
         """Gets out of the way of another call on the lease, or refuses it."""
 
-    async def _discard_work(self, bint patient, loop):
-        """Makes way for a rollback."""
+    async def _discard_work(self, int depth, bint patient, loop):
+        """Makes way for the rollback of the block at that depth."""
 
     cdef bint holds_wire(self) noexcept:
         """Whether it has a statement in flight that it will come back to."""

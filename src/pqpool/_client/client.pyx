@@ -13,7 +13,7 @@ from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
     DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, Execution, PoolFacts, aborted_transaction, begin_request,
-    end_request, new_request, queue_rows, request_for,
+    end_request, new_request, note_committed, queue_rows, request_for,
 )
 from pqpool._sql cimport COMMIT, QUERY, Statement
 from pqpool._states cimport check_move, moves_of
@@ -24,6 +24,7 @@ from pqpool._wire.wire cimport (
 )
 
 import inspect
+import logging
 import warnings
 from codecs import BOM_UTF8
 from collections import deque

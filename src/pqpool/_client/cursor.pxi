@@ -16,6 +16,8 @@ cdef double BATCH_SECONDS = 0.05
 cdef class CursorStream(Stream):
     cdef bytes name
     cdef list dead_cursors  # the lease's, while this one's may be open
+    cdef int depth  # of the block that it was declared in
+    cdef unsigned long transactions_before
     cdef Request ahead  # the next fetch, which the server works on while we read this one
     cdef double took, quickest  # the wait for the latest batch, and for any
 
@@ -40,9 +42,11 @@ cdef class CursorStream(Stream):
         # The first rows come as an ordinary answer, which shows all that is needed to read the rest.
         request.shape = ONCE
         request.cursor = self.name
-        request.asks_if_written = self.owns_transaction
+        request.asks_if_written = True
         request.batch = FIRST_BATCH
         await perform(lease, [request], deadline, loop)
+        self.depth = lease.transaction.depth
+        self.transactions_before = lease.session.wire.transactions_ended
         self.took = self.quickest = now() - asked
         self.has_written = request.execution.probe(TRANSACTION_ID) != 0
         self.items = list(request.answer(ALL_ROWS, self.into))
@@ -55,7 +59,7 @@ cdef class CursorStream(Stream):
         if self.request.is_done():
             if lease.activity is not None and lease.activity is not self:
                 await lease.activity._make_way(deadline, loop)
-            if not lease.session.in_transaction():
+            if not lease.session.in_transaction() or lease.session.wire.transactions_ended > self.transactions_before:
                 raise InterfaceError("the stream ended with its transaction")
             await self._next_batch(deadline, loop)
         else:
@@ -85,7 +89,7 @@ cdef class CursorStream(Stream):
             self.request, self.ahead = self.ahead, None
             await Stream._go_on(self, deadline, loop)
         self.took = now() - asked
-        # Only for a stream that has proved long and quick, and never to write for rows that nobody has asked for.
+        # Only for a stream that has proved long and quick, in a transaction that has written nothing.
         if by_size < min(by_time, 4) and not self.has_written and self.lease.activity in (None, self):
             self.ahead = self.fetch(rows)
             begin_request(session, self.ahead, None, None, False)
@@ -111,7 +115,7 @@ cdef class CursorStream(Stream):
         cdef Request fetch = new_request(f"fetch {batch} from {self.name.decode()}", (), STREAM, None)
         fetch.batch = batch
         fetch.read_like(self.request)
-        fetch.asks_if_written = self.owns_transaction
+        fetch.asks_if_written = True
         return fetch
 
     cdef bint is_complete(self) except -1:
@@ -147,6 +151,12 @@ cdef class CursorStream(Stream):
             except BaseException:
                 self.abandon()
                 raise
+
+    async def _discard_work(self, int depth, bint patient, loop):
+        if patient and depth > self.depth:  # the cursor outlives that rollback
+            await self._make_way(now() + self.budget, loop)
+        else:
+            await Stream._discard_work(self, depth, patient, loop)
 
     async def _close(self, error_type):
         if self.lease.activity is not self and self.phase == FLOWING:

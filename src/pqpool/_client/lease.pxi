@@ -110,6 +110,7 @@ cdef class Lease:
                 slot, self.slot, self.owner = self.slot, None, None
                 if self.will is not None:
                     self.will.revoke()
+                    self.will = Will(_recover, self.session, None, None)
                 owner.take_back(slot, "detached", self.since)
         finally:
             self.leave()
@@ -293,7 +294,10 @@ cdef class Lease:
         if self.owner is not None and self.owner.observers:
             self.owner.report("queried", (request.statement.text, now() - started, error))
         if self.tracer is not None and error is None and not request.statement.copies:
-            self.tracer(request)
+            try:
+                self.tracer(request)
+            except Exception:  # which must not pass for a failure of the statement
+                logging.getLogger("pqpool.pool").exception("a tracer raised")
         return 0
 
     # For the faces and `driver`, which give these their public signatures

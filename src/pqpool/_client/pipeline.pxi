@@ -91,7 +91,7 @@ cdef class Pipeline(Activity):
                 return (<Answer>answer).error
         return None
 
-    async def _discard_work(self, bint patient, loop):
+    async def _discard_work(self, int depth, bint patient, loop):
         # A block begins by sending all that is queued, so whatever is unsent now is its own.
         self.fail_unsent(InterfaceError("its transaction was rolled back before this statement was sent"), True)
 

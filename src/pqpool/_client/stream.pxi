@@ -116,6 +116,8 @@ cdef class Stream(Activity):
         except BaseException as error:
             if self.phase == FLOWING and isinstance(error, Exception) and self.can_go_on():
                 await self._stop(False, loop, error)
+                if self.has_committed():
+                    note_committed(error)
             else:
                 self.abandon()
                 lease.report(self.query, self.started, error)
@@ -159,6 +161,12 @@ cdef class Stream(Activity):
 
     cdef bint is_complete(self) except -1:
         return self.request.is_done()
+
+    cdef bint has_committed(self) noexcept:
+        cdef Execution execution = self.request.execution
+        if self.commit is not None:
+            return self.commit.outcome == SUCCEEDED and not self.commit.rolled_back()
+        return execution is not None and execution.commits and execution.outcome == SUCCEEDED
 
     cdef bint can_go_on(self) noexcept:
         """Whether an error has left the connection fit for ending the stream."""
@@ -221,7 +229,7 @@ cdef class Stream(Activity):
     cdef void leave_with_transaction(self) noexcept:
         self.in_block = False
 
-    async def _discard_work(self, bint patient, loop):
+    async def _discard_work(self, int depth, bint patient, loop):
         if patient:
             try:
                 await self._stop(False, loop)
@@ -298,7 +306,7 @@ cdef class Stream(Activity):
         return self.owns_transaction
 
     cdef object abandon(self):
-        cdef bint in_doubt = self.in_flight and (self.owns_transaction or self.request.execution.commits)
+        cdef bint in_doubt = self.in_flight and (self.owns_transaction or self.request.may_be_stored())
         if self.owns_transaction:
             self.send_commit()
             self.owns_transaction = False

@@ -95,7 +95,7 @@ cdef class Transaction:
 
 @cython.final
 cdef class TransactionBlock(Block):
-    def __init__(self, Lease lease, isolation, read_only, deferrable, timeout):
+    def __init__(self, Lease lease not None, isolation, read_only, deferrable, timeout):
         self.lease = lease
         self.begin = begin_sql(isolation, read_only, deferrable)
         self.timeout = timeout
@@ -183,18 +183,18 @@ cdef class TransactionBlock(Block):
             started = lease.start_timing()
             await perform(lease, [request], deadline, loop)
             request.raise_error()
-            lease.report(request, started, None)
         except BaseException as error:
             lease.report(request, started, error)
             await self._roll_back(isinstance(error, Exception), loop)
             raise
+        lease.report(request, started, None)
 
     async def _roll_back(self, bint patient, loop):
         cdef Lease lease = self.lease
         cdef Session session = lease.session
         cdef double deadline = now() + min(ROLLBACK_PATIENCE, lease.default_timeout)
         if lease.activity is not None:
-            await lease.activity._discard_work(patient, loop)
+            await lease.activity._discard_work(self.depth, patient, loop)
         if session is None or session.fault() is not None or lease.transaction.withdraw(self.opener):
             return
         lease.transaction.drop_leading()

@@ -120,7 +120,7 @@ cdef class Watcher:
             else:
                 self.channel.pump(self.parked[-1])
         except Exception as error:
-            self.channel.interruption = NO_MEMORY if isinstance(error, MemoryError) else f"reading it raised {error!r}"
+            self.channel.interrupt(NO_MEMORY if isinstance(error, MemoryError) else f"reading it raised {error!r}")
         return 0
 
     cdef int resume_reached(self) except -1:

@@ -40,6 +40,7 @@ async def shortcut(Lender lender, bint blocking, Request request, wait, timeout,
             block = last_block(lease, PLAIN_BEGIN, timeout)
             await call(lease, request, timeout, True, want, None, False)
             await block._close(None)
+            request.mark_committed()
         else:
             await call(lease, request, timeout, True, want, None, False)
         ending = RELEASE

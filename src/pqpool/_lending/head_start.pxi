@@ -44,5 +44,5 @@ cdef int give_head_start(Policy policy, Slot slot, double moment) except -1:
             end_request(session, turn.request, True)
             turn.wire = session.wire
     except MemoryError:  # the waiter's to report, and not that of whoever gives back
-        session.wire.interruption = NO_MEMORY
+        session.wire.abandon(NO_MEMORY)
     return 0

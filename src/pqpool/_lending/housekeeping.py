@@ -19,13 +19,13 @@ def start(lender: _core.Lender) -> None:
 
 
 def _keep_house(
-    pool: weakref.ref[_core.Lender], inbox: queue.SimpleQueue[Callable[[], None] | _core.Lender | _core.Farewell | None]
+    pool: weakref.ref[_core.Lender], inbox: queue.SimpleQueue[Callable[[], None] | _core.Lender | _core.Disposal | None]
 ) -> None:
     pause: float | None = 0.0
     while pause is not None or not inbox.empty():
         with contextlib.suppress(queue.Empty):
             job = inbox.get(timeout=pause or 0.001)
-            if isinstance(job, _core.Farewell):
+            if isinstance(job, _core.Disposal):
                 return job.run()
             if isinstance(job, _core.Lender):
                 pool = weakref.ref(job)
@@ -37,5 +37,5 @@ def _keep_house(
             # Under gevent this thread outlives a fork, and the child's pool has an inbox of its own.
             pause = _core.tick(lender) if lender.inbox is inbox else None
         elif pause is not None:
-            pause = 1.0  # the collector has found the pool, which will either come back or say farewell
+            pause = 1.0  # the collector has found the pool, which will either come back or be disposed of
         lender = None

@@ -43,7 +43,7 @@ cdef class Lender(Owner):
 
     def __del__(self):
         if self.inbox is not None and self.forks == io.forks:
-            self.will = Will(self.inbox.put, Farewell(self.policy))
+            self.will = Will(self.inbox.put, Disposal(self.policy))
             if not self.policy.closed:
                 self.inbox.put(self)  # the collector has cut housekeeping's weak reference, though we may live on
 

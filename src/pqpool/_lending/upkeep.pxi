@@ -75,7 +75,7 @@ cdef object open_one(Lender lender, Attempt attempt):
 
 
 @cython.final
-cdef class Farewell:
+cdef class Disposal:
     """Housekeeping's last job, for a pool that nobody holds any more."""
 
     cdef Policy policy

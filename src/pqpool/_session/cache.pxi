@@ -18,6 +18,21 @@ cdef class StatementCache:
         self.named = OrderedDict()
         self.evicted = []
 
+    cdef int follow_schema(self, unsigned long version) except -1:
+        if version != self.schema_version:
+            self.schema_version = version
+            self.evict_all()
+        return 0
+
+    cdef int queue_evictions(self, Wire wire) except -1:
+        while self.evicted:
+            wire.queue_close(self.evicted.pop())
+        return 0
+
+    cdef int touch(self, Entry entry) except -1:
+        self.named.move_to_end(entry)
+        return 0
+
     cdef Entry find(self, Statement statement, bytes types):
         key = (statement.text, types)
         cdef Entry entry = self.entries.get(key)

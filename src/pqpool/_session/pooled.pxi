@@ -2,7 +2,7 @@
 #
 # So each transaction first claims whichever backend it lands on. A borrow's first claim cleans the backend and marks
 # it. Each later one does so again only if it does not find that mark, so that in session mode a borrower keeps its
-# own session state. The reset is always under the last statement's Sync, so that it reaches the same backend.
+# own session state. Where the last statement is known, the reset is under its Sync, and so reaches the same backend.
 
 # A failed COMMIT would give the backend away before its reset. A failure here keeps it.
 cdef bytes CHECK_CONSTRAINTS = b"set constraints all immediate"
@@ -11,9 +11,6 @@ cdef bytes CHECK_CONSTRAINTS = b"set constraints all immediate"
 @cython.final
 cdef class PooledSession(Session):
     cdef str mark  # of the borrow; None if there is nothing to claim
-
-    cdef bint keeps_backend(self) noexcept:
-        return False
 
     cdef list claim(self, Request request):
         plan = self.plan
@@ -44,6 +41,8 @@ cdef class PooledSession(Session):
         return self.marking().encode()
 
     cdef int queue_entry(self, Request request, bint behind_reset, list setup) except -1:
+        for command in setup or ():
+            self.facts.hidden_prepares |= (<Request>command).statement.prepares
         for sql in self.claim(request):
             self.wire.queue_sql(sql, CLEANING)
         return queue_setup(self, setup, request) if setup and not request.execution.in_transaction else 0

@@ -16,6 +16,9 @@ cdef class Execution(SessionExchange):
 
 @cython.final
 cdef class Request:
+    def __init__(self, *args, **kwargs):
+        raise TypeError("a Request comes only from a tracer")
+
     @property
     def sql(self):
         """The statement's text."""
@@ -60,6 +63,10 @@ cdef class Request:
         if error is not None:
             raise error
         return 0
+
+    cdef void mark_committed(self) noexcept:
+        """By a COMMIT of ours that followed it."""
+        self.execution.commits = True
 
     cdef int check_readable(self) except -1:
         if self.problem is not None:

@@ -23,6 +23,9 @@ cdef class Reset:
         self.seed = Params.__new__(Params)
         self.random = int.from_bytes(os.urandom(8), "big")
 
+    cdef void forget_prepared(self) noexcept:
+        self.is_prepared = False
+
     cdef int queue_prepare(self, Wire wire) except -1:
         if self.names is None or self.is_prepared:
             return 0
@@ -54,7 +57,7 @@ cdef class Reset:
             else:
                 wire.queue_prepared(<bytes>self.names[i], CLEANING)
         if deallocate:
-            self.queue_deallocate(wire)
+            self.queue_deallocate(wire, CLEANING)
         if fenced:
             wire.queue_prepared(<bytes>UNFENCES[self.fence], CLEANING)
         self.queue_commit(wire, CLEANING)
@@ -78,9 +81,9 @@ cdef class Reset:
             return wire.queue_loaded_sql(<bytes>self.steps[self.unlock_step], CLEANING, TEMP_SCHEMA)
         return wire.queue_loaded_prepared(<bytes>self.names[self.unlock_step], CLEANING, False, TEMP_SCHEMA)
 
-    cdef int queue_deallocate(self, Wire wire) except -1:
-        wire.queue_sql(FIND_LEFTOVERS, CLEANING, LEFTOVERS)
-        return wire.queue_sql(self.deallocate, CLEANING)
+    cdef int queue_deallocate(self, Wire wire, Role role) except -1:
+        wire.queue_sql(FIND_LEFTOVERS, role, LEFTOVERS)
+        return wire.queue_sql(self.deallocate, role)
 
     cdef int queue_fence(self, Wire wire) except -1:
         return wire.queue_describe(<bytes>FENCES[self.fence], CLEANING)

@@ -30,12 +30,10 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     execution.in_transaction = session.in_transaction()
     # Behind another request, the state of the transaction is not known yet.
     cdef bint autocommit = (wire.calls and not request.batch) or not (execution.in_transaction or leading)
-    execution.commits = request.statement.may_commit(autocommit)
+    execution.commits = request.shape != DESCRIBE and request.statement.may_commit(autocommit)
     request.execution = execution
     session.move(SESSION_DIRTY)
-    if cache.schema_version != session.facts.schema_version:
-        cache.schema_version = session.facts.schema_version
-        cache.evict_all()
+    cache.follow_schema(session.facts.schema_version)
     if request.shape == SIMPLE:
         execution.next_row = request.params.rows
         if session.temp == LACKS_TEMP and (request.statement.calls or request.statement.writes):
@@ -43,8 +41,7 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
         return session.send_script(request)
     if cache.evicted and not execution.in_transaction and not wire.calls:
         session.open_own()
-        while cache.evicted:
-            wire.queue_close(cache.evicted.pop())
+        cache.queue_evictions(wire)
         wire.seal()
 
     wire.open(execution)
@@ -116,7 +113,7 @@ cdef bytes choose_name(Session session, Request request):
     if not (request.reuse and entry.types_fixed and can_reuse(session, request)):
         return b""
     if entry.name is not None:
-        session.cache.named.move_to_end(entry)
+        session.cache.touch(entry)
         execution.naming = CACHED
         # Binary is safe only now: were the columns to change, the server would refuse to run it.
         if entry.columns is not None:

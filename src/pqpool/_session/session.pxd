@@ -48,6 +48,9 @@ cdef class StatementCache:
     cdef Py_ssize_t capacity
     cdef unsigned long serial, schema_version
 
+    cdef int follow_schema(self, unsigned long version) except -1
+    cdef int queue_evictions(self, Wire wire) except -1
+    cdef int touch(self, Entry entry) except -1
     cdef Entry find(self, Statement statement, bytes types)
     cdef bint name(self, Entry entry, bint in_transaction) except -1
     cdef int unname(self, Entry entry) except -1
@@ -83,12 +86,13 @@ cdef class Reset:
     cdef Params seed
     cdef uint64_t random
 
+    cdef void forget_prepared(self) noexcept
     cdef int queue_prepare(self, Wire wire) except -1
     cdef int queue_begin(self, Wire wire, Role role) except -1
     cdef int queue_commit(self, Wire wire, Role role) except -1
     cdef int queue(self, Wire wire, bint deallocate, bint fenced) except -1
     cdef int queue_unlock(self, Wire wire) except -1
-    cdef int queue_deallocate(self, Wire wire) except -1
+    cdef int queue_deallocate(self, Wire wire, Role role) except -1
     cdef int queue_fence(self, Wire wire) except -1
 
 
@@ -129,6 +133,7 @@ cdef class Request:
     cdef bint may_be_stored(self) noexcept
     cdef object exception(self)
     cdef int raise_error(self) except -1
+    cdef void mark_committed(self) noexcept
     cdef int check_readable(self) except -1
     cdef object answer(self, Want want, into)
 
@@ -144,6 +149,7 @@ cdef class Session:
     cdef StatementCache cache
     cdef Reset reset  # None if nothing is to be cleaned
     cdef SessionExchange resetting  # while unanswered
+    cdef SessionExchange idle_check  # the latest look for leftovers, which no borrower has to wait for
     cdef Leftovers leftovers
     cdef TempSchema temp
     cdef tuple literal_settings
@@ -193,6 +199,7 @@ cdef class Session:
 cdef Request new_request(sql, rows, Shape shape, tuple codecs)
 cdef Request request_for(sql, params, bint may_be_script, bint cache, tuple codecs)
 cdef object aborted_transaction()
+cdef int note_committed(error) except -1
 cdef int begin_request(Session session, Request request, list setup, list leading, bint behind_reset) except -1
 cdef bint queue_rows(Session session, Request request) except -1
 cdef int end_request(Session session, Request request, bint busy) except -1

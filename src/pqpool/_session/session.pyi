@@ -15,6 +15,7 @@ class PoolFacts:
 
 @final
 class Request:
+    def __init__(self, /, *args: object, **kwargs: object) -> None: ...
     @property
     def sql(self) -> str: ...
     @property

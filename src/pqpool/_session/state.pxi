@@ -131,7 +131,7 @@ cdef class Session:
             return False
         if not self.keeps_backend() or request.shape == SIMPLE or not self.wire.speaks_utf8():
             return True
-        return self.wire.tail is not self.resetting
+        return self.wire.tail is not self.resetting and self.wire.tail is not self.idle_check
 
     # Exchanges of our own
 
@@ -202,10 +202,10 @@ cdef class Session:
             if not wire.is_settled():
                 if now() - max(idle_since, self.leftovers.checked_at) > OWN_DEADLINE:
                     self.mark_tainted("the server did not answer it")
-            elif self.leftovers.is_overdue() and self.keeps_backend():
+            elif self.leftovers.is_overdue() and self.keeps_backend() and now() - idle_since > LEFTOVERS_INTERVAL / 4:
                 self.leftovers.mark_checked(True)
-                self.open_own()
-                self.reset.queue_deallocate(wire)
+                self.idle_check = self.open_own()
+                self.reset.queue_deallocate(wire, OPTIONAL)
                 wire.seal()
                 wire.flush()
         finally:
@@ -249,7 +249,7 @@ cdef class Session:
 
     cdef int lose_prepared(self) except -1:
         if self.reset is not None:
-            self.reset.is_prepared = False
+            self.reset.forget_prepared()
         return self.cache.forget_all()
 
     cdef bint digest(self, Request request) except -1:

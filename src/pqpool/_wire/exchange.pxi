@@ -83,7 +83,7 @@ cdef class Exchange(Answers):
                 result, self.held_back = self.held_back, result
             result, self.result = self.result, result
         elif probe and pq.PQntuples(result):
-            for column in range(min(pq.PQnfields(result), TRANSACTION_ID + 1 - probe)):
+            for column in range(min(pq.PQnfields(result), 2 if probe == FLOAT_DIGITS else 1)):
                 if (text := pq.PQgetvalue(result, 0, column))[0]:
                     self.probed[probe + column] = atoll(text)
         pq.PQclear(result)

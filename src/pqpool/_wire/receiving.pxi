@@ -230,6 +230,7 @@ cdef class Wire(Sender):
                 IN_TRANSACTION
             )
             self.settlings += 1
+            self.transactions_ended += self.status == NO_TRANSACTION
             self.note_answered()
         return head.finish(self.speaks_utf8())
 

@@ -22,7 +22,7 @@ cdef enum Role:  # of a command in its exchange
     OPTIONAL  # ours; an error in it is ignored
     LEADING, PARSE, MAIN, TRAILING  # an error in one of these is the caller's
 
-cdef enum Probe:  # a number that a command's answer is kept for; a second column answers the next of these
+cdef enum Probe:  # a number that a command's answer is kept for; a column beside FLOAT_DIGITS is TEMP_SCHEMA
     NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
@@ -173,6 +173,7 @@ cdef class Wire(Sender):
     cdef str cause, sqlstate  # why it is no longer ready
     cdef Status status  # as the server reported it, when no answer was last due
     cdef unsigned long settlings  # how often that has been
+    cdef unsigned long transactions_ended  # grows whenever the status is that of none
     cdef double answered_at  # of the latest call
     cdef bint mid_command
     cdef int utf8
