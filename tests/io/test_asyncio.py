@@ -547,7 +547,7 @@ def test_a_failure_of_ours_during_a_wait_reaches_the_caller_as_doubt(make_pool, 
             monkeypatch.setattr(logging.getLogger("pqpool.server"), "filters", [refuse])
             return await pool.execute("do $$ begin raise warning 'early'; perform pg_sleep(60); end $$")
         monkeypatch.setattr(asyncio.get_running_loop(), "add_writer", refuse)
-        await pool.execute("select $1::text", ["x" * 7_000_000])
+        await pool.execute_many("call missing($1)", [["x" * 100_000]] * 2)
 
     with pytest.raises(pqpool.CommitUnknown, match="no room"):
         asyncio.run(main())

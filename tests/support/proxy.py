@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import queue
 import socket
 import struct
@@ -72,7 +73,11 @@ class Proxy:
         time.sleep(2 * self.delay)
         for link in self.links:
             link.depth = link.heard = 0
-        work()
+        gc.disable()  # a long collection would pass for a wait
+        try:
+            work()
+        finally:
+            gc.enable()
         self.delay = 0.0
         return max(link.heard for link in self.links)
 

@@ -110,7 +110,7 @@ def test_an_error_in_reading_rows_says_that_the_statement_ran(pool, table):
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
 def test_with_no_descriptor_left_nothing_is_sent(server, table, loop):
     program = f"""
-import contextlib, os, resource, sys, pqpool, {loop}
+import contextlib, os, resource, sys, {loop}, pqpool
 async def main():
     pool = await pqpool.AsyncPool.create(sys.argv[1], size=1)
     resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))

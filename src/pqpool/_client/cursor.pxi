@@ -120,7 +120,7 @@ cdef class CursorStream(Stream):
 
     cdef bint is_complete(self) except -1:
         cdef Request request = self.request
-        return request.is_done() and (request.failed() or request.execution.tag_count() < request.batch)
+        return request.is_done() and (request.failed() or request.execution.row_count() < request.batch)
 
     async def _end_statement(self, loop):
         cdef Request request = self.request

@@ -23,8 +23,8 @@ cdef class Answers(Awaited):
         self.columns = likely if fits else columns_of(self.result, types)
         return 0
 
-    cdef int row_count(self) noexcept:
-        return pq.PQntuples(self.result)
+    cdef long long row_count(self) noexcept:
+        return self.streamed + pq.PQntuples(self.result)
 
     cdef long long tag_count(self) noexcept:
         """The number in the command's tag, or -1."""

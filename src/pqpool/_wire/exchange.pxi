@@ -93,6 +93,7 @@ cdef class Exchange(Answers):
 
     cdef int accept_rows(self, PGresult* rows) except -1:
         self.answered_roles |= 1 << MAIN
+        self.streamed += pq.PQntuples(rows)
         return put(&self.arrived, <const char*>&rows, sizeof(rows))
 
     cdef int begin_copy(self, bint outwards) except -1:

@@ -68,6 +68,7 @@ cdef class Answers(Awaited):
     cdef PGresult* result  # of the last MAIN
     cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
     cdef long long total_count
+    cdef long long streamed  # rows so far; from libpq 17 on, the last result of a stream may have no tag to tell that
     cdef long long[5] probed
     cdef bint utf8  # whether the session's encoding was UTF8
     cdef Columns columns
@@ -75,7 +76,7 @@ cdef class Answers(Awaited):
     cdef long long probe(self, Probe asked) noexcept
     cdef void set_probe(self, Probe asked, long long answer) noexcept
     cdef int describe(self, Types types, Columns likely) except -1
-    cdef int row_count(self) noexcept
+    cdef long long row_count(self) noexcept
     cdef long long tag_count(self) noexcept
     cdef Py_ssize_t result_size(self) noexcept
     cdef bint looks_like_array(self, int column) noexcept
