@@ -1,6 +1,7 @@
 """Each pool, used as its own documentation advises. A method is one kind of work, and returns its answer."""
 
 import asyncio
+import json
 
 import asyncpg
 import psqlpy
@@ -19,6 +20,13 @@ ROWS = "select * from mixed"
 BYTEAS = "select * from blobs"
 INSERT = "insert into sink values ($1, $2, $3, $4)"
 SINK_COLUMNS = ["id", "name", "score", "at"]
+LOOKUP = "select id, email, name, joined from customers where email = $1"
+JOIN = """select c.name, o.placed, p.title, p.price, i.quantity from customers c
+    join orders o on o.customer_id = c.id join items i on i.order_id = o.id join products p on p.id = i.product_id
+    where c.email = $1"""
+EVENT = "insert into events (kind, note, payload) values ($1, $2, $3)"
+UUIDS = "select cardinality($1::uuid[])"
+FLOATS = "select cardinality($1::float8[])"
 TPCB = (
     ("update pgbench_accounts set abalance = abalance + $1 where aid = $2", ("delta", "aid")),
     ("select abalance from pgbench_accounts where aid = $1", ("aid",)),
@@ -66,6 +74,23 @@ class Ours(Contender):
     def fetch(self, sql):
         return self.pool.query(sql)
 
+    def lookup(self, email):
+        return self.pool.query_one(LOOKUP, [email])
+
+    def join(self, email):
+        return self.pool.query(JOIN, [email])
+
+    def joins(self, emails):
+        with self.pool.connection() as conn, conn.pipeline() as pipeline:
+            answers = [pipeline.query(JOIN, [email]) for email in emails]
+        return [answer.result() for answer in answers]
+
+    def insert(self, values):
+        self.pool.execute(EVENT, values)
+
+    def call(self, given):
+        return self.pool.query_value(given[0], [given[1]])
+
     def many(self, rows):
         self.pool.execute_many(INSERT, rows)
 
@@ -101,6 +126,23 @@ class OursAsync(Contender):
 
     async def fetch(self, sql):
         return await self.pool.query(sql)
+
+    async def lookup(self, email):
+        return await self.pool.query_one(LOOKUP, [email])
+
+    async def join(self, email):
+        return await self.pool.query(JOIN, [email])
+
+    async def joins(self, emails):
+        async with self.pool.connection() as conn, conn.pipeline() as pipeline:
+            answers = [pipeline.query(JOIN, [email]) for email in emails]
+        return [await answer.result() for answer in answers]
+
+    async def insert(self, values):
+        await self.pool.execute(EVENT, values)
+
+    async def call(self, given):
+        return await self.pool.query_value(given[0], [given[1]])
 
     async def many(self, rows):
         await self.pool.execute_many(INSERT, rows)
@@ -138,6 +180,22 @@ class Asyncpg(Contender):
 
     async def fetch(self, sql):
         return await self.pool.fetch(sql)
+
+    async def lookup(self, email):
+        return await self.pool.fetchrow(LOOKUP, email)
+
+    async def join(self, email):
+        return await self.pool.fetch(JOIN, email)
+
+    async def joins(self, emails):
+        async with self.pool.acquire() as conn:
+            return [await conn.fetch(JOIN, email) for email in emails]
+
+    async def insert(self, values):
+        await self.pool.execute(EVENT, *values[:2], json.dumps(values[2]))
+
+    async def call(self, given):
+        return await self.pool.fetchval(*given)
 
     async def many(self, rows):
         await self.pool.executemany(INSERT, rows)
@@ -186,6 +244,7 @@ class Psqlpy(Contender):
 class Psycopg(Contender):
     name, autocommit = "psycopg_pool", False
     statements = tuple((percent_style(sql), names) for sql, names in TPCB)
+    lookup_sql, join_sql = percent_style(LOOKUP), percent_style(JOIN)
 
     def open(self, url):
         self.pool = psycopg_pool.ConnectionPool(url, min_size=SIZE, kwargs={"autocommit": self.autocommit}, open=True)
@@ -213,6 +272,14 @@ class Psycopg(Contender):
         with self.pool.connection() as conn:
             return conn.execute(sql, binary=True).fetchall()
 
+    def lookup(self, email):
+        with self.pool.connection() as conn:
+            return conn.execute(self.lookup_sql, [email]).fetchone()
+
+    def join(self, email):
+        with self.pool.connection() as conn:
+            return conn.execute(self.join_sql, [email]).fetchall()
+
     def many(self, rows):
         with self.pool.connection() as conn:
             conn.cursor().executemany(percent_style(INSERT), rows)
@@ -238,6 +305,21 @@ class Account(Base):
     abalance: orm.Mapped[int]
 
 
+def table(name, *columns):
+    return sa.table(name, *[sa.column(column, sa.Text if column == "email" else None) for column in columns])
+
+
+customers, orders = table("customers", "id", "email", "name"), table("orders", "id", "customer_id", "placed")
+items, products = table("items", "order_id", "product_id", "quantity"), table("products", "id", "title", "price")
+JOINED = (
+    sa.select(customers.c.name, orders.c.placed, products.c.title, products.c.price, items.c.quantity)
+    .join_from(customers, orders, orders.c.customer_id == customers.c.id)
+    .join(items, items.c.order_id == orders.c.id)
+    .join(products, products.c.id == items.c.product_id)
+    .where(customers.c.email == sa.bindparam("email"))
+)
+
+
 class QueuePool(Contender):
     name, driver = "SQLAlchemy on psycopg", "psycopg"
 
@@ -261,6 +343,10 @@ class QueuePool(Contender):
         with orm.Session(self.engine) as session:
             return session.get(Account, n).aid
 
+    def joined(self, email):
+        with orm.Session(self.engine) as session:
+            return session.execute(JOINED, {"email": email}).all()
+
 
 class OursUnderSession(QueuePool):
     name, driver, cleans, one, tpcb = "SQLAlchemy on pqpool", "pqpool", "yes", None, None
@@ -279,6 +365,10 @@ class AsyncpgUnderSession(Contender):
     async def get(self, n):
         async with AsyncSession(self.engine) as session:
             return (await session.get(Account, n)).aid
+
+    async def joined(self, email):
+        async with AsyncSession(self.engine) as session:
+            return (await session.execute(JOINED, {"email": email})).all()
 
 
 class OursUnderAsyncSession(AsyncpgUnderSession):

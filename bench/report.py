@@ -7,6 +7,14 @@ THREADS, UVLOOP, STOCK = "pqpool, threads", "pqpool, uvloop", "pqpool, stock loo
 BEST_PEER = "the best peer"
 # workload, network, measure, ours, theirs, and the ratio to stay under (for a rate: to get over)
 TARGETS = (
+    ("join", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
+    ("joins", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
+    ("insert", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
+    ("uuids", LOOPBACK, "median", UVLOOP, "asyncpg", 0.8),
+    ("floats", LOOPBACK, "median", UVLOOP, "asyncpg", 0.8),
+    ("alchemy_join", LOOPBACK, "median", "SQLAlchemy on pqpool, asyncio", "SQLAlchemy on asyncpg", 0.85),
+    ("tpcb", LOOPBACK, "rate", UVLOOP, "asyncpg", 1),
+    ("tpcb", LOOPBACK, "rate", THREADS, "asyncpg", 1),
     ("one", LOOPBACK, "median", THREADS, "psycopg_pool", 0.5),
     ("one", LOOPBACK, "median", THREADS, "floor", 1.2),
     ("one", LOOPBACK, "median", UVLOOP, "asyncpg", 0.7),

@@ -1,11 +1,12 @@
 """What is measured: the data, the argument of each call, and the check of each answer."""
 
 import random
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
-from bench.contenders import BYTEAS, ROWS
+from bench.contenders import BYTEAS, FLOATS, ROWS, UUIDS
 
 SCALE = 10
 DATA = """
@@ -15,6 +16,17 @@ DATA = """
         from generate_series(1, 1000) n;
     create table blobs as select decode(repeat(md5(n::text), 100), 'hex') as blob from generate_series(1, 1000) n;
     create unlogged table sink (id int, name text, score float8, at timestamptz);
+
+    create table customers (id int primary key, email text unique not null, name text not null, joined timestamptz);
+    create table products (id int primary key, sku text unique not null, title text not null, price numeric(10, 2));
+    create table orders (id int primary key, customer_id int references customers, status text, placed timestamptz);
+    create table items (order_id int references orders, product_id int references products, quantity int);
+    create table events (id bigint generated always as identity primary key, kind text, note text, payload jsonb);
+    insert into customers select n, 'c' || n || '@example.com', 'Customer ' || n, now() from generate_series(0, 9999) n;
+    insert into products select n, 'sku-' || n, 'Product ' || n, n / 4.0 from generate_series(0, 999) n;
+    insert into orders select n, n, 'paid', now() from generate_series(0, 9999) n;
+    insert into items select n / 3, n * 7 % 1000, 1 + n % 3 from generate_series(0, 29999) n;
+    create index on orders (customer_id); create index on items (order_id);
 """
 START = datetime(2020, 1, 1, tzinfo=timezone.utc)
 
@@ -70,7 +82,47 @@ def loading(title, method, size):
     return Workload(title, method, argument=lambda _: rows, check=lambda *_: True, check_stored=all_stored)
 
 
+def email(n):
+    return f"c{n * 7 % 10_000}@example.com"
+
+
+def is_one_order(address, rows):
+    return len(rows) == 3 and rows[0][0] == f"Customer {address[1:].partition('@')[0]}"
+
+
+def events_stored(conn, count):
+    found = conn.query_value("select count(*) from events where note is null and payload ->> 'page' = '/cart'")
+    conn.execute("truncate events")
+    return found == count
+
+
+def array_of(title, sql, values):
+    return Workload(title, "call", argument=lambda _: (sql, values), check=lambda _, answer: answer == len(values))
+
+
 WORKLOADS = {
+    "lookup": Workload(
+        "a customer by e-mail address", "lookup", 1, email, lambda address, row: row[1] == address, everywhere=True
+    ),
+    "join": Workload("a join of four tables, by e-mail address", "join", 1, email, is_one_order, everywhere=True),
+    "joins": Workload(
+        "five such joins, in a pipeline where there is one",
+        "joins",
+        1,
+        lambda n: [email(5 * n + i) for i in range(5)],
+        lambda addresses, answers: all(map(is_one_order, addresses, answers)),
+    ),
+    "insert": Workload(
+        "an insert of a str, a None and a dict",
+        "insert",
+        1,
+        lambda n: ("view", None, {"page": "/cart", "user": n, "tags": ["a", "b"]}),
+        lambda *_: True,
+        events_stored,
+    ),
+    "uuids": array_of("an array of 1,000 UUIDs as a parameter", UUIDS, [uuid.uuid4() for _ in range(1000)]),
+    "floats": array_of("an array of 1,000 floats as a parameter", FLOATS, [n / 7 for n in range(1000)]),
+    "alchemy_join": Workload("the join, through SQLAlchemy", "joined", 1, email, is_one_order),
     "one": Workload("borrow, `select $1::int`, give back; one caller", "one", everywhere=True),
     "many": Workload("the same, 32 callers on 8 connections", "one", 32, everywhere=True),
     "blocks": Workload("the same, by `connection()` block", "block", 32, everywhere=True),

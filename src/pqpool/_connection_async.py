@@ -74,7 +74,7 @@ class AsyncConnection(client.Lease):
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True
     ) -> Result[Row]:
         """Runs a statement for each row of parameters: all or nothing. `rowcount` is the total."""
-        return await self._execute_many(sql, rows, timeout)
+        return await self._execute_many(sql, rows, timeout, cache)
 
     def transaction(
         self,
@@ -103,7 +103,7 @@ class AsyncConnection(client.Lease):
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
         """A block that iterates rows in constant memory. Leaving it early stops the query, and keeps its work."""
-        return client.stream(self, sql, params, into, timeout)
+        return client.stream(self, sql, params, into, timeout, cache)
 
     async def copy_in(
         self, sql: str, source: sources.Source | AsyncIterable[sources.Chunk], *, timeout: Limit = ...

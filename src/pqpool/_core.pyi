@@ -29,7 +29,7 @@ def execute(
     lender: Lender, blocking: bool, sql: str, params: Any, wait: Limit, timeout: Limit, cache: bool
 ) -> Coroutine[Any, Any, Result[Row]]: ...
 def execute_many(
-    lender: Lender, blocking: bool, sql: str, rows: Any, wait: Limit, timeout: Limit
+    lender: Lender, blocking: bool, sql: str, rows: Any, wait: Limit, timeout: Limit, cache: bool
 ) -> Coroutine[Any, Any, Result[Row]]: ...
 
 @final

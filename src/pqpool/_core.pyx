@@ -14,7 +14,8 @@ from pqpool._io.io cimport NO_WAIT, Signal, Will, loop_for, now
 from pqpool._policy cimport Attempt, Policy, Slot, Waiter
 from pqpool._python cimport Guard, guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    MANY, ONCE, SIMPLE, PoolFacts, Request, Session, begin_request, end_request, new_request, queue_rows, request_for,
+    MANY, ONCE, SIMPLE, Place, PoolFacts, Request, Session, begin_request, consult, end_request, new_request,
+    queue_rows, request_for,
 )
 from pqpool._wire.wire cimport ALL_ROWS, Want, Wire, no_rows
 
@@ -27,7 +28,8 @@ from pqpool._exceptions import NO_MEMORY, InterfaceError, PoolClosed, PoolTimeou
 from pqpool._options import seconds
 from pqpool._policy import State
 from pqpool._stats import Stats, Warnings
-from pqpool._wire.wire import Result, _restore_row  # no-cython-lint: pickles name these as this module's
+from pqpool._types.types import _restore_row  # no-cython-lint: pickles name it as this module's
+from pqpool._wire.wire import Result  # no-cython-lint: likewise
 from pqpool._wire.wire import stop_and_close
 
 include "_lending/lender.pxi"

@@ -39,6 +39,8 @@ class ConnectKeywords(TypedDict, total=False):
     statement_cache: int
     pooler: bool | None
     codecs: Mapping[str, Codec] | None
+    json_dumps: Callable[[Any], str | bytes] | None
+    json_loads: Callable[[str], Any] | None
 
 
 class PoolKeywords(ConnectKeywords, total=False):
@@ -142,7 +144,10 @@ class ConnectOptions:
         self.codecs: dict[str, Codec] = _mapping("codecs", given.get("codecs"))
         for name, codec in self.codecs.items():
             _expect(f"codecs[{name!r}]", isinstance(codec, Codec), "a pqpool.Codec", codec)
-        self.encoders = tuple(codec for codec in self.codecs.values() if codec.encode is not None)
+        self.json_dumps: Callable[[Any], str | bytes] | None = given.get("json_dumps")
+        self.json_loads: Callable[[str], Any] | None = given.get("json_loads")
+        for name in ("json_dumps", "json_loads"):
+            _expect(name, given.get(name) is None or callable(given[name]), "a function", given.get(name))
 
 
 class PoolOptions:

@@ -154,7 +154,7 @@ class Pool(PoolBase):
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute_many`, on a borrow of its own."""
-        return run(execute_many(self._lender, True, sql, rows, wait, timeout))
+        return run(execute_many(self._lender, True, sql, rows, wait, timeout, cache))
 
     def close(self) -> None:
         """Closes idle connections now, and borrowed ones when they come back. It does not wait for them."""

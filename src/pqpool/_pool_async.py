@@ -156,7 +156,7 @@ class AsyncPool(PoolBase):
         self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
     ) -> Result[Row]:
         """The connection's `execute_many`, on a borrow of its own."""
-        return await execute_many(self._lender, False, sql, rows, wait, timeout)
+        return await execute_many(self._lender, False, sql, rows, wait, timeout, cache)
 
     async def close(self) -> None:
         """Closes idle connections now, and borrowed ones when they come back. It does not wait for them."""

@@ -1,4 +1,17 @@
-from typing import final
+from enum import IntEnum
+from typing import NamedTuple, final
+
+class Mentions(NamedTuple):
+    names: dict[tuple[str | None, str], int]
+    literals: str
+
+class Use(IntEnum):
+    RELATION = 1
+    WRITTEN = 2
+    CALLED = 4
+    ATTRIBUTE = 8
+    TYPE = 16
+    IN_LITERAL = 32
 
 @final
 class Statement:
@@ -10,6 +23,7 @@ class Statement:
     def only_reads(self) -> bool: ...
     @property
     def without_literals(self) -> str: ...
+    def mentions(self) -> Mentions: ...
 
 def statement_for(text: str) -> Statement: ...
 def split_statements(sql: str) -> list[str]: ...

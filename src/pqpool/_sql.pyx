@@ -4,35 +4,33 @@ cimport cython
 from libc.string cimport strcspn, strlen, strncmp, strstr
 
 import re
+from collections import namedtuple
 
 from pqpool._exceptions import ProgrammingError
 
 cdef enum:
     MAX_PARAMS = 65535
-    MOST_STATEMENTS = 2048
+    LONGEST_CACHED_SQL = 65536
+    MOST_KEPT_BYTES = 8 * 1024 * 1024
+    STATEMENT_BYTES = 2048  # what a statement counts for, beside its text
 
 cdef dict KINDS = {
     **dict.fromkeys(b"select insert update delete merge with values table".split(), <int>QUERY),
     **dict.fromkeys(b"commit end".split(), <int>COMMIT),
     **dict.fromkeys(b"begin start rollback abort savepoint release".split(), <int>CONTROL),
-    **dict.fromkeys(b"create do call execute explain fetch".split(), <int>RUNS_CODE),
+    **dict.fromkeys(b"create do call execute explain fetch".split(), <int>RETURNS_ROWS),
 }
 cdef frozenset WRITING_WORDS = frozenset(b"insert update delete merge into".split())
-# Types whose OID can never change. A parameter that is cast to one has that type on every parse.
-cdef frozenset FIXED_TYPES = frozenset(b"""
-    bigint bool boolean bpchar bytea char character cidr date daterange decimal double float float4 float8 inet int
-    int2 int4 int4range int8 int8range integer interval json jsonb name numeric numrange oid real smallint text
-    time timestamp timestamptz timetz tsrange tstzrange uuid varchar
-""".split())
-# Words that stand before a bracket without calling anyone's code.
+# Words that stand before a bracket, and are no function's name.
 cdef frozenset NOT_CALLS = frozenset(b"""
-    all and any array as avg by cast coalesce conflict count exists filter from in join max min not now on or
-    over select set sum using values where
-""".split()) | FIXED_TYPES
+    all and any array as between by case cast coalesce conflict cube distinct else except exists filter from greatest
+    group grouping having in intersect join lateral least limit materialized not nullif offset on or over returning
+    rollup row select set sets some then union using values when where
+""".split())
+cdef frozenset PLAIN_CALLS = frozenset(b"avg char count max min now numeric sum varchar".split())
 cdef object MOVING_TIME = re.compile(rb"\b(now|today|tomorrow|yesterday)\b", re.IGNORECASE).search
-cdef object DATE_LIKE = re.compile(rb"\d").search
-cdef object SESSION_WIDE = re.compile(
-    rb"client_encoding|extra_float_digits|set\s+(\w+\s+)?names|deallocate|discard|reset\s+all", re.IGNORECASE
+cdef object CHANGES_SESSION = re.compile(
+    rb"client_encoding|\bset\s+(\w+\s+)?names\b|\b(deallocate|discard)\b|\breset\s+all\b", re.IGNORECASE
 ).search
 cdef object NAMES_UTF8 = re.compile(rb"e?\W*(utf[\W_]*8|unicode)\W*", re.IGNORECASE).fullmatch
 cdef object PREPARED_NAMES = re.compile(r'\bprepare\s+(?:"([^"$]+)"|(\w+))', re.IGNORECASE).findall
@@ -123,6 +121,9 @@ cdef bint makes_routine(const char* at) except -1:
     return word_at(at) in (b"function", b"procedure")
 
 
+include "_sql_names.pxi"
+
+
 @cython.final
 cdef class Statement:
     cdef int scan(self) except -1:
@@ -140,6 +141,7 @@ cdef class Statement:
             end = past_literal(at)
             if end != at:
                 self.note_literal(at[:end - at])
+                self.reusable &= continuation(end) == NULL
             elif at[0] == c";" and not in_body and brackets <= 0:
                 if in_statement:
                     self.ends.append(at - start)
@@ -148,11 +150,12 @@ cdef class Statement:
                 continue
             elif at[0] == c'"':
                 end = past_quoted(at, False)
+                self.mentions_names = True
                 if self.copies and not filtered and at[:end - at] == b'"encoding"':
                     self.note_copy_encoding(past_blanks(end))
                 self.calls |= past_blanks(end)[0] == c"(" and word != b"into"
             elif at[0] == c"$" and is_digit(at[1]):
-                end = self.scan_placeholder(at)
+                end = self.scan_placeholder(at, word == b"cast")
             elif starts_word(at[0]):
                 end = past_word(at)
                 previous, word = word, word_at(at)
@@ -166,8 +169,9 @@ cdef class Statement:
                     self.note_copy_encoding(past_blanks(end))
                 filtered |= word == b"where"
             elif at[0] == c":" and at[1] == c":":
-                end = at + 2
-                self.reusable &= word_at(past_blanks(end)) in FIXED_TYPES
+                end = past_blanks(at + 2)
+                if built_in_type_at(end):
+                    end = past_word(end)
             else:
                 end = at + 1
                 brackets += (at[0] == c"(") - (at[0] == c")")
@@ -184,7 +188,7 @@ cdef class Statement:
             self.copy_encoding = name.decode()
         return 0
 
-    cdef const char* scan_placeholder(self, const char* at) except NULL:
+    cdef const char* scan_placeholder(self, const char* at, bint in_cast) except NULL:
         cdef int number = 0
         at += 1
         while is_digit(at[0]):
@@ -193,8 +197,12 @@ cdef class Statement:
         if self.params >= 0:
             self.params = max(self.params, number)
         cdef const char* after = past_blanks(at)
-        if strncmp(after, "::", 2) != 0 or word_at(past_blanks(after + 2)) not in FIXED_TYPES:
-            self.uncast.add(number - 1)
+        cast = 0
+        if strncmp(after, "::", 2) == 0 or (in_cast and word_at(after) == b"as"):
+            cast = built_in_type_at(past_blanks(after + 2)) or -1
+        earlier = self.casts.setdefault(number - 1, cast)
+        if earlier != cast:
+            self.casts[number - 1] = -1
         return at
 
     cdef int note_first_word(self, bytes word, bytes following) except -1:
@@ -204,11 +212,9 @@ cdef class Statement:
         if not self.ends:
             self.kind = kind
         self.controls_transaction |= kind == COMMIT or kind == CONTROL
-        self.prepares |= word in (b"prepare", b"do", b"call")
-        self.calls |= kind == RUNS_CODE
+        self.prepares |= word in (b"prepare", b"do")
+        self.calls |= kind == RETURNS_ROWS
         self.writes |= word in (b"create", b"alter", b"drop", b"truncate", b"do", b"call")
-        if following not in (b"temp", b"temporary"):
-            self.changes_schema |= word in (b"create", b"alter", b"drop")
         return 0
 
     cdef int note_word(self, bytes first, bytes previous, bytes word, char following) except -1:
@@ -216,23 +222,23 @@ cdef class Statement:
             self.locks = True
         else:
             self.writes |= word in WRITING_WORDS
-        self.calls |= following == c"(" and word not in NOT_CALLS and previous != b"into"
+            self.assigns |= word in (b"insert", b"update", b"merge")
+        self.calls |= following == c"(" and word not in NOT_CALLS and word not in PLAIN_CALLS and previous != b"into"
         if first == b"copy" and word in (b"stdin", b"stdout") and previous in (b"from", b"to"):
             self.copies = b"stdin" if previous == b"from" else b"stdout"
             self.writes |= previous == b"from"
-        self.has_cast |= word == b"cast"
-        if self.has_cast and previous == b"as" and following in b")[.":
-            self.reusable &= word in FIXED_TYPES
+        self.mentions_names |= word != b"select" and word != b"values"
+        self.can_be_guarded &= not (word == b"u" and following == c"&")  # escapes could hide a name
         return 0
 
     cdef int note_literal(self, bytes literal) except -1:
         if literal[0] == c"'" and b"\\'" in literal:  # where it ends depends on standard_conforming_strings
             self.params = -1
-            self.reusable = False
+            self.can_be_guarded = False
+        self.mentions_names = True
         if self.reusable:
             # 'now' is evaluated by the parse, and an escape can hide it.
             self.reusable = MOVING_TIME(literal) is None and not (literal[0] in b"eE" and b"\\" in literal)
-            self.has_dates |= DATE_LIKE(literal) is not None
         return 0
 
     @property
@@ -267,10 +273,9 @@ cdef class Statement:
         """Whether it may store work for good. In autocommit any may: text cannot show what a view or trigger does."""
         return autocommit or self.kind == COMMIT or (self.is_script and (self.controls_transaction or self.params < 0))
 
-    cdef void note_stale(self) noexcept:
-        """One that goes stale again and again, as under a search_path for each tenant, is no longer kept."""
-        self.times_stale += 1
-        self.reusable &= self.times_stale < 16
+    def mentions(self):
+        """The names and literals in it."""
+        return find_mentions(self.sql)
 
     cdef int check_row(self, row) except -1:
         if not isinstance(row, (list, tuple)):
@@ -293,10 +298,12 @@ cdef class Statement:
 
 
 cdef dict statements = {}
+cdef Py_ssize_t kept_bytes = 0
 
 
 cpdef Statement statement_for(text):
     """What the lexer finds in the text."""
+    global kept_bytes
     cdef Statement statement = statements.get(text) if type(text) is str else None
     if statement is not None:
         return statement
@@ -313,17 +320,22 @@ cpdef Statement statement_for(text):
         raise ProgrammingError("sql holds a lone surrogate, which UTF-8 cannot carry") from None
     statement.kind = UTILITY
     statement.ends = []
-    statement.uncast = set()
+    statement.casts = {}
     statement.ascii = text.isascii()
-    statement.reusable = len(statement.sql) <= LONGEST_CACHED_SQL
+    statement.reusable = statement.can_be_guarded = len(statement.sql) <= LONGEST_CACHED_SQL
     statement.scan()
     statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in statement.sql)
-    statement.reusable &= statement.kind == QUERY and not statement.is_script
+    statement.can_be_guarded &= statement.kind == QUERY and not statement.is_script
+    statement.reusable &= statement.can_be_guarded
     if statement.prepares:
         statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])
-    statement.changes_session = SESSION_WIDE(statement.sql) is not None
+        statement.prepares = "prepare" in text.lower()
+    if statement.kind != QUERY or statement.is_script or b"set_config" in statement.sql.lower():
+        statement.changes_session = CHANGES_SESSION(statement.sql) is not None
     if len(statement.sql) <= LONGEST_CACHED_SQL:
-        if len(statements) >= MOST_STATEMENTS:
+        kept_bytes += STATEMENT_BYTES + 2 * len(statement.sql)
+        if kept_bytes > MOST_KEPT_BYTES:
+            kept_bytes = 0
             statements.clear()
         statements[statement.text] = statement
     return statement

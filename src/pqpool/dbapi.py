@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import datetime
+import functools
 import itertools
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -108,6 +109,11 @@ class _Column(NamedTuple):
     null_ok: None = None
 
 
+@functools.lru_cache(256)
+def _description(names: tuple[str, ...], oids: tuple[int, ...]) -> tuple[_Column, ...]:
+    return tuple(map(_Column, names, oids))
+
+
 class Connection:
     """Wraps a `pqpool.Connection`. If that was borrowed, `close` gives it back.
 
@@ -185,13 +191,14 @@ class Connection:
     def run(self, sql: str, params: Any = (), *, begin: bool = True, many: bool = False) -> Result[Row]:
         """Runs a statement without a cursor; if not `begin`, in whatever transaction is open, or in none."""
 
-        async def work() -> Result[Row]:
-            if begin:
-                await self.begin()
-                self._may_hold_locks |= not driver.statement_for(sql).only_reads
-            return await (driver.execute_many if many else driver.execute)(self.driver_connection, sql, params)
+        return self.wait(self._run(sql, params, begin, many))
 
-        return self.wait(work())
+    async def _run(self, sql: str, params: Any, begin: bool, many: bool) -> Result[Row]:
+        if begin:
+            if not self.driver_connection.in_transaction:
+                await self.begin()
+            self._may_hold_locks |= not driver.statement_for(sql).only_reads
+        return await (driver.execute_many if many else driver.execute)(self.driver_connection, sql, params)
 
     def _roll_back(self, wait: bool) -> None:
         if transaction := self._take_transaction("rollback"):
@@ -273,7 +280,7 @@ class Cursor:
 
     def _take(self, result: Result[Row]) -> None:
         if result.columns or result:
-            self.description = list(map(_Column, result.columns, result.type_oids))
+            self.description = list(_description(result.columns, result.type_oids))
         self.rowcount = result.rowcount
         self._rows = iter(result)
 

@@ -22,7 +22,6 @@ from pqpool._quoting import quote_literal
 from pqpool._session.session import Request
 from pqpool._sql import Statement, split_statements, statement_for
 from pqpool._stats import DURATION_BUCKETS, Observer
-from pqpool._types.types import Types
 from pqpool._wire.wire import Result, Row
 
 __all__ = [
@@ -39,7 +38,6 @@ __all__ = [
     "check_lone_user",
     "close",
     "conninfo_of",
-    "decode_text",
     "execute",
     "execute_many",
     "has_begun",
@@ -60,8 +58,6 @@ __all__ = [
 AnyConnection: TypeAlias = "Connection | AsyncConnection"
 AnyPool: TypeAlias = "Pool | AsyncPool"
 
-_BUILT_IN = Types()
-
 
 # Statements
 
@@ -73,7 +69,7 @@ def execute(conn: AnyConnection, sql: str, params: Sequence[Any] = ()) -> Corout
 
 def execute_many(conn: AnyConnection, sql: str, rows: Iterable[Sequence[Any]]) -> Coroutine[Any, Any, Result[Row]]:
     """The connection's `execute_many`."""
-    return conn._execute_many(sql, rows, ...)
+    return conn._execute_many(sql, rows, ..., True)
 
 
 def trace(conn: AnyConnection, tracer: Callable[[Request], None] | None) -> None:
@@ -84,11 +80,6 @@ def trace(conn: AnyConnection, tracer: Callable[[Request], None] | None) -> None
 def set_up(conn: AnyConnection, statements: Iterable[str | Request]) -> None:
     """Has these run in front of a borrow's first statement, at no round trip. If one fails, nothing follows."""
     conn._set_up(statements)
-
-
-def decode_text(oid: int, text: str) -> Any:
-    """A value of a built-in type, from its text form."""
-    return _BUILT_IN.decode(oid, text.encode(), False)
 
 
 # Transactions

@@ -142,7 +142,7 @@ def nested(depth, wrap):
         ("select $1", "a", r"list or tuple, not str.*\[value\]"),
         ("select $1", {"a": 1}, "list or tuple, not dict"),
         ("select $1, $2", [1, object()], r"\$2: a object cannot be sent"),
-        ("select $1", [{"a": {1}}], r"\$1.*set"),
+        ("select $1", [{"a": 1j}], r"\$1.*complex"),
         ("select $1", [{"a": float("nan")}], r"\$1.*float"),
         ("select $1", [[1, b"a"]], r"\$1.*mixes"),
         ("select $1", [[[1], [1, 2]]], r"\$1.*same shape"),

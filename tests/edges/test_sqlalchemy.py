@@ -376,3 +376,29 @@ def test_under_a_poolclass_of_sqlalchemys_each_connection_is_its_own(engines, se
         with getattr(engine, "sync_engine", engine).connect() as conn:
             pids.add(conn.scalar(PID))
     assert len(pids) == 2
+
+
+@on_both_engines
+def test_an_uncast_statement_stays_prepared_and_hstore_is_a_dict(admin, engines):
+    admin.execute("create extension hstore; create table tagged (name text, tags hstore)")
+    tagged = sa.table("tagged", sa.column("name"), sa.column("tags", sa.dialects.postgresql.HSTORE))
+    with engines().begin() as conn:
+        conn.execute(tagged.insert(), {"name": "a", "tags": {"k": None, "l": "v"}})
+        for _ in range(5):
+            found = conn.execute(sa.select(tagged.c.tags, tagged.c.tags["l"]).where(sa.text("name = :n")), {"n": "a"})
+            assert found.one() == ({"k": None, "l": "v"}, "v")
+        kept = "select count(*) from pg_prepared_statements where statement like 'SELECT tagged.tags%'"
+        assert conn.exec_driver_sql(kept).scalar() == 1
+
+
+def test_a_rollback_that_is_not_waited_for_reaches_the_server_without_another_call(admin, server):
+    async def main():
+        engine = create_async_engine(url_of(server), pool_size=1)
+        async with engine.connect() as conn:
+            await conn.execute(sa.text("select 1"))
+            assert backends(admin, "state = 'idle in transaction'")
+            await conn.rollback()
+            await asyncio.to_thread(eventually, lambda: not backends(admin, "state <> 'idle'"))
+        await engine.dispose()
+
+    asyncio.run(main())

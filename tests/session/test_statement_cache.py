@@ -1,13 +1,9 @@
 import pytest
 
 from pqpool import errors
-from tests.support.helpers import borrow_all
+from tests.support.helpers import borrow_all, warm
 
 KEPT = "select statement from pg_prepared_statements where name ~ '^pqpool_[0-9]+$' order by 1"
-
-
-def warm(target, sql, params=()):
-    return [target.query(sql, params) for _ in range(3)][-1]
 
 
 def test_a_migration_is_not_noticed_outside_a_transaction(admin, pool, table):
@@ -28,21 +24,18 @@ def test_a_stale_write_runs_once(admin, pool):
     warm(pool, "insert into t default values returning *")
     admin.execute("alter table t add column extra int")
     with pool.transaction() as conn:
-        assert conn.query("insert into t default values returning *") == [(4, None)]
+        assert conn.query("insert into t default values returning *") == [(6, None)]
         assert conn.in_transaction
-    assert admin.query_value("select count(*) from t") == 4
+    assert admin.query_value("select count(*) from t") == 6
 
 
-def test_inside_a_transaction_one_typed_error_refreshes_the_whole_pool(admin, make_pool, table):
+def test_inside_a_transaction_a_migration_is_not_noticed_on_any_connection(admin, make_pool, table):
     pool = make_pool(size=3)
     held = [pool.acquire() for _ in range(3)]
     for conn in held:
         warm(conn, "table t")
         warm(conn, "select * from t")
     admin.execute("alter table t add column extra int")
-    with pytest.raises(errors.FeatureNotSupported), held[0].transaction():
-        held[0].execute("select 1")
-        held[0].query("table t")
     for conn in held:
         with conn.transaction():
             conn.execute("select 1")
@@ -68,11 +61,11 @@ def test_an_inferred_parameter_type_is_never_stale(admin, pool):
     assert admin.query("table t") == [("007",)] * 2
 
 
-def test_a_parameter_that_is_cast_is_cached_and_each_int_size_apart(pool):
+def test_a_statement_is_cached_with_or_without_casts_and_each_int_size_apart(pool):
     warm(pool, "select $1::text, $2", ["a", 1])
     assert warm(pool, "select $1::text, $2", ["a", 2**40]) == [("a", 2**40)]
     warm(pool, "select $1", ["a"])
-    assert pool.query(KEPT, cache=False) == [("select $1::text, $2",)] * 2
+    assert pool.query(KEPT, cache=False) == [("select $1",), *[("select $1::text, $2",)] * 2]
 
 
 @pytest.mark.parametrize("reset", [True, False])
@@ -132,11 +125,11 @@ def test_dropped_statements_are_prepared_again(pool, drop):
 
 def test_an_error_from_inside_a_statement_is_never_taken_for_staleness(admin, pool):
     admin.execute("""create sequence runs; create function f() returns int language plpgsql as $$ begin
-        if nextval('runs') > 3 then execute 'execute missing'; end if; return 1; end $$""")
+        if nextval('runs') > 5 then execute 'execute missing'; end if; return 1; end $$""")
     warm(pool, "select f()")
     with pytest.raises(errors.InvalidSqlStatementName):
         pool.query("select f()")
-    assert admin.query_value("select last_value from runs") == 4
+    assert admin.query_value("select last_value from runs") == 6
 
 
 def test_a_statement_that_failed_to_parse_can_be_run_later(admin, pool):

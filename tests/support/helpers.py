@@ -77,3 +77,16 @@ def open_descriptors():
 
 def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def warm(target, sql, params=()):
+    """Runs a statement until it comes from the cache, if it ever does. Returns its last result."""
+    for _ in range(5):
+        result = target.query(sql, params)
+    return result
+
+
+def prepared(target):
+    """The callers' statements that the connection keeps prepared."""
+    kept = "select statement from pg_prepared_statements where name ~ '^pqpool_[0-9]+$' order by 1"
+    return [row[0] for row in target.query(kept, cache=False)]

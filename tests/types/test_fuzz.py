@@ -9,6 +9,8 @@ import pytest
 
 import pqpool
 from pqpool import _sql
+from pqpool._options import ConnectOptions
+from pqpool._session.catalog import NOTHING, QUESTION, Catalog
 from pqpool._types.types import Types
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1000))
@@ -36,6 +38,10 @@ SAMPLES = {
     "cidr": "10.0.0.0/8",
     "numrange": "(,1.5]",
     "tstzrange": "[2020-01-01,infinity)",
+    "nummultirange": "{(,1.5],[2,3)}",
+    "box": "(1,1),(0,0)",
+    "hstore": 'a=>NULL, "b\\""=>"c, d"',
+    "nested": '("(1,""a b"")","{x,NULL}",)',
 }
 TELLING = [
     b"\0",
@@ -46,7 +52,7 @@ TELLING = [
     b"{" * 9,
     b" BC",
     b"NULL",
-    *(bytes([b]) for b in b'"\\,{}[]()-+.:'),
+    *(bytes([b]) for b in b'"\\,{}[]()-+.:;=>'),
 ]
 
 
@@ -66,7 +72,12 @@ def decode(types, oid, data, binary):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_decoder_gives_a_value_or_an_error_for_any_bytes(admin, name):
-    types, rng, refused = Types(), random.Random(name), 0
+    rng, refused = random.Random(name), 0
+    admin.execute("""create extension hstore; create type pair as (n int, s text);
+        create type nested as (pair pair, list text[], at date)""")
+    catalog = Catalog(ConnectOptions({}))
+    asked = catalog.question(NOTHING, admin.query_value("select array['hstore', 'nested']::regtype[]::oid[]"))
+    types = catalog.read(admin.query_value(f"{QUESTION}::text", asked), Types())[0]
     admin.execute(f"set bytea_output = {rng.choice(['hex', 'escape'])}")
     for value in (f"$1::{name}", f"array[[$1::{name}, null], [null, $1::{name}]]"):
         send = admin.query_value(f"select typsend::text from pg_type where oid = pg_typeof({value})", [SAMPLES[name]])
@@ -93,6 +104,18 @@ def test_any_text_can_be_read_as_sql():
         with contextlib.suppress(pqpool.ProgrammingError):
             sql = text.decode(errors="ignore")
             assert all(part in sql for part in _sql.split_statements(sql))
+            assert len(_sql.statement_for(sql).mentions().literals) <= 2 * len(sql)
             assert len(_sql.statement_for(sql).without_literals) <= len(sql)
             read += 1
     assert read > ROUNDS
+
+
+def test_the_decoder_of_anonymous_records_gives_a_value_or_an_error_for_any_bytes():
+    rng, whole, refused = random.Random(0), b'(1,"a ""b"" \\\\",,"(x,y)")', 0
+    assert decode(Types(), 2249, whole, False) == ("1", 'a "b" \\', None, "(x,y)")
+    for _ in range(ROUNDS):
+        try:
+            decode(Types(), 2249, damaged(rng, whole, TELLING), False)
+        except ValueError:
+            refused += 1
+    assert refused

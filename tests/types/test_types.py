@@ -208,7 +208,7 @@ def test_types_made_after_the_connection_are_read_like_the_rest(admin, pool):
 def test_an_unknown_type_arrives_as_its_text(pool):
     for _ in range(2):
         row = pool.query_one("select point(1, 2), row(1, 'a'), 'postgres=r/postgres'::aclitem, 1, pg_sleep(0)")
-        assert row == ("(1,2)", "(1,a)", "postgres=r/postgres", 1, None)
+        assert row == ("(1,2)", ("1", "a"), "postgres=r/postgres", 1, None)
 
 
 def test_codecs_add_types_by_name(admin, make_pool):

@@ -26,7 +26,7 @@ async def call(Lease lease, Request request, timeout, bint just_lent, Want want,
 
 async def perform_own(Lease lease, str sql, double deadline, loop):
     """A statement of ours, inside a call. Returns its rows."""
-    cdef Request request = new_request(sql, (), ONCE, None)
+    cdef Request request = new_request(sql, (), ONCE, NO_CONVERSIONS)
     await perform(lease, [request], deadline, loop)
     return request.answer(ALL_ROWS, None)
 
@@ -34,13 +34,16 @@ async def perform_own(Lease lease, str sql, double deadline, loop):
 async def perform(Lease lease, list requests, double deadline, loop, bint just_lent=False):
     """Sends requests together, and waits until the last is done or has data to move.
 
-    A request is sent again only when the server has shown that it did not run. `just_lent` says that the pool has
-    just found the connection alive; it may also have queued the request already.
+    Returns how many of them that has settled: the server has skipped the rest. A request is sent again only when
+    the server has shown that it did not run. `just_lent` says that the pool has just found the connection alive; it
+    may also have queued the request already.
     """
-    cdef Request request, first = requests[0], last = requests[-1]
+    cdef Request request, first = requests[0], last
     cdef Session session = lease.session
     cdef Transaction transaction = lease.transaction
-    cdef bint behind_reset, queued = first.execution is not None
+    cdef bint queued = first.execution is not None
+    cdef Py_ssize_t settled = 0
+    cdef Place place
     if session.leftovers.unchecked:
         for request in requests:
             if request.statement.prepared_names:
@@ -48,16 +51,21 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     if first.shape == SIMPLE and (transaction.leading or (lease.setup and lease.session.state != SESSION_DIRTY)):
         await perform_own(lease, "", deadline, loop)  # nothing can ride with a script
     try:
-        while True:
+        while not settled:
+            last = requests[-1]
             if not queued:
+                if first.wants_retyping or not consult(session.facts.knowledge, first):
+                    await Inference(lease, first, deadline, loop).run()
                 if not is_ready_for(lease, first, just_lent):
                     await get_ready_for(lease, first, deadline, loop)
                 session = lease.session
                 check_sendable(session, requests, loop)
-                behind_reset = session.state != SESSION_DIRTY
+                place.behind_reset = session.state != SESSION_DIRTY
+                place.may_share_sync = first is not last and are_queries(requests)
                 for request in requests:
+                    place.is_followed = request is not last
                     leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
-                    begin_request(session, request, lease.setup, leading, behind_reset)
+                    begin_request(session, request, lease.setup, leading, place)
                     while not queue_rows(session, request):
                         await write_out(session, requests, deadline, loop)
                     end_request(session, request, request.last and lease.owner.is_busy())
@@ -68,31 +76,56 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
                 continue
             if not last.execution.is_ready():
                 raise failure(session, requests)
-            if last.is_done() and last.shape != STREAM and session.digest(last) and not first.execution.in_transaction:
-                last.reuse = False
-                if transaction.leading:  # its BEGIN has run, and can run again
-                    session.send_own((b"rollback",))
-                    session.expect(NO_TRANSACTION)
-                continue
-            break
+            settled = take_outcomes(lease, requests)
+            if not settled:
+                requests = [first]
 
-        lease.note_ran()
-        if transaction.leading:
-            transaction.note_sent(
-                not first.failed() or first.execution.failed_role != LEADING or session.in_transaction()
-            )
-        for request in requests:
-            if request is not last:
-                session.digest(request)
+        for request in requests[:settled] if settled < len(requests) else requests:
             if request.failed():
                 note_failure(lease, request)
             elif request.execution.outcome == NOT_RUN:
                 raise failure(session, requests)
             elif request.is_done() and request.shape != STREAM:
-                if request.execution.columns.has_unknown or request.shape == SIMPLE:
+                if request.shape == SIMPLE or (request.execution.columns.has_unknown and request.wants_rows()):
                     await follow_up(lease, request, deadline, loop)
+                if lease.session is not None:
+                    session.note_success(request)
     except MemoryError as error:
         raise out_of_memory(lease, requests) from error
+    return settled
+
+
+cdef bint are_queries(list requests) except -1:
+    return all([(<Request>request).statement.kind == QUERY for request in requests])
+
+
+cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
+    """Undoes a refusal, if there was one, and readies what the server skipped for it. Returns how many came before."""
+    cdef Session session = lease.session
+    cdef Request request, first = requests[0]
+    cdef Execution undone = None
+    cdef Py_ssize_t settled = 0
+    for request in requests:
+        if request.failed():
+            refused = session.take_refusal(request)
+            if refused or request.execution.stopped_followers() or request.is_failed_description():
+                undone = request.execution
+                settled += not refused or request.shape == DESCRIBE
+                break
+        elif request.is_done():
+            session.digest(request)
+        settled += 1
+    # If all is undone, that includes the BEGIN that rode in front, which can run again.
+    if undone is not first.execution or undone.undo != UNDO_ALL:
+        lease.note_ran()
+        if lease.transaction.leading:
+            began = not first.failed() or first.execution.failed_role != LEADING or session.in_transaction()
+            lease.transaction.note_sent(began)
+    if undone is not None:
+        session.undo(undone)
+        for request in requests[settled:]:
+            request.start_again()
+    return settled
 
 
 cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:
@@ -159,8 +192,8 @@ async def follow_up(Lease lease, Request request, double deadline, loop):
             digits = int((await perform_own(lease, "show extra_float_digits", deadline, loop))[0][0])
             # The script itself may have set it for a while.
             execution.set_probe(FLOAT_DIGITS, 0 if b"extra_float_digits" in request.statement.sql.lower() else digits)
-        if session.lacks_types(request):
-            session.learn_types(request, await perform_own(lease, session.catalog.sql, deadline, loop))
+        if execution.columns.has_unknown and session.lacks_types(request):
+            execution.describe(await look_up_types(lease, execution.columns.oids, deadline, loop), None)
     except DatabaseError as error:
         request.problem = f"the statement ran, but what is needed to read its rows could not be asked: {error}"
 
@@ -198,7 +231,7 @@ cdef object failure(Session session, list requests, bint in_doubt=False):
     """The error for a wait that ended without its answer. The wire is left unfit for use."""
     cdef Request request
     for request in requests:
-        if request.is_done() and request.shape != STREAM:
+        if request.is_done():
             session.digest(request)
         in_doubt |= request.may_be_stored()
     doubt = "; the work may or may not have been committed" if in_doubt else ""

@@ -4,6 +4,7 @@ from pqpool._io.io cimport Will
 from pqpool._policy cimport Slot
 from pqpool._python cimport Guard
 from pqpool._session.session cimport Request, Session
+from pqpool._types.types cimport Conversions
 
 cpdef enum LeaseState:
     LEASE_FRESH, LEASE_FIRST_CALL, LEASE_IDLE, LEASE_BUSY, LEASE_LOST, LEASE_ENDING, LEASE_ENDED
@@ -22,7 +23,7 @@ cdef class Owner:
     cdef readonly str name
     cdef public tuple observers
     cdef double timeout
-    cdef tuple codecs
+    cdef Conversions conversions
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1
     cdef int recover(self, Slot slot) except -1
@@ -90,7 +91,7 @@ cdef class Lease:
     cdef bint blocking
     cdef int swaps
     cdef double default_timeout, wait, since
-    cdef tuple codecs
+    cdef Conversions conversions
     cdef Transaction transaction
     cdef Activity activity
     cdef list setup  # requests that run in front of the first statement

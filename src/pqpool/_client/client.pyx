@@ -12,11 +12,13 @@ from pqpool._io.io cimport loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, Execution, PoolFacts, aborted_transaction, begin_request,
-    end_request, new_request, note_committed, queue_rows, request_for,
+    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, UNDO_ALL, Execution, Knowledge, Place, PoolFacts, Profile,
+    Question, aborted_transaction, begin_request, consult, description_of, end_request, new_request, note_committed,
+    open_positions, queue_rows, request_for, targets_by_cast,
 )
 from pqpool._sql cimport COMMIT, QUERY, Statement
 from pqpool._states cimport check_move, moves_of
+from pqpool._types.types cimport BUILT_IN, NO_CONVERSIONS, Types, may_be_retyped, suits
 from pqpool._wire.wire cimport (
     ALL_ROWS, CHUNK, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, FLOAT_DIGITS, IN_FAILED_TRANSACTION, IN_TRANSACTION,
     LEADING, MAIN, NO_TRANSACTION, NOT_RUN, SUCCEEDED, TRANSACTION_ID, Exchange, Want, Wire, check_ascii, log_notices,
@@ -36,11 +38,14 @@ from pqpool._exceptions import (
 )
 from pqpool._io.io import offload, spawn
 from pqpool._options import seconds
+from pqpool._session.catalog import NOTHING
+from pqpool._types.types import CopyEncoder
 from pqpool._wire.wire import cancel, stop_and_close
 
 include "block.pxi"
 include "lease.pxi"
 include "call.pxi"
+include "typing.pxi"
 include "transaction.pxi"
 include "pipeline.pxi"
 include "stream.pxi"

@@ -13,7 +13,7 @@ async def copy_in(Lease lease, sql, chunks, timeout, bint is_file):
     The start of a file may be a byte order mark; that of Python rows is data.
     """
     cdef double started = lease.start_timing(), deadline = lease.deadline_of(timeout)
-    cdef Request request = new_request(sql, (), SIMPLE, None)
+    cdef Request request = new_request(sql, (), SIMPLE, NO_CONVERSIONS)
     check_copy(request.statement, b"stdin")
     loop = lease.enter()
     try:

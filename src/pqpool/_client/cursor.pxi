@@ -92,7 +92,7 @@ cdef class CursorStream(Stream):
         # Only for a stream that has proved long and quick, in a transaction that has written nothing.
         if by_size < min(by_time, 4) and not self.has_written and self.lease.activity in (None, self):
             self.ahead = self.fetch(rows)
-            begin_request(session, self.ahead, None, None, False)
+            begin_request(session, self.ahead, None, None, Place(False, False, False))
             queue_rows(session, self.ahead)
             end_request(session, self.ahead, False)
             session.wire.flush()
@@ -112,7 +112,7 @@ cdef class CursorStream(Stream):
         cdef Py_ssize_t batch = 1
         while 2 * batch <= rows:  # powers of two, so that there are few distinct statements
             batch *= 2
-        cdef Request fetch = new_request(f"fetch {batch} from {self.name.decode()}", (), STREAM, None)
+        cdef Request fetch = new_request(f"fetch {batch} from {self.name.decode()}", (), STREAM, NO_CONVERSIONS)
         fetch.batch = batch
         fetch.read_like(self.request)
         fetch.asks_if_written = True

@@ -132,7 +132,7 @@ cdef class Lease:
         self.owner = owner
         self.blocking = blocking
         self.default_timeout = owner.timeout
-        self.codecs = owner.codecs
+        self.conversions = owner.conversions
         self.wait = wait
         self.since = since
 
@@ -304,12 +304,12 @@ cdef class Lease:
 
     def _query(self, sql, params, timeout, bint cache, Want want, into, bint may_be_script=False):
         self.live_session()
-        return call(self, request_for(sql, params, may_be_script, cache, self.codecs), timeout, False, want, into)
+        return call(self, request_for(sql, params, may_be_script, cache, self.conversions), timeout, False, want, into)
 
-    async def _execute_many(self, sql, rows, timeout):
+    async def _execute_many(self, sql, rows, timeout, bint cache):
         self.live_session()
-        cdef Request request = new_request(sql, rows, MANY, self.codecs)
-        if not request.params.rows:
+        cdef Request request = new_request(sql, rows, MANY, self.conversions, cache)
+        if not request.rows:
             return no_rows()
         return await call(self, request, timeout, False, ALL_ROWS, None)
 
@@ -351,7 +351,7 @@ cdef class Lease:
 
     def _set_up(self, commands):
         self.setup = [
-            new_request(command, (), ONCE, None) if isinstance(command, str) else <Request?>command
+            new_request(command, (), ONCE, NO_CONVERSIONS) if isinstance(command, str) else <Request?>command
             for command in ("begin", *commands, "commit")
         ]
 
@@ -364,10 +364,6 @@ cdef class Lease:
         hidden = self.activity is not None and self.activity.hides_transaction()
         return self.session is not None and self.session.in_transaction() and not hidden
 
-    @property
-    def _codecs(self):
-        return self.codecs
-
 
 async def connect(type face, connector, bint blocking):
     """A lease on a new connection that belongs to no pool."""
@@ -375,7 +371,7 @@ async def connect(type face, connector, bint blocking):
     cdef Attempt attempt = Attempt(now())
     lease.blocking = blocking
     lease.default_timeout = connector.options.timeout
-    lease.codecs = connector.options.encoders
+    lease.conversions = connector.conversions
     try:
         lease.session = await offload(connector.connect, (attempt, PoolFacts()), INFINITY, loop_for(blocking))
     finally:

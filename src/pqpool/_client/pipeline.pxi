@@ -37,29 +37,31 @@ cdef class Pipeline(Activity):
     cdef object timeout
     cdef object unsent
     cdef list failed
+    cdef Py_ssize_t most  # in one batch; it shrinks when the server skips the rest of one
 
     def __init__(self, Lease lease, timeout):
         self.lease = lease
         self.timeout = timeout
         self.unsent = deque()
         self.failed = []
+        self.most = PY_SSIZE_T_MAX // 2
 
     def query(self, sql, params=(), *, into=None, cache=True):
         """Queues a query."""
-        return self.add(sql, params, False, into)
+        return self.add(sql, params, False, cache, into)
 
     def execute(self, sql, params=(), *, cache=True):
         """Queues a statement."""
-        return self.add(sql, params, True, None)
+        return self.add(sql, params, True, cache, None)
 
-    cdef Answer add(self, sql, params, bint may_be_script, into):
+    cdef Answer add(self, sql, params, bint may_be_script, bint cache, into):
         cdef Answer answer = Answer.__new__(Answer)
         self.lease.live_session()
         if self.lease.activity is not self:
             raise InterfaceError("a pipeline takes statements only inside its `with` block")
         answer.pipeline = self
-        # Never from the cache: one found stale could not be run again in its place in the order.
-        answer.request = request_for(sql, params, may_be_script, False, self.lease.codecs)
+        answer.request = request_for(sql, params, may_be_script, cache, self.lease.conversions)
+        answer.request.keep_values()
         answer.into = into
         self.unsent.append(answer)
         return answer
@@ -125,15 +127,17 @@ cdef class Pipeline(Activity):
             batch = self.next_batch()
             started = self.lease.start_timing()
             try:
-                await perform(self.lease, [answer.request for answer in batch], deadline, loop)
+                settled = await perform(self.lease, [answer.request for answer in batch], deadline, loop)
             except BaseException as error:
                 cut_short = error if isinstance(error, Exception) else ConnectionLost("the call was interrupted")
                 for answer in batch:
                     self.conclude(answer, cut_short, started)
                 self.fail_unsent(InterfaceError("an earlier part of the pipeline failed, so this was not sent"), True)
                 raise
-            for answer in batch:
+            for answer in batch[:settled]:
                 self.conclude(answer, None, started)
+            self.unsent.extendleft(reversed(batch[settled:]))
+            self.most = max(8, 2 * settled) if settled < len(batch) else max(self.most, 2 * settled)
 
     cdef int conclude(self, Answer answer, cut_short, double started) except -1:
         cdef Request request = answer.request
@@ -148,14 +152,31 @@ cdef class Pipeline(Activity):
     cdef list next_batch(self):
         """As many as can be sent without knowing each other's outcome."""
         cdef list batch = [self.unsent.popleft()]
-        cdef Request previous, following
-        while self.unsent and self.lease.session.keeps_backend():
+        cdef Session session = self.lease.session
+        cdef Request previous, following, first = (<Answer>batch[0]).request
+        cdef bint controls = first.statement.controls_transaction
+        cdef bint guarded = not is_ready(session, first) or first.is_typed_by_profile
+        while self.unsent and session.keeps_backend() and len(batch) < self.most:
             previous, following = (<Answer>batch[-1]).request, (<Answer>self.unsent[0]).request
             if previous.shape == SIMPLE or following.shape == SIMPLE or previous.statement.changes_session:
                 break
-            if self.lease.transaction.leading and (
-                previous.statement.controls_transaction or following.statement.controls_transaction
-            ):
+            # Its types are asked once those before it have run, as they may be what makes its tables.
+            if not is_ready(session, following):
+                break
+            controls |= following.statement.controls_transaction
+            guarded |= following.is_typed_by_profile
+            if controls and (guarded or self.lease.transaction.leading):
                 break
             batch.append(self.unsent.popleft())
+        if len(batch) > 1 and any([(<Answer>answer).request.statement.controls_transaction for answer in batch]):
+            for answer in batch:  # the state of the transaction is not known, and so neither is how to undo a refusal
+                (<Answer>answer).request.send_plain()
         return batch
+
+
+cdef bint is_ready(Session session, Request request) except -1:
+    """If its values do not fit their targets, that is raised when its turn comes."""
+    try:
+        return not request.wants_retyping and consult(session.facts.knowledge, request)
+    except DatabaseError:
+        return False

@@ -69,7 +69,10 @@ async def copy_rows(
     _check_iterable(lease, "rows", rows)
     name = quote_identifier(table) if isinstance(table, str) else quote_identifier(*table)
     # The encoding is named because the rows are UTF-8 whatever the session's is.
-    sql = f"copy {name} ({', '.join(map(quote_identifier, columns))}) from stdin (encoding 'UTF8')"
-    encoder = CopyEncoder(columns, lease._codecs)
+    target = f"{name} ({', '.join(map(quote_identifier, columns))})"
+    sql = f"copy {target} from stdin (encoding 'UTF8')"
+    values = ", ".join(f"${position + 1}" for position in range(len(columns)))
+    insert = f"insert into {target} overriding system value values ({values})"
+    encoder = await client.copy_encoder(lease, insert, columns, timeout)
     chunks = _encode(encoder, iter(rows)) if isinstance(rows, Iterable) else _encode_async(encoder, rows)
     return await client.copy_in(lease, sql, chunks, timeout, False)

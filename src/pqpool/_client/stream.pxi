@@ -10,9 +10,11 @@ cdef enum Phase:
 cdef tuple OWN_BEGIN = (b"begin", b"set local idle_in_transaction_session_timeout = 0")
 
 
-def stream(Lease lease, sql, params, into, timeout):
+def stream(Lease lease, sql, params, into, timeout, bint cache):
     lease.live_session()
-    cdef Request request = new_request(sql, params, STREAM, lease.codecs)
+    cdef Request request = new_request(sql, params, STREAM, lease.conversions, cache)
+    request.keep_values()
+    request.reuse = False  # its targets may be known, but it is never prepared
     fits_cursor = request.statement.kind == QUERY and not request.statement.writes
     return (CursorStream if fits_cursor else Stream)(lease, request, into, timeout)
 
@@ -128,10 +130,11 @@ cdef class Stream(Activity):
 
     async def _start(self, double deadline, loop):
         # Nothing can be asked while rows flow, so what is needed to read them is asked first.
-        cdef Request description = Request.__new__(Request)
-        description.statement = self.request.statement
-        description.params = self.request.params
-        description.shape = DESCRIBE
+        cdef Request description
+        while not consult(self.lease.session.facts.knowledge, self.request):
+            await Inference(self.lease, self.request, deadline, loop).run()
+        description = description_of(self.request, [])
+        description.params, description.rows = self.request.params, self.request.rows
         await perform(self.lease, [description], deadline, loop)
         description.raise_error()
         self.request.read_like(description)
@@ -179,7 +182,7 @@ cdef class Stream(Activity):
         cdef Execution execution = self.request.execution
         if execution.arrived.size:
             self.request.check_readable()
-        self.received += execution.take_rows(session.types, session.wire.speaks_utf8(), rows)
+        self.received += execution.take_rows(session.wire.speaks_utf8(), rows)
         self.has_written |= execution.probe(TRANSACTION_ID) != 0
         self.items += rows if self.into is None else execution.columns.convert(rows, self.into)
         return 0

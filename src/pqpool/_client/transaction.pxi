@@ -178,7 +178,7 @@ cdef class TransactionBlock(Block):
                 transaction.defer(b"release " + self.opener)
                 return
             transaction.drop_leading()
-            request = new_request("commit", (), ONCE, None)
+            request = new_request("commit", (), ONCE, NO_CONVERSIONS)
             request.last = self.ends_borrow and lease.slot is not None
             started = lease.start_timing()
             await perform(lease, [request], deadline, loop)
@@ -207,6 +207,8 @@ cdef class TransactionBlock(Block):
             session.expect(IN_TRANSACTION)
         elif self.ends_borrow and lease.slot is not None:
             session.reset_if_used()
+        elif not patient:
+            session.roll_back_soon()
         else:
             session.send_own((b"rollback",))
             session.expect(NO_TRANSACTION)

@@ -16,6 +16,7 @@ from pqpool._io.io import call_either, clock
 from pqpool._options import ConnectKeywords, ConnectOptions, refuse_unknown
 from pqpool._policy import NEVER, Attempt
 from pqpool._session.session import PoolFacts, Session
+from pqpool._types.types import Conversions
 from pqpool._wire.wire import DialFailed, dial, effective_conninfo
 
 DEFAULT_TIMEOUT = 10.0
@@ -59,6 +60,7 @@ class Connector:
         self.conninfo = Conninfo.parse(conninfo)
         check_honoured(self.conninfo)
         self.options = options
+        self.conversions = Conversions(options.codecs.values(), options.json_dumps)
         self.ask_conninfo: Callable[[], Conninfo] | None = None  # for credentials that change as a whole
         self._cleaning = cleaning
         self._startup_settings = options.pooler is not True

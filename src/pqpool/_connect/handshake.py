@@ -42,7 +42,7 @@ class Handshake:
         self._cleaning = cleaning
         self._facts = facts
         self._deadline = deadline
-        self._catalog = Catalog(options.codecs)
+        self._catalog = Catalog(options)
         self._setup = [sql for script in options.setup for sql in split_statements(script)]
         self._pid, self._read_only, self._has_plpgsql, self._float_digits = self._ask(FIRST_QUESTIONS)[0]
 
@@ -56,7 +56,7 @@ class Handshake:
                 facts.hidden_prepares |= bool(self._ask(SOME_FUNCTION_PREPARES))
         pooled = self._pid != self._wire.backend_pid() if pooler is None else pooler
         plan, catalog_rows = self._plan_pooled() if pooled else self._plan_direct(settings_sent)
-        types = self._catalog.types(catalog_rows, strict=True)
+        types = self._catalog.first_types(catalog_rows)
         return (PooledSession if pooled else DirectSession)(
             self._wire,
             facts,
@@ -70,6 +70,9 @@ class Handshake:
 
     def _ask(self, *statements: str) -> Result[Row]:
         return self._wire.ask("\n;".join(statements), self._deadline)
+
+    def _ask_codecs(self, *first: str) -> Sequence[Row]:
+        return self._ask(*first, self._catalog.codecs_sql) if first or self._catalog.has_codecs else []
 
     def _steps(self, *more: str) -> Sequence[str]:
         return {Cleaning.NONE: [], Cleaning.LIGHT: ["unlisten *"], Cleaning.FULL: [*WIPE, *more]}[self._cleaning]
@@ -86,14 +89,14 @@ class Handshake:
             styles["extra_float_digits"] = "1"
         return set_all(styles)
 
-    def _plan_direct(self, settings_sent: bool) -> tuple[Plan, Result[Row]]:
+    def _plan_direct(self, settings_sent: bool) -> tuple[Plan, Sequence[Row]]:
         restore = [*([] if settings_sent else set_all(self._options.settings)), *self._setup]
         styles = self._styles_after(restore)
         if self._wire.in_transaction():
             raise ProgrammingError(OWN_TRANSACTION)
-        return Plan(self._steps(), restore + styles, self._has_plpgsql), self._ask(*styles, self._catalog.sql)
+        return Plan(self._steps(), restore + styles, self._has_plpgsql), self._ask_codecs(*styles)
 
-    def _plan_pooled(self) -> tuple[Plan, Result[Row]]:
+    def _plan_pooled(self) -> tuple[Plan, Sequence[Row]]:
         """The backend is not ours to change, so what is tried on it is rolled back."""
         # A pooler can be told to ignore start-up options, so they are never taken on trust.
         restore = [*set_all(self._options.settings), *self._setup]
@@ -103,7 +106,7 @@ class Handshake:
             raise ProgrammingError(OWN_TRANSACTION)
         tracked = set_all({name: value for name in POOLER_TRACKED if (value := self._wire.parameter(name))})
         styles = self._styles_after(["begin", *restore] if restore else [])
-        catalog_rows = self._ask(self._catalog.sql)
+        catalog_rows = self._ask_codecs()
         if restore:
             self._ask("rollback")
         if self._options.pooler and self._cleaning is Cleaning.LIGHT:  # for proxies that pin on session statements

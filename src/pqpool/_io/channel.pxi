@@ -129,6 +129,14 @@ cdef class Channel:
                 self.lose()
                 return NO_WAIT
 
+    cdef bint write_soon(self) except -1:
+        """Has the running loop write at its next turn, so that more can go in the same write. False if none will."""
+        cdef Watcher watcher = self.watchers.get(running_loop_or_none())
+        if watcher is None or not in_task():
+            return False
+        watcher.loop.call_soon(watcher._write)
+        return True
+
     cdef Watcher watcher_for(self, loop):
         cdef Watcher watcher = self.watchers.get(loop)
         if watcher is not None:

@@ -106,6 +106,7 @@ cdef class Channel:
     cdef bint write_and_poll(self, int milliseconds) noexcept nogil
     cdef bint try_quick_exchange(self, Awaited target, double deadline) except -1
     cdef object wait_until_reached(self, Awaited target, double deadline, loop)
+    cdef bint write_soon(self) except -1
     cdef Watcher watcher_for(self, loop)
     cdef int forget_closed_loops(self) except -1
     cdef int end_watchers(self) except -1

@@ -92,6 +92,13 @@ cdef class Watcher:
         elif self.parked and self.channel.lifted_timeout:
             self.check_peer_later()
 
+    def _write(self):
+        cdef Channel channel = self.channel
+        guard_enter(&channel.guard)
+        if not channel.held and not channel.is_inherited():  # whoever holds it writes before it waits
+            channel.write()
+        guard_leave(&channel.guard)
+
     def _recheck(self):
         self.drop_ended_waits()
         if self.parked:

@@ -11,26 +11,29 @@ async def acquire(Lender lender, type face, bint blocking, wait):
 
 
 def query(Lender lender, bint blocking, sql, params, wait, timeout, bint cache, Want want, into):
-    return shortcut(lender, blocking, request_for(sql, params, False, cache, lender.codecs), wait, timeout, want, into)
+    cdef Request request = request_for(sql, params, False, cache, lender.conversions)
+    return shortcut(lender, blocking, request, wait, timeout, want, into)
 
 
 def execute(Lender lender, bint blocking, sql, params, wait, timeout, bint cache):
-    cdef Request request = request_for(sql, params, True, cache, lender.codecs)
+    cdef Request request = request_for(sql, params, True, cache, lender.conversions)
     return shortcut(lender, blocking, request, wait, timeout, ALL_ROWS, None)
 
 
-def execute_many(Lender lender, bint blocking, sql, rows, wait, timeout):
-    return shortcut(lender, blocking, new_request(sql, rows, MANY, lender.codecs), wait, timeout, ALL_ROWS, None)
+def execute_many(Lender lender, bint blocking, sql, rows, wait, timeout, bint cache):
+    cdef Request request = new_request(sql, rows, MANY, lender.conversions, cache)
+    return shortcut(lender, blocking, request, wait, timeout, ALL_ROWS, None)
 
 
 async def shortcut(Lender lender, bint blocking, Request request, wait, timeout, Want want, into):
-    """One call on a borrow of its own. Parameters are encoded before the borrow, and rows decoded after it."""
-    if not request.params.rows and not lender.policy.closed:
+    """One call on a borrow of its own. Parameters are encoded before the borrow if they can be, and rows after it."""
+    if not request.rows and not lender.policy.closed:
         return no_rows()
     cdef Lease lease = Lease.__new__(Lease)
     cdef Ending ending = RELEASE_AFTER_ERROR
     cdef TransactionBlock block
     request.last = request.shape != SIMPLE
+    consult(lender.facts.knowledge, request)
     if timeout is not Ellipsis:
         seconds("timeout", timeout)  # refused now, while nothing can have been sent
     await lender.lend(lease, wait_of(lender, wait), loop_for(blocking), False, request)

@@ -24,7 +24,7 @@ cdef bint may_get_head_start(Lender lender, Request request) except -1:
     # A borrower that is cancelled while it waits must have sent nothing. Observers would see the time as waiting.
     if io.can_be_interrupted() or lender.observers:
         return False
-    return request.shape == ONCE and not request.statement.prepared_names
+    return request.shape == ONCE and request.is_encoded and not request.statement.prepared_names
 
 
 cdef int give_head_start(Policy policy, Slot slot, double moment) except -1:
@@ -39,7 +39,7 @@ cdef int give_head_start(Policy policy, Slot slot, double moment) except -1:
     try:
         session.wire.look()
         if session.fault() is None and session.wire.speaks_utf8():
-            begin_request(session, turn.request, None, None, True)
+            begin_request(session, turn.request, None, None, Place(True, False, False))
             queue_rows(session, turn.request)
             end_request(session, turn.request, True)
             turn.wire = session.wire

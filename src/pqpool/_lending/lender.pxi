@@ -33,7 +33,7 @@ cdef class Lender(Owner):
         self.warn_wait = options.warn_wait
         self.warn_hold = options.warn_hold
         self.timeout = connector.options.timeout
-        self.codecs = connector.options.encoders
+        self.conversions = connector.conversions
         self.facts = PoolFacts()
         self.warnings = Warnings(self.name)
         self.observers = ()

@@ -2,6 +2,9 @@
 
 cdef enum:
     FEWEST_ENTRIES = 256  # even with nothing kept prepared, knowing a statement's columns saves a probe
+    # Of text, on each shelf. The server keeps many times as much, and copies it all when asked for leftovers.
+    SHELF_BYTES = 512 * 1024
+    BYTES_FOR_EACH = 2048  # so that a larger `statement_cache` has room for more
 
 
 @cython.final
@@ -10,72 +13,95 @@ cdef class Entry:
 
 
 @cython.final
-cdef class StatementCache:
-    def __cinit__(self, Py_ssize_t capacity, unsigned long schema_version):
-        self.capacity = capacity
-        self.schema_version = schema_version
-        self.entries = {}
-        self.named = OrderedDict()
-        self.evicted = []
+cdef class Shelf:
+    """Entries by SQL and parameter types. Those with a name are bounded in number and in bytes, as are the rest."""
 
-    cdef int follow_schema(self, unsigned long version) except -1:
-        if version != self.schema_version:
-            self.schema_version = version
-            self.evict_all()
+    def __cinit__(self, bytes prefix, Py_ssize_t capacity, list evicted):
+        self.prefix = prefix
+        self.capacity = capacity
+        self.most_bytes = max(SHELF_BYTES, capacity * BYTES_FOR_EACH)
+        self.evicted = evicted
+        self.entries = {}
+        self.named = set()
+
+    cdef Entry find(self, bytes sql, bytes types):
+        key = (sql, types)
+        cdef Entry entry = self.entries.get(key)
+        if entry is None:
+            entry = Entry.__new__(Entry)
+            entry.weight = len(sql) + len(types)
+            if len(self.entries) >= 2 * max(self.capacity, FEWEST_ENTRIES) or self.all_bytes > 2 * self.most_bytes:
+                self.entries = {k: kept for k, kept in self.entries.items() if (<Entry>kept).name is not None}
+                self.all_bytes = self.named_bytes
+            if entry.weight <= self.most_bytes:
+                self.entries[key] = entry
+                self.all_bytes += entry.weight
+        self.clock += 1
+        entry.used_at = self.clock
+        return entry
+
+    cdef bint name(self, Entry entry, bint in_transaction) except -1:
+        """Gives the entry a name to be prepared under, if there is room."""
+        # Names are dropped only outside transactions, where a failure harms nobody.
+        if not self.capacity or entry.weight > self.most_bytes:
+            return False
+        while len(self.named) >= self.capacity or self.named_bytes + entry.weight > self.most_bytes:
+            if in_transaction and len(self.evicted) >= min(self.capacity, self.most_bytes // entry.weight):
+                return False
+            self.evict(self.least_recently_used())
+        entry.name = b"%s%d" % (self.prefix, self.clock)
+        entry.columns = None
+        self.named.add(entry)
+        self.named_bytes += entry.weight
+        return True
+
+    cdef Entry least_recently_used(self):
+        cdef Entry entry, oldest = None
+        for entry in self.named:
+            if oldest is None or entry.used_at < oldest.used_at:
+                oldest = entry
+        return oldest
+
+    cdef int unname(self, Entry entry) except -1:
+        """For one that the server does not have."""
+        if entry in self.named:
+            self.named.remove(entry)
+            self.named_bytes -= entry.weight
+            entry.name = entry.profile = entry.columns = None
         return 0
+
+    cdef int evict(self, Entry entry) except -1:
+        if entry in self.named:
+            self.evicted.append(entry.name)
+        return self.unname(entry)
+
+
+@cython.final
+cdef class StatementCache:
+    def __cinit__(self, Py_ssize_t capacity):
+        self.evicted = []
+        self.statements = Shelf(b"pqpool_", capacity, self.evicted)
+        self.helpers = Shelf(b"pqpool_helper_", capacity and 2 * capacity + 8, self.evicted)
+
+    cdef int note_unparsed(self, Entry entry, bytes name) except -1:
+        """The Parse that was to give it that name failed, or was skipped."""
+        if entry.name is not name:  # and it has been evicted meanwhile
+            if name in self.evicted:
+                self.evicted.remove(name)
+            return 0
+        self.statements.unname(entry)
+        return self.helpers.unname(entry)
 
     cdef int queue_evictions(self, Wire wire) except -1:
         while self.evicted:
             wire.queue_close(self.evicted.pop())
         return 0
 
-    cdef int touch(self, Entry entry) except -1:
-        self.named.move_to_end(entry)
-        return 0
-
-    cdef Entry find(self, Statement statement, bytes types):
-        key = (statement.text, types)
-        cdef Entry entry = self.entries.get(key)
-        if entry is not None:
-            return entry
-        entry = Entry.__new__(Entry)
-        # The server fixes an inferred type at the parse and keeps it, whatever becomes of the column.
-        entry.types_fixed = all([oid or i not in statement.uncast for i, oid in enumerate(memoryview(types).cast("I"))])
-        if len(statement.sql) <= LONGEST_CACHED_SQL:
-            if len(self.entries) >= 2 * max(self.capacity, FEWEST_ENTRIES):
-                self.entries = {k: kept for k, kept in self.entries.items() if (<Entry>kept).name is not None}
-            self.entries[key] = entry
-        return entry
-
-    cdef bint name(self, Entry entry, bint in_transaction) except -1:
-        """Gives the entry a name to be prepared under, if there is room."""
-        # Names are dropped only outside transactions, where a failure harms nobody.
-        if not self.capacity or (in_transaction and len(self.evicted) >= self.capacity):
-            return False
-        if len(self.named) >= self.capacity:
-            self.evict(next(iter(self.named)))
-        self.serial += 1
-        entry.name = b"pqpool_%d" % self.serial
-        entry.columns = None
-        self.named[entry] = None
-        return True
-
-    cdef int unname(self, Entry entry) except -1:
-        self.named.pop(entry, None)
-        entry.name = None
-        return 0
-
-    cdef int evict(self, Entry entry) except -1:
-        self.evicted.append(entry.name)
-        return self.unname(entry)
-
-    cdef int evict_all(self) except -1:
-        for entry in list(self.named):
-            self.evict(entry)
-        return 0
-
     cdef int forget_all(self) except -1:
         """For when the server has dropped them already."""
-        self.evict_all()
+        cdef Shelf shelf
+        for shelf in (self.statements, self.helpers):
+            for entry in list(shelf.named):
+                shelf.unname(entry)
         self.evicted.clear()
         return 0

@@ -1,32 +1,226 @@
-"""Asks a database for its types."""
+"""What the catalog is asked about a statement's names and a result's types, and the guard that is made of the answer.
+
+Every look-up is by an index, so the cost does not grow with the catalog. Any role may ask, on a standby too.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import json
+import re
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pqpool._exceptions import ProgrammingError
+from pqpool._options import ConnectOptions
 from pqpool._quoting import quote_literal
+from pqpool._sql import Mentions, Use
 from pqpool._types.types import Types
-from pqpool._values import Codec
+
+NOTHING = Mentions({}, "")
+JSON_TYPES = ((114, 199), (3802, 3807))
+LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
+CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
+# The settings that shape a parse, each with what must be in the statement's literals for it to matter.
+SETTINGS = {
+    **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
+    "array_nulls": "(?i)null",
+    "standard_conforming_strings": r"\\",
+    "xmloption": "<",
+}
+
+
+def _qualified(sql: str) -> str:
+    """`@name` is pg_catalog's, whatever the search path holds."""
+    return re.sub(r"\s+", " ", sql).replace("@", "pg_catalog.")
+
+
+OVERLOADS = _qualified("select coalesce(@sum(@hashoid(oid)), 0) from @pg_proc where proname = any({}) and oid >= 16384")
+FIELDS = _qualified("""select coalesce(@sum(@hashtext(@concat_ws(' ', attrelid, attnum, attname, atttypid))), 0)
+    from @pg_attribute where attrelid = any({}) and attnum > 0""")
+# "offset 0" keeps each look-up a probe of an index. "x + 0 = x" has the planner expect one row, which keeps its
+# estimate of the cost far below that at which it would spend a second on JIT.
+QUESTION = _qualified(f"""with recursive
+named as materialized (
+    select * from (
+        select n, uses, schema, name::@name, @concat_ws('.', @quote_ident(schema), @quote_ident(name)) as quoted,
+            case schema when 'pg_temp' then @pg_my_temp_schema() else @to_regnamespace(@quote_ident(schema))::@oid end
+        from rows from (@unnest($1::@text[]), @unnest($2::@text[]), @unnest($3::@int4[]))
+            with ordinality given (schema, name, uses, n)
+    ) found (n, uses, schema, name, quoted, namespace)
+    where n + 0 = n and (namespace is null or @has_schema_privilege(namespace, 'usage'))
+), relations as materialized (
+    select n, uses, quoted, @to_regclass(quoted)::@oid as id
+    from named where uses & {Use.RELATION | Use.IN_LITERAL:d} <> 0
+), columns as materialized (
+    select id, a.* from relations, lateral (
+        select attnum, attname, atttypid from @pg_attribute
+        where attrelid = id and attnum > 0 and not attisdropped offset 0
+    ) a where uses & {Use.RELATION:d} <> 0
+), functions as materialized (
+    select name, quoted, @to_regproc(quoted)::@oid as id, array(
+        select @unnest(coalesce(proallargtypes, proargtypes::@oid[]) || prorettype)
+        from @pg_proc where proname = name and oid >= 16384
+    ) as types, uses & {Use.CALLED:d} <> 0 as is_called
+    from named where uses & {Use.CALLED | Use.ATTRIBUTE:d} <> 0
+), called as materialized (
+    select * from functions where is_called or types <> '{{}}'
+), named_types as materialized (
+    select quoted, t.oid as id from named, lateral (
+        select oid from @pg_type where typname = name and oid >= 10000
+            and case when schema is null then @pg_type_is_visible(oid) else typnamespace = namespace end offset 0
+    ) t where uses & {Use.TYPE:d} <> 0
+), types (id, name, kind, parts, delimiter, relation, near) as (
+    select 0::@oid, null::@text, null::@text, null::@oid[], null::@text, 0::@oid, array(
+        select atttypid from columns union select @unnest(types) from called union select id from named_types
+    ) || $4::@oid[]
+    union
+    select t.* from (select distinct @unnest(near) as wanted from types offset 0) w, lateral (
+        select *, parts || array_type from (
+            select oid, (typnamespace::@regnamespace || '.' || @quote_ident(typname)) collate "default", case
+                when typinput = '@array_in'::@regproc then 'array' when typtype = 'd' then 'domain'
+                when typtype = 'c' then 'composite' when typtype = 'e' then 'enum' when typtype = 'r' then 'range'
+                when typtype = 'm' then 'multirange' when typname = 'hstore' then 'hstore'
+                when typcategory = 'S' then 'string' end,
+            case typtype
+                when 'c' then array(
+                    select atttypid from @pg_attribute
+                    where attrelid = typrelid and attnum > 0 and not attisdropped order by attnum)
+                when 'r' then array(select rngsubtype from @pg_range where rngtypid = pg_type.oid)
+                when 'm' then array(select rngtypid from @pg_range where rngmultitypid = pg_type.oid)
+                when 'd' then array[typbasetype] else array[typelem] end as parts,
+            typdelim::@text, typrelid, typarray as array_type
+            from @pg_type where oid = wanted and (oid >= 10000 or oid = any($4)) offset 0
+        ) found
+    ) with_array (id, name, kind, parts, delimiter, relation, array_type, near),
+    lateral (select id, name, kind, parts, delimiter, relation, near) t where wanted::@int8 + 0 = wanted::@int8
+)
+select @json_build_object(
+    'relations', array(select @json_build_array(uses, quoted, id::@int8, (select relkind from @pg_class where oid = id),
+        array(select @json_build_array(@quote_ident(attname), atttypid::@int8,
+            (select case when typcategory = 'A' and typtype = 'b' then 'array' when typarray <> 0 then 'scalar' end
+            from @pg_type where oid = atttypid)) from columns where columns.id = relations.id order by attnum)
+        ) from relations order by n),
+    'functions', array(select @json_build_array(name, quoted, id::@int8, types <> '{{}}') from called),
+    'overloads', ({OVERLOADS.format("array(select name from called where id is null)")}),
+    'path', @current_schemas(false)::@text,
+    'named_types', array(select @json_build_array(quoted, id::@int8) from named_types),
+    'types', array(select @json_build_object(
+        'oid', id::@int8, 'name', name, 'kind', kind, 'parts', parts::@int8[], 'delimiter', delimiter,
+        'relation', relation::@int8, 'codec', (select codec from @unnest($7::@text[]) codec
+            where @to_regtype(codec) = id limit 1),
+        'fields', array(select attname from @pg_attribute
+            where attrelid = relation and attnum > 0 and not attisdropped order by attnum),
+        'labels', array(select @json_build_array(enumlabel, @hashoid(oid)) from @pg_enum
+            where enumtypid = id and $5::@text <> '' and @strpos($5, enumlabel) > 0)
+        ) from types where id <> 0),
+    'fields', ({FIELDS.format("array(select relation from types where relation <> 0)")}),
+    'settings', array(select @json_build_array(name, @current_setting(name)) from @unnest($6::@text[]) name)
+)""")
+QUESTION_TYPES = (1009, 1009, 1007, 1028, 25, 1009, 1009)
+
+
+class Guard(NamedTuple):
+    """Two statements, either of which may be None, that fail once a parse would no longer mean the same.
+
+    `columns` is only ever parsed or described, with `column_types` as its parameters' types. `names` is run.
+    """
+
+    columns: bytes | None
+    column_types: bytes
+    names: bytes | None
 
 
 class Catalog:
-    """Finds the types that are the database's own: enums, domains, string types, and those with a codec."""
+    def __init__(self, options: ConnectOptions) -> None:
+        self._codecs = options.codecs
+        self.has_codecs = bool(options.codecs)
+        self._json_loads = options.json_loads
+        names = ", ".join(map(quote_literal, options.codecs))
+        self.codecs_sql = (
+            "select name, t.oid, t.typarray"
+            f" from pg_catalog.unnest(array[{names}]::pg_catalog.text[]) name"
+            " join pg_catalog.pg_type t on t.oid = pg_catalog.to_regtype(name)"
+        )
 
-    def __init__(self, codecs: Mapping[str, Codec]) -> None:
-        self.codecs = codecs
-        names = ", ".join(quote_literal(name) for name in codecs)
-        self.sql = f"""
-            select t.oid, case t.typdelim when ',' then t.typarray end, 0::pg_catalog.oid, false, name
-            from pg_catalog.unnest(array[{names}]::pg_catalog.text[]) name
-                join pg_catalog.pg_type t on t.oid = pg_catalog.to_regtype(name)
-            union all
-            select oid, typarray, typbasetype, typtype = 'e', null from pg_catalog.pg_type
-            where oid >= 10000 and (typtype in ('e', 'd') or typcategory = 'S')"""
-
-    def types(self, rows: Sequence[Sequence[Any]], strict: bool = False) -> Types:
-        missing = self.codecs.keys() - {row[4] for row in rows}
-        if strict and missing:
+    def first_types(self, rows: Sequence[Sequence[Any]]) -> Types:
+        """The built-in ones and those with a codec. `rows` answer `codecs_sql`."""
+        if missing := self._codecs.keys() - {row[0] for row in rows}:
             raise ProgrammingError(f"codecs names the type {min(missing)!r}, which this database does not have")
-        return Types(rows, self.codecs)
+        functions = [(*oids, self._json_loads) for oids in JSON_TYPES] if self._json_loads else []
+        return Types().reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array in rows])
+
+    def question(self, mentions: Mentions, oids: Iterable[int]) -> tuple[Any, ...]:
+        """The parameters of QUESTION."""
+        settings = [name for name, sign in SETTINGS.items() if re.search(sign, mentions.literals)]
+        settings += ["transform_null_equals"] * ((None, "null") in mentions.names)
+        names = {name: uses for name, uses in mentions.names.items() if uses}
+        return (
+            [schema for schema, _ in names],
+            [name for _, name in names],
+            list(names.values()),
+            list(oids),
+            mentions.literals,
+            settings,
+            list(self._codecs),
+        )
+
+    def read(self, answer: str, types: Types) -> tuple[Types, Guard | None]:
+        """`types` extended by the answer's, and the guard; None if there can be none."""
+        found = json.loads(answer)
+        if with_codec := [(t["oid"], 0, self._codecs[t["codec"]].decode) for t in found["types"] if t["codec"]]:
+            types = types.reading(entry for entry in with_codec if types.get(entry[0]) is None)
+        # Under an old snapshot, a name can resolve to a relation that the catalog's tables do not show yet.
+        if any(oid is not None and kind is None for _, _, oid, kind, _ in found["relations"]):
+            return types.extended(found["types"]), None
+        return types.extended(found["types"]), Guard(*_column_guard(found["relations"]), _name_guard(found))
+
+
+def _column_guard(relations: Sequence[Any]) -> tuple[bytes | None, bytes]:
+    """Analysing this fails unless each relation has just the columns that it had, of just those types."""
+    oids: dict[int, int] = {}
+    locks, queries = [], []
+    for uses, relation, _, kind, columns in relations:
+        if not uses & Use.RELATION or kind is None or kind not in LOCKABLE:
+            continue
+        if uses & Use.WRITTEN:  # the write's own lock comes first, since raising a lock could deadlock a migration
+            locks.append(f"delete from {relation} where false")
+        checks = ["true"]
+        for column, oid, shape in columns:
+            if shape is not None:  # arrays compare only with those of the very same type
+                form = "{}" if shape == "array" else "pg_catalog.array_fill({}, null)"
+                sides = form.format(f"r.{column}"), form.format(f"${oids.setdefault(oid, len(oids) + 1)}")
+                checks.append("pg_catalog.array_eq({}, {})".format(*sides))
+        nulls = ",".join(["null"] * len(columns))
+        queries.append(f"select * from {relation} r where {' and '.join(checks)} union all select {nulls}")
+    parts = ", ".join(f'"pqpool {number}" as ({sql})' for number, sql in enumerate(locks + queries))
+    return f"with {parts} select".encode() if parts else None, struct.pack(f"{len(oids)}I", *oids)
+
+
+def _name_guard(found: Mapping[str, Any]) -> bytes | None:
+    def resolves(function: str, name: str, oid: int | None) -> str:
+        call = f"pg_catalog.{function}({quote_literal(name)})"
+        return f"{call} is null" if oid is None else f"pg_catalog.oideq({call}, {oid})"
+
+    checks = [resolves("to_regclass", name, oid) for _, name, oid, _, _ in found["relations"]]
+    checks += [resolves("to_regtype", name, oid) for name, oid in found["named_types"]]
+    checks += [resolves("to_regproc", name, oid) for _, name, oid, _ in found["functions"] if oid is not None]
+    if overloaded := [(name, is_own) for name, _, oid, is_own in found["functions"] if oid is None]:
+        names = ", ".join(quote_literal(name) for name, _ in overloaded)
+        checks.append(f"({OVERLOADS.format(f'array[{names}]::pg_catalog.name[]')}) = {found['overloads']}")
+        if any(is_own for _, is_own in overloaded):
+            checks.append(f"pg_catalog.current_schemas(false)::pg_catalog.text = {quote_literal(found['path'])}")
+    if composites := ", ".join(str(entry["relation"]) for entry in found["types"] if entry["relation"]):
+        checks.append(f"({FIELDS.format(f'array[{composites}]::pg_catalog.oid[]')}) = {found['fields']}")
+    checks += [
+        f"pg_catalog.hashenum({quote_literal(label)}::pg_catalog.text::{entry['name']}) = {hashed}"
+        for entry in found["types"]
+        for label, hashed in entry["labels"]
+    ]
+    if checks:
+        # Within a transaction the server takes in others' changes only when it takes a new lock, as this does.
+        checks.insert(0, "pg_catalog.pg_relation_is_updatable(2601, false) is not null")
+    checks += [f"pg_catalog.current_setting('{name}') = {quote_literal(value)}" for name, value in found["settings"]]
+    if not checks:
+        return None
+    return f"select where (case when {' and '.join(checks)} then 'f' else '{CHANGED}' end)::pg_catalog.bool".encode()

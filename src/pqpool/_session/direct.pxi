@@ -9,15 +9,17 @@ cdef class DirectSession(Session):
         # Even behind a reset that is known to have run: if the backend is dying, this shows that nothing else ran.
         if behind_reset and self.reset is not None:
             self.reset.queue_fence(self.wire)
-        return queue_setup(self, setup, request) if setup and request.execution.is_first else 0
+        return queue_setup(self, setup) if setup and request.execution.is_first else 0
 
     cdef int seal_request(self, Request request, bint busy) except -1:
         kind = request.statement.kind
         if not request.last or self.reset is None or (kind != QUERY and kind != COMMIT):
             return self.wire.seal()
+        if self.wants_learning(request):  # which belongs in front of the reset
+            return self.wire.seal()
         # Under one Sync the reset costs each side one write less. But the caller then gets both answers together,
         # so it is only for a reset that is sure to be quick.
-        if not busy or self.temp == HAS_TEMP or self.reset.restore or self.must_deallocate():
+        if not busy or self.has_temp or self.reset.restore or self.must_deallocate():
             self.wire.seal()
             return self.queue_reset(False)
         if kind != COMMIT or not request.execution.in_transaction:

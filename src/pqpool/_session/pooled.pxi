@@ -45,7 +45,7 @@ cdef class PooledSession(Session):
             self.facts.hidden_prepares |= (<Request>command).statement.prepares
         for sql in self.claim(request):
             self.wire.queue_sql(sql, CLEANING)
-        return queue_setup(self, setup, request) if setup and not request.execution.in_transaction else 0
+        return queue_setup(self, setup) if setup and not request.execution.in_transaction else 0
 
     cdef int queue_hold(self, Request request) except -1:
         if request.last and self.reset is not None:

@@ -11,7 +11,27 @@ cdef class SessionExchange(Exchange):
 
 @cython.final
 cdef class Execution(SessionExchange):
-    pass
+    cdef int note_parse(self, Entry entry) except -1:
+        """Just before it is queued."""
+        self.parses = [*(self.parses or ()), (entry, entry.name, self.commands.size)]
+        return 0
+
+    cdef int note_guard(self, Entry entry) except -1:
+        self.guards = [entry] if self.guards is None else [*self.guards, entry]
+        return 0
+
+    cdef bint is_stale(self) except -1:
+        """Whether it failed, before the statement began to run, only because of what had been prepared or learnt."""
+        if self.failed_role == GUARD:
+            return not self.was_interrupted()
+        if self.naming != CACHED or self.failed_role != MAIN or self.result != NULL or self.failed_inside_function():
+            return False
+        sqlstate = self.sqlstate()
+        return sqlstate == "26000" or (sqlstate == "0A000" and self.error_source() == "RevalidateCachedQuery")
+
+    cdef bint stopped_followers(self) noexcept:
+        """Once it has failed: whether that was under their Sync, or inside the transaction that we put around it."""
+        return self.shares_sync or (self.undo == UNDO_OWN_TRANSACTION and GUARD <= self.failed_role <= MAIN)
 
 
 @cython.final
@@ -28,6 +48,102 @@ cdef class Request:
     def has_params(self):
         """Whether parameters go with it."""
         return self.params.width > 0
+
+    # Its parameters
+
+    cdef int encode(self, tuple targets) except -1:
+        """Without `targets`, it stops at the first value that needs one."""
+        cdef Params params = self.params
+        cdef Type target
+        cdef int position
+        params.start(params.conversions, self.statement.ascii)
+        self.is_encoded = False
+        for position in range(0 if targets is None else len(targets)):
+            target = targets[position]
+            if target is not None and target.family == STRING:
+                is_cast = self.statement.casts.get(position, 0) != 0
+                if is_cast or self.statement.assigns:
+                    refuse_as_text(self.kinds()[position], position, is_cast)
+        for row in self.rows:
+            try:
+                if not params.add_row(row, targets):
+                    return 0
+            except DatabaseError as error:
+                if self.shape != MANY:
+                    raise
+                raise type(error)(f"rows[{params.rows}]: {error}") from None
+        self.is_encoded = True
+        return 0
+
+    cdef bytes kinds(self):
+        if self.known_kinds is None:
+            self.known_kinds = self.params.kinds_of(self.rows)
+        return self.known_kinds
+
+    cdef list own_types(self):
+        self.is_encoded = False
+        return self.params.own_types(self.rows)
+
+    cdef int keep_values(self) except -1:
+        """For a request that its caller does not wait for, and so may change the values of."""
+        try:
+            self.rows = [snapshot(tuple(row)) for row in self.rows]
+        except RecursionError:
+            raise DataError("a parameter holds itself, or is nested too deep") from None
+        return 0
+
+    cdef int take_targets(self, tuple targets, Profile profile) except -1:
+        """Those that the server has just given, under that profile or none."""
+        self.has_asked = True
+        self.was_retyped, self.wants_retyping = self.was_retyped or self.wants_retyping, False
+        self.profile = profile
+        self.is_typed_by_profile = profile is not None
+        return self.encode(targets)
+
+    cdef void rely_on(self, Profile profile, Usage usage) noexcept:
+        self.profile, self.usage = profile, usage
+        self.is_typed_by_profile = True
+
+    cdef Question ask_also(self, Question question):
+        self.question = question
+        return question
+
+    cdef int start_again(self) except -1:
+        """For one that did not run, and whose profile may have been refused meanwhile."""
+        self.execution = self.profile = None
+        if self.is_typed_by_profile or self.has_asked:
+            self.is_typed_by_profile = self.has_asked = self.was_retyped = False
+            self.encode(None)
+        return 0
+
+    cdef void note_refused(self) noexcept:
+        self.was_refused = True
+        self.may_learn = self.reuse = False
+
+    cdef bint asks_for_retyping(self) except -1:
+        """Once its execution has failed: whether the server may have refused just a number's or boolean's type."""
+        if self.execution.failed_role == PARSE and self.can_be_retyped():
+            self.wants_retyping = self.execution.sqlstate() in ("42725", "42804", "42846", "42883")
+        return self.wants_retyping
+
+    cdef void send_plain(self) noexcept:
+        """Where a refusal could not be undone."""
+        self.reuse = False
+        self.was_retyped = True
+
+    cdef bint can_be_retyped(self) noexcept:
+        return self.params.may_retype and not self.was_retyped and self.usage is not None
+
+    # Its outcome
+
+    cdef bint wants_rows(self) noexcept:
+        """A description has no values of its own, unless it is for a stream."""
+        return self.shape != MANY and self.rows is not None
+
+    cdef bint is_failed_description(self) except -1:
+        """Asking for a statement's types must not harm a transaction."""
+        cdef Execution execution = self.execution
+        return self.rows is None and GUARD <= execution.failed_role <= MAIN and not execution.was_interrupted()
 
     cdef void read_like(self, Request earlier) noexcept:
         self.columns = earlier.execution.columns
@@ -53,7 +169,10 @@ cdef class Request:
 
     cdef object exception(self):
         if self.failed():
-            return self.execution.exception()
+            error = self.execution.exception()
+            if self.params.misfit is not None and error.sqlstate in ("42883", "42804", "42846"):
+                error.args = (f"{self.params.misfit}. The server says: {error}",)
+            return error
         if self.statement.kind == COMMIT and self.execution is not None and self.execution.rolled_back():
             return aborted_transaction()
         return None
@@ -103,34 +222,42 @@ cdef object aborted_transaction():
     return TransactionAborted("the transaction was rolled back, because a statement in it had failed")
 
 
-cdef Request new_request(sql, rows, Shape shape, tuple codecs):
-    """Checks and encodes all that will be sent. `rows` is one row of parameters unless the shape is MANY."""
+cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint cache=False):
+    """Checks the parameters, and encodes them if it can. `rows` is one row of them unless the shape is MANY."""
     cdef Request request = Request.__new__(Request)
     cdef Statement statement = statement_for(sql)
-    cdef Params params = Params.__new__(Params)
     request.statement = statement
-    request.params = params
     request.shape = shape
-    params.start(codecs, statement.ascii)
+    request.may_learn = request.reuse = cache
+    request.params = Params.__new__(Params)
+    request.params.conversions = conversions
     if statement.copies and shape != SIMPLE:
         raise ProgrammingError("COPY from STDIN or to STDOUT needs copy_in(), copy_rows() or copy_out()")
-    if shape != MANY:
-        rows = () if rows is None else rows
-        statement.check_row(rows)
-        params.add_row(rows)
-        return request
-    for row in rows:
-        try:
-            statement.check_row(row)
-            params.add_row(row)
-        except DatabaseError as error:
-            raise type(error)(f"rows[{params.rows}]: {error}") from None
+    if shape == MANY:
+        request.rows = checked_rows(statement, rows)
+    else:
+        request.rows = (() if rows is None else rows,)
+        statement.check_row(request.rows[0])
+    request.encode(None)
     return request
 
 
-cdef Request request_for(sql, params, bint may_be_script, bint cache, tuple codecs):
-    cdef Request request = new_request(sql, params, ONCE, codecs)
-    request.reuse = cache
+cdef list checked_rows(Statement statement, rows):
+    cdef list checked = []
+    cdef bint may_reuse_objects = type(rows) is not list and type(rows) is not tuple  # as a generator may
+    for row in rows:
+        try:
+            statement.check_row(row)
+            if checked and len(row) != len(checked[0]):
+                raise ProgrammingError(f"it has {len(row)} parameter(s), but the first row has {len(checked[0])}")
+        except DatabaseError as error:
+            raise type(error)(f"rows[{len(checked)}]: {error}") from None
+        checked.append(snapshot(tuple(row)) if may_reuse_objects else row)
+    return checked
+
+
+cdef Request request_for(sql, params, bint may_be_script, bint cache, Conversions conversions):
+    cdef Request request = new_request(sql, params, ONCE, conversions, cache)
     if may_be_script and request.statement.is_script and not request.params.width:
         request.shape = SIMPLE
     return request

@@ -74,8 +74,8 @@ cdef class Reset:
 
     cdef int queue_unlock(self, Wire wire) except -1:
         self.random = self.random * 6364136223846793005ULL + 1442695040888963407ULL
-        self.seed.start(None, True)
-        self.seed.add_row((<int64_t>self.random / 9.3e18,))
+        self.seed.start(NO_CONVERSIONS, True)
+        self.seed.add_row((<int64_t>self.random / 9.3e18,), (None,))
         wire.load(self.seed, 0)
         if self.names is None:
             return wire.queue_loaded_sql(<bytes>self.steps[self.unlock_step], CLEANING, TEMP_SCHEMA)

@@ -1,10 +1,14 @@
 # What is sent for a request: `begin_request`, `queue_rows` until it has queued them all, and `end_request`.
+#
+#     <fence or claim> <set-up> <leading SQL> [savepoint | begin] [guard] [Parse] [release] Bind... [commit] [probes]
+#
+# The savepoint or transaction of our own is there when the server may refuse the guard or the Parse, so that
+# `Session.undo` can make the refusal unseen.
 
 # Floats in text lose digits under a setting that the server does not report, so it is asked beside the statement.
 cdef bytes FLOAT_PROBE = b"show extra_float_digits"
-cdef bytes FULL_PROBE = b"select pg_catalog.current_setting('extra_float_digits'), pg_catalog.pg_my_temp_schema()"
-# The reported settings that decide what a literal means.
-cdef tuple LITERAL_SETTINGS = (b"TimeZone", b"DateStyle", b"IntervalStyle", b"standard_conforming_strings")
+cdef bytes SAVEPOINT = b"savepoint pqpool_check", RELEASE = b"release pqpool_check"
+cdef tuple ROLL_BACK_TO = (b"rollback to pqpool_check", RELEASE)
 
 
 cdef inline Mode mode_of(Shape shape) noexcept:
@@ -13,14 +17,11 @@ cdef inline Mode mode_of(Shape shape) noexcept:
     return TOTAL_COUNT if shape == MANY else ROW_BY_ROW if shape == STREAM else LAST_RESULT
 
 
-cdef int begin_request(Session session, Request request, list setup, list leading, bint behind_reset) except -1:
-    """In front ride the requests of the borrow's `setup`, where they are due, and the `leading` SQL.
-
-    `behind_reset` says that nothing of this borrow's has been answered yet.
-    """
+cdef int begin_request(Session session, Request request, list setup, list leading, Place place) except -1:
+    """In front ride the requests of the borrow's `setup`, where they are due, and the `leading` SQL."""
     cdef Wire wire = session.wire
-    cdef StatementCache cache = session.cache
     cdef Execution execution = Execution.__new__(Execution)
+    cdef bint is_behind = wire.calls > 0
     execution.session = session
     execution.is_call = True
     execution.mode = mode_of(request.shape)
@@ -29,132 +30,203 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     execution.is_first = session.state != SESSION_DIRTY
     execution.in_transaction = session.in_transaction()
     # Behind another request, the state of the transaction is not known yet.
-    cdef bint autocommit = (wire.calls and not request.batch) or not (execution.in_transaction or leading)
+    cdef bint autocommit = (is_behind and not request.batch) or not (execution.in_transaction or leading)
     execution.commits = request.shape != DESCRIBE and request.statement.may_commit(autocommit)
+    execution.may_share_sync = place.may_share_sync
     request.execution = execution
     session.move(SESSION_DIRTY)
-    cache.follow_schema(session.facts.schema_version)
     if request.shape == SIMPLE:
         execution.next_row = request.params.rows
-        if session.temp == LACKS_TEMP and (request.statement.calls or request.statement.writes):
-            session.temp = MAY_HAVE_TEMP
         return session.send_script(request)
-    if cache.evicted and not execution.in_transaction and not wire.calls:
+    if session.cache.evicted and not execution.in_transaction and not is_behind:
         session.open_own()
-        cache.queue_evictions(wire)
+        session.cache.queue_evictions(wire)
         wire.seal()
 
     wire.open(execution)
-    session.queue_entry(request, behind_reset, setup)
+    session.queue_entry(request, place.behind_reset, setup)
     if leading:
         for sql in leading:
             wire.queue_sql(sql, LEADING)
-    if request.shape == STREAM and request.columns.has_floats and not execution.binary:
+    if request.shape == STREAM and request.columns.may_have_floats() and not execution.binary:
         wire.queue_sql(FLOAT_PROBE, LEADING, FLOAT_DIGITS)  # in front, as rows are read before the exchange has ended
-    return session.queue_hold(request)
+    session.queue_hold(request)
+    if execution.in_transaction or (leading and is_behind):
+        return queue_first_parse(session, request, UNDO_TO_SAVEPOINT)
+    return queue_first_parse(session, request, UNDO_OWN_TRANSACTION if place.is_followed and not leading else UNDO_ALL)
 
 
-cdef int queue_setup(Session session, list setup, Request request) except -1:
+cdef int queue_setup(Session session, list setup) except -1:
     """Runs the borrow's own set-up as cleaning, so that nothing follows if it fails."""
     cdef Request command
     for command in setup:
-        note_sent(session, command.statement, False)
-        if session.temp == LACKS_TEMP and command.statement.kind == RUNS_CODE:
-            session.temp = MAY_HAVE_TEMP
+        session.leftovers.note(command.statement, False)
         for row in range(command.params.rows):
             session.wire.load(command.params, row)
             session.wire.queue_loaded_sql(command.statement.sql, CLEANING)
-    request.reuse &= not request.statement.has_dates  # it may be changing the time zone
     return 0
 
 
-cdef void note_sent(Session session, Statement statement, bint first_run) noexcept:
-    session.leftovers.note(statement, first_run)
-    session.changed_schema |= statement.changes_schema
+cdef int queue_first_parse(Session session, Request request, Undo way) except -1:
+    """Leaves the statement ready to be bound, under `execution.name`. `way` is how a refusal could be undone here."""
+    cdef Wire wire = session.wire
+    cdef Execution execution = request.execution
+    cdef Statement statement = request.statement
+    cdef Profile profile = request.profile
+    wire.load(request.params, 0)
+    execution.types = wire.loaded_types()
+    cdef Entry entry = session.cache.statements.find(statement.sql, execution.types)
+    execution.entry = entry
+    cdef bint was_proven = entry.columns is not None and not request.was_refused
+    choose_name(session, request)
+    if execution.naming != UNNAMED or request.is_typed_by_profile:
+        execution.profile = profile
+
+    cdef bint checks_columns = execution.profile is not None and profile.column_guard is not None and (
+        request.is_typed_by_profile or entry.has_inferred_types
+    )
+    cdef bint checks_names = execution.profile is not None and profile.name_guard is not None
+    cdef bint may_be_refused = checks_columns or checks_names or request.shape == DESCRIBE
+    may_be_refused |= execution.naming != CACHED and not was_proven and request.can_be_retyped()
+    if way == UNDO_OWN_TRANSACTION:
+        may_be_refused = execution.may_share_sync or (may_be_refused and statement.kind == QUERY)
+    if way == UNDO_ALL or may_be_refused:
+        execution.undo = way
+    if execution.undo == UNDO_TO_SAVEPOINT or execution.undo == UNDO_OWN_TRANSACTION:
+        queue_helper(session, SAVEPOINT if way == UNDO_TO_SAVEPOINT else b"begin", LEADING)
+
+    if request.question is not None:
+        request.question.queue(wire, GUARD)
+        wire.load(request.params, 0)
+    # Describing has the server take the statement's locks and check its result, which Bind would do too late to undo.
+    if execution.naming == CACHED and may_be_refused and (execution.undo == UNDO_TO_SAVEPOINT or statement.locks):
+        if entry.columns is None or entry.columns.names:
+            wire.queue_describe(entry.name, GUARD)
+    if checks_columns:
+        queue_column_guard(session, profile)
+    if checks_names:
+        queue_helper(session, profile.name_guard, GUARD)
+    if execution.naming != CACHED:
+        queue_parse(session, request)
+    if execution.undo == UNDO_TO_SAVEPOINT and request.shape != DESCRIBE:
+        # The statement stays outside the savepoint, so that it takes no transaction id of its own.
+        if not queue_helper(session, RELEASE, TRAILING) and execution.naming == UNNAMED and request.cursor is None:
+            wire.queue_loaded_parse(b"", statement.sql, MAIN)  # which an unnamed RELEASE has taken the place of
+    return 0
+
+
+cdef int choose_name(Session session, Request request) except -1:
+    cdef Execution execution = request.execution
+    cdef Entry entry = execution.entry
+    cdef Shelf shelf = session.cache.statements
+    execution.name = b""
+    if request.profile is None or not (request.reuse and request.statement.reusable and session.wire.speaks_utf8()):
+        return 0
+    if entry.name is not None and entry.profile is not request.profile:
+        shelf.evict(entry)
+    if entry.name is not None:
+        execution.naming = CACHED
+        # Binary is safe only now: were the columns to change, the server would refuse to run it.
+        execution.binary = entry.columns is not None and entry.columns.all_binary
+    elif shelf.name(entry, execution.in_transaction):
+        execution.naming = NEWLY_NAMED
+        entry.profile = request.profile
+        # The server fixes an inferred type at the parse and keeps it, whatever becomes of the column.
+        oids = memoryview(execution.types).cast("I")
+        entry.has_inferred_types = not all([oid or request.statement.casts.get(i, 0) > 0 for i, oid in enumerate(oids)])
+    execution.name = entry.name or b""
+    return 0
+
+
+cdef int queue_parse(Session session, Request request) except -1:
+    cdef Execution execution = request.execution
+    cdef bytes prefix
+    if request.cursor is not None:
+        prefix = b"declare " + request.cursor + b" no scroll cursor for "
+        execution.own_text = len(prefix)
+        return session.wire.queue_loaded_sql(prefix + request.statement.sql, PARSE)
+    if execution.naming == NEWLY_NAMED:
+        execution.note_parse(execution.entry)
+    return session.wire.queue_loaded_parse(execution.name, request.statement.sql, PARSE)
+
+
+cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
+    """A statement of ours that is kept prepared if there is room. If it had no name yet, its Parse is queued."""
+    cdef Execution execution = session.wire.tail
+    cdef Entry entry = session.cache.helpers.find(sql, types)
+    if entry.name is None and session.cache.helpers.name(entry, execution.in_transaction):
+        execution.note_parse(entry)
+        session.wire.queue_typed_parse(entry.name, sql, types, role)
+    if role == GUARD:
+        execution.note_guard(entry)
+    return entry
+
+
+cdef bint queue_helper(Session session, bytes sql, Role role) except -1:
+    """True if it is run by name."""
+    cdef bytes name = prepared_helper(session, sql, b"", role).name
+    if name is None:
+        session.wire.queue_sql(sql, role)
+    else:
+        session.wire.queue_prepared(name, role)
+    return name is not None
+
+
+cdef int queue_column_guard(Session session, Profile profile) except -1:
+    cdef bytes name = prepared_helper(session, profile.column_guard, profile.column_types, GUARD).name
+    if name is None:
+        return session.wire.queue_typed_parse(b"", profile.column_guard, profile.column_types, GUARD)
+    return session.wire.queue_describe(name, GUARD)
 
 
 cdef bint queue_rows(Session session, Request request) except -1:
     """False if it stopped for the output to be written."""
     cdef Wire wire = session.wire
     cdef Execution execution = request.execution
-    cdef bytes name = b""
-    cdef bint retyped
     while execution.next_row < request.params.rows and execution.error == NULL and not wire.is_lost():
-        if wire.unsent >= CHUNK and execution.next_row:
-            return False
-        retyped = wire.load(request.params, execution.next_row)
-        if execution.next_row == 0:
-            name = choose_name(session, request)
+        if execution.next_row:
+            if wire.unsent >= CHUNK:
+                return False
+            if wire.load(request.params, execution.next_row):
+                retype_batch(wire, request)
         execution.next_row += 1
         if request.cursor is not None:
-            queue_cursor(wire, request)
-            continue
-        if retyped and execution.naming != CACHED:
-            wire.queue_loaded_parse(name, request.statement.sql)
-        if request.shape == DESCRIBE:
-            wire.queue_describe(name, MAIN)
+            wire.queue_sql(b"fetch %d from %s" % (request.batch, request.cursor), MAIN)
+        elif request.shape == DESCRIBE:
+            wire.queue_describe(execution.name, MAIN)
         else:
-            wire.queue_loaded_prepared(name, MAIN, execution.binary)
+            wire.queue_loaded_prepared(execution.name, MAIN, execution.binary)
     return True
 
 
-cdef int queue_cursor(Wire wire, Request request) except -1:
-    cdef bytes prefix = b"declare " + request.cursor + b" no scroll cursor for "
-    request.execution.own_text = len(prefix)
-    wire.queue_loaded_sql(prefix + request.statement.sql, PARSE)
-    return wire.queue_sql(b"fetch %d from %s" % (request.batch, request.cursor), MAIN)
-
-
-cdef bytes choose_name(Session session, Request request):
-    """The prepared statement to run, or to prepare and run. The empty name has it parsed afresh."""
+cdef int retype_batch(Wire wire, Request request) except -1:
+    """A row whose types are not those of the row before."""
     cdef Execution execution = request.execution
-    cdef Entry entry = session.cache.find(request.statement, session.wire.loaded_types())
-    execution.entry = entry
-    if not (request.reuse and entry.types_fixed and can_reuse(session, request)):
-        return b""
-    if entry.name is not None:
-        session.cache.touch(entry)
-        execution.naming = CACHED
-        # Binary is safe only now: were the columns to change, the server would refuse to run it.
-        if entry.columns is not None:
-            execution.binary = entry.columns.all_binary and entry.columns.types is session.types
-    elif session.cache.name(entry, execution.in_transaction):
-        execution.naming = NEWLY_NAMED
-    return entry.name or b""
-
-
-cdef bint can_reuse(Session session, Request request) except -1:
-    cdef int i
-    # A new temporary table can hide a real one without the server planning again.
-    if session.temp != LACKS_TEMP:
-        if not (request.execution.is_first and session.wipes() and not session.reset.restore):
-            return False
-    if not request.statement.reusable or not session.wire.speaks_utf8():
-        return False
-    if request.statement.has_dates:
-        for i in range(len(LITERAL_SETTINGS)):
-            if strcmp(session.wire.reported(LITERAL_SETTINGS[i]), session.literal_settings[i]):
-                return False
-    return True
+    if execution.entry.name is not None and execution.naming != UNNAMED and wire.loaded_types() == execution.types:
+        execution.name = execution.entry.name
+        return 0
+    execution.name = b""
+    execution.binary = False
+    return wire.queue_loaded_parse(b"", request.statement.sql, MAIN)
 
 
 cdef int end_request(Session session, Request request, bint busy) except -1:
-    cdef Statement statement = request.statement
     cdef Execution execution = request.execution
     cdef Columns known = None if execution.entry is None else execution.entry.columns
-    note_sent(session, statement, known is None)
+    if request.shape != DESCRIBE:
+        session.leftovers.note(request.statement, known is None and execution.naming == UNNAMED)
     if request.shape == SIMPLE:
         return 0
+    if execution.undo == UNDO_OWN_TRANSACTION:
+        queue_helper(session, b"commit", TRAILING)
+    elif execution.undo == UNDO_TO_SAVEPOINT and request.shape == DESCRIBE:
+        queue_helper(session, RELEASE, TRAILING)
     if request.asks_if_written:
         session.wire.queue_sql(b"select pg_catalog.txid_current_if_assigned()", TRAILING, TRANSACTION_ID)
-    if request.shape != STREAM and request.shape != DESCRIBE and statement.kind in (QUERY, RUNS_CODE):
-        if session.cache.capacity and (
-            statement.kind == RUNS_CODE
-            or (session.temp == MAY_HAVE_TEMP and execution.naming != CACHED)
-            or (known is None and (statement.calls or statement.writes))
-            or (statement.calls and not session.wipes() and session.temp != HAS_TEMP)
-        ):
-            session.wire.queue_sql(FULL_PROBE, TRAILING, FLOAT_DIGITS)
-        elif known is None or statement.kind == RUNS_CODE or (known.has_floats and not execution.binary):
+    if request.shape == ONCE and request.statement.kind in (QUERY, RETURNS_ROWS):
+        unknown = known is None or request.statement.kind == RETURNS_ROWS
+        if unknown or (known.may_have_floats() and not execution.binary):
             session.wire.queue_sql(FLOAT_PROBE, TRAILING, FLOAT_DIGITS)
+    if execution.undo == UNDO_OWN_TRANSACTION and execution.may_share_sync:
+        return session.wire.seal_without_sync()
     return session.seal_request(request, busy)

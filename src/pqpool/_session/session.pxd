@@ -1,8 +1,9 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from pqpool._python cimport Guard
 from pqpool._sql cimport Statement
-from pqpool._types.types cimport Params, Types
+from pqpool._types.types cimport Conversions, Params, Types
 from pqpool._wire.wire cimport Columns, Exchange, Role, Status, Want, Wire
 
 cpdef enum SessionState:
@@ -18,16 +19,74 @@ cdef enum Naming:  # of the statement that an execution runs
 cdef enum Suspicion:  # that SQL's PREPARE has left something
     UNSUSPECTED, SUSPECTED, EXPECTED
 
-cdef enum TempSchema:  # whether the session has one, which it then keeps for life
-    LACKS_TEMP, MAY_HAVE_TEMP, HAS_TEMP
+cdef enum Undo:  # how an execution's refusal can be made unseen
+    CANNOT_UNDO
+    UNDO_ALL  # nothing came before it in its transaction
+    UNDO_TO_SAVEPOINT
+    UNDO_OWN_TRANSACTION  # which a failure leaves aborted, so that the requests behind it do not run
+
+cdef struct Place:  # of a request among those that are sent together
+    bint behind_reset  # nothing of this borrow's has been answered yet
+    bint is_followed
+    bint may_share_sync  # all of them are queries
 
 
 cdef class Session
 
 
 @cython.final
+cdef class Question:
+    cdef object catalog
+    cdef Types types  # that the answer adds to
+    cdef Params params
+    cdef Exchange exchange  # that it was sent in
+    cdef double deadline
+
+    cdef int queue(self, Wire wire, Role role) except -1
+    cdef tuple answer(self)
+
+
+@cython.final
+cdef class Profile:
+    cdef Types types  # None if it mentions none
+    cdef bytes column_guard, column_types, name_guard
+    cdef dict typings  # the targets, by the kinds of the parameters
+    cdef double learnt_at
+
+
+@cython.final
+cdef class Usage:
+    cdef Profile profile
+    cdef Question question  # while its answer is awaited
+    cdef frozenset oids  # of types that its names do not lead to
+    cdef unsigned long uses, learn_at_use
+    cdef int misses
+    cdef Py_ssize_t weight, profile_weight
+
+
+@cython.final
+cdef class Knowledge:
+    cdef Guard guard  # guards the objects that each usage holds
+    cdef dict young, old  # usages, by their statement's text
+    cdef Py_ssize_t weight  # of the young
+    cdef double early_after
+
+    cdef Usage usage_of(self, Statement statement)
+    cdef int grow(self, Py_ssize_t weight) except -1
+    cdef Profile profile_of(self, Usage usage)
+    cdef bint is_due(self, Usage usage) noexcept
+    cdef bint may_learn_early(self, Usage usage) noexcept
+    cdef void expect(self, Usage usage, Question question) noexcept
+    cdef Profile adopt(self, Usage usage, Question question)
+    cdef int add_typing(self, Usage usage, Profile profile, bytes kinds, tuple targets) except -1
+    cdef int forget(self, Usage usage, Profile profile, tuple oids) except -1
+    cdef frozenset oids_of(self, Usage usage)
+    cdef void back_off(self, Usage usage) noexcept
+
+
+@cython.final
 cdef class PoolFacts:
-    cdef unsigned long schema_version  # grows when the schema has changed
+    cdef Knowledge knowledge
     cdef public bint hidden_prepares  # some function runs PREPARE where we cannot see it
     cdef public bint reset_works  # it has been tried
     cdef public bint wants_primary  # some connection has reached a server that takes writes
@@ -36,26 +95,37 @@ cdef class PoolFacts:
 @cython.final
 cdef class Entry:
     cdef bytes name  # None unless prepared
+    cdef Profile profile  # that it was prepared under
+    cdef bint has_inferred_types
     cdef Columns columns  # None until it has run
-    cdef bint types_fixed
+    cdef Py_ssize_t weight
+    cdef unsigned long long used_at
+
+
+@cython.final
+cdef class Shelf:
+    cdef bytes prefix
+    cdef dict entries
+    cdef set named
+    cdef list evicted
+    cdef Py_ssize_t capacity, most_bytes, named_bytes, all_bytes
+    cdef unsigned long long clock
+
+    cdef Entry find(self, bytes sql, bytes types)
+    cdef bint name(self, Entry entry, bint in_transaction) except -1
+    cdef Entry least_recently_used(self)
+    cdef int unname(self, Entry entry) except -1
+    cdef int evict(self, Entry entry) except -1
 
 
 @cython.final
 cdef class StatementCache:
-    cdef dict entries  # by SQL and parameter types
-    cdef object named  # those that are prepared, the least recently used first
+    cdef Shelf statements
+    cdef Shelf helpers  # guards, and the commands around them
     cdef list evicted  # names that the server has yet to be told to drop
-    cdef Py_ssize_t capacity
-    cdef unsigned long serial, schema_version
 
-    cdef int follow_schema(self, unsigned long version) except -1
+    cdef int note_unparsed(self, Entry entry, bytes name) except -1
     cdef int queue_evictions(self, Wire wire) except -1
-    cdef int touch(self, Entry entry) except -1
-    cdef Entry find(self, Statement statement, bytes types)
-    cdef bint name(self, Entry entry, bint in_transaction) except -1
-    cdef int unname(self, Entry entry) except -1
-    cdef int evict(self, Entry entry) except -1
-    cdef int evict_all(self) except -1
     cdef int forget_all(self) except -1
 
 
@@ -109,17 +179,39 @@ cdef class Execution(SessionExchange):
     cdef bint commits  # the work is stored if all of it runs
     cdef bint binary
     cdef Naming naming
+    cdef Undo undo
+    cdef bint may_share_sync
     cdef Entry entry
+    cdef Profile profile  # whose guard is in front of it
+    cdef bytes name, types  # to bind; of the first row
+    cdef list parses  # an (entry, name, position) for each named Parse in it
+    cdef list guards  # their entries
     cdef Py_ssize_t next_row
+
+    cdef int note_parse(self, Entry entry) except -1
+    cdef int note_guard(self, Entry entry) except -1
+    cdef bint is_stale(self) except -1
+    cdef bint stopped_followers(self) noexcept
 
 
 @cython.final
 cdef class Request:
     cdef Statement statement
-    cdef Params params
     cdef Shape shape
+    cdef object rows  # of Python values
+    cdef bytes known_kinds
+    cdef Params params
+    cdef bint is_encoded
+    cdef bint may_learn  # may use, and add to, what the pool knows of its statement
     cdef bint reuse  # may run from the statement cache
     cdef bint last  # of its borrow, so that the reset can ride with it
+    cdef Usage usage
+    cdef Profile profile
+    cdef bint is_typed_by_profile
+    cdef bint has_asked  # the server has been asked for its targets
+    cdef bint was_refused  # by a guard
+    cdef bint wants_retyping, was_retyped
+    cdef Question question  # to ask in front of it
     cdef bytes cursor  # to declare for the statement, and fetch from
     cdef Py_ssize_t batch  # the rows to fetch
     cdef bint asks_if_written  # whether the transaction has a transaction id afterwards
@@ -127,6 +219,20 @@ cdef class Request:
     cdef str problem  # why its rows cannot be read
     cdef Execution execution  # the latest
 
+    cdef int encode(self, tuple targets) except -1
+    cdef bytes kinds(self)
+    cdef list own_types(self)
+    cdef int keep_values(self) except -1
+    cdef int take_targets(self, tuple targets, Profile profile) except -1
+    cdef void rely_on(self, Profile profile, Usage usage) noexcept
+    cdef Question ask_also(self, Question question)
+    cdef int start_again(self) except -1
+    cdef void note_refused(self) noexcept
+    cdef bint asks_for_retyping(self) except -1
+    cdef void send_plain(self) noexcept
+    cdef bint can_be_retyped(self) noexcept
+    cdef bint wants_rows(self) noexcept
+    cdef bint is_failed_description(self) except -1
     cdef void read_like(self, Request earlier) noexcept
     cdef bint is_done(self) noexcept
     cdef bint failed(self) noexcept
@@ -144,20 +250,18 @@ cdef class Session:
     cdef str taint  # why it cannot be trusted to be clean
     cdef PoolFacts facts
     cdef object plan, catalog
-    cdef Types types
-    cdef set asked_oids
+    cdef Types first_types  # the built-in ones, and those with a codec
+    cdef Types types  # with those that have been looked up, and cannot change
     cdef StatementCache cache
     cdef Reset reset  # None if nothing is to be cleaned
     cdef SessionExchange resetting  # while unanswered
-    cdef SessionExchange idle_check  # the latest look for leftovers, which no borrower has to wait for
+    cdef SessionExchange unawaited  # the latest exchange of ours that no borrower has to wait for
     cdef Leftovers leftovers
-    cdef TempSchema temp
-    cdef tuple literal_settings
+    cdef bint has_temp  # a temporary schema, which it then keeps for life
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
     cdef double born
     cdef bint born_writable
-    cdef bint changed_schema  # in a transaction that has not ended yet
     cdef bint was_sent_cancel
 
     # How the backend is held: direct.pxi and pooled.pxi
@@ -182,6 +286,7 @@ cdef class Session:
     cdef bint must_settle(self, Request request) except -1
     cdef SessionExchange open_own(self)
     cdef SessionExchange send_own(self, statements, Role role=*)
+    cdef int roll_back_soon(self) except -1
     cdef int close_cursor(self, bytes name) except -1
     cdef bint must_deallocate(self) noexcept
     cdef int add_reset(self, SessionExchange exchange, bint fenced) except -1
@@ -190,16 +295,25 @@ cdef class Session:
     cdef int tend(self, double idle_since) except -1
     cdef int learn(self, SessionExchange finished) except -1
     cdef int lose_prepared(self) except -1
-    cdef bint digest(self, Request request) except -1
-    cdef bint note_stale(self, Request request) except -1
+    cdef Types types_for(self, Request request)
+    cdef int digest(self, Request request) except -1
+    cdef bint take_refusal(self, Request request) except -1
+    cdef int undo(self, Execution execution) except -1
+    cdef bint wants_learning(self, Request request) noexcept
+    cdef Question question_for(self, Request request)
+    cdef int note_success(self, Request request) except -1
     cdef bint lacks_types(self, Request request) except -1
-    cdef int learn_types(self, Request request, rows) except -1
+    cdef Types learn_types(self, Question question)
 
 
-cdef Request new_request(sql, rows, Shape shape, tuple codecs)
-cdef Request request_for(sql, params, bint may_be_script, bint cache, tuple codecs)
+cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint cache=*)
+cdef Request request_for(sql, params, bint may_be_script, bint cache, Conversions conversions)
 cdef object aborted_transaction()
 cdef int note_committed(error) except -1
-cdef int begin_request(Session session, Request request, list setup, list leading, bint behind_reset) except -1
+cdef bint consult(Knowledge knowledge, Request request) except -1
+cdef list targets_by_cast(Request request)
+cdef list open_positions(Request request)
+cdef Request description_of(Request request, list types)
+cdef int begin_request(Session session, Request request, list setup, list leading, Place place) except -1
 cdef bint queue_rows(Session session, Request request) except -1
 cdef int end_request(Session session, Request request, bint busy) except -1

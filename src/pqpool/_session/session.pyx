@@ -4,28 +4,33 @@ A request is what a caller wants run. The session decides which commands go out 
 """
 
 cimport cython
+from libc.limits cimport ULONG_MAX
 from libc.stdint cimport int64_t
-from libc.string cimport strcmp
 
 from pqpool._io.io cimport now
 from pqpool._python cimport guard_enter, guard_leave
-from pqpool._sql cimport COMMIT, CONTROL, LONGEST_CACHED_SQL, QUERY, RUNS_CODE, statement_for
+from pqpool._sql cimport COMMIT, CONTROL, QUERY, RETURNS_ROWS, statement_for
 from pqpool._states cimport check_move, moves_of
+from pqpool._types.types cimport (
+    BUILT_IN, NO_CONVERSIONS, STRING, Type, is_bytes, needs_target, refuse_as_text, snapshot,
+)
 from pqpool._wire.wire cimport (
-    CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_USER_OID, FIRST_VALUE,
-    FLOAT_DIGITS, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION, NOT_PROBED, OPTIONAL, PARSE, ROW_BY_ROW,
-    SCRIPT, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID, UNKNOWN, Mode,
+    CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS, GUARD,
+    IN_FAILED_TRANSACTION, IN_TRANSACTION, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION, NOT_PROBED, OPTIONAL,
+    PARSE, ROW_BY_ROW, SCRIPT, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID, UNKNOWN, Mode,
 )
 
 import os
 import secrets
-from collections import OrderedDict
 
 from pqpool._exceptions import CommitUnknown, DatabaseError, DataError, ProgrammingError, TransactionAborted
+from pqpool._session import catalog as catalogs
 from pqpool._session import plan as plans
 from pqpool._wire.wire import unanswered
 
 include "request.pxi"
+include "knowledge.pxi"
+include "typing.pxi"
 include "cache.pxi"
 include "leftovers.pxi"
 include "reset.pxi"

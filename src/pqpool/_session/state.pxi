@@ -7,12 +7,16 @@ SESSION_TRANSITIONS = {
     SESSION_TAINTED: (),
 }
 cdef bytes SESSION_MOVES = moves_of(SESSION_TRANSITIONS)
+cdef Py_ssize_t MOST_TYPES = 1024  # that a session remembers
 cdef double OWN_DEADLINE = 5.0  # for the answer to an exchange of ours, on an idle connection
 
 
 @cython.final
 cdef class PoolFacts:
     """What one connection learns on behalf of all in its pool."""
+
+    def __cinit__(self):
+        self.knowledge = Knowledge()
 
 
 cdef class Session:
@@ -23,11 +27,9 @@ cdef class Session:
         self.facts = facts
         self.plan = plan
         self.catalog = catalog
-        self.types = types
-        self.asked_oids = set()
-        self.cache = StatementCache(cache_size if direct else 0, facts.schema_version)
+        self.types = self.first_types = types
+        self.cache = StatementCache(cache_size if direct else 0)
         self.leftovers = Leftovers(facts)
-        self.literal_settings = tuple([<bytes>wire.reported(name) for name in LITERAL_SETTINGS])
         self.born = now()
         self.born_writable = writable
         if plan.steps:
@@ -131,7 +133,7 @@ cdef class Session:
             return False
         if not self.keeps_backend() or request.shape == SIMPLE or not self.wire.speaks_utf8():
             return True
-        return self.wire.tail is not self.resetting and self.wire.tail is not self.idle_check
+        return self.wire.tail is not self.resetting and self.wire.tail is not self.unawaited
 
     # Exchanges of our own
 
@@ -149,6 +151,14 @@ cdef class Session:
         self.wire.seal()
         self.wire.flush()
         return exchange
+
+    cdef int roll_back_soon(self) except -1:
+        """For a caller that does not wait. A give-back often follows at once, whose reset can share the write."""
+        self.open_own()
+        self.wire.queue_sql(b"rollback", CLEANING)
+        self.wire.seal()
+        self.expect(NO_TRANSACTION)
+        return 0 if self.wire.write_soon() else self.wire.flush()
 
     cdef int close_cursor(self, bytes name) except -1:
         """A rollback may have closed it already, so a savepoint takes the error. Closing is not undone with that."""
@@ -185,8 +195,10 @@ cdef class Session:
         if not roll_back and self.state != SESSION_DIRTY:
             return 0
         if not roll_back and self.reset is None:
-            return self.move(SESSION_CLEAN)
+            self.move(SESSION_CLEAN)
+            return self.wire.flush()
         self.move(SESSION_DIRTY)
+        self.wire.take_back_sync()  # of `roll_back_soon`
         self.queue_reset(roll_back)
         return self.wire.flush()
 
@@ -204,7 +216,7 @@ cdef class Session:
                     self.mark_tainted("the server did not answer it")
             elif self.leftovers.is_overdue() and self.keeps_backend() and now() - idle_since > LEFTOVERS_INTERVAL / 4:
                 self.leftovers.mark_checked(True)
-                self.idle_check = self.open_own()
+                self.unawaited = self.open_own()
                 self.reset.queue_deallocate(wire, OPTIONAL)
                 wire.seal()
                 wire.flush()
@@ -232,7 +244,7 @@ cdef class Session:
         if finished.cleaning_failed():
             self.mark_tainted(finished.error_message())
         if finished.probe(TEMP_SCHEMA) != NOT_PROBED:
-            self.temp = HAS_TEMP if finished.probe(TEMP_SCHEMA) else LACKS_TEMP
+            self.has_temp = finished.probe(TEMP_SCHEMA) != 0
         self.leftovers.learn(finished, finished.suspicion)
         if finished.deallocated_all():
             self.lose_prepared()
@@ -242,9 +254,10 @@ cdef class Session:
             self.resetting = None
             if self.state == SESSION_RESETTING:  # the server skips a reset behind a caller's error
                 self.move(SESSION_CLEAN if finished.error == NULL else SESSION_DIRTY)
-        if self.changed_schema and not self.wire.calls and not self.in_transaction():
-            self.changed_schema = False
-            self.facts.schema_version += 1
+        if finished.outcome != SUCCEEDED and type(finished) is Execution:
+            for entry, name, position in (<Execution>finished).parses or ():
+                if position >= finished.failed_position:
+                    self.cache.note_unparsed(entry, name)
         return 0
 
     cdef int lose_prepared(self) except -1:
@@ -252,50 +265,97 @@ cdef class Session:
             self.reset.forget_prepared()
         return self.cache.forget_all()
 
-    cdef bint digest(self, Request request) except -1:
-        """Takes note of a finished request. True if it was refused, unrun, because its cached form is stale."""
+    cdef Types types_for(self, Request request):
+        cdef Profile profile = request.execution.profile
+        return self.types if profile is None or profile.types is None else profile.types
+
+    cdef int digest(self, Request request) except -1:
+        """Takes note of a request that is done."""
         cdef Execution execution = request.execution
         cdef Entry entry = execution.entry
-        if request.statement.changes_schema:
-            self.cache.evict_all()
-        if execution.naming == NEWLY_NAMED and not execution.was_parsed():
-            self.cache.unname(entry)
-        if execution.failed():
-            return execution.naming == CACHED and self.note_stale(request)
-        execution.describe(self.types, None if entry is None else entry.columns)
-        if entry is not None and (execution.naming != UNNAMED or entry.name is None):
+        if execution.failed() or request.shape == STREAM or execution.columns is not None:
+            return 0
+        execution.describe(self.types_for(request), None if entry is None else entry.columns)
+        if entry is not None and request.shape != DESCRIBE and (execution.naming != UNNAMED or entry.name is None):
             entry.columns = execution.columns
-        return False
+        return 0
 
-    cdef bint note_stale(self, Request request) except -1:
+    cdef bint take_refusal(self, Request request) except -1:
+        """For a request that has failed. True if it did not run, and can be sent again in another form."""
         cdef Execution execution = request.execution
-        if execution.failed_inside_function() or execution.result != NULL:  # it had begun to run
-            return False
-        sqlstate = execution.sqlstate()
-        if sqlstate == "0A000" and execution.error_source() == "RevalidateCachedQuery":
-            self.facts.schema_version += 1
-            request.statement.note_stale()
-            return True
-        if sqlstate == "26000" and execution.failed_role == MAIN:
+        cdef bint undoable = execution.undo != CANNOT_UNDO
+        if execution.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
+            undoable = False  # the savepoint has been released
+        if execution.sqlstate() == "26000" and (execution.failed_role != MAIN or execution.is_stale()):
             self.lose_prepared()
-            return True
-        if execution.entry.name is not None and sqlstate in ("XX000", "42704"):
-            self.cache.evict(execution.entry)  # it may refer to a type that has since been dropped
-        return False
+        if execution.is_stale() and (request.question is None or request.shape == DESCRIBE):
+            self.cache.statements.evict(execution.entry)
+            for entry in execution.guards or ():
+                self.cache.helpers.evict(entry)
+            if execution.profile is not None and execution.sqlstate() != "26000":
+                self.facts.knowledge.forget(request.usage, execution.profile, ())
+            request.note_refused()
+            return undoable
+        return undoable and request.asks_for_retyping()
+
+    cdef int undo(self, Execution execution) except -1:
+        """Takes the transaction back to where it was before the execution, which has failed."""
+        if execution.undo == UNDO_TO_SAVEPOINT:
+            self.send_own(ROLL_BACK_TO)
+            self.expect(IN_TRANSACTION)
+        elif self.in_transaction():
+            self.send_own((b"rollback",))
+            self.expect(NO_TRANSACTION)
+        return 0
+
+    # Learning about statements and types
+
+    cdef bint wants_learning(self, Request request) noexcept:
+        return request.reuse and request.usage is not None and self.cache.statements.capacity and (
+            request.statement.reusable and self.facts.knowledge.is_due(request.usage)
+        )
+
+    cdef Question question_for(self, Request request):
+        oids = self.facts.knowledge.oids_of(request.usage)
+        if request.execution is not None and request.execution.columns is not None:
+            oids = oids.union([oid for oid in request.execution.columns.oids if BUILT_IN.get(oid) is None])
+        return Question(self, request.statement.mentions(), oids)
+
+    cdef int note_success(self, Request request) except -1:
+        """Asks about a statement that is used again, behind the caller's back and in the session as it ran in."""
+        cdef Question question
+        cdef Status status = self.status()
+        if request.usage is None:
+            return 0
+        if self.wants_learning(request) and self.state == SESSION_DIRTY and self.wire.speaks_utf8():
+            if status != IN_FAILED_TRANSACTION and self.fault() is None:
+                question = self.question_for(request)
+                self.unawaited = self.open_own()
+                if status == IN_TRANSACTION:
+                    self.wire.queue_sql(SAVEPOINT, OPTIONAL)
+                question.queue(self.wire, OPTIONAL)
+                self.wire.seal()
+                if status == IN_TRANSACTION:
+                    self.unawaited = self.send_own(ROLL_BACK_TO)
+                self.wire.flush()
+                self.facts.knowledge.expect(request.usage, question)
+        request.usage.uses += 1
+        return 0
 
     cdef bint lacks_types(self, Request request) except -1:
-        """Whether the result has a type made since we connected, and reading it as text may be wrong."""
-        for column, oid in enumerate(request.execution.columns.oids):
-            if oid < FIRST_USER_OID or oid in self.types.decoders or oid in self.asked_oids:
-                continue
-            if request.params.codecs or request.shape == DESCRIBE or request.cursor is not None:
-                return True
-            if request.execution.looks_like_array(column):
-                return True
-        return False
+        """Whether the result has a type that is not known, and reading it as text may be wrong."""
+        cdef Execution execution = request.execution
+        cdef Type found
+        cdef list unknown = [column for column, found in enumerate(execution.columns.decoders) if found.oid == 0]
+        # Nothing can be asked while a stream's rows flow; and any type might be one that has a codec by now.
+        if request.cursor is None and request.shape != DESCRIBE and not self.catalog.has_codecs:
+            if not any([execution.looks_like_container(column) for column in unknown]):
+                return False
+        if execution.profile is not None:
+            self.facts.knowledge.forget(request.usage, execution.profile, execution.columns.oids)
+        return True
 
-    cdef int learn_types(self, Request request, rows) except -1:
-        """`rows` answer the catalog's query, which was asked for this request's sake."""
-        self.asked_oids.update(request.execution.columns.oids)
-        self.types = self.catalog.types(rows)
-        return request.execution.describe(self.types, None)
+    cdef Types learn_types(self, Question question):
+        cdef Types types = question.answer()[0]
+        self.types = self.types.lasting(self.first_types, types, MOST_TYPES)
+        return types

@@ -8,14 +8,16 @@ cdef bytes IN_COPY = escape_table({ord(a): ord(b) for a, b in zip("\\\t\n\r", "\
 
 @cython.final
 cdef class CopyEncoder(Encoder):
-    """Gathers rows in COPY's text format, which leaves each value for its column to read."""
+    """Gathers rows in COPY's text format, each value as INSERT would store it in its column."""
 
-    cdef tuple columns
+    cdef tuple columns, targets
     cdef Py_ssize_t rows
 
-    def __init__(self, columns, tuple codecs):
+    def __init__(self, columns, targets, Conversions conversions not None, bint in_utc):
         self.columns = tuple(columns)
-        self.codecs = codecs
+        self.targets = tuple([<Type?>target for target in targets])
+        self.conversions = conversions
+        self.in_utc = in_utc
 
     def fill(self, rows):
         """Takes rows from the iterator until a chunk is ready, which is True, or it ends."""
@@ -42,7 +44,7 @@ cdef class CopyEncoder(Encoder):
                 if kind == NULL_KIND:
                     put(&self.out, "\\N", 2)
                 else:
-                    self.write_text(value, kind)
+                    self.write_for(value, kind, <Type>self.targets[position])
                     self.escape(start, IN_COPY)
                 put_byte(&self.out, c"\t" if position + 1 < width else c"\n")
         except (TypeError, ValueError) as error:

@@ -8,6 +8,18 @@ cdef object blame(error, str where):
     return (ProgrammingError if isinstance(error, TypeError) else DataError)(f"{where}: {error}")
 
 
+@cython.final
+cdef class Conversions:
+    """What the options say about writing values."""
+
+    def __cinit__(self, codecs=(), dump_json=None):
+        self.codecs = tuple([codec for codec in codecs if codec.encode is not None])
+        self.dump_json = dump_json
+
+
+NO_CONVERSIONS = Conversions()
+
+
 cdef class Encoder:
     def __dealloc__(self):
         PyMem_RawFree(self.out.data)
@@ -18,8 +30,8 @@ cdef class Encoder:
         if value is None:
             kind[0] = NULL_KIND
             return None
-        if self.codecs:
-            for codec in self.codecs:
+        if self.conversions.codecs:
+            for codec in self.conversions.codecs:
                 if isinstance(value, codec.python_type):
                     kind[0] = UNTYPED
                     text = codec.encode(value)
@@ -49,9 +61,9 @@ cdef class Encoder:
         elif isinstance(value, (list, tuple)):
             kind[0] = ARRAY
         elif isinstance(value, dict):
-            kind[0] = JSON
+            kind[0] = MAPPING
         else:
-            return adapt_rare(value, kind)
+            return adapt_rare(self, value, kind)
         return value
 
     cdef int write_text(self, value, int kind) except -1:
@@ -66,10 +78,10 @@ cdef class Encoder:
         if kind == DATE or kind == NAIVE or kind == AWARE:
             return put_moment(&self.out, value, kind)
         if kind == ARRAY:
-            return put_array(self, value)
+            return element_kind(put_array(self, value, None, c","))
         if kind == RANGE:
             return put_range(self, value)
-        if kind == JSON:
+        if kind == JSON or kind > ARRAY:
             return put_json(self, value)
         return put_str(
             self,
@@ -80,6 +92,29 @@ cdef class Encoder:
             UUID.__str__(value) if kind == UUID_KIND else
             str(value)
         )
+
+    cdef int write_for(self, value, int kind, Type target) except -1:
+        """Text that the target reads as what assigning the value to it would give; if there is none, an error."""
+        cdef Family family = target.family
+        if kind == UNTYPED:
+            return put_str(self, <str>value)
+        if family == JSON_TYPE:
+            return put_str(self, str(Decimal(value))) if kind == NUMERIC else put_json(self, value)
+        if kind >= ARRAY:
+            if family == COMPOSITE:
+                return put_record(self, value, kind, target)
+            if kind == ARRAY and family == ARRAY_TYPE:
+                return put_array(self, value, target.element, target.element.delimiter)
+            if kind == ARRAY and family == MULTIRANGE:
+                return put_multirange(self, value)
+            if kind == MAPPING and family == HSTORE:
+                return put_hstore(self, value)
+            raise TypeError(f"{described(kind)} does not fit its type")
+        if family == STRING and kind in (BYTES, NAIVE, AWARE, TIME, TIMETZ, INTERVAL, INET, JSON):
+            raise TypeError(f"its type is text, which a {type(value).__name__} is not; convert it to a str")
+        if kind == AWARE and not self.in_utc and target.base in (TIMESTAMP_OID, DATE_OID, TIME_OID, TIMETZ_OID):
+            raise ValueError("its type has no time zone; make the datetime a naive one, in the zone that you want")
+        return self.write_text(value, kind)
 
     cdef int write_binary(self, value, int kind) except -1:
         if kind == INT4 or kind == INT8:
@@ -111,46 +146,3 @@ cdef class Encoder:
                 put_byte(&self.out, c"\\")
             put_byte(&self.out, escapes[byte] or byte)
         return 0
-
-
-cdef object adapt_rare(value, int* kind):
-    if isinstance(value, Json):
-        kind[0] = JSON
-        return value.value
-    if isinstance(value, (bytearray, memoryview)):
-        kind[0] = BYTES
-        return bytes(value)
-    if isinstance(value, (date, time, timedelta)) and type(value) not in (time, timedelta, Interval):
-        value = plain_time_value(value)
-    if value is None:
-        kind[0] = NULL_KIND
-    elif isinstance(value, str):
-        kind[0] = UNTYPED
-        return str.__str__(value)
-    elif isinstance(value, int):
-        kind[0] = integer_kind(value)
-    elif dt.PyDateTime_Check(value):
-        kind[0] = datetime_kind(value)
-    elif dt.PyTime_Check(value):
-        if value.tzinfo is not None and value.utcoffset() is None:
-            raise ValueError("a time's zone must have a fixed offset")
-        kind[0] = TIME if value.tzinfo is None else TIMETZ
-    else:
-        for classes, found in RARE_KINDS:
-            if isinstance(value, classes):
-                kind[0] = found
-                return value
-        raise TypeError(f"a {type(value).__qualname__} cannot be sent; convert it, or add a codec for it")
-    return value
-
-
-cdef list RARE_KINDS = [
-    (date, <int>DATE),
-    (timedelta, <int>INTERVAL),
-    (Range, <int>RANGE),
-    (float, <int>FLOAT),
-    (Decimal, <int>NUMERIC),
-    (UUID, <int>UUID_KIND),
-    ((ipaddress.IPv4Address, ipaddress.IPv6Address), <int>INET),
-    ((ipaddress.IPv4Network, ipaddress.IPv6Network), <int>CIDR),
-]

@@ -15,7 +15,7 @@ cdef object make_interval(int64_t months, int64_t days, int64_t micros):
     return rest
 
 
-cdef object text_interval(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_interval(Type self, const char* data, Py_ssize_t size):
     cdef Reader reader = Reader(data, data + size)
     cdef int64_t months = 0, days = 0, micros = 0, count
     cdef int sign
@@ -40,7 +40,7 @@ cdef object text_interval(Decoder self, const char* data, Py_ssize_t size):
     return make_interval(months, days, micros)
 
 
-cdef object binary_interval(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_interval(Type self, const char* data, Py_ssize_t size):
     cdef int32_t months = whole(data + 12, size - 12, 4)
     return make_interval(months, <int32_t>big_endian(data + 8, 4), big_endian(data, 8))
 

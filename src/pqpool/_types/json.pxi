@@ -2,10 +2,36 @@
 
 cdef int MAX_JSON_DEPTH = 256
 cdef object parse_json = json.JSONDecoder().decode
-cdef object dump_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-cdef object binary_jsonb(Decoder self, const char* data, Py_ssize_t size):
+def _as_json(value):
+    """What the default `json_dumps` writes for a value that JSON has no form for."""
+    if isinstance(value, (date, time)):
+        value = plain_time_value(value)
+        return value and value.isoformat()
+    if isinstance(value, (UUID, Decimal)):
+        return str(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Json):
+        return value.value
+    if is_numpy(value):
+        return from_numpy(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, COLLECTIONS):
+        return list(value)
+    if is_record(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"a {type(value).__qualname__} cannot be written as JSON; convert it, or pass json_dumps")
+
+
+cdef object dump_json = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_json
+).encode
+
+
+cdef object binary_jsonb(Type self, const char* data, Py_ssize_t size):
     if size < 1 or data[0] != 1:
         malformed()
     return text_by_function(self, data + 1, size - 1)
@@ -27,5 +53,10 @@ cdef int check_json(value, int depth) except -1:
 
 
 cdef int put_json(Encoder encoder, value) except -1:
-    check_json(value, 0)
-    return put_str(encoder, dump_json(value))
+    if encoder.conversions.dump_json is None:
+        check_json(value, 0)
+        return put_str(encoder, dump_json(value))
+    text = encoder.conversions.dump_json(value)
+    if not isinstance(text, (str, bytes)):
+        raise TypeError(f"json_dumps gave {type(text).__name__}, not str or bytes")
+    return put_str(encoder, text.decode() if isinstance(text, bytes) else str.__str__(text))

@@ -1,19 +1,76 @@
-# The kinds of Python value that can be sent, and the type that each is sent as.
-
+# The kinds of Python value that can be sent, and each one's own type.
 
 cdef enum Kind:
     # Those up to UUID_KIND are sent in binary as parameters.
     BOOL, INT4, INT8, FLOAT, BYTES, DATE, NAIVE, AWARE, UUID_KIND
     NUMERIC, TIME, TIMETZ, INTERVAL, JSON, INET, CIDR
-    UNTYPED, RANGE, ARRAY, NULL_KIND
-    LONG_INTEGER  # only among an array's kinds: an INT8 with more digits than a float has
+    UNTYPED, RANGE, NULL_KIND
+    ARRAY, MAPPING, RECORD  # the containers; the last is a dataclass
+    # Only among the kinds of an array's elements: those that a float8, a smallint or a real cannot hold.
+    LONG_INTEGER, PAST_INT2, PAST_FLOAT4
 
-
-cdef unsigned int[20] OIDS = [
-    16, 23, 20, 701, 17, 1082, 1114, 1184, 2950, 1700, 1083, 1266, 1186, 3802, 869, 650, 0, 0, 0, 0,
+cdef unsigned int[22] OIDS = [
+    16, 23, 20, 701, 17, 1082, 1114, 1184, 2950, 1700, 1083, 1266, 1186, 3802, 869, 650, 0, 0, 0, 0, 3802, 3802,
+]
+cdef unsigned int[22] ARRAY_OIDS = [
+    1000, 1007, 1016, 1022, 1001, 1182, 1115, 1185, 2951, 1231, 1183, 1270, 1187, 3807, 1041, 651,
+    1009, 1009, 1009, 1009, 3807, 3807,
 ]
 
+cdef enum:
+    BOOL_OID = 16
+    INT8_OID = 20
+    INT2_OID = 21
+    INT4_OID = 23
+    TEXT_OID = 25
+    FLOAT4_OID = 700
+    FLOAT8_OID = 701
+    VARCHAR_OID = 1043
+    DATE_OID = 1082
+    TIME_OID = 1083
+    TIMESTAMP_OID = 1114
+    TIMETZ_OID = 1266
+    UUID_OID = 2950
 
-cdef unsigned int[20] ARRAY_OIDS = [
-    1000, 1007, 1016, 1022, 1001, 1182, 1115, 1185, 2951, 1231, 1183, 1270, 1187, 3807, 1041, 651, 0, 0, 0, 0,
-]
+
+cdef bint needs_target(int kind) noexcept:
+    """Whether what such a value means depends on the type that the SQL wants."""
+    return kind == FLOAT or kind == BYTES or kind >= ARRAY
+
+
+cdef bint may_be_retyped(int kind) noexcept:
+    """Whether another type may do, where the server refuses such a value's own."""
+    return kind <= INT8 or kind == NUMERIC
+
+
+cdef bint is_bytes(int kind) noexcept:
+    return kind == BYTES
+
+
+cdef bint suits(int kind, Type target) noexcept:
+    """Whether a number or a boolean keeps its meaning as that type."""
+    if target.family == JSON_TYPE:
+        return kind <= FLOAT or kind == NUMERIC
+    if kind == INT4 or kind == INT8:
+        return target.family == INTEGER or target.family == REAL
+    return kind == FLOAT and target.family == REAL
+
+
+cdef str described(int kind):
+    return "bytes" if kind == BYTES else "a list" if kind == ARRAY else "a dict" if kind == MAPPING else "a dataclass"
+
+
+cdef str mend_for(int kind, int position):
+    if kind == ARRAY:
+        return f"to test membership write = any(${position + 1}), or <> all(${position + 1}) for its opposite"
+    return "decode it to a str" if kind == BYTES else f"to send it as JSON text write ${position + 1}::text"
+
+
+cdef int refuse_as_text(int kind, int position, bint is_cast) except -1:
+    """For a value where text is wanted, and the server would turn any type into its spelling."""
+    if kind == BYTES or kind == ARRAY or (kind > ARRAY and not is_cast):
+        raise ProgrammingError(
+            f"parameter ${position + 1} is {described(kind)}, but the SQL wants text there; {mend_for(kind, position)}"
+            + ("" if is_cast else ". If it is meant as it is, cast it to its own type")
+        )
+    return 0

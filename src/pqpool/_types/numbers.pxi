@@ -1,15 +1,15 @@
 # Booleans, integers, floats and decimals.
 
 
-cdef object text_bool(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_bool(Type self, const char* data, Py_ssize_t size):
     return whole(data, size, 1) == c"t"
 
 
-cdef object binary_bool(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_bool(Type self, const char* data, Py_ssize_t size):
     return whole(data, size, 1) != 0
 
 
-cdef object text_int(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_int(Type self, const char* data, Py_ssize_t size):
     cdef Reader reader = Reader(data, data + size)
     cdef bint negative = skip(&reader, "-")
     cdef uint64_t value = 0
@@ -22,19 +22,19 @@ cdef object text_int(Decoder self, const char* data, Py_ssize_t size):
     return <int64_t>(-value if negative else value)
 
 
-cdef object binary_int2(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_int2(Type self, const char* data, Py_ssize_t size):
     return <int16_t>whole(data, size, 2)
 
 
-cdef object binary_int4(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_int4(Type self, const char* data, Py_ssize_t size):
     return <int32_t>whole(data, size, 4)
 
 
-cdef object binary_int8(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_int8(Type self, const char* data, Py_ssize_t size):
     return <int64_t>whole(data, size, 8)
 
 
-cdef object binary_oid(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_oid(Type self, const char* data, Py_ssize_t size):
     return whole(data, size, 4)
 
 
@@ -42,6 +42,21 @@ cdef inline int integer_kind(value) except -1:
     cdef int overflow
     cdef int64_t small = PyLong_AsLongLongAndOverflow(value, &overflow)
     return NUMERIC if overflow else INT4 if INT32_MIN <= small <= INT32_MAX else INT8
+
+
+cdef inline bint fits_float4(double value) noexcept:
+    return value == 0 or not isfinite(value) or 1.2e-38 < fabs(value) < 3.4e38
+
+
+cdef bint fits(value, int kind, Type target) except -1:
+    """Whether a number that suits the type is within its range."""
+    if kind == FLOAT and target.family == JSON_TYPE:
+        return isfinite(<double>value)
+    if kind == FLOAT:
+        return target.base != FLOAT4_OID or fits_float4(value)
+    if target.base == INT2_OID:
+        return -32768 <= value <= 32767
+    return target.base != INT4_OID or kind == INT4
 
 
 cdef int put_number(Buffer* out, int64_t value, int width=1) except -1:
@@ -57,7 +72,7 @@ cdef int put_number(Buffer* out, int64_t value, int width=1) except -1:
     return put(out, digits + start, 20 - start)
 
 
-cdef object text_float(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_float(Type self, const char* data, Py_ssize_t size):
     cdef char[40] ended
     if size >= <Py_ssize_t>sizeof(ended):
         malformed()
@@ -66,7 +81,7 @@ cdef object text_float(Decoder self, const char* data, Py_ssize_t size):
     return PyOS_string_to_double(ended, NULL, NULL)
 
 
-cdef object binary_float8(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_float8(Type self, const char* data, Py_ssize_t size):
     cdef uint64_t bits = whole(data, size, 8)
     cdef double value
     memcpy(&value, &bits, 8)
@@ -94,7 +109,7 @@ cdef inline void four_digits(char* to, unsigned int group) noexcept:
     to[3] = c"0" + group % 10
 
 
-cdef object binary_numeric(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_numeric(Type self, const char* data, Py_ssize_t size):
     """Writes out the base-10000 digits to the value's scale, as the text form has them."""
     if size < 8 or size != 8 + 2 * <Py_ssize_t>big_endian(data, 2):
         malformed()

@@ -1,4 +1,7 @@
-# The parameters of one statement, for one run or many, encoded before anything is sent.
+# The parameters of one statement, for one run or many, encoded before any of it is sent.
+#
+# A parameter's target is the type that the SQL wants for it. A value is encoded for its target if that is of the
+# value's kind. Otherwise it goes as its own type, for the server to judge: 5 / $1 wants an integer, but 2.0 is none.
 
 cdef enum:
     MAX_ROW_BYTES = 0x3F000000  # the server takes a message of just under 1 GB
@@ -9,42 +12,135 @@ cdef class Params(Encoder):
     def __dealloc__(self):
         PyMem_RawFree(self.index.data)
 
-    cdef void start(self, tuple codecs, bint ascii) noexcept:
+    cdef void start(self, Conversions conversions, bint ascii) noexcept:
         """`ascii` says whether the statement's own text is."""
-        self.codecs = codecs
+        self.conversions = conversions
         self.ascii = ascii
-        self.rows = self.out.size = self.index.size = 0
+        self.rows = self.out.size = self.index.size = self.depth = 0
+        self.may_retype = False
+        self.misfit = None
 
-    cdef int add_row(self, row) except -1:
+    cdef bint add_row(self, row, tuple targets) except -1:
+        """`targets` has a Type or None for each value. Without it, this is False at a value that needs one."""
         cdef Py_ssize_t position = 0, start = self.out.size
-        if self.rows and len(row) != self.width:
-            raise ProgrammingError(f"it has {len(row)} parameter(s), but the first row has {self.width}")
         self.width = len(row)
         try:
             for position in range(self.width):
-                self.add(row[position])
+                target = None if targets is None else targets[position]
+                if not self.add(row[position], target, position, targets is not None):
+                    return False
                 if self.out.size - start > MAX_ROW_BYTES:
                     raise ValueError("a statement's parameters must together stay under 1 GB")
         except (TypeError, ValueError) as error:
             raise blame(error, f"parameter ${position + 1}") from None
         self.rows += 1
-        return 0
+        return True
 
-    cdef int add(self, value) except -1:
+    cdef bint add(self, value, Type target, int position, bint has_targets) except -1:
         cdef int kind
         cdef Param param
         value = self.adapt(value, &kind)
+        if not has_targets and needs_target(kind):
+            return False
         param.offset = self.out.size
         param.oid = OIDS[kind]
         param.format = kind <= UUID_KIND
         param.length = -1
+        if kind >= ARRAY:
+            param.oid = self.add_container(value, kind, target, position, &param.format)
+        elif target is not None and target.oid != param.oid and suits(kind, target) and fits(value, kind, target):
+            param.oid, param.format = target.oid, 0
+            self.write_for(value, kind, target)
+        elif param.format:
+            self.write_binary(value, kind)
+        elif kind != NULL_KIND:
+            self.write_text(value, kind)
+        self.may_retype |= target is None and may_be_retyped(kind)
         if kind != NULL_KIND:
-            if param.format:
-                self.write_binary(value, kind)
-            elif kind == ARRAY:
-                param.oid = ARRAY_OIDS[put_array(self, value)]
-            else:
-                self.write_text(value, kind)
             param.length = self.out.size - param.offset
             put_byte(&self.out, 0)  # libpq measures a text value by its end
-        return put(&self.index, <const char*>&param, sizeof(Param))
+        put(&self.index, <const char*>&param, sizeof(Param))
+        return True
+
+    cdef unsigned int add_container(self, value, int kind, Type target, int position, int* format) except? 0:
+        """Returns the type that it is sent as."""
+        cdef Family family = OTHER if target is None else target.family
+        if kind == ARRAY and family == ARRAY_TYPE and not is_structured(target.element):
+            if not self.conversions.codecs and put_binary_array(self, value, target):
+                format[0] = 1
+                return target.oid
+            return array_type(put_array(self, value, None, target.element.delimiter), target)
+        if family in (JSON_TYPE, COMPOSITE) or (family == HSTORE and kind == MAPPING):
+            self.write_for(value, kind, target)
+            return target.oid
+        if kind == ARRAY and family in (ARRAY_TYPE, MULTIRANGE):
+            self.write_for(value, kind, target)
+            return target.oid
+        if target is not None and self.misfit is None:
+            self.misfit = f"parameter ${position + 1} is {described(kind)}, but the SQL wants another type there"
+            self.misfit += f"; {mend_for(kind, position)}" if kind == ARRAY else ""
+        if kind == ARRAY:
+            return array_type(put_array(self, value, None, c","), None)
+        put_json(self, value)
+        return OIDS[kind]
+
+    cdef int declare(self, list types, bint ascii) except -1:
+        """A row of NULLs, for a statement that is only described."""
+        cdef Param param = Param(0, -1, 0, 0)
+        self.start(NO_CONVERSIONS, ascii)
+        self.width, self.rows = len(types), 1
+        for param.oid in types:
+            put(&self.index, <const char*>&param, sizeof(Param))
+        return 0
+
+    cdef bytes kinds_of(self, rows):
+        """A kind for each column, which is all that the server's inference depends on."""
+        cdef int kind, position = 0, width = len(rows[0])
+        cdef bytearray kinds = bytearray([NULL_KIND]) * width
+        cdef char* found = kinds
+        try:
+            for row in rows:
+                for position in range(width):
+                    if not needs_target(found[position]):
+                        self.adapt(row[position], &kind)
+                        if found[position] == NULL_KIND or needs_target(kind):
+                            found[position] = INT4 if kind == INT8 else kind
+        except (TypeError, ValueError) as error:
+            raise blame(error, f"parameter ${position + 1}") from None
+        for position in range(width):
+            if found[position] == NULL_KIND or found[position] == RANGE:
+                found[position] = UNTYPED
+        return bytes(kinds)
+
+    cdef list own_types(self, rows):
+        """For each column, the own type of its first value that is not NULL; 0 if that has none."""
+        cdef list types = [0] * len(rows[0])
+        for position in range(len(types)):
+            self.start(self.conversions, self.ascii)
+            for row in rows:
+                if (value := row[position]) is not None:
+                    break
+            try:
+                self.add(value, None, position, True)
+                types[position] = (<Param*>self.index.data).oid
+            except (TypeError, ValueError):
+                pass  # a target may give it a form; if not, encoding it again will raise
+        return types
+
+
+cdef object snapshot(value):
+    """The value as it is now, for parameters that may be encoded after their owner has gone on."""
+    if type(value) in (str, int, float) or value is None:
+        return value
+    if type(value) is list:
+        return [snapshot(item) for item in <list>value]
+    if type(value) is tuple:
+        return tuple([snapshot(item) for item in <tuple>value])
+    if type(value) is dict:
+        return {key: snapshot(item) for key, item in (<dict>value).items()}
+    if isinstance(value, (bytearray, memoryview)):
+        return bytes(value)
+    if isinstance(value, (KeysView, ValuesView, ItemsView)):
+        return snapshot(list(value))
+    is_mutable = isinstance(value, (list, tuple, dict, set, Json)) or is_numpy(value) or dataclasses.is_dataclass(value)
+    return copy.deepcopy(value) if is_mutable else value

@@ -1,4 +1,8 @@
-# The elements of arrays and ranges, in text.
+# The elements of arrays, ranges and records, in text.
+
+
+cdef enum:
+    MAX_NESTING = 8  # each level doubles the backslashes within it
 
 
 cdef bytes escape_table(dict escapes):
@@ -23,10 +27,10 @@ cdef Py_ssize_t unquote(Reader* reader, char* to) except -1:
         length += 1
 
 
-cdef object read_element(Decoder element, Reader* reader, char closing, char other_closing):
+cdef object read_element(Type element, Reader* reader, char delimiter, char closing, char other_closing):
     cdef const char* start = reader.at
     if not skip(reader, '"'):
-        while reader.at < reader.end and reader.at[0] not in (c",", closing, other_closing):
+        while reader.at < reader.end and reader.at[0] not in (delimiter, closing, other_closing):
             reader.at += 1
         return element.text(element, start, reader.at - start)
     cdef Py_ssize_t length = unquote(reader, NULL)
@@ -38,18 +42,26 @@ cdef object read_element(Decoder element, Reader* reader, char closing, char oth
     return element.text(element, PyBytes_AS_STRING(plain), length)
 
 
-cdef int put_quoted(Encoder encoder, value, int kind) except -1:
-    """An element of an array or range; nothing for None."""
+cdef object read_bound(Type element, Reader* reader, char other_closing):
+    """A range's bound or a record's field, which is None where nothing is written."""
+    if reader.at < reader.end and reader.at[0] in (c",", c")", other_closing):
+        return None
+    return read_element(element, reader, c",", c")", other_closing)
+
+
+cdef int put_quoted(Encoder encoder, value, int kind, Type target) except -1:
+    """Nothing for None."""
     cdef Py_ssize_t start = encoder.out.size + 1
-    if kind == ARRAY:
-        raise ValueError("the nested lists of an array must all have the same shape")
-    if kind != NULL_KIND:
-        encoder.depth += 1
-        if encoder.depth > 2:
-            raise ValueError("a range cannot hold ranges")
-        put_byte(&encoder.out, c'"')
+    if kind == NULL_KIND:
+        return 0
+    encoder.depth += 1
+    if encoder.depth > MAX_NESTING:
+        raise ValueError(f"containers may be nested at most {<int>MAX_NESTING} deep")
+    put_byte(&encoder.out, c'"')
+    if target is None:
         encoder.write_text(value, kind)
-        encoder.escape(start, IN_QUOTES)
-        put_byte(&encoder.out, c'"')
-        encoder.depth -= 1
-    return 0
+    else:
+        encoder.write_for(value, kind, target)
+    encoder.escape(start, IN_QUOTES)
+    encoder.depth -= 1
+    return put_byte(&encoder.out, c'"')

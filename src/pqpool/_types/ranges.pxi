@@ -1,33 +1,53 @@
-# Ranges, of any element type.
+# Ranges and multiranges, of any element type.
 
-
-cdef object read_bound(Decoder element, Reader* reader):
-    if reader.at < reader.end and reader.at[0] in b",)]":
-        return None
-    return read_element(element, reader, c")", c"]")
-
-
-cdef object text_range(Decoder self, const char* data, Py_ssize_t size):
-    cdef Reader reader = Reader(data, data + size)
-    if skip(&reader, "empty"):
-        return Range(bounds="empty")
-    opening = chr(<unsigned char>take(&reader, 1)[0])
-    lower = read_bound(self.element, &reader)
-    if not skip(&reader, ","):
+cdef object read_range(Type bound, Reader* reader):
+    opening = chr(<unsigned char>take(reader, 1)[0])
+    lower = read_bound(bound, reader, c"]")
+    if not skip(reader, ","):
         malformed()
-    upper = read_bound(self.element, &reader)
-    closing = chr(<unsigned char>take(&reader, 1)[0])
+    upper = read_bound(bound, reader, c"]")
+    return Range(lower, upper, opening + chr(<unsigned char>take(reader, 1)[0]))
+
+
+cdef object text_range(Type self, const char* data, Py_ssize_t size):
+    cdef Reader reader = Reader(data, data + size)
+    value = Range(bounds="empty") if skip(&reader, "empty") else read_range(self.element, &reader)
     expect_end(&reader)
-    return Range(lower, upper, opening + closing)
+    return value
+
+
+cdef object text_multirange(Type self, const char* data, Py_ssize_t size):
+    cdef Reader reader = Reader(data, data + size)
+    cdef list ranges = []
+    if not skip(&reader, "{"):
+        malformed()
+    while not skip(&reader, "}"):
+        if ranges and not skip(&reader, ","):
+            malformed()
+        ranges.append(read_range(self.element.element or UNKNOWN, &reader))
+    expect_end(&reader)
+    return ranges
 
 
 cdef int put_range(Encoder encoder, value) except -1:
-    cdef int lower_kind, upper_kind
+    cdef int kind
     if value.bounds == "empty":
         return put_str(encoder, "empty")
-    lower, upper = encoder.adapt(value.lower, &lower_kind), encoder.adapt(value.upper, &upper_kind)
-    put_str(encoder, value.bounds[0])
-    put_quoted(encoder, lower, lower_kind)
-    put_byte(&encoder.out, c",")
-    put_quoted(encoder, upper, upper_kind)
+    for before, bound in ((value.bounds[0], value.lower), (",", value.upper)):
+        put_str(encoder, before)
+        bound = encoder.adapt(bound, &kind)
+        if kind == RANGE or kind == ARRAY:
+            raise ValueError("a range cannot hold ranges or lists")
+        put_quoted(encoder, bound, kind, None)
     return put_str(encoder, value.bounds[1])
+
+
+cdef int put_multirange(Encoder encoder, value) except -1:
+    put_byte(&encoder.out, c"{")
+    for position, item in enumerate(value):
+        if not isinstance(item, Range):
+            raise TypeError(f"a multirange holds pqpool.Range, not {type(item).__name__}")
+        if position:
+            put_byte(&encoder.out, c",")
+        put_range(encoder, item)
+    return put_byte(&encoder.out, c"}")

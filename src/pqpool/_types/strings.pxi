@@ -1,15 +1,15 @@
 # Text, bytes, and the types that a function makes from their text.
 
 
-cdef object any_str(Decoder self, const char* data, Py_ssize_t size):
+cdef object any_str(Type self, const char* data, Py_ssize_t size):
     return PyUnicode_DecodeUTF8(data, size, NULL)
 
 
-cdef object any_void(Decoder self, const char* data, Py_ssize_t size):
+cdef object any_void(Type self, const char* data, Py_ssize_t size):
     return None
 
 
-cdef object text_by_function(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_by_function(Type self, const char* data, Py_ssize_t size):
     return self.function(PyUnicode_DecodeUTF8(data, size, NULL))
 
 
@@ -26,11 +26,11 @@ cdef int put_str(Encoder encoder, str value) except -1:
     return put(&encoder.out, data, size)
 
 
-cdef object binary_bytea(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_bytea(Type self, const char* data, Py_ssize_t size):
     return PyBytes_FromStringAndSize(data, size)
 
 
-cdef object text_bytea(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_bytea(Type self, const char* data, Py_ssize_t size):
     """Reads both settings of bytea_output: the escape form doubles a backslash, so never starts like hex."""
     cdef Reader reader = Reader(data, data + size)
     cdef const char* digits

@@ -99,7 +99,7 @@ cdef object make_time(int64_t micros, zone):
     return dt.time_new(second // 3600, second // 60 % 60, second % 60, micros % SECOND, zone)
 
 
-cdef object text_date(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_date(Type self, const char* data, Py_ssize_t size):
     cdef Reader reader = Reader(data, data + size)
     cdef int64_t days = (
         INT32_MAX if skip(&reader, "infinity") else
@@ -127,15 +127,15 @@ cdef object read_datetime(const char* data, Py_ssize_t size, zone):
     return make_datetime(micros, zone)
 
 
-cdef object text_timestamp(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_timestamp(Type self, const char* data, Py_ssize_t size):
     return read_datetime(data, size, None)
 
 
-cdef object text_timestamptz(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_timestamptz(Type self, const char* data, Py_ssize_t size):
     return read_datetime(data, size, UTC)
 
 
-cdef object text_time(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_time(Type self, const char* data, Py_ssize_t size):
     cdef Reader reader = Reader(data, data + size)
     cdef int64_t micros = read_clock(&reader)
     zone = timezone(timedelta(seconds=read_offset(&reader))) if reader.at < reader.end else None
@@ -143,23 +143,23 @@ cdef object text_time(Decoder self, const char* data, Py_ssize_t size):
     return make_time(micros, zone)
 
 
-cdef object binary_date(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_date(Type self, const char* data, Py_ssize_t size):
     return make_date(<int32_t>whole(data, size, 4))
 
 
-cdef object binary_timestamp(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_timestamp(Type self, const char* data, Py_ssize_t size):
     return make_datetime(whole(data, size, 8), None)
 
 
-cdef object binary_timestamptz(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_timestamptz(Type self, const char* data, Py_ssize_t size):
     return make_datetime(whole(data, size, 8), UTC)
 
 
-cdef object binary_time(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_time(Type self, const char* data, Py_ssize_t size):
     return make_time(whole(data, size, 8), None)
 
 
-cdef object binary_timetz(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_timetz(Type self, const char* data, Py_ssize_t size):
     west = <int32_t>whole(data + 8, size - 8, 4)
     return make_time(big_endian(data, 8), timezone(-timedelta(seconds=west)))
 

@@ -8,13 +8,17 @@ from cpython.conversion cimport PyOS_double_to_string, PyOS_string_to_double
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_RawFree
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
+from libc.math cimport fabs, isfinite
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, strlen
 
-from pqpool._buffer cimport Buffer, extend, put, put_big_endian, put_byte
+from pqpool._buffer cimport Buffer, extend, put, put_big_endian, put_byte, store_big_endian
 
+import copy
+import dataclasses
 import ipaddress
 import json
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal as _Decimal
 from enum import Enum
@@ -39,6 +43,7 @@ include "reader.pxi"
 include "kinds.pxi"
 include "numbers.pxi"
 include "strings.pxi"
+include "rows.pxi"
 include "uuids.pxi"
 include "json.pxi"
 include "calendar.pxi"
@@ -47,7 +52,9 @@ include "intervals.pxi"
 include "quoting.pxi"
 include "arrays.pxi"
 include "ranges.pxi"
-include "decoders.pxi"
+include "records.pxi"
+include "registry.pxi"
+include "adapting.pxi"
 include "encoder.pxi"
 include "params.pxi"
 include "copy_rows.pxi"

@@ -5,14 +5,14 @@ cdef object UUID_IS_SAFE = _UUID.is_safe
 cdef object SAFETY_UNKNOWN = SafeUUID.unknown
 
 
-cdef object binary_uuid(Decoder self, const char* data, Py_ssize_t size):
+cdef object binary_uuid(Type self, const char* data, Py_ssize_t size):
     if size != 16:
         malformed()
     number = long_from_16_bytes(<const unsigned char*>data)
     return new_with_slots(UUID, UUID_INT, number, UUID_IS_SAFE, SAFETY_UNKNOWN)
 
 
-cdef object text_uuid(Decoder self, const char* data, Py_ssize_t size):
+cdef object text_uuid(Type self, const char* data, Py_ssize_t size):
     cdef Reader reader = Reader(data, data + size)
     cdef const char* digits
     cdef char[16] raw

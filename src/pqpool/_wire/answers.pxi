@@ -34,14 +34,14 @@ cdef class Answers(Awaited):
     cdef Py_ssize_t result_size(self) noexcept:
         return python_size(self.result)
 
-    cdef bint looks_like_array(self, int column) noexcept:
-        """Going by the column's first value."""
+    cdef bint looks_like_container(self, int column) noexcept:
+        """Going by its first value. If not, the column is read as its text whatever its type turns out to be."""
         cdef const char* text
         cdef int row
         for row in range(pq.PQntuples(self.result)):
             if not pq.PQgetisnull(self.result, row, column):
                 text = pq.PQgetvalue(self.result, row, column)
-                return text[0] == c"{" or (text[0] == c"[" and strstr(text, "]={") != NULL)
+                return text[0] in b'{(["\0' or strcmp(text, "empty") == 0
         return False
 
     cdef int check_readable(self, PGresult* result) except -1:
@@ -87,7 +87,7 @@ cdef class Answers(Awaited):
             result[:] = self.columns.convert(<list>result, into)
         return result
 
-    cdef Py_ssize_t take_rows(self, Types types, bint utf8, list rows) except -1:
+    cdef Py_ssize_t take_rows(self, bint utf8, list rows) except -1:
         """Adds those that have arrived, and returns about how much memory they take."""
         cdef PGresult* result
         cdef Py_ssize_t size = 0
@@ -95,8 +95,8 @@ cdef class Answers(Awaited):
         self.utf8 = utf8
         for i in range(self.arrived.size // sizeof(PGresult*)):
             result = (<PGresult**>self.arrived.data)[i]
-            if i == 0 and not self.columns.describes(result, types):
-                self.columns = columns_of(result, types)
+            if i == 0 and not self.columns.describes(result, self.columns.types):
+                self.columns = columns_of(result, self.columns.types)
             self.check_readable(result)
             self.columns.read_rows(result, pq.PQntuples(result), rows)
             size += python_size(result)

@@ -45,9 +45,6 @@ cdef class Exchange(Answers):
         """Whether something of the caller's has been answered."""
         return self.answered_roles >= 1 << LEADING
 
-    cdef bint was_parsed(self) noexcept:
-        return self.answered_roles & 1 << PARSE != 0
-
     cdef bint rolled_back(self) noexcept:
         """Whether the first statement ended as a rollback, as the COMMIT of a failed transaction does."""
         return self.tags & SAID_ROLLBACK != 0
@@ -68,7 +65,7 @@ cdef class Exchange(Answers):
         """Takes over a successful answer to the current command."""
         cdef Role role = self.role()
         cdef const char* text
-        cdef int column, probe = 0
+        cdef int position, probe = 0
         if self.position < self.commands.size:
             probe = self.commands.data[self.position] >> ROLE_BITS
         if role == MAIN:
@@ -79,13 +76,15 @@ cdef class Exchange(Answers):
                 self.tags |= SAID_DEALLOCATE_ALL
             elif self.mode == TOTAL_COUNT and (text := pq.PQcmdTuples(result))[0]:
                 self.total_count = max(self.total_count, 0) + atoll(text)
+            if pq.PQnparams(result):
+                self.param_types = tuple([pq.PQparamtype(result, position) for position in range(pq.PQnparams(result))])
             if self.own_tail:
                 result, self.held_back = self.held_back, result
             result, self.result = self.result, result
+        elif probe == CATALOG:
+            self.catalog_answer = readable(pq.PQgetvalue(result, 0, 0))
         elif probe and pq.PQntuples(result):
-            for column in range(min(pq.PQnfields(result), 2 if probe == FLOAT_DIGITS else 1)):
-                if (text := pq.PQgetvalue(result, 0, column))[0]:
-                    self.probed[probe + column] = atoll(text)
+            self.probed[probe] = atoll(pq.PQgetvalue(result, 0, 0))
         pq.PQclear(result)
         self.answered_roles |= 1 << role
         self.position += self.mode == SCRIPT
@@ -106,6 +105,7 @@ cdef class Exchange(Answers):
             pq.PQclear(error)
             return
         self.error = error
+        self.failed_position = self.position
         # The server parses a script whole, so a mistake in the caller's part stops even our first command.
         self.failed_role = MAIN if self.mode == SCRIPT and self.position == 0 else self.role()
 
@@ -119,7 +119,8 @@ cdef class Exchange(Answers):
     cdef int finish(self, bint utf8) except -1:
         self.move(EXCHANGE_DONE)
         self.utf8 = utf8
-        if self.cleaning_failed() and not self.has_started():
+        skipped = self.error == NULL and not self.answered_roles and self.commands.size  # behind another's error
+        if skipped or (self.cleaning_failed() and not self.has_started()):
             self.outcome = NOT_RUN
         else:
             self.outcome = FAILED if self.failed() else SUCCEEDED
@@ -145,6 +146,10 @@ cdef class Exchange(Answers):
     cdef str error_source(self):
         """The function of the server's own code that raised it."""
         return field_of(self.error, pq.PG_DIAG_SOURCE_FUNCTION)
+
+    cdef bint was_interrupted(self) except -1:
+        """By a timeout, a cancel, a deadlock or a lack of resources, and through no fault of the command."""
+        return (self.sqlstate() or "58")[:2] in ("40", "53", "55", "57", "58") and self.sqlstate() != "55000"
 
     cdef bint failed_inside_function(self) except -1:
         return field_of(self.error, pq.PG_DIAG_CONTEXT) is not None

@@ -85,6 +85,8 @@ cdef extern from "_wire/libpq.h" nogil:
     char* PQcmdStatus(PGresult* result)
     char* PQcmdTuples(PGresult* result)
     int PQntuples(const PGresult* result)
+    int PQnparams(const PGresult* result)
+    Oid PQparamtype(const PGresult* result, int position)
     int PQnfields(const PGresult* result)
     char* PQfname(const PGresult* result, int column)
     Oid PQftype(const PGresult* result, int column)

@@ -158,6 +158,8 @@ cdef class Wire(Sender):
                     head.position += 1
                     if head.mode == ROW_BY_ROW and head.role() == MAIN:
                         pq.pq_stream_rows(self.conn)
+                    elif head.shares_sync and head.position == head.commands.size:
+                        self.finish(head)
                 else:
                     return count
             if head is target:

@@ -1,23 +1,12 @@
-# Rows and results.
-
-cdef extern from "_wire/row.h":
-    object row_type_new(object (*subscript)(object, object))
-    object row_new(object row_type, object columns, Py_ssize_t width)
-    void row_set(object row, Py_ssize_t index, object value)
-    void* row_columns(object row)
-    object tuple_subscript(object row, object key)
+# The columns of a result, and the result itself.
 
 
 @cython.final
-cdef class Columns:
+cdef class Columns(RowNames):
     """The names and decoders of a result's columns, shared by its rows and by later results like it."""
 
-    cdef int set_names(self, tuple names) except -1:
-        self.names = names
-        self.positions = {}
-        for position, name in enumerate(names):
-            self.positions[name] = -1 if name in self.positions else position
-        return 0
+    cdef bint may_have_floats(self) noexcept:
+        return self.has_floats or self.has_unknown
 
     cdef bint describes(self, PGresult* result, Types types) except -1:
         cdef int i
@@ -29,7 +18,7 @@ cdef class Columns:
         return True
 
     cdef object value(self, PGresult* result, int row, int column, bint binary):
-        cdef Decoder decoder = <Decoder>self.decoders[column]
+        cdef Type decoder = <Type>self.decoders[column]
         cdef Decode decode = decoder.binary if binary else decoder.text
         cdef int length = pq.PQgetlength(result, row, column)
         if length == 0 and pq.PQgetisnull(result, row, column):
@@ -79,7 +68,7 @@ cdef Py_ssize_t size_of_row(PGresult* result, int row) noexcept:
 
 cdef Columns columns_of(PGresult* result, Types types):
     cdef Columns columns = Columns.__new__(Columns)
-    cdef Decoder decoder
+    cdef Type decoder
     cdef int width = pq.PQnfields(result)
     columns.types = types
     columns.raw_names = [<bytes>pq.PQfname(result, i) for i in range(width)]
@@ -87,59 +76,11 @@ cdef Columns columns_of(PGresult* result, Types types):
     columns.oids = tuple([pq.PQftype(result, i) for i in range(width)])
     columns.decoders = [types.find(oid) for oid in columns.oids]
     columns.all_binary = True
-    for oid, decoder in zip(columns.oids, columns.decoders):
+    for decoder in columns.decoders:
         columns.has_floats |= decoder.has_floats
         columns.all_binary &= decoder.binary != NULL
-        columns.has_unknown |= oid >= FIRST_USER_OID and oid not in types.decoders
+        columns.has_unknown |= decoder.oid == 0
     return columns
-
-
-cdef object row_subscript(row, key):
-    if isinstance(key, str):
-        columns = <Columns>row_columns(row)
-        position = columns.positions.get(key)
-        if position is None:
-            raise KeyError(key)
-        if <Py_ssize_t>position < 0:
-            raise KeyError(f"{key!r} names more than one column; give each an alias, or use its position")
-        key = position
-    return tuple_subscript(row, key)
-
-
-cdef tuple names_of(row):
-    if type(row) is not ROW:
-        raise TypeError("not a Row")
-    return (<Columns>row_columns(row)).names
-
-
-def _row_keys(self):
-    """The names of the columns."""
-    return names_of(self)
-
-
-def _row_repr(self):
-    return f"Row({', '.join([f'{name}={value!r}' for name, value in zip(names_of(self), self)])})"
-
-
-def _row_reduce(self):
-    return _restore_row, (names_of(self), tuple(self))
-
-
-def _restore_row(tuple names, tuple values):
-    cdef Columns columns = Columns.__new__(Columns)
-    columns.set_names(names)
-    row = row_new(ROW, columns, len(values))
-    for position, value in enumerate(values):
-        row_set(row, position, value)
-    return row
-
-
-cdef object ROW = row_type_new(row_subscript)
-Row = ROW
-Row.__doc__ = """One row: a tuple that also answers to `row["name"]`, `row.keys()` and `dict(row)`."""
-Row.keys = _row_keys
-Row.__repr__ = _row_repr
-Row.__reduce__ = _row_reduce
 
 
 cdef class Result(list):
@@ -167,5 +108,4 @@ cdef Result no_rows():
 
 
 # Pickles must open in every later version, so they name one module, wherever this code is.
-_restore_row.__module__ = "pqpool._core"
 (<PyTypeObject*>Result).tp_name = "pqpool._core.Result"

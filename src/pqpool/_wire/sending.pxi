@@ -39,7 +39,7 @@ cdef class Sender(Channel):
         """Takes one run's parameters, for the `loaded` commands. True if their types differ from the last run's."""
         cdef int i, count = params.width
         cdef Param* found = <Param*>params.index.data + row * count
-        cdef Py_ssize_t size = 8 * count
+        cdef Py_ssize_t below, size = 8 * count
         cdef bint retyped = row == 0
         if row == 0:
             self.width = count
@@ -53,8 +53,13 @@ cdef class Sender(Channel):
             self.lengths[i] = found[i].length
             self.formats[i] = found[i].format
             size += found[i].length
-            # In a batch, a NULL takes the type of the value above it.
-            if row == 0 or (found[i].length >= 0 and self.types[i] != found[i].oid):
+            # In a batch, a NULL takes the type of the value above it, or else of the first below.
+            if row == 0:
+                below = 0
+                while found[below * count + i].length < 0 and below + 1 < params.rows:
+                    below += 1
+                self.types[i] = found[below * count + i].oid
+            elif found[i].length >= 0 and self.types[i] != found[i].oid:
                 self.types[i] = found[i].oid
                 retyped = True
         self.unsent += size
@@ -72,10 +77,14 @@ cdef class Sender(Channel):
         return self.queued(sent, role, probe, len(sql))
 
     cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1:
-        return self.queued(pq.PQsendPrepare(self.conn, name, sql, 0, NULL), role, NO_PROBE, len(sql))
+        return self.queue_typed_parse(name, sql, b"", role)
 
-    cdef int queue_loaded_parse(self, bytes name, bytes sql) except -1:
-        return self.queued(pq.PQsendPrepare(self.conn, name, sql, self.width, self.types), PARSE, NO_PROBE, len(sql))
+    cdef int queue_loaded_parse(self, bytes name, bytes sql, Role role) except -1:
+        return self.queued(pq.PQsendPrepare(self.conn, name, sql, self.width, self.types), role, NO_PROBE, len(sql))
+
+    cdef int queue_typed_parse(self, bytes name, bytes sql, bytes types, Role role) except -1:
+        sent = pq.PQsendPrepare(self.conn, name, sql, len(types) // sizeof(Oid), <const Oid*><const char*>types)
+        return self.queued(sent, role, NO_PROBE, len(sql))
 
     cdef int queue_prepared(self, bytes name, Role role) except -1:
         return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, NO_PROBE, 32)
@@ -94,6 +103,17 @@ cdef class Sender(Channel):
         self.tail.move(EXCHANGE_SENT)
         self.owes_sync = self.tail.mode != SCRIPT  # before libpq 17 a Sync writes, so it waits until the GIL can go
         return 0
+
+    cdef int seal_without_sync(self) except -1:
+        """For one that ends its own transaction, and is followed at once by another. It saves each side a write."""
+        self.tail.shares_sync = True
+        return self.tail.move(EXCHANGE_SENT)
+
+    cdef void take_back_sync(self) noexcept:
+        """If the tail's Sync has not been queued yet, it shares that of the exchange which is opened next."""
+        if self.owes_sync:
+            self.owes_sync = False
+            self.tail.shares_sync = True
 
     cdef int send_script(self, Exchange exchange, list in_front, bytes sql, bytes behind) except -1:
         """A whole exchange, on a wire where no answer is due. What is `in_front` and `behind` is ours."""

@@ -2,7 +2,7 @@ cimport cython
 
 from pqpool._buffer cimport Buffer
 from pqpool._io.io cimport Awaited, Channel
-from pqpool._types.types cimport Params, Types
+from pqpool._types.types cimport Params, RowNames, Types
 from pqpool._wire.handles cimport Oid, PGconn, PGresult
 
 cpdef enum WireState:
@@ -20,10 +20,11 @@ cdef enum Status:  # of the transaction
 cdef enum Role:  # of a command in its exchange
     CLEANING  # ours; an error in it means that the session is not clean
     OPTIONAL  # ours; an error in it is ignored
-    LEADING, PARSE, MAIN, TRAILING  # an error in one of these is the caller's
+    LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
-cdef enum Probe:  # a number that a command's answer is kept for; a column beside FLOAT_DIGITS is TEMP_SCHEMA
+cdef enum Probe:  # what a command's one value is kept as
     NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID
+    CATALOG  # the only one that is no number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
     LAST_RESULT
@@ -37,18 +38,16 @@ cpdef enum Want:  # what a caller wants of an answer
 cdef enum:
     CHUNK = 65536  # how much is sent, or read ahead, between waits
     NOT_PROBED = -1000
-    FIRST_USER_OID = 16384
 
 
 @cython.final
-cdef class Columns:
-    cdef tuple names, oids
+cdef class Columns(RowNames):
+    cdef tuple oids
     cdef list raw_names, decoders
-    cdef dict positions  # -1 for a name that stands twice
     cdef Types types
     cdef bint has_floats, all_binary, has_unknown
 
-    cdef int set_names(self, tuple names) except -1
+    cdef bint may_have_floats(self) noexcept
     cdef bint describes(self, PGresult* result, Types types) except -1
     cdef object value(self, PGresult* result, int row, int column, bint binary)
     cdef object first_value(self, PGresult* result)
@@ -70,6 +69,8 @@ cdef class Answers(Awaited):
     cdef long long total_count
     cdef long long streamed  # rows so far; from libpq 17 on, the last result of a stream may have no tag to tell that
     cdef long long[5] probed
+    cdef str catalog_answer
+    cdef tuple param_types  # of a statement that was described
     cdef bint utf8  # whether the session's encoding was UTF8
     cdef Columns columns
 
@@ -79,10 +80,10 @@ cdef class Answers(Awaited):
     cdef long long row_count(self) noexcept
     cdef long long tag_count(self) noexcept
     cdef Py_ssize_t result_size(self) noexcept
-    cdef bint looks_like_array(self, int column) noexcept
+    cdef bint looks_like_container(self, int column) noexcept
     cdef int check_readable(self, PGresult* result) except -1
     cdef object read(self, Want want, into)
-    cdef Py_ssize_t take_rows(self, Types types, bint utf8, list rows) except -1
+    cdef Py_ssize_t take_rows(self, bint utf8, list rows) except -1
     cdef bytes take_bytes(self)
     cdef void drop_arrived(self) noexcept
 
@@ -91,6 +92,7 @@ cdef class Exchange(Answers):
     cdef ExchangeState state
     cdef Outcome outcome
     cdef Exchange next  # on its wire
+    cdef bint shares_sync  # with the next, which an error in this one therefore skips
     cdef bint is_call  # a caller's, and not our own
     cdef Buffer commands  # the role and the probe of each
     cdef Py_ssize_t position  # of the command that is being answered
@@ -100,6 +102,7 @@ cdef class Exchange(Answers):
     cdef PGresult* held_back  # the script's latest result, which may be that statement's
     cdef PGresult* error  # the first
     cdef Role failed_role
+    cdef Py_ssize_t failed_position
     cdef int own_text  # the count of characters that were sent before the caller's own SQL
 
     cdef int move(self, ExchangeState to) except -1
@@ -107,7 +110,7 @@ cdef class Exchange(Answers):
     cdef bint is_done(self) noexcept
     cdef bint is_ready(self) noexcept
     cdef bint has_started(self) noexcept
-    cdef bint was_parsed(self) noexcept
+    cdef bint was_interrupted(self) except -1
     cdef bint rolled_back(self) noexcept
     cdef bint deallocated_all(self) noexcept
     cdef bint failed(self) noexcept
@@ -155,12 +158,15 @@ cdef class Sender(Channel):
     cdef int queue_sql(self, bytes sql, Role role, Probe probe=*) except -1
     cdef int queue_loaded_sql(self, bytes sql, Role role, Probe probe=*) except -1
     cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1
-    cdef int queue_loaded_parse(self, bytes name, bytes sql) except -1
+    cdef int queue_loaded_parse(self, bytes name, bytes sql, Role role) except -1
+    cdef int queue_typed_parse(self, bytes name, bytes sql, bytes types, Role role) except -1
     cdef int queue_prepared(self, bytes name, Role role) except -1
     cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=*) except -1
     cdef int queue_describe(self, bytes name, Role role) except -1
     cdef int queue_close(self, bytes name) except -1
     cdef int seal(self) except -1
+    cdef void take_back_sync(self) noexcept
+    cdef int seal_without_sync(self) except -1
     cdef int send_script(self, Exchange exchange, list in_front, bytes sql, bytes behind) except -1
     cdef int put_copy_data(self, const char* data, int size) except -1
     cdef int end_copy(self, Exchange exchange, bytes failure) except -1

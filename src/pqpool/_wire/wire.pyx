@@ -10,14 +10,14 @@ from cpython.mem cimport PyMem_RawFree
 from cpython.object cimport PyTypeObject
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdlib cimport atoll
-from libc.string cimport strcmp, strlen, strstr
+from libc.string cimport strcmp, strlen
 
 from pqpool._buffer cimport extend, put, put_byte
 from pqpool._io cimport io
 from pqpool._io.io cimport NO_WAIT, now
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._states cimport check_move, moves_of
-from pqpool._types.types cimport Decode, Decoder, Param
+from pqpool._types.types cimport ROW, Decode, Param, Type, row_new, row_set
 from pqpool._wire cimport libpq as pq
 
 import logging
@@ -29,6 +29,8 @@ from pqpool import errors
 from pqpool._exceptions import ConnectionLost, DataError, ProgrammingError
 from pqpool._io.io import offload
 from pqpool._values import Notification
+
+Row = ROW
 
 cdef enum:
     HUGE = 8 * 1024 * 1024  # libpq's buffers never shrink, so a connection that carried this much is retired

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from sqlalchemy.util import await_only
 
 from pqpool import dbapi, driver
+from pqpool.sqlalchemy._waiting import await_eagerly
 
 T = TypeVar("T")
 
@@ -86,18 +87,22 @@ class EngineConnection(dbapi.Connection):
 
 
 class AsyncEngineConnection(EngineConnection):
-    def attach(self, connection: driver.AnyConnection) -> None:
-        super().attach(connection)
-        self._turn = asyncio.Lock()  # SQLAlchemy's other drivers let tasks share a connection, in turns
+    """SQLAlchemy's other drivers let tasks share a connection, in turns."""
+
+    _calls = 0  # that are waiting, for the server or for their turn
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return await_only(self._in_turn(work))
+        return await_only(self._in_turn(work)) if self._calls else await_eagerly(work, self._in_turn)
 
     async def _in_turn(self, work: Coroutine[Any, Any, T]) -> T:
+        if not self._calls:
+            self._turn = asyncio.Lock()  # a new one, as the loop may be another by now
+        self._calls += 1
         try:
             async with self._turn:
                 return await work
         finally:
+            self._calls -= 1
             work.close()
 
     def run_async(self, fn: Callable[[Any], Awaitable[T]]) -> T:

@@ -10,11 +10,11 @@ from sqlalchemy import exc
 from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.pool import Pool as SQLAlchemyPool
 from sqlalchemy.pool.base import _ConnectionRecord
-from sqlalchemy.util import await_only
 
 from pqpool import AsyncPool, Pool, driver
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._source import Source
+from pqpool.sqlalchemy._waiting import await_eagerly
 
 UNLIMITED = 100_000
 
@@ -66,7 +66,7 @@ class EnginePool(SQLAlchemyPool):
 
     def _borrow(self) -> driver.AnyConnection:
         borrowing = self._source.borrow()
-        return await_only(borrowing) if self._dialect.is_async else driver.run(borrowing)
+        return await_eagerly(borrowing) if self._dialect.is_async else driver.run(borrowing)
 
     def _new_connection(self, rec: ConnectionPoolEntry) -> Any:
         record = cast(_Record, rec)

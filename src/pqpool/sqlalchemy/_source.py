@@ -62,10 +62,13 @@ class Source:
     async def borrow(self) -> driver.AnyConnection:
         blocking = not self._dialect.is_async
         while True:
-            pool = self._renew() if self.pool.closed and not self._is_given else self.pool
-            with self._lock:
-                opening = driver.open_pool(pool, blocking) if self._needs_opening else None
-                self._needs_opening = False
+            pool, opening = self.pool, None
+            if not self._is_given and pool.closed:
+                pool = self._renew()
+            if self._needs_opening:
+                with self._lock:
+                    opening = driver.open_pool(pool, blocking) if self._needs_opening else None
+                    self._needs_opening = False
             try:
                 if opening is not None:
                     await opening

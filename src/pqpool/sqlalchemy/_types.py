@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -14,13 +13,10 @@ from sqlalchemy.dialects.postgresql.json import JSONPathType
 from sqlalchemy.engine import processors
 
 import pqpool
-from pqpool.driver import decode_text
 
 Processor = Callable[[Any], Any]
 
-TEXT_ARRAY = 1009
 FLOAT_OIDS = (700, 701, 1021, 1022)
-RANGE_OF_MULTIRANGE = {4451: 3904, 4532: 3906, 4533: 3908, 4534: 3910, 4535: 3912, 4536: 3926}
 
 
 def _unless_none(convert: Processor) -> Processor:
@@ -28,7 +24,7 @@ def _unless_none(convert: Processor) -> Processor:
 
 
 def _cast(base: type, **more: str) -> type:
-    """A str or None has no type of its own. With a cast it has, so its statement can stay prepared."""
+    """A str or None has no type of its own. With a cast it has, wherever SQLAlchemy puts it."""
     return type(f"Cast{base.__name__}", (base,), {"render_bind_cast": True, "__module__": __name__, **more})
 
 
@@ -61,11 +57,13 @@ class _JsonPath(JSONPathType):
 class _Array(postgresql.ARRAY[Any]):
     render_bind_cast = True
 
-    def result_processor(self, dialect: Any, coltype: Any) -> Processor:
-        """An array of a type that pqpool does not know arrives as text, which would be taken for a list of letters."""
-        process = super().result_processor(dialect, coltype)
-        assert process is not None
-        return lambda value: process(decode_text(TEXT_ARRAY, value) if type(value) is str else value)
+
+class _Hstore(postgresql.HSTORE):
+    def bind_processor(self, dialect: Any) -> None:
+        return None
+
+    def result_processor(self, dialect: Any, coltype: Any) -> None:
+        return None
 
 
 class _OidList:
@@ -98,23 +96,11 @@ class _Range(ranges.AbstractSingleRangeImpl[Any]):
 
 
 class _Multirange(ranges.AbstractMultiRangeImpl[Any]):
-    """pqpool leaves a multirange as text: its ranges between braces. Their bounds are numbers or times."""
-
     def bind_processor(self, dialect: Any) -> Processor:
-        def write(value: Any) -> Any:
-            if isinstance(value, str):
-                return value
-            return "{" + ",".join("empty" if part.empty else str(part) for part in value) + "}"
-
-        return _unless_none(write)
+        return _unless_none(lambda value: value if isinstance(value, str) else list(map(_to_driver, value)))
 
     def result_processor(self, dialect: Any, coltype: Any) -> Processor:
-        def read(text: str) -> Any:
-            parts = re.findall(r"[\[(][^\])]*[\])]", text)
-            oid = RANGE_OF_MULTIRANGE[coltype]
-            return ranges.MultiRange(_from_driver(decode_text(oid, part)) for part in parts)
-
-        return _unless_none(read if coltype in RANGE_OF_MULTIRANGE else str)
+        return _unless_none(lambda value: ranges.MultiRange(map(_from_driver, value)))
 
 
 def _mixed(mixin: type, base: type) -> type:
@@ -132,6 +118,7 @@ COLSPECS: dict[Any, Any] = {
     **{base: _mixed(_Number, base) for base in (types.Numeric, types.Float)},
     **{base: _mixed(_OidList, base) for base in (pg_catalog.INT2VECTOR, pg_catalog.OIDVECTOR)},
     types.ARRAY: _Array,
+    postgresql.HSTORE: _Hstore,
     types.JSON: _cast(_mixed(_Decoded, postgresql.JSON)),
     postgresql.JSONB: _cast(_mixed(_Decoded, postgresql.JSONB)),
     types.JSON.JSONIntIndexType: _cast(types.JSON.JSONIntIndexType, __visit_name__="json_int_index"),

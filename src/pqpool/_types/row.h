@@ -1,10 +1,10 @@
-/* Row is a real tuple that keeps its shared Columns in one more item, past its visible length.
+/* Row is a real tuple that keeps its shared RowNames in one more item, past its visible length.
  * Cython cannot subclass tuple, and a subclass in Python would need a __dict__ for each row. */
 #include <Python.h>
 
 #define row_columns(row) (((PyTupleObject *)(row))->ob_item[Py_SIZE(row)])
 
-static void
+static inline void
 row_dealloc(PyObject *row)
 {
     PyTypeObject *type = Py_TYPE(row);
@@ -15,7 +15,7 @@ row_dealloc(PyObject *row)
     Py_DECREF(type);
 }
 
-static PyObject *
+static inline PyObject *
 row_type_new(binaryfunc subscript)
 {
     PyType_Slot slots[] = {{Py_tp_dealloc, row_dealloc}, {Py_mp_subscript, subscript}, {0, NULL}};

@@ -1,0 +1,162 @@
+# Asking the server which types a statement wants for its parameters. It costs round trips, once for a pool.
+
+cdef enum:
+    MOST_DESCRIPTIONS = 64  # for one statement
+    TEXT_OID = 25
+    TID_OID = 27
+
+# What the server says when other types for the parameters might do.
+cdef frozenset TYPE_ERRORS = frozenset(("42725", "42804", "42846", "42883", "42P08", "42P18"))
+
+
+@cython.final
+cdef class Inference:
+    """Finds a request's targets, by having the statement described with some of its parameters left untyped."""
+
+    cdef Lease lease
+    cdef Request request
+    cdef Knowledge knowledge
+    cdef Profile profile  # that all the descriptions so far were made under
+    cdef list own_types, targets
+    cdef int descriptions
+    cdef str sqlstate  # of the latest
+    cdef double deadline
+    cdef object loop
+
+    def __cinit__(self, Lease lease, Request request, double deadline, loop):
+        self.lease = lease
+        self.request = request
+        self.knowledge = lease.session.facts.knowledge
+        self.deadline = deadline
+        self.loop = loop
+
+    async def run(self):
+        """Leaves the request encoded. If the statement is at fault, running it will say so."""
+        cdef Request request = self.request
+        cdef bint is_sound
+        self.own_types = request.own_types()
+        self.profile = request.profile
+        while True:
+            self.targets = targets_by_cast(request)
+            try:
+                if request.wants_retyping:
+                    is_sound = await self._retype(open_positions(request))
+                else:
+                    is_sound = await self._infer(open_positions(request))
+                break
+            except ProfileChanged:
+                pass
+        request.take_targets(tuple(self.targets), self.profile)
+        if is_sound and self.profile is not None:
+            self.knowledge.add_typing(request.usage, self.profile, request.kinds(), tuple(self.targets))
+
+    async def _infer(self, list positions):
+        """One placeholder whose type cannot be inferred must not hide the targets of the rest."""
+        found = await self._describe(positions)
+        if found is None:
+            return False
+        if found:
+            for position, target in zip(positions, found):
+                self.targets[position] = target
+        elif len(positions) > 1:
+            half = len(positions) // 2
+            return await self._infer(positions[:half]) and await self._infer(positions[half:])
+        elif self.sqlstate == "42P08" and self.request.statement.assigns:
+            # One use wants a type, and another none. If a type that fits no column will do, the first is text.
+            self.targets[positions[0]] = BUILT_IN.get(TID_OID)
+            await self._describe([])
+            self.targets[positions[0]] = BUILT_IN.get(TEXT_OID) if self.sqlstate is None else None
+        return True
+
+    async def _retype(self, list wanted):
+        """The server has refused some number's or boolean's own type. As few as possible give theirs up."""
+        cdef bytes kinds = self.request.kinds()
+        cdef list loose = [position for position, kind in enumerate(kinds) if may_be_retyped(kind)]
+        choices = [[position] for position in loose if len(loose) <= MOST_DESCRIPTIONS // 4]
+        for chosen in choices + [loose] * (len(loose) > 1):
+            found = await self._describe(wanted + chosen)
+            if found is None:
+                return False
+            if found and any([suits(kinds[position], target) for position, target in zip(chosen, found[len(wanted):])]):
+                for position, target in zip(wanted + chosen, found):
+                    self.targets[position] = target
+                return True
+        if wanted:
+            await self._infer(wanted)
+        return False
+
+    async def _describe(self, list positions):
+        """The types inferred for them; empty if they cannot be; None if something else is wrong with the statement."""
+        cdef Request request = self.request
+        cdef Session session = self.lease.session
+        cdef list types = [own if target is None else target.oid for own, target in zip(self.own_types, self.targets)]
+        for position in positions:
+            types[position] = 0
+        self.descriptions += 1
+        if self.descriptions > MOST_DESCRIPTIONS:
+            raise ProgrammingError("the types of so many parameters cannot be inferred; cast them, as in $1::jsonb")
+        cdef Request description = description_of(request, types)
+        cdef Question question = None
+        if self.profile is not None:
+            description.rely_on(self.profile, request.usage)
+        elif request.may_learn and self.descriptions <= 2 and self.knowledge.may_learn_early(request.usage):
+            question = description.ask_also(session.question_for(request))
+        await perform(self.lease, [description], self.deadline, self.loop)
+        if question is not None:
+            self.profile = self.knowledge.adopt(request.usage, question)
+        if description.was_refused:
+            self.profile = None
+            raise ProfileChanged
+        self.sqlstate = description.execution.sqlstate()
+        if description.failed():
+            if description.execution.was_interrupted():
+                description.raise_error()
+            return [] if self.sqlstate in TYPE_ERRORS else None
+        oids = [description.execution.param_types[position] for position in positions]
+        known = session.types if self.profile is None or self.profile.types is None else self.profile.types
+        found = [known.get(oid) for oid in oids]
+        if None not in found:
+            return found
+        found = await types_of(self.lease, oids, self.deadline, self.loop)
+        if self.profile is not None and any([target.can_change for target in found]):  # which its guard does not cover
+            self.knowledge.forget(request.usage, self.profile, tuple(oids))
+            self.profile = None
+        return found
+
+
+class ProfileChanged(Exception):
+    """What has been inferred so far may no longer hold."""
+
+
+async def look_up_types(Lease lease, oids, double deadline, loop):
+    """Types that know those OIDs as they are now."""
+    cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
+    cdef Question question = request.ask_also(Question(lease.session, NOTHING, oids))
+    await perform(lease, [request], deadline, loop)
+    request.raise_error()
+    return lease.session.learn_types(question)
+
+
+async def types_of(Lease lease, list oids, double deadline, loop):
+    cdef Types types = lease.session.types
+    if any([types.get(oid) is None for oid in oids]):
+        types = await look_up_types(lease, oids, deadline, loop)
+    return [types.find(oid) for oid in oids]
+
+
+async def copy_encoder(Lease lease, str insert, list columns, timeout):
+    """An encoder for the rows of a COPY, which stores what the INSERT of those columns would."""
+    cdef double deadline = lease.deadline_of(timeout)
+    cdef Request request = new_request(insert, [None] * len(columns), ONCE, NO_CONVERSIONS)
+    cdef Request description = description_of(request, [0] * len(columns))
+    loop = lease.enter()
+    try:
+        if lease.activity is not None:
+            await lease.activity._make_way(deadline, loop)
+        await perform(lease, [description], deadline, loop)
+        description.raise_error()
+        targets = await types_of(lease, list(description.execution.param_types), deadline, loop)
+        in_utc = lease.session.wire.parameter("TimeZone").removeprefix("Etc/") in ("UTC", "GMT")
+    finally:
+        lease.leave()
+    return CopyEncoder(columns, targets, lease.conversions, in_utc)

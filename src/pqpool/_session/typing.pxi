@@ -1,0 +1,56 @@
+# Giving a request's parameters their targets: the types that the SQL wants for them.
+
+cdef bint consult(Knowledge knowledge, Request request) except -1:
+    """Gives the request what the pool knows of its statement. False if the server must be asked for its targets."""
+    cdef tuple targets
+    if request.usage is None:
+        if request.shape == SIMPLE or request.shape == DESCRIBE:
+            return True
+        request.usage = knowledge.usage_of(request.statement)
+    if request.profile is not None and request.is_encoded:
+        return True
+    if request.has_asked:
+        return True
+    request.profile = knowledge.profile_of(request.usage) if request.may_learn else None
+    if request.is_encoded and (request.profile is None or not request.profile.typings):
+        return True
+    kinds = request.kinds()
+    targets = None if request.profile is None else request.profile.typings.get(kinds)
+    if targets is not None:
+        request.encode(targets)
+        request.is_typed_by_profile = True
+    elif not request.is_encoded and not open_positions(request):
+        request.encode(tuple(targets_by_cast(request)))
+    return request.is_encoded
+
+
+cdef list targets_by_cast(Request request):
+    """Where every use of a placeholder is cast to one built-in type, that is its target."""
+    cdef list targets = [None] * len(request.kinds())
+    for position, kind in enumerate(request.kinds()):
+        if needs_target(kind) and (oid := request.statement.casts.get(position, 0)) > 0:
+            targets[position] = BUILT_IN.get(oid)
+    return targets
+
+
+cdef list open_positions(Request request):
+    """Those whose target matters, and only the server knows."""
+    cdef Statement statement = request.statement
+    cdef list positions = []
+    for position, kind in enumerate(request.kinds()):
+        cast = statement.casts.get(position, 0)
+        # Bytes go as bytea whatever the target, and only a cast or an assignment could turn that into text.
+        if needs_target(kind) and cast <= 0 and (cast or statement.assigns or not is_bytes(kind)):
+            positions.append(position)
+    return positions
+
+
+cdef Request description_of(Request request, list types):
+    """A request to describe the statement with these types for its parameters; 0 has the server infer one."""
+    cdef Request description = Request.__new__(Request)
+    description.statement = request.statement
+    description.shape = DESCRIBE
+    description.params = Params.__new__(Params)
+    description.params.declare(types, request.statement.ascii)
+    description.is_encoded = True
+    return description

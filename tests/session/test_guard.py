@@ -1,0 +1,453 @@
+"""A cached statement gives what a fresh parse would, whatever anyone has changed."""
+
+import datetime as dt
+import random
+
+import pytest
+
+import pqpool
+from pqpool import errors
+from pqpool._session import catalog
+from pqpool.testing import temporary_server
+from tests.support.helpers import backends, eventually, in_background, prepared, warm
+
+AT = dt.datetime(2020, 6, 1, 12, tzinfo=dt.timezone.utc)
+PATH = {"search_path": "front,public"}
+ONE = "returns int language sql as 'select 1'"
+TWO = "returns int language sql as 'select 2'"
+# The schema; a statement and its parameters; a migration; the statement's first value after it.
+MIGRATIONS = {
+    "a table hides another": (
+        "create table t as select 1 x",
+        "select x from t",
+        [],
+        "create table front.t as select 2 x",
+        2,
+    ),
+    "it does so from DO": (
+        "create table t as select 1 x",
+        "update t set x = x returning x",
+        [],
+        "do $$ begin create table front.t as select 2 x; end $$",
+        2,
+    ),
+    "a function hides another": (f"create function f() {ONE}", "select f()", [], f"create function front.f() {TWO}", 2),
+    "a function fits better": (
+        f"create function f(numeric) {ONE}",
+        "select f($1)",
+        [1],
+        f"create function f(int) {TWO}",
+        2,
+    ),
+    "a function fits better than a built-in": (
+        "select",
+        "select length($1::varchar)",
+        ["a"],
+        f"create function length(varchar) {TWO}",
+        2,
+    ),
+    "a function is called as an attribute": (
+        f"create table t as select 1 x; create function f(t) {ONE}",
+        "select t.f from t",
+        [],
+        f"create function front.f(t) {TWO}",
+        2,
+    ),
+    "a function takes another type": (
+        "create function f(int) returns text language sql as 'select $1::text'",
+        "select f($1)",
+        ["007"],
+        "drop function f; create function f(text) returns text language sql as 'select $1'",
+        "007",
+    ),
+    "a sequence hides another": (
+        "create sequence s",
+        "select nextval('s')",
+        [],
+        "create sequence front.s start 100",
+        100,
+    ),
+    "a type hides another": (
+        "create domain d as int",
+        "select $1::d::text",
+        ["007"],
+        "create domain front.d as text",
+        "007",
+    ),
+    "a column changes its type": (
+        "create table t (x int)",
+        "insert into t values ($1) returning x::text",
+        ["007"],
+        "alter table t alter x type text",
+        "007",
+    ),
+    "a column gains a time zone": (
+        "create table t (x timestamp)",
+        "insert into t values ($1) returning extract(epoch from x)::int",
+        ["2020-06-01 14:00+02"],
+        "alter table t alter x type timestamptz",
+        int(AT.timestamp()),
+    ),
+    "a column compares otherwise": (
+        "create extension citext; create table t as select 'Ada' x",
+        "select count(*) from t where x = $1",
+        ["ada"],
+        "alter table t alter x type citext",
+        1,
+    ),
+    "a column of a view changes": (
+        "create view v as select 7 x",
+        "select count(*) from v where x = $1",
+        ["007"],
+        "drop view v; create view v as select '7'::text x",
+        0,
+    ),
+    "a column is added": (
+        "create table t as select 1 x",
+        "select *, 0 from t",
+        [],
+        "alter table t add y int",
+        1,
+    ),
+    "a list's target changes": (
+        "create table t (x int[])",
+        "insert into t values ($1) returning x::text",
+        [[]],
+        "alter table t alter x type jsonb using null",
+        "[]",
+    ),
+    "a composite gains a field": (
+        "create type kv as (k int); create table t as select row(1)::kv x",
+        "select to_json(s)::text from (select (x).* from t) s",
+        [],
+        "alter type kv add attribute v int",
+        '{"k":1,"v":null}',
+    ),
+    "a composite's field is renamed": (
+        "create type kv as (k int); create table t as select row(1)::kv x",
+        "select x from t",
+        [],
+        "alter type kv rename attribute k to key",
+        "Row(key=1)",
+    ),
+    "a label is renamed and reused": (
+        "create type mood as enum ('a', 'b'); create table t as values (1, 'a'::mood), (2, 'b')",
+        "select column1 from t where column2 = 'a'",
+        [],
+        "alter type mood rename value 'a' to 'old'; alter type mood rename value 'b' to 'a'",
+        2,
+    ),
+}
+
+
+def by_shortcut(pool, migrate, sql, params):
+    migrate()
+    return pool.query(sql, params)
+
+
+def first_in_a_transaction(pool, migrate, sql, params):
+    migrate()
+    with pool.transaction(isolation="repeatable read") as conn:
+        return conn.query(sql, params)
+
+
+def later_in_a_transaction(pool, migrate, sql, params):
+    with pool.transaction() as conn:
+        conn.execute("insert into log values (1)")
+        migrate()
+        with conn.transaction():
+            return conn.query(sql, params)
+
+
+def in_a_pipeline(pool, migrate, sql, params):
+    migrate()
+    with pool.connection() as conn, conn.pipeline() as pipeline:
+        pipeline.execute("insert into log values (1)")
+        answer = pipeline.query(sql, params)
+        pipeline.execute("update log set n = n + 1")
+    assert pool.query("table log") == [(2,)]
+    return answer.result()
+
+
+@pytest.mark.parametrize("way", [by_shortcut, first_in_a_transaction, later_in_a_transaction, in_a_pipeline])
+@pytest.mark.parametrize("change", MIGRATIONS)
+def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, change, way):
+    schema, sql, params, migration, expected = MIGRATIONS[change]
+    admin.execute(f"create schema front; create table log (n int); {schema}")
+    with pqpool.Pool.create(server, size=1, settings=PATH | {"TimeZone": "America/New_York"}) as pool:
+        warm(pool, sql, params)
+        assert sql in prepared(pool)
+        value = way(pool, lambda: admin.execute(migration), sql, params)[0][0]
+        assert (repr(value) if isinstance(value, pqpool.Row) else value) == expected
+        assert len(admin.query("table log")) == (way in (later_in_a_transaction, in_a_pipeline))
+        warm(pool, sql, params)
+        assert (sql in prepared(pool), pool.stats().replaced) == (True, 0)
+
+
+def test_a_table_that_comes_to_hide_another_is_seen_within_a_transaction_that_holds_the_locks(admin, make_pool):
+    admin.execute("create schema front; create table t as select 1 x")
+    with make_pool(settings=PATH).connection() as conn:
+        warm(conn, "select x from t")
+        conn.execute("begin")
+        assert warm(conn, "select x from t") == [(1,)]
+        admin.execute("create table front.t as select 2 x")
+        assert conn.query("select x from t") == [(2,)]
+        conn.execute("commit")
+
+
+def test_a_migration_that_commits_while_the_statement_waits_for_it(admin, server, pool):
+    admin.execute("create table t (x int)")
+    warm(pool, "insert into t values ($1)", ["007"])
+    admin.execute("truncate t")
+    with pqpool.connect(server) as migration, migration.transaction():
+        migration.execute("create index on t (x)")
+        insert = in_background(pool.execute, "insert into t values ($1)", ["007"])
+        eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+        migration.execute("alter table t alter x type text")  # which would deadlock, had the guard a lock by now
+    insert.result()
+    assert admin.query("table t") == [("007",)]
+
+
+def test_a_timeout_in_the_guard_is_the_statements_own(admin, make_pool, table):
+    pool = make_pool(settings={"lock_timeout": "20ms"})
+    warm(pool, "select * from t where note = $1", ["a"])
+    with admin.transaction(), pytest.raises(pqpool.TransactionAborted), pool.transaction() as conn:
+        admin.execute("lock table t")
+        conn.execute("select 1")
+        with pytest.raises(errors.LockNotAvailable):
+            conn.query("select * from t where note = $1", ["a"])
+
+
+def test_routine_upkeep_costs_no_round_trip(admin, proxy, make_pool, table):
+    pool = make_pool(proxy.conninfo)
+    warm(pool, "select * from t where note = $1", ["a"])
+    admin.execute("analyze t; create index on t (note); grant select on t to public; create table other ()")
+    assert proxy.round_trips(lambda: pool.query("select * from t where note = $1", ["a"])) == 1
+
+
+def test_a_schema_for_each_tenant(admin, proxy, make_pool):
+    for tenant in "ab":
+        admin.execute(f"""create schema {tenant}; create type {tenant}.mood as enum ('ok', '{tenant}');
+            create table {tenant}.t as select 'ok'::{tenant}.mood m, '{tenant}'::{tenant}.mood own""")
+    pool = make_pool(proxy.conninfo)
+    for tenant in "ab" * 100:
+        with pool.transaction() as conn:
+            conn.execute(f"set local search_path = {tenant}")
+            assert conn.query("select own from t where m = $1", ["ok"]) == [(tenant,)]
+    assert proxy.sent.count(b"rollback to pqpool_check") < 30
+
+
+@pytest.mark.parametrize(
+    ("setting", "sql"),
+    [
+        ("transform_null_equals = on", "select null::int = null"),
+        ("array_nulls = off", "select '{NULL}'::text[]"),
+        ("DateStyle = 'ISO, DMY'", "select date '01/02/2020'"),
+        ("timezone_abbreviations = 'Australia'", "select timestamptz '2020-01-01 12:00 EST'"),
+        ("standard_conforming_strings = off", r"select 'a\tb'"),
+    ],
+)
+def test_a_borrowers_settings_shape_only_its_own_parse(admin, pool, setting, sql):
+    usual = admin.query(sql)
+    for _ in range(2):
+        with pool.connection() as conn:
+            conn.execute(f"set {setting}")
+            assert warm(conn, sql) == conn.query(sql, cache=False) != usual
+        assert pool.query(sql) == warm(pool, sql) == usual
+
+
+def test_statements_stay_prepared_in_every_kind_of_call(pool, table):
+    def calls(conn, cache):
+        conn.execute("insert into t values ($1, $2) on conflict do nothing", [1, None], cache=cache)
+        conn.execute_many("update t set note = $2 where id = $1", [[1, None], [2, "a"]], cache=cache)
+        with conn.pipeline() as pipeline:
+            pipeline.query("select id from t where note = $1", ["a"], cache=cache)
+            pipeline.execute("delete from t where id = any($1)", [[7]], cache=cache)
+
+    for cache, count in ((False, 0), (True, 4)):
+        for borrow in [pool.connection, pool.transaction] * 3:
+            with borrow() as conn:
+                calls(conn, cache)
+        assert len(prepared(pool)) == count
+
+
+def test_a_pipeline_is_one_round_trip_whatever_its_words(admin, proxy, make_pool):
+    admin.execute("create table t (discarded_at int, client_encoding text)")
+    pool = make_pool(proxy.conninfo)
+
+    def pipeline():
+        with pool.connection() as conn, conn.pipeline() as queue:
+            for _ in range(10):
+                queue.query("select discarded_at, client_encoding from t where client_encoding = $1", ["a"])
+
+    assert [proxy.round_trips(pipeline) for _ in range(3)] == [1, 1, 1]
+
+
+def test_errors_in_a_cached_pipeline_fail_only_their_statements(pool, table):
+    numbers = [number // 2 for number in range(2, 82)]
+    with pool.connection() as conn:
+        for _ in range(3):
+            conn.execute("delete from t")
+            with conn.pipeline() as pipeline:
+                answers = [pipeline.execute("insert into t values ($1, $2)", [n, "a"]) for n in numbers]
+                for answer in answers[1::2]:
+                    with pytest.raises(errors.UniqueViolation):
+                        answer.result()
+            assert table() == numbers[::2]
+
+
+def test_a_pipeline_may_make_the_table_that_its_later_statements_need(conn):
+    with conn.pipeline() as pipeline:
+        pipeline.execute("begin")
+        pipeline.execute("create table t (doc jsonb)")
+        pipeline.execute("insert into t values ($1)", [[]])
+        pipeline.execute("commit")
+    assert conn.query("table t") == [([],)]
+
+
+def test_a_statement_that_is_used_once_costs_nothing(proxy, make_pool, table):
+    pool = make_pool(proxy.conninfo)
+    before = len(proxy.sent)
+    for number in range(20):
+        pool.query(f"select note from t where id = {number} and note = $1", ["a"])
+    assert (b"recursive" in proxy.sent[before:], prepared(pool)) == (False, [])
+
+
+def test_what_is_kept_prepared_is_bounded_in_bytes(pool, table):
+    for number in range(40):
+        warm(pool, f"select {number} from t /* {'x' * 60_000} */")
+    assert 100_000 < sum(map(len, prepared(pool))) < 600_000
+
+
+def test_a_role_with_few_privileges_has_its_statements_prepared(admin, server, make_pool):
+    admin.execute("""create role weak login; create schema hidden; create table t (x text, secret text);
+        insert into t values ('a', 'b'); grant select (x) on t to weak""")
+    pool = make_pool(pqpool.Conninfo.parse(server).replace(user="weak"))
+    sql = "select hidden.x from t hidden where x = $1"
+    assert (warm(pool, sql, ["a"]), prepared(pool)) == ([("a",)], [sql])
+
+
+def test_where_nothing_can_be_learnt_the_statement_is_parsed_again(admin, server, make_pool, cleanup):
+    admin.execute("create role weak login; create table t (x jsonb); grant all on t to weak")
+    admin.execute("revoke select on pg_proc from public")
+    cleanup.callback(admin.execute, "grant select on pg_proc to public")
+    pool = make_pool(pqpool.Conninfo.parse(server).replace(user="weak"))
+    with pool.transaction() as conn:
+        assert (
+            warm(conn, "insert into t values ($1) returning x", [[]])
+            == warm(conn, "select x from t limit 1")
+            == [([],)]
+        )
+    assert (prepared(pool), pool.stats().replaced) == ([], 0)
+
+
+def test_a_standby_follows_its_primarys_migrations():
+    with temporary_server() as primary, pqpool.connect(primary) as admin:
+        admin.execute("create table t as select 7 x")
+        with temporary_server(standby_of=primary) as standby, pqpool.Pool.create(standby, size=1) as pool:
+            sql = "select count(*) from t where x = $1"
+            assert (warm(pool, sql, ["007"]), prepared(pool)) == ([(1,)], [sql])
+            admin.execute("alter table t alter x type text")
+            eventually(lambda: pool.query_value("select x from t", cache=False) == "7")
+            assert pool.query(sql, ["007"]) == [(0,)]
+
+
+QUERIES = [
+    ("select * from t", []),
+    ("select count(*) from t where a = $1", ["07"]),
+    ("select count(*) from t where b = $1", [0.1]),
+    ("select f($1), f(1)", ["07"]),
+    ("select id from e where m = 'a'", []),
+    ("select p, (p).* from e order by id", []),
+    ("select * from v where a = $1", ["07"]),
+    ("update t set a = $1 returning *", ["07"]),
+    ("update t set b = $1", [0.1]),
+    ("update t set c = $1 returning c::text", [[]]),
+]
+VIEW = "create view v as select a from public.t"
+
+
+def random_change(rng, admin):
+    def toggle(exists, undo, do):
+        return undo if admin.query_value(f"select {exists}") else do
+
+    def retype(column, *kinds):
+        kind, value = rng.choice(kinds)
+        return f"drop view v; alter table t alter {column} type {kind} using '{value}'; {VIEW}"
+
+    has_column = "count(*) > 0 from pg_attribute where attrelid = '{}'::regclass and attname = 'extra'"
+    argument = rng.choice(["int", "text", "numeric"])
+    return rng.choice(
+        [
+            retype("a", ("int", 7), ("text", 7), ("numeric", 7), ("char(3)", "07")),
+            retype("b", ("real", 0.1), ("float8", 0.1), ("numeric", 0.1)),
+            retype("c", ("jsonb", "[]"), ("int[]", "{}"), ("text[]", "{}")),
+            toggle(has_column.format("t"), "alter table t drop extra", "alter table t add extra int"),
+            toggle(
+                has_column.format("pair"),
+                "alter type pair drop attribute extra",
+                "alter type pair add attribute extra int",
+            ),
+            toggle(
+                "to_regclass('front.t')",
+                "drop table front.t",
+                "create table front.t as select '07' a, 0.1 b, '[]'::json c",
+            ),
+            f"drop function if exists front.f({argument})",
+            f"create or replace function front.f({argument}) returns text return '{argument}' || $1",
+            "; ".join(f"alter type mood rename value '{old}' to '{new}'" for old, new in ("ax", "ba", "xb")),
+            "analyze t",
+        ]
+    )
+
+
+def first_difference(admin, server, seed):
+    """Runs each statement from the cache and on a connection that caches nothing, while another migrates."""
+    admin.execute(f"""create schema front; create table t (a int, b real, c jsonb); insert into t values (7, 0.1, '[]');
+        create type mood as enum ('a', 'b'); create type pair as (k int); {VIEW};
+        create table e as select * from (values (1, 'a'::mood, row(1)::pair), (2, 'b', null)) e (id, m, p);
+        create function f(numeric) returns text language sql as 'select $1::text'""")
+    rng = random.Random(seed)
+
+    def outcome(work):
+        try:
+            return repr(work())
+        except pqpool.DatabaseError as error:
+            return type(error)
+
+    def in_transaction(conn, run):
+        with conn.transaction():
+            conn.execute("select 1")
+            return run(conn)
+
+    with pqpool.Pool.create(server, size=1, settings=PATH) as pool, pqpool.connect(server, settings=PATH) as plain:
+        for step in range(60):
+            for sql, params in rng.sample(QUERIES, 6):
+
+                def piped(conn, sql=sql, params=params):
+                    with conn.pipeline() as pipeline:
+                        answers = [pipeline.query(sql, params) for _ in range(2)]
+                    return answers[0].result()
+
+                def query(conn, sql=sql, params=params):
+                    return conn.query(sql, params)
+
+                expected = outcome(lambda sql=sql, params=params: plain.query(sql, params, cache=False))
+                for _ in range(rng.choice([1, 6])):
+                    run = rng.choice([piped, query])
+                    run = rng.choice([run, lambda conn, run=run: in_transaction(conn, run)])
+                    if (found := outcome(lambda run=run: pool.use(run))) != expected:
+                        return step, sql, found, expected
+            admin.execute(random_change(rng, admin))
+    return None
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_migrations_never_show(admin, server, seed):
+    assert first_difference(admin, server, seed) is None
+
+
+@pytest.mark.parametrize(("part", "nothing"), [("_column_guard", (None, b"")), ("_name_guard", None)])
+def test_they_do_show_when_a_part_of_the_guard_is_taken_out(admin, server, monkeypatch, part, nothing):
+    monkeypatch.setattr(catalog, part, lambda found: nothing)
+    assert first_difference(admin, server, 0) is not None
