@@ -273,6 +273,10 @@ cdef class Statement:
         """Whether it may store work for good. In autocommit any may: text cannot show what a view or trigger does."""
         return autocommit or self.kind == COMMIT or (self.is_script and (self.controls_transaction or self.params < 0))
 
+    cdef bint uses_once(self, int position) except -1:
+        """Whether a placeholder certainly stands in one place only."""
+        return len(re.findall(rf"\$0*{position + 1}(?!\d)", self.text)) == 1
+
     def mentions(self):
         """The names and literals in it."""
         return find_mentions(self.sql)

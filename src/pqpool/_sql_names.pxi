@@ -99,9 +99,8 @@ cdef object find_mentions(bytes sql):
                 in_list.pop()
         if token != b"only" and not (token == b"(" and previous == b"only"):
             at_target = token in (b"into", b"update") or (token == b"from" and previous == b"delete")
-        at_relation = (token in BEFORE_RELATION and previous not in (b"for", b"key", b"do")) or (
-            token in (b",", b"(") and in_list[-1]
-        )
+        is_clause = token == b"update" and previous in (b"for", b"key", b"do")
+        at_relation = (token in BEFORE_RELATION and not is_clause) or (token in (b",", b"(") and in_list[-1])
         at = past_blanks(end)
     return Mentions(names, " ".join(literals))
 
@@ -118,4 +117,5 @@ cdef int uses_of(bytes token, bytes previous, const char* after, bint at_relatio
             return TYPE if previous == b"as" else 0
         return <int>CALLED | <int>TYPE
     # As in cast(x as name), or in a list of column definitions.
-    return TYPE if after[0] in b",)[" and (previous[:1].isalpha() or previous == b'"') else 0
+    ends_type = after[0] in b",)[" or word_at(after) == b"array"
+    return TYPE if ends_type and (previous[:1].isalpha() or previous == b'"') else 0

@@ -15,6 +15,8 @@ AT = dt.datetime(2020, 6, 1, 12, tzinfo=dt.timezone.utc)
 PATH = {"search_path": "front,public"}
 ONE = "returns int language sql as 'select 1'"
 TWO = "returns int language sql as 'select 2'"
+PASS_ON = "returns trigger language plpgsql as 'begin return new; end'"
+INSTEAD = "create trigger instead instead of insert on v for each row execute function f()"
 # The schema; a statement and its parameters; a migration; the statement's first value after it.
 MIGRATIONS = {
     "a table hides another": (
@@ -101,6 +103,41 @@ MIGRATIONS = {
         ["007"],
         "drop view v; create view v as select '7'::text x",
         0,
+    ),
+    "a column named like a keyword comes before FROM": (
+        "create table t as select 1 as key, date '2020-01-01' v",
+        "select count(*) from (select key from t where v < $1) s",
+        ["2020-01-01 12:00"],
+        "alter table t alter v type timestamp",
+        1,
+    ),
+    "columns change places": (
+        "create table t (a date, b timestamp)",
+        "insert into t values ($1, $2) returning b::text",
+        ["2020-01-01 12:00"] * 2,
+        "alter table t drop a; alter table t add a date",
+        "2020-01-01 12:00:00",
+    ),
+    "a type is made again under a cast to its array": (
+        "create type mood as enum ('a')",
+        "select cardinality(cast($1 as mood array))",
+        ["{a}"],
+        "drop type mood; create type mood as enum ('b', 'a')",
+        1,
+    ),
+    "a table that may not be deleted from changes": (
+        "create table t (x int); create rule keep as on delete to t do instead nothing",
+        "insert into t values ($1) returning x::text",
+        ["007"],
+        "alter table t alter x type text",
+        "007",
+    ),
+    "a view that is written through a trigger changes": (
+        f"create view v as select 7 x; create function f() {PASS_ON}; {INSTEAD}",
+        "insert into v values ($1) returning x::text",
+        ["007"],
+        f"drop view v; create view v as select '7'::text x; {INSTEAD}",
+        "007",
     ),
     "a column is added": (
         "create table t as select 1 x",
@@ -193,6 +230,48 @@ def test_a_table_that_comes_to_hide_another_is_seen_within_a_transaction_that_ho
         admin.execute("create table front.t as select 2 x")
         assert conn.query("select x from t") == [(2,)]
         conn.execute("commit")
+
+
+@pytest.mark.parametrize(
+    ("kind", "before", "migration", "after"),
+    [
+        ("kv", (1,), "alter type kv add attribute v int", (1, 2)),
+        ("int[]", [1], "alter table t alter x type jsonb using null", [1, [2]]),
+    ],
+)
+def test_a_value_that_fits_only_the_migrated_type(admin, pool, kind, before, migration, after):
+    admin.execute(f"create type kv as (k int); create table t (x {kind})")
+    warm(pool, "insert into t values ($1) returning x", [before])
+    admin.execute(migration)
+    assert pool.query_value("insert into t values ($1) returning x", [after]) == after
+
+
+def test_an_error_in_a_pipelined_transaction_is_no_loss_of_prepared_statements(admin, pool):
+    admin.execute("create table t as select 1 x")
+    queries = ["select x + 1 from t", "select x + 2 from t"]
+    with pool.connection() as conn:
+        for sql in queries:
+            warm(conn, sql)
+        with pytest.raises(pqpool.TransactionAborted), conn.transaction():
+            conn.execute("select 1")
+            with conn.pipeline() as pipeline:
+                first, *rest = [pipeline.query(sql) for sql in ["select 1 / 0", *queries]]
+                with pytest.raises(errors.DivisionByZero):
+                    first.result()
+                for answer in rest:
+                    with pytest.raises(errors.InFailedSqlTransaction):
+                        answer.result()
+    assert [pool.query_value(sql) for sql in queries] == [2, 3]
+    assert pool.stats().replaced == 0
+
+
+@pytest.mark.parametrize("ddl", ["alter table t alter v type int using 1", "drop table t"])
+def test_a_pipelines_rows_are_read_before_its_own_ddl(admin, pool, ddl):
+    admin.execute("create table t as select '1' v")
+    with pool.connection() as conn, conn.pipeline() as pipeline:
+        answer = pipeline.query("select t from t")
+        pipeline.execute(ddl)
+    assert answer.result() == [(("1",),)]
 
 
 def test_a_migration_that_commits_while_the_statement_waits_for_it(admin, server, pool):

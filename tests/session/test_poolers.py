@@ -122,7 +122,7 @@ def test_a_declared_pooler_without_reset_is_sent_no_session_statement(proxy, mak
 
 
 @pytest.mark.parametrize(
-    "mess", [["set role other", "reset all"], ["reset all; set role other"], ["set statement_timeout = 1"]]
+    "mess", [["set role other", "reset all"], ["reset all; set role other"], ["set statement_timeout = 30"]]
 )
 def test_what_one_block_leaves_on_a_shared_backend_does_not_reach_another(admin, bouncer, make_pool, mess):
     admin.execute("create role other")
@@ -131,7 +131,7 @@ def test_what_one_block_leaves_on_a_shared_backend_does_not_reach_another(admin,
         conn.execute("select 1")
         for sql in mess:
             careless.execute(sql)
-        assert conn.query_value("select current_user::text from pg_sleep(0.01)") == "postgres"
+        assert conn.query_value("select current_user::text from pg_sleep(0.05)") == "postgres"
 
 
 def test_in_session_mode_a_borrowers_own_reset_all_clears_only_settings(bouncer, make_pool):

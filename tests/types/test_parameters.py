@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import datetime as dt
 import json
+import math
 import uuid
 from decimal import Decimal
 
@@ -178,6 +179,44 @@ def test_a_container_never_becomes_text(pool, sql, value, mend):
     assert pool.query("select name from t") == [("ada",)]
 
 
+def test_no_row_of_a_batch_and_no_element_becomes_text(pool):
+    with pytest.raises(pqpool.ProgrammingError, match=r"parameter \$1 is bytes"):
+        pool.execute_many("update t set name = $1", [(1.5,), (b"ab",)])
+    for element in (b"ab", {"a": 1}):
+        with pytest.raises(pqpool.ProgrammingError, match="array of text"):
+            pool.execute("update t set name = ($1::text[])[1]", [[element]])
+    assert pool.query("select name from t") == [("ada",)]
+
+
+def test_bytes_reach_a_function_that_also_takes_text(pool):
+    for _ in range(5):
+        assert pool.query_value("update t set name = length($1) returning name", ["é".encode()]) == "2"
+    with pytest.raises(pqpool.ProgrammingError, match=r"parameter \$1 is bytes"):
+        pool.execute("update t set name = $1 where length($1) > 0", [b"a"])
+
+
+def test_many_floats_whose_types_cannot_be_inferred(pool):
+    rows = ", ".join(f"(jsonb_build_object('a', ${n + 1}))" for n in range(100))
+    assert pool.query(f"values {rows}", [n + 0.5 for n in range(100)]) == [({"a": n + 0.5},) for n in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("text", [Decimal("1E+3"), Decimal("1E-9"), Decimal("-0.0"), Decimal("NaN"), math.nan, -math.inf, -0.0]),
+        ("text", [1.0, 1e14, 1e15, -1.25e15, 1e16, 1e-4, 1e-5, 1 / 3]),
+        ("int", [Decimal("2.0"), Decimal("2.5"), Decimal("-2.5"), Decimal("1E+3"), 2.5, 3.5, -0.2]),
+    ],
+)
+def test_copy_converts_numbers_as_insert_does(pool, kind, values):
+    with pool.connection() as conn:
+        conn.execute(f"create table inserted (x {kind}); create table copied (x {kind})")
+        for value in values:
+            conn.execute("insert into inserted values ($1)", [value])
+        conn.copy_rows("copied", ["x"], [(value,) for value in values])
+        assert conn.query("table copied") == conn.query("table inserted")
+
+
 def test_one_parameter_that_cannot_be_inferred_does_not_hide_anothers_target(pool):
     with pytest.raises(pqpool.ProgrammingError, match=r"parameter \$2 is a list"):
         pool.execute("update t set name = $2 where cardinality($1) > 0", [[1], ["a"]])
@@ -192,7 +231,12 @@ def test_a_float_uses_the_index_of_a_numeric(pool):
 
 @pytest.mark.parametrize(
     ("kind", "value", "cause"),
-    [("timestamp", AT, "no time zone"), ("text", b"ab", "convert it to a str"), ("text", ["a"], "does not fit")],
+    [
+        ("bytea", 5, "convert it to bytes"),
+        ("timestamp", AT, "no time zone"),
+        ("text", b"ab", "convert it to a str"),
+        ("text", ["a"], "does not fit"),
+    ],
 )
 def test_copy_refuses_what_it_cannot_store_as_insert_would(pool, kind, value, cause):
     with pool.connection() as conn:

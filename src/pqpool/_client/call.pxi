@@ -102,11 +102,16 @@ cdef bint are_queries(list requests) except -1:
 cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
     """Undoes a refusal, if there was one, and readies what the server skipped for it. Returns how many came before."""
     cdef Session session = lease.session
-    cdef Request request, first = requests[0]
+    cdef Request request, first = requests[0], failed_parser = None
     cdef Execution undone = None
     cdef Py_ssize_t settled = 0
     for request in requests:
-        if request.failed():
+        if request.failed() and failed_parser is not None and request.execution.lacked_name():
+            # It was sent before we could know that the Parse of that name would fail.
+            request.inherit(failed_transaction() if session.in_transaction() else failed_parser.exception())
+        elif request.failed():
+            if request.execution.parses:
+                failed_parser = request
             refused = session.take_refusal(request)
             if refused or request.execution.stopped_followers() or request.is_failed_description():
                 undone = request.execution
@@ -126,6 +131,10 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
         for request in requests[settled:]:
             request.start_again()
     return settled
+
+
+cdef object failed_transaction():
+    return errors.InFailedSqlTransaction("the transaction has failed, and must be rolled back first")
 
 
 cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:

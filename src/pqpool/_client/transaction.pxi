@@ -122,7 +122,7 @@ cdef class TransactionBlock(Block):
         elif self.begin is not PLAIN_BEGIN:
             raise InterfaceError("a nested transaction is a savepoint: it takes no isolation, read_only or deferrable")
         elif self.lease.session.status() == IN_FAILED_TRANSACTION:
-            raise errors.InFailedSqlTransaction("the transaction has failed, and must be rolled back first")
+            raise failed_transaction()
         else:
             self.opener = transaction.new_name(b"savepoint pqpool_")
             transaction.defer(self.opener)

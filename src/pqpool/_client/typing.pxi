@@ -52,21 +52,34 @@ cdef class Inference:
 
     async def _infer(self, list positions):
         """One placeholder whose type cannot be inferred must not hide the targets of the rest."""
+        cdef bytes kinds = self.request.kinds()
+        cdef Type target
+        if self.descriptions >= MOST_DESCRIPTIONS // 2:  # a float's own type will do
+            positions = [position for position in positions if not is_float(kinds[position])]
+            if not positions:
+                return True
         found = await self._describe(positions)
         if found is None:
             return False
         if found:
             for position, target in zip(positions, found):
                 self.targets[position] = target
+            for position, target in zip(positions, found):
+                # As in md5($1), text may only be the overload that the server prefers.
+                if is_bytes(kinds[position]) and target.family == STRING and self.request.statement.uses_once(position):
+                    await self._keep_text_if_assigned(position)
         elif len(positions) > 1:
             half = len(positions) // 2
             return await self._infer(positions[:half]) and await self._infer(positions[half:])
-        elif self.sqlstate == "42P08" and self.request.statement.assigns:
-            # One use wants a type, and another none. If a type that fits no column will do, the first is text.
-            self.targets[positions[0]] = BUILT_IN.get(TID_OID)
-            await self._describe([])
-            self.targets[positions[0]] = BUILT_IN.get(TEXT_OID) if self.sqlstate is None else None
+        elif self.sqlstate == "42P08" and self.request.statement.assigns:  # one use wants a type, and another none
+            await self._keep_text_if_assigned(positions[0])
         return True
+
+    async def _keep_text_if_assigned(self, int position):
+        """A type that fits no column or function will do only where the server turns anything into text."""
+        self.targets[position] = BUILT_IN.get(TID_OID)
+        await self._describe([])
+        self.targets[position] = BUILT_IN.get(TEXT_OID) if self.sqlstate is None else None
 
     async def _retype(self, list wanted):
         """The server has refused some number's or boolean's own type. As few as possible give theirs up."""

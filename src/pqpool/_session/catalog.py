@@ -20,6 +20,7 @@ from pqpool._types.types import Types
 NOTHING = Mentions({}, "")
 JSON_TYPES = ((114, 199), (3802, 3807))
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
+CAN_DELETE = 16  # among the bits of pg_relation_is_updatable
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
 # The settings that shape a parse, each with what must be in the statement's literals for it to matter.
 SETTINGS = {
@@ -97,6 +98,9 @@ named as materialized (
 )
 select @json_build_object(
     'relations', array(select @json_build_array(uses, quoted, id::@int8, (select relkind from @pg_class where oid = id),
+        uses & {Use.WRITTEN:d} <> 0 and not exists (select from @pg_rewrite where ev_class = id and ev_type = '4')
+            and (select case relkind when 'v' then @pg_relation_is_updatable(id, true) & {CAN_DELETE} <> 0 else true end
+                from @pg_class where oid = id),
         array(select @json_build_array(@quote_ident(attname), atttypid::@int8,
             (select case when typcategory = 'A' and typtype = 'b' then 'array' when typarray <> 0 then 'scalar' end
             from @pg_type where oid = atttypid)) from columns where columns.id = relations.id order by attnum)
@@ -171,28 +175,30 @@ class Catalog:
         if with_codec := [(t["oid"], 0, self._codecs[t["codec"]].decode) for t in found["types"] if t["codec"]]:
             types = types.reading(entry for entry in with_codec if types.get(entry[0]) is None)
         # Under an old snapshot, a name can resolve to a relation that the catalog's tables do not show yet.
-        if any(oid is not None and kind is None for _, _, oid, kind, _ in found["relations"]):
+        if any(oid is not None and kind is None for _, _, oid, kind, *_ in found["relations"]):
             return types.extended(found["types"]), None
         return types.extended(found["types"]), Guard(*_column_guard(found["relations"]), _name_guard(found))
 
 
 def _column_guard(relations: Sequence[Any]) -> tuple[bytes | None, bytes]:
-    """Analysing this fails unless each relation has just the columns that it had, of just those types."""
+    """Analysing this fails unless each relation has just the columns that it had, in that order and of those types."""
     oids: dict[int, int] = {}
     locks, queries = [], []
-    for uses, relation, _, kind, columns in relations:
+    for uses, relation, _, kind, can_lock, columns in relations:
         if not uses & Use.RELATION or kind is None or kind not in LOCKABLE:
             continue
-        if uses & Use.WRITTEN:  # the write's own lock comes first, since raising a lock could deadlock a migration
+        if can_lock:  # a write's own lock comes first, since raising a lock could deadlock a migration
             locks.append(f"delete from {relation} where false")
         checks = ["true"]
         for column, oid, shape in columns:
             if shape is not None:  # arrays compare only with those of the very same type
                 form = "{}" if shape == "array" else "pg_catalog.array_fill({}, null)"
-                sides = form.format(f"r.{column}"), form.format(f"${oids.setdefault(oid, len(oids) + 1)}")
-                checks.append("pg_catalog.array_eq({}, {})".format(*sides))
-        nulls = ",".join(["null"] * len(columns))
-        queries.append(f"select * from {relation} r where {' and '.join(checks)} union all select {nulls}")
+                known = form.format(f"${oids.setdefault(oid, len(oids) + 1)}")
+                checks += [f"pg_catalog.array_eq({form.format(f'{alias}.{column}')}, {known})" for alias in "np"]
+        # Through n a column is found by its name, and through p by its position.
+        names = f"({','.join(column for column, _, _ in columns)})" if columns else ""
+        source, nulls = f"{relation} n, {relation} p{names}", ",".join(["null"] * len(columns))
+        queries.append(f"select n.* from {source} where {' and '.join(checks)} union all select {nulls}")
     parts = ", ".join(f'"pqpool {number}" as ({sql})' for number, sql in enumerate(locks + queries))
     return f"with {parts} select".encode() if parts else None, struct.pack(f"{len(oids)}I", *oids)
 
@@ -202,7 +208,7 @@ def _name_guard(found: Mapping[str, Any]) -> bytes | None:
         call = f"pg_catalog.{function}({quote_literal(name)})"
         return f"{call} is null" if oid is None else f"pg_catalog.oideq({call}, {oid})"
 
-    checks = [resolves("to_regclass", name, oid) for _, name, oid, _, _ in found["relations"]]
+    checks = [resolves("to_regclass", name, oid) for _, name, oid, *_ in found["relations"]]
     checks += [resolves("to_regtype", name, oid) for name, oid in found["named_types"]]
     checks += [resolves("to_regproc", name, oid) for _, name, oid, _ in found["functions"] if oid is not None]
     if overloaded := [(name, is_own) for name, _, oid, is_own in found["functions"] if oid is None]:

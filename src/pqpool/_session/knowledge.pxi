@@ -115,7 +115,7 @@ cdef class Knowledge:
         cdef Py_ssize_t weight = 128 + 9 * len(kinds)
         if len(profile.typings) >= MOST_TYPINGS:
             profile.typings.clear()
-        else:
+        elif kinds not in profile.typings:
             usage.weight += weight
             usage.profile_weight += weight
             self.grow(weight)

@@ -29,6 +29,10 @@ cdef class Execution(SessionExchange):
         sqlstate = self.sqlstate()
         return sqlstate == "26000" or (sqlstate == "0A000" and self.error_source() == "RevalidateCachedQuery")
 
+    cdef bint lacked_name(self) except -1:
+        """Whether it failed because the server has no statement under one of our names."""
+        return self.sqlstate() == "26000" and (self.failed_role != MAIN or self.is_stale())
+
     cdef bint stopped_followers(self) noexcept:
         """Once it has failed: whether that was under their Sync, or inside the transaction that we put around it."""
         return self.shares_sync or (self.undo == UNDO_OWN_TRANSACTION and GUARD <= self.failed_role <= MAIN)
@@ -63,7 +67,7 @@ cdef class Request:
             if target is not None and target.family == STRING:
                 is_cast = self.statement.casts.get(position, 0) != 0
                 if is_cast or self.statement.assigns:
-                    refuse_as_text(self.kinds()[position], position, is_cast)
+                    params.refuse_as_text(self.rows, position, is_cast)
         for row in self.rows:
             try:
                 if not params.add_row(row, targets):
@@ -126,6 +130,9 @@ cdef class Request:
             self.wants_retyping = self.execution.sqlstate() in ("42725", "42804", "42846", "42883")
         return self.wants_retyping
 
+    cdef void inherit(self, error) noexcept:
+        self.inherited_error = error
+
     cdef void send_plain(self) noexcept:
         """Where a refusal could not be undone."""
         self.reuse = False
@@ -168,6 +175,8 @@ cdef class Request:
         return execution.outcome == UNKNOWN
 
     cdef object exception(self):
+        if self.inherited_error is not None:
+            return self.inherited_error
         if self.failed():
             error = self.execution.exception()
             if self.params.misfit is not None and error.sqlstate in ("42883", "42804", "42846"):

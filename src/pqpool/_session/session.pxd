@@ -191,6 +191,7 @@ cdef class Execution(SessionExchange):
     cdef int note_parse(self, Entry entry) except -1
     cdef int note_guard(self, Entry entry) except -1
     cdef bint is_stale(self) except -1
+    cdef bint lacked_name(self) except -1
     cdef bint stopped_followers(self) noexcept
 
 
@@ -217,6 +218,7 @@ cdef class Request:
     cdef bint asks_if_written  # whether the transaction has a transaction id afterwards
     cdef Columns columns  # of a stream, which must be known beforehand
     cdef str problem  # why its rows cannot be read
+    cdef object inherited_error  # in place of the server's, which would be about a name of ours
     cdef Execution execution  # the latest
 
     cdef int encode(self, tuple targets) except -1
@@ -229,6 +231,7 @@ cdef class Request:
     cdef int start_again(self) except -1
     cdef void note_refused(self) noexcept
     cdef bint asks_for_retyping(self) except -1
+    cdef void inherit(self, error) noexcept
     cdef void send_plain(self) noexcept
     cdef bint can_be_retyped(self) noexcept
     cdef bint wants_rows(self) noexcept

@@ -12,7 +12,7 @@ from pqpool._python cimport guard_enter, guard_leave
 from pqpool._sql cimport COMMIT, CONTROL, QUERY, RETURNS_ROWS, statement_for
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport (
-    BUILT_IN, NO_CONVERSIONS, STRING, Type, is_bytes, needs_target, refuse_as_text, snapshot,
+    BUILT_IN, NO_CONVERSIONS, STRING, Type, is_bytes, needs_target, snapshot,
 )
 from pqpool._wire.wire cimport (
     CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS, GUARD,

@@ -286,7 +286,7 @@ cdef class Session:
         cdef bint undoable = execution.undo != CANNOT_UNDO
         if execution.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
             undoable = False  # the savepoint has been released
-        if execution.sqlstate() == "26000" and (execution.failed_role != MAIN or execution.is_stale()):
+        if execution.lacked_name():
             self.lose_prepared()
         if execution.is_stale() and (request.question is None or request.shape == DESCRIBE):
             self.cache.statements.evict(execution.entry)

@@ -17,9 +17,12 @@ cdef bint consult(Knowledge knowledge, Request request) except -1:
     kinds = request.kinds()
     targets = None if request.profile is None else request.profile.typings.get(kinds)
     if targets is not None:
-        request.encode(targets)
-        request.is_typed_by_profile = True
-    elif not request.is_encoded and not open_positions(request):
+        try:
+            request.encode(targets)
+            request.is_typed_by_profile = True
+        except DatabaseError:  # no guard has seen these targets yet, so the fault may be theirs
+            request.encode(None)
+    if not request.is_encoded and not open_positions(request):
         request.encode(tuple(targets_by_cast(request)))
     return request.is_encoded
 

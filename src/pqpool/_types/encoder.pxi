@@ -111,7 +111,12 @@ cdef class Encoder:
                 return put_hstore(self, value)
             raise TypeError(f"{described(kind)} does not fit its type")
         if family == STRING and kind in (BYTES, NAIVE, AWARE, TIME, TIMETZ, INTERVAL, INET, JSON):
-            raise TypeError(f"its type is text, which a {type(value).__name__} is not; convert it to a str")
+            name = "Json" if kind == JSON else type(value).__name__
+            raise TypeError(f"its type is text, which a {name} is not; convert it to a str")
+        if target.base == BYTEA_OID and kind != BYTES:
+            raise TypeError(f"its type is bytea, which a {type(value).__name__} is not; convert it to bytes")
+        if (kind == FLOAT or kind == NUMERIC) and (family == STRING or family == INTEGER):
+            return put_str(self, assigned_number(value, kind, family))
         if kind == AWARE and not self.in_utc and target.base in (TIMESTAMP_OID, DATE_OID, TIME_OID, TIMETZ_OID):
             raise ValueError("its type has no time zone; make the datetime a naive one, in the zone that you want")
         return self.write_text(value, kind)

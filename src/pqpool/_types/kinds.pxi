@@ -19,6 +19,7 @@ cdef unsigned int[22] ARRAY_OIDS = [
 
 cdef enum:
     BOOL_OID = 16
+    BYTEA_OID = 17
     INT8_OID = 20
     INT2_OID = 21
     INT4_OID = 23
@@ -47,6 +48,10 @@ cdef bint is_bytes(int kind) noexcept:
     return kind == BYTES
 
 
+cdef bint is_float(int kind) noexcept:
+    return kind == FLOAT
+
+
 cdef bint suits(int kind, Type target) noexcept:
     """Whether a number or a boolean keeps its meaning as that type."""
     if target.family == JSON_TYPE:
@@ -64,13 +69,3 @@ cdef str mend_for(int kind, int position):
     if kind == ARRAY:
         return f"to test membership write = any(${position + 1}), or <> all(${position + 1}) for its opposite"
     return "decode it to a str" if kind == BYTES else f"to send it as JSON text write ${position + 1}::text"
-
-
-cdef int refuse_as_text(int kind, int position, bint is_cast) except -1:
-    """For a value where text is wanted, and the server would turn any type into its spelling."""
-    if kind == BYTES or kind == ARRAY or (kind > ARRAY and not is_cast):
-        raise ProgrammingError(
-            f"parameter ${position + 1} is {described(kind)}, but the SQL wants text there; {mend_for(kind, position)}"
-            + ("" if is_cast else ". If it is meant as it is, cast it to its own type")
-        )
-    return 0

@@ -59,6 +59,22 @@ cdef bint fits(value, int kind, Type target) except -1:
     return target.base != INT4_OID or kind == INT4
 
 
+cdef str assigned_number(value, int kind, Family family):
+    """What the server makes of a float or a decimal that is assigned to text or to an integer."""
+    number = Decimal(float.__repr__(value).removesuffix(".0")) if kind == FLOAT else Decimal(value)
+    if not number.is_finite():
+        return str(number)
+    if abs(number.adjusted()) > 131072:
+        raise ValueError("the number is outside the range of numeric")
+    if family == INTEGER:
+        return str(round(value)) if kind == FLOAT else format(number.to_integral_value("ROUND_HALF_UP"), "f")
+    if kind == NUMERIC:
+        return format(number or number.copy_abs(), "f")
+    if number.adjusted() != 15:  # where the server has gone over to an exponent, and Python not yet
+        return float.__repr__(value).removesuffix(".0")
+    return format(number, ".16e").partition("e")[0].rstrip("0").rstrip(".") + "e+15"
+
+
 cdef int put_number(Buffer* out, int64_t value, int width=1) except -1:
     cdef char[20] digits
     cdef int start = 20

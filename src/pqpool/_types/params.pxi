@@ -69,7 +69,11 @@ cdef class Params(Encoder):
             if not self.conversions.codecs and put_binary_array(self, value, target):
                 format[0] = 1
                 return target.oid
-            return array_type(put_array(self, value, None, target.element.delimiter), target)
+            seen = put_array(self, value, None, target.element.delimiter)
+            oid = array_type(seen, target)
+            if target.element.family == STRING and seen & (1 << BYTES | 1 << MAPPING | 1 << RECORD):
+                raise TypeError("the SQL wants an array of text there; convert its elements to str")
+            return oid
         if family in (JSON_TYPE, COMPOSITE) or (family == HSTORE and kind == MAPPING):
             self.write_for(value, kind, target)
             return target.oid
@@ -91,6 +95,19 @@ cdef class Params(Encoder):
         self.width, self.rows = len(types), 1
         for param.oid in types:
             put(&self.index, <const char*>&param, sizeof(Param))
+        return 0
+
+    cdef int refuse_as_text(self, rows, int position, bint is_cast) except -1:
+        """For a parameter where text is wanted, and the server would turn any type into its spelling."""
+        cdef int kind
+        for row in rows:
+            self.adapt(row[position], &kind)
+            if kind == BYTES or kind == ARRAY or (kind > ARRAY and not is_cast):
+                raise ProgrammingError(
+                    f"parameter ${position + 1} is {described(kind)}, but the SQL wants text there; "
+                    + mend_for(kind, position)
+                    + ("" if is_cast else ". If it is meant as it is, cast it to its own type")
+                )
         return 0
 
     cdef bytes kinds_of(self, rows):
