@@ -11,13 +11,14 @@ import platform
 import re
 import subprocess
 import sys
+from urllib.parse import quote
 
 import pqpool
-from bench import contenders, growth, measure, report
+from bench import contenders, growth, measure, overload, report
 from bench.workloads import DATA, SCALE, WORKLOADS
 from pqpool.testing import _programs
 from tests.support.helpers import ROOT
-from tests.support.servers import secure_server
+from tests.support.servers import PASSWORD, secure_server
 
 OUTPUT = ROOT / "build/bench"
 
@@ -34,17 +35,29 @@ def compiled_floor():
 
 
 @contextlib.contextmanager
-def networks(server):
-    with subprocess.Popen([compiled("relay", "-pthread"), str(server.port), "900"], stdout=subprocess.PIPE) as relay:
+def relayed(server, milliseconds):
+    """The relay itself adds about 100 µs."""
+    command = [OUTPUT / "relay", str(server.port), str(1000 * milliseconds - 100)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as relay:
         try:
-            relayed = server.replace(str(server.port), relay.stdout.readline().decode().strip())
-            yield {
-                name + suffix: f"{url}?sslmode={mode}"
-                for name, url in ((report.LOOPBACK, server), (report.RELAYED, relayed))
-                for suffix, mode in (("", "disable"), (", TLS", "require"))
-            }
+            yield server.replace(str(server.port), relay.stdout.readline().decode().strip())
         finally:
             relay.kill()
+
+
+@contextlib.contextmanager
+def networks(server):
+    with relayed(server, 1) as distant:
+        yield {
+            name + suffix: f"{url}?sslmode={mode}"
+            for name, url in ((report.LOOPBACK, server), (report.RELAYED, distant))
+            for suffix, mode in (("", "disable"), (", TLS", "require"))
+        }
+
+
+def measure_overload(server):
+    with relayed(server, 2) as url:
+        return overload.measure(url.replace("postgres@", f"app:{quote(PASSWORD, safe='')}@") + "?sslmode=require")
 
 
 @contextlib.contextmanager
@@ -98,19 +111,21 @@ def setting(admin, options):
 
 def main():
     parser = argparse.ArgumentParser("bench", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of: {' '.join(WORKLOADS)} growth; all by default")
+    parser.add_argument("workloads", nargs="*", help=f"any of: {' '.join(WORKLOADS)} growth overload; all by default")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.3, help="the length of one contender's turn")
     parser.add_argument("--network", default="", help="a pattern for the networks to use")
-    parser.add_argument("--publish", action="store_true", help="rewrite the tables in docs/ and the chart")
+    parser.add_argument("--publish", action="store_true", help="rewrite the tables in docs/ and the charts")
     options = parser.parse_args()
-    chosen = set(options.workloads or [*WORKLOADS, "growth"])
-    if unknown := chosen - {*WORKLOADS, "growth"}:
+    chosen = set(options.workloads or [*WORKLOADS, "growth", "overload"])
+    if unknown := chosen - {*WORKLOADS, "growth", "overload"}:
         parser.error(f"there is no workload {min(unknown)!r}")
     chosen |= {"many"} if "rate" in chosen else set()
-    logging.getLogger("pqpool").setLevel(logging.ERROR)
+    for name in ("pqpool", "psycopg"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     OUTPUT.mkdir(parents=True, exist_ok=True)
     compiled_floor()
+    compiled("relay", "-pthread")
 
     results = {}
     with secure_server({"max_connections": 200}) as server, networks(server) as urls, pqpool.connect(server) as admin:
@@ -135,11 +150,14 @@ def main():
             "cleans": {cls.name: cls.cleans for cls in contenders.ALL} | {"floor": "yes"},
             "results": results,
             "growth": growth.measure(urls[report.LOOPBACK]) if "growth" in chosen else {},
+            "overload": measure_overload(server) if "overload" in chosen else {},
         }
     (OUTPUT / "results.json").write_text(json.dumps(run, indent=1))
     print(report.markdown(run))
     if all(report.LOOPBACK in results.get(key, ()) for key in ("one", "many")):
         report.chart(run, ROOT / "docs/chart.svg" if options.publish else OUTPUT / "chart.svg")
+    if run["overload"]:
+        report.overload_chart(run, (ROOT / "docs" if options.publish else OUTPUT) / "overload.svg")
     if options.publish:
         page = ROOT / "docs/performance.md"
         page.write_text(page.read_text().partition("## Results\n")[0] + "## Results\n\n" + report.markdown(run))

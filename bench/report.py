@@ -2,6 +2,8 @@
 
 import statistics
 
+from bench import overload
+
 LOOPBACK, RELAYED = "loopback", "1 ms"
 THREADS, UVLOOP, STOCK = "pqpool, threads", "pqpool, uvloop", "pqpool, stock loop"
 BEST_PEER = "the best peer"
@@ -92,6 +94,10 @@ def markdown(run):
             f"### {title[0].upper()}{title[1:]}\n",
             table(["Network", "Pool", "Cleans", *MEASURES.values()], rows),
         ]
+    if run["overload"]:
+        capacity = f"Capacity is {number(run['overload']['capacity'])} calls a second.\n"
+        picture = "![Completed work over time](overload.svg)\n"
+        parts += ["### Overload\n", capacity, picture, table(*overload.rows(run["overload"]))]
     if run["growth"]:
         parts += [
             "### Growth\n",
@@ -100,8 +106,15 @@ def markdown(run):
     return "\n".join(parts)
 
 
+def overload_chart(run, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure((10, 3.8), layout="constrained", facecolor="white")
+    overload.draw(run["overload"], figure.subplots())
+    save(figure, path)
+
+
 def chart(run, path):
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
@@ -122,5 +135,11 @@ def chart(run, path):
     figure.legend(
         [Patch(color=colour) for colour in colours.values()], labels, loc="outside lower center", ncols=3, frameon=False
     )
+    save(figure, path)
+
+
+def save(figure, path):
+    from matplotlib import rc_context
+
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "pqpool"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

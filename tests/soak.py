@@ -1,4 +1,4 @@
-"""Transfers from threads and tasks while backends are killed, the server restarts and the network stalls.
+"""Transfers from threads and tasks while backends are killed, the server restarts, the network stalls and load spikes.
 
 Run as `python -m tests.soak SECONDS`. It exits with an error unless every promise has held.
 """
@@ -57,6 +57,7 @@ class Soak:
                 ],
             )
         except (pqpool.OperationalError, asyncio.TimeoutError) as error:
+            assert not isinstance(error, pqpool.errors.QueryCanceled), "a cancel hit another statement"
             self.errors[type(error).__name__] += 1
             self.outcomes[entry[0]] = (
                 UNKNOWN if isinstance(error, pqpool.CommitUnknown | asyncio.TimeoutError) else FAILED
@@ -117,7 +118,7 @@ class Soak:
         return round(resident_megabytes(), 1), open_descriptors(), threading.active_count()
 
 
-def faults_of(server, proxy):
+def faults_of(server, proxy, pool):
     def kill_backends():
         with pqpool.connect(server) as conn:
             terminate_all(conn)
@@ -127,7 +128,19 @@ def faults_of(server, proxy):
         time.sleep(0.8)
         proxy.thaw()
 
+    async def crowd():
+        """For a second, twice as much arrives as the pool can serve."""
+        calls = []
+        for _ in range(100):
+            for _ in range(6):
+                calls.append(asyncio.create_task(asyncio.wait_for(pool.aio.execute("select pg_sleep(0.02)"), 0.25)))
+            await asyncio.sleep(0.01)
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            # The faults before may still show, but no cancel may hit another's statement.
+            assert isinstance(outcome, pqpool.Result | asyncio.TimeoutError | pqpool.ConnectionLost), outcome
+
     return {
+        "overload": lambda: asyncio.run(crowd()),
         "backends killed": kill_backends,
         "restart": server.restart,
         "network stalled": stall,
@@ -166,7 +179,7 @@ def main(seconds):
                 create table ledger (id int primary key, payer int, payee int, amount int)""",
                 timeout=None,
             )
-            soak, faults = Soak(pool, seconds), faults_of(server, proxy)
+            soak, faults = Soak(pool, seconds), faults_of(server, proxy, pool)
             caused = soak.run(seconds / 5, faults)
             early = soak.at_rest()
             caused += soak.run(seconds * 4 / 5, faults)

@@ -9,7 +9,7 @@ from pqpool import driver
 from pqpool._client.client import LEASE_TRANSITIONS, TRANSACTION_TRANSITIONS
 from pqpool._options import PoolKeywords
 from pqpool._policy import TRANSITIONS
-from pqpool._session.session import SESSION_TRANSITIONS
+from pqpool._session.session import DRAIN_TRANSITIONS, SESSION_TRANSITIONS
 from pqpool._wire.wire import EXCHANGE_TRANSITIONS, WIRE_TRANSITIONS
 from tests.support.helpers import ROOT, python_blocks, run_program
 
@@ -50,6 +50,7 @@ def test_every_name_for_adapters_is_described():
         ("Wire", WIRE_TRANSITIONS),
         ("Exchange", EXCHANGE_TRANSITIONS),
         ("Session", SESSION_TRANSITIONS),
+        ("Drain", DRAIN_TRANSITIONS),
         ("Lease", LEASE_TRANSITIONS),
         ("Transaction", TRANSACTION_TRANSITIONS),
         ("Slot", TRANSITIONS),

@@ -26,11 +26,10 @@ from functools import partial
 from pqpool._client.client import call
 from pqpool._exceptions import NO_MEMORY, InterfaceError, PoolClosed, PoolTimeout
 from pqpool._options import seconds
-from pqpool._policy import State
+from pqpool._policy import LONGEST_STOP, OVERLOAD, State
 from pqpool._stats import Stats, Warnings
 from pqpool._types.types import _restore_row  # no-cython-lint: pickles name it as this module's
 from pqpool._wire.wire import Result  # no-cython-lint: likewise
-from pqpool._wire.wire import stop_and_close
 
 include "_lending/lender.pxi"
 include "_lending/head_start.pxi"

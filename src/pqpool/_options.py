@@ -152,11 +152,8 @@ class ConnectOptions:
 
 class PoolOptions:
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self.size = _count("size", given.get("size", 8), 1)
-        min_size = given.get("min_size")
-        self.min_size = self.size if min_size is None else _count("min_size", min_size, 0)
-        if self.min_size > self.size:
-            raise ValueError(f"min_size ({self.min_size}) cannot be above size ({self.size})")
+        self._least: int | None = None  # the latest min_size that was given
+        self.resize(given.get("size", 8), given.get("min_size"))
         max_waiting = given.get("max_waiting")
         self.max_waiting = math.inf if max_waiting is None else _count("max_waiting", max_waiting, 0)
 
@@ -171,3 +168,13 @@ class PoolOptions:
         _expect("reset", isinstance(self.reset, bool), "a bool", self.reset)
         name = given.get("name")
         self.name = f"pool-{next(_pool_numbers)}" if name is None else _text("name", name)
+
+    def resize(self, size: int, min_size: int | None) -> tuple[int, int]:
+        """Returns both as they now are."""
+        size = _count("size", size, 1)
+        if min_size is not None:
+            if _count("min_size", min_size, 0) > size:
+                raise ValueError(f"min_size ({min_size}) cannot be above size ({size})")
+            self._least = min_size
+        self.size, self.min_size = size, size if self._least is None else min(self._least, size)
+        return self.size, self.min_size

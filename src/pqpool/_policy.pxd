@@ -2,13 +2,13 @@
 
 cimport cython
 
-cdef object SPARE, IDLE, LENT, CHECKING, CLOSING, GONE
+cdef object SPARE, IDLE, LENT, CHECKING, DRAINING, CLOSING, GONE
 
 
 @cython.final
 cdef class Slot:
     cdef readonly object session, state, reason
-    cdef readonly double since, checked_at, expires_at
+    cdef readonly double since, checked_at, expires_at, waited
     cdef readonly unsigned long thread
     cdef readonly bint old, expired
 
@@ -17,6 +17,7 @@ cdef class Slot:
 cdef class Waiter:
     cdef readonly object signal
     cdef readonly unsigned long thread
+    cdef readonly double since
     cdef readonly Slot slot
 
 
@@ -29,8 +30,8 @@ cdef class Attempt:
 
 @cython.final
 cdef class Policy:
-    cdef readonly Py_ssize_t size, min_size, lent, old, connects, connect_failures
-    cdef readonly double max_waiting, max_lifetime, idle_check, max_idle, backoff, retry_at
+    cdef readonly Py_ssize_t size, min_size, lent, draining, old, connects, connect_failures
+    cdef readonly double max_waiting, max_lifetime, idle_check, max_idle, backoff, retry_at, overloaded_until
     cdef readonly object random, waiters, last_failure
     cdef readonly set serving
     cdef readonly list idle, spares, closing, attempts
@@ -40,11 +41,14 @@ cdef class Policy:
 
     cpdef Slot take(self, unsigned long thread, double now)
     cpdef bint enqueue(self, Waiter waiter, bint first, double now) except -1
-    cpdef Slot withdraw(self, Waiter waiter)
+    cpdef Slot withdraw(self, Waiter waiter, double now)
     cpdef give_back(self, Slot slot, double now)
     cpdef note_answer(self, Slot slot, double moment)
     cpdef note_check(self, Slot slot, double now)
     cpdef bint needs_check(self, Slot slot, double now) noexcept
+    cpdef drain(self, Slot slot, double now)
+    cpdef bint is_overloaded(self, double now) noexcept
+    cdef _note_giving_up(self, double waited, double now)
     cpdef bint is_busy(self) except -1
     cpdef detach(self, Slot slot, double now)
     cpdef checked(self, Slot slot, double now)

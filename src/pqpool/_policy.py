@@ -6,8 +6,10 @@ The caller makes each call atomic, and afterwards carries out what was added to 
 - a `Waiter`: wake it; it has a slot, or the pool has closed
 - an `Attempt`: connect, then call `connected` or `connect_failed`
 - a CHECKING `Slot`: check its connection, then call `checked`
-- a CLOSING `Slot`: cancel its statement and close it, then call `finish_closing`
+- a DRAINING `Slot`: wait up to LONGEST_STOP for its statement to stop, then call `give_back` or `discard`
+- a CLOSING `Slot`: stop its statement and close it, then call `finish_closing`
 - a GONE `Slot`: close it
+- OVERLOAD: tell someone that it has begun
 
 This module is compiled (see `_policy.pxd`), so that no signal handler and no other thread can run in the
 middle of a call. For the same reason it must call no Python-level code.
@@ -24,7 +26,12 @@ NEVER = float("inf")
 # A connect that the network has not answered for this long is doubled, in case the outage is already over.
 STALLED = 1.0
 # A slot whose statement will not stop keeps its place for this long.
-LONGEST_CLOSING = 1.0
+LONGEST_STOP = 1.0
+# A waiter that gives up sooner than this had no patience to speak of, and says nothing about the load.
+SHORTEST_PATIENCE = 0.01
+# Callers in a closed loop never let the queue drain. So an overload also ends once nobody has given up for this long.
+CALM = 1.0
+OVERLOAD = "overload"
 FIRST_BACKOFF = 0.05
 LONGEST_BACKOFF = 1.0
 
@@ -34,17 +41,19 @@ class State(IntEnum):
     IDLE = 1
     LENT = 2
     CHECKING = 3
-    CLOSING = 4
-    GONE = 5
+    DRAINING = 4  # given back with a statement that its borrower has given up
+    CLOSING = 5
+    GONE = 6
 
 
-SPARE, IDLE, LENT, CHECKING, CLOSING, GONE = State
+SPARE, IDLE, LENT, CHECKING, DRAINING, CLOSING, GONE = State
 
 TRANSITIONS = {
     SPARE: (IDLE, LENT, GONE),
     IDLE: (LENT, CHECKING, GONE),
-    LENT: (IDLE, LENT, CLOSING, GONE),
+    LENT: (IDLE, LENT, DRAINING, CLOSING, GONE),
     CHECKING: (IDLE, LENT, GONE),
+    DRAINING: (IDLE, LENT, CLOSING, GONE),
     CLOSING: (GONE,),
     GONE: (),
 }
@@ -58,6 +67,7 @@ class Slot:
         self.checked_at = now  # when it was last known to work
         self.expires_at = now + lifetime
         self.thread = 0  # the borrower's
+        self.waited = 0.0  # how long the borrower had queued for it
         self.old = False  # past its lifetime: serves until a spare is ready
         self.expired = False  # goes when it comes back
         self.reason: str | None = None  # why it was discarded
@@ -67,6 +77,7 @@ class Waiter:
     def __init__(self, signal: Any, thread: int) -> None:
         self.signal = signal
         self.thread = thread
+        self.since = 0.0
         self.slot: Slot | None = None
 
 
@@ -96,14 +107,16 @@ class Policy:
         self.max_idle = max_idle
         self.random = random
 
-        self.serving: set[Slot] = set()  # idle, lent or being checked
+        self.serving: set[Slot] = set()  # idle, lent, draining or being checked
         self.idle: list[Slot] = []  # lent from the end: the last one used has the warmest caches
         self.spares: list[Slot] = []
-        self.closing: list[Slot] = []
+        self.closing: list[Slot] = []  # whose backends may still be running
         self.attempts: list[Attempt] = []
         self.waiters: OrderedDict[Waiter, None] = OrderedDict()
-        self.effects: list[Waiter | Attempt | Slot] = []
+        self.effects: list[Waiter | Attempt | Slot | str] = []
+        self.overloaded_until = 0.0  # 0 unless the newest waiter is served first
         self.lent = 0
+        self.draining = 0
         self.old = 0
         self.closed = False
         self.backoff = 0.0  # above zero while connects fail
@@ -131,33 +144,45 @@ class Policy:
             self.effects.append(waiter)
             return True
         # A borrower that a new connection will serve is not waiting for another borrower.
-        unopened = 0 if self.backoff else self.size - len(self.serving)
+        unopened = max(0, self.size - len(self.serving))
+        if self.backoff:  # one may wait for the next try, which a pool with no minimum makes only for a waiter
+            unopened = min(unopened, now >= self.retry_at and not self.attempts)
         if not first and len(self.waiters) >= self.max_waiting + unopened:
             return False
+        waiter.since = now
         self.waiters[waiter] = None
         if first:
-            self.waiters.move_to_end(waiter, False)
+            self.waiters.move_to_end(waiter, self.is_overloaded(now))
         if len(self.serving) < self.size:
             self.replenish(now)
         return True
 
-    def withdraw(self, waiter: Waiter) -> Slot | None:
+    def withdraw(self, waiter: Waiter, now: float) -> Slot | None:
         """Ends a wait, for whatever reason. If a hand-off got there first, the slot is the caller's."""
         slot = waiter.slot
         waiter.slot = None
-        if slot is None:
-            self.waiters.pop(waiter, None)
+        if slot is None and waiter in self.waiters:
+            del self.waiters[waiter]
+            self._note_giving_up(now - waiter.since, now)
         return slot
 
     def cancel(self, waiter: Waiter, now: float) -> None:
         """Ends a wait whose borrower wants no slot any more."""
-        slot = self.withdraw(waiter)
+        slot = self.withdraw(waiter, now)
         if slot is not None:
             self.give_back(slot, now)
 
     def give_back(self, slot: Slot, now: float) -> None:
         slot.since = now
         self._offer(slot, len(self.idle), now)
+
+    def drain(self, slot: Slot, now: float) -> None:
+        """Takes back a slot that can serve again once its statement has stopped."""
+        if slot.waited > now - slot.since:  # it was the queue that used up the borrower's time
+            self._note_giving_up(slot.waited, now)
+        slot.since = now
+        self._move(slot, DRAINING)
+        self.effects.append(slot)
 
     def discard(self, slot: Slot, reason: str, running: bool, now: float) -> None:
         """Gives up a slot. If a statement is `running`, its backend counts until that has been stopped."""
@@ -183,11 +208,18 @@ class Policy:
         """Whether a borrower has company, so that work saved is worth more than microseconds saved."""
         return self.lent > 1 or len(self.waiters) > 0
 
+    def is_overloaded(self, now: float) -> bool:
+        """In order of arrival, each waiter would be served just before it gives up, and all the work be wasted."""
+        return now < self.overloaded_until
+
+    def is_at_backend_limit(self) -> bool:
+        return len(self.closing) > 0 and self._room() <= 0
+
     def all_lent_to(self, thread: int) -> bool:
         for slot in self.serving:
             if slot.state is not LENT or slot.thread != thread:
                 return False
-        return self.lent == self.size
+        return self.lent >= self.size
 
     def longest_hold(self, now: float) -> float:
         return max([now - slot.since for slot in self.serving if slot.state is LENT] or [0.0])
@@ -196,10 +228,12 @@ class Policy:
 
     def connected(self, attempt: Attempt, session: Any, now: float) -> None:
         slot = Slot(session, now, self.max_lifetime * (0.9 + 0.2 * self.random()))
-        if attempt not in self.attempts:
+        is_wanted = attempt in self.attempts
+        if is_wanted:
+            self.attempts.remove(attempt)
+        if not is_wanted or self._room() <= 0:
             self._retire(slot, None, False, now)
             return
-        self.attempts.remove(attempt)
         self.connects += 1
         self.backoff = 0.0
         self.last_failure = None
@@ -240,7 +274,6 @@ class Policy:
                 self._retire(slot, "idle", False, now)
             elif self.needs_check(slot, now) and len(self.idle) > 1:
                 self._start_check(slot)
-        self.closing = [slot for slot in self.closing if now - slot.since < LONGEST_CLOSING]
         self.replenish(now)
 
     def next_tick(self, now: float) -> float:
@@ -267,22 +300,31 @@ class Policy:
         self._abandon_attempts(NEVER)
         self.replenish(now)
 
+    def resize(self, size: int, min_size: int, now: float) -> None:
+        """Slots beyond the new size go at once if they are idle, and otherwise when they come back."""
+        self.size, self.min_size = size, min_size
+        for slot in self.idle[: max(0, len(self.serving) - size)]:
+            self._retire(slot, "resized", False, now)
+        self.replenish(now)
+
     def close(self, now: float) -> None:
         self.closed = True
         self.effects.extend(self.waiters)
         self.waiters.clear()
+        self.overloaded_until = 0.0
         self.expire(now)
 
     def replenish(self, now: float) -> None:
         """Seats the spares, and starts the connects that are needed and allowed."""
         if self.closed:
             return
-        wanted = min(self.size, max(self.min_size, self.lent + len(self.waiters)))
+        wanted = min(self.size, max(self.min_size, self.lent + self.draining + len(self.waiters)))
         self._seat_spares(wanted, now)
-        short = max(0, min(wanted, self.size - len(self.closing)) - len(self.serving))
-        missing = short + self.old - len(self.spares)
+        stopping = len([slot for slot in self.closing if now - slot.since < LONGEST_STOP])
+        short = max(0, min(wanted, self.size - stopping) - len(self.serving))
+        missing = min(short + self.old - len(self.spares), self._room())
         if missing <= 0:
-            if len(self.serving) == self.size:
+            if len(self.serving) >= self.size:
                 self._abandon_attempts(NEVER)
             return
         count = missing - len(self.attempts)
@@ -294,19 +336,31 @@ class Policy:
             self.attempts.append(Attempt(now))
             self.effects.append(self.attempts[-1])
 
+    def _room(self) -> int:
+        """For more backends. Those that may still be running count, though their slots have been given up."""
+        return 2 * self.size - len(self.serving) - len(self.spares) - len(self.closing)
+
+    def _note_giving_up(self, waited: float, now: float) -> None:
+        if not self.waiters:
+            self.overloaded_until = 0.0
+        elif waited >= SHORTEST_PATIENCE:
+            if not self.is_overloaded(now):
+                self.effects.append(OVERLOAD)
+            self.overloaded_until = now + CALM
+
     def _seat_spares(self, wanted: int, now: float) -> None:
         while self.spares:
             spare = self.spares[0]
             old = [slot for slot in self.idle if slot.old]
             position = len(self.idle)
-            if old:
+            if old and len(self.serving) <= self.size:
                 # It inherits the idleness, or max_idle would never come under a shorter max_lifetime.
                 position, spare.since = self.idle.index(old[0]), old[0].since
                 self._retire(old[0], "lifetime", False, now)
             elif len(self.serving) >= wanted:
                 if len(self.spares) <= self.old:
                     return
-                if len(self.serving) == self.size:
+                if len(self.serving) >= self.size:
                     self._retire(spare, None, False, now)
                     continue
             del self.spares[0]
@@ -326,15 +380,20 @@ class Policy:
                 self.attempts.remove(attempt)
 
     def _offer(self, slot: Slot, position: int, now: float) -> None:
-        """A usable slot goes straight to the longest waiter, or else to `position` among the idle."""
+        """A usable slot goes straight to the next waiter, or else to `position` among the idle."""
         if slot.expired:
             self.discard(slot, "expired", False, now)
+        elif len(self.serving) > self.size:
+            self.discard(slot, "resized", False, now)
         elif slot.old and self.spares:
             self.discard(slot, "lifetime", False, now)
         elif self.waiters:
-            waiter = self.waiters.popitem(False)[0]
+            waiter = self.waiters.popitem(self.is_overloaded(now))[0]
+            if not self.waiters:
+                self.overloaded_until = 0.0
             waiter.slot = slot
             self._lend(slot, waiter.thread, now)
+            slot.waited = now - waiter.since
             self.effects.append(waiter)
         else:
             self.idle.insert(position, slot)  # first, as only this can run out of memory
@@ -344,6 +403,7 @@ class Policy:
         self._move(slot, LENT)
         slot.thread = thread
         slot.since = now
+        slot.waited = 0.0
 
     def _start_check(self, slot: Slot) -> None:
         self.idle.remove(slot)
@@ -355,11 +415,12 @@ class Policy:
             self.idle.remove(slot)
         elif slot in self.spares:
             self.spares.remove(slot)
+        if running and slot.state is LENT:
+            slot.since = now
         self._move(slot, CLOSING if running else GONE)
         self.serving.discard(slot)
         self.old -= slot.old
         if running:
-            slot.since = now
             self.closing.append(slot)
         if reason is not None and not self.closed:
             slot.reason = reason
@@ -370,4 +431,5 @@ class Policy:
         if state not in TRANSITIONS[slot.state]:
             raise RuntimeError(f"a slot cannot go from {slot.state!r} to {state!r}")
         self.lent += (state is LENT) - (slot.state is LENT)
+        self.draining += (state is DRAINING) - (slot.state is DRAINING)
         slot.state = state

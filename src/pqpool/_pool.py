@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pqpool._connect.conninfo import Conninfo
@@ -156,9 +157,9 @@ class Pool(PoolBase):
         """The connection's `execute_many`, on a borrow of its own."""
         return run(execute_many(self._lender, True, sql, rows, wait, timeout, cache))
 
-    def close(self) -> None:
-        """Closes idle connections now, and borrowed ones when they come back. It does not wait for them."""
-        self._lender.close()
+    def close(self, wait: float | timedelta | None = 0) -> None:
+        """Closes idle connections now, and borrowed ones when they come back, for which it can `wait`."""
+        run(self._lender.close_gracefully(True, wait))
 
     def __enter__(self) -> Pool:
         return self

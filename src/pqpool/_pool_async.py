@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pqpool._connect.conninfo import Conninfo
@@ -158,9 +159,9 @@ class AsyncPool(PoolBase):
         """The connection's `execute_many`, on a borrow of its own."""
         return await execute_many(self._lender, False, sql, rows, wait, timeout, cache)
 
-    async def close(self) -> None:
-        """Closes idle connections now, and borrowed ones when they come back. It does not wait for them."""
-        self._lender.close()
+    async def close(self, wait: float | timedelta | None = 0) -> None:
+        """Closes idle connections now, and borrowed ones when they come back, for which it can `wait`."""
+        await self._lender.close_gracefully(False, wait)
 
     async def __aenter__(self) -> AsyncPool:
         return self

@@ -69,6 +69,13 @@ class PoolBase:
         """Replaces every connection: idle ones now, and borrowed ones when they come back."""
         self._lender.expire()
 
+    def resize(self, size: int, min_size: int | None = None) -> None:
+        """Takes effect at once, except that a borrowed connection goes only when it comes back.
+
+        A `min_size` that was given earlier still holds, as far as `size` allows; otherwise it follows `size`.
+        """
+        self._lender.resize(size, min_size)
+
     def add_observer(self, observer: Observer) -> None:
         """Has the observer told of each borrow, give-back, query, connect and discard from now on."""
         if not isinstance(observer, Observer):

@@ -18,8 +18,10 @@ DURATION_BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0
 class Stats:
     """A pool at one moment. `open` is `idle` plus `in_use`. From `replaced` on, all are running totals.
 
+    `abandoned` counts, apart from `open`, the backends that may still be running a statement that was given up.
+    `overloaded` says that the newest waiter is served first.
     `connect_error` is why the latest connect failed, and None once one has worked. Times are seconds.
-    `discards` counts the connections given up, by reason; `replaced` is all but the idle and the detached.
+    `discards` counts the connections given up, by reason; `replaced` is all but the idle, resized and detached.
     """
 
     size: int
@@ -27,6 +29,8 @@ class Stats:
     idle: int
     in_use: int
     waiting: int
+    abandoned: int
+    overloaded: bool
     connect_error: str | None
     replaced: int
     borrows: int
@@ -85,6 +89,9 @@ class Warnings:
 
     def slow_wait(self, waited: float) -> None:
         self._warn("a borrower waited %.0f ms for a connection", waited * 1000)
+
+    def overloaded(self) -> None:
+        self._warn("it is overloaded: borrowers are giving up, so the newest are served first")
 
     def long_hold(self, held: float) -> None:
         self._warn("a connection was held for %.0f ms", held * 1000)

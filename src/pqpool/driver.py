@@ -41,6 +41,7 @@ __all__ = [
     "execute",
     "execute_many",
     "has_begun",
+    "is_draining",
     "let_go",
     "min_size_of",
     "observers_of",
@@ -125,6 +126,11 @@ def acquire(pool: AnyPool, blocking: bool) -> Coroutine[Any, Any, AnyConnection]
 def let_go(conn: AnyConnection) -> None:
     """Gives a borrowed connection back, and closes any other. It never waits."""
     conn._let_go()
+
+
+def is_draining(conn: AnyConnection) -> bool:
+    """Whether the last call was given up, and its statement is being stopped. `let_go` is enough for that."""
+    return conn._is_draining
 
 
 def close(conn: AnyConnection) -> None:

@@ -42,7 +42,9 @@ def instrument(
 
 
 def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> None:
-    def add(name: str, unit: str, read: Callable[[driver.AnyPool], dict[str, int]]) -> None:
+    def add(
+        name: str, unit: str, read: Callable[[driver.AnyPool], dict[str, int]], prefix: str = "db.client.connection"
+    ) -> None:
         def callback(options: CallbackOptions) -> Iterator[Observation]:
             for observer in list(observers):
                 pool = observer.pool()
@@ -51,12 +53,15 @@ def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> N
                         labels = {"db.client.connection.state": state} if state else {}
                         yield Observation(value, observer.of_pool | labels)
 
-        meter.create_observable_up_down_counter(f"db.client.connection.{name}", [callback], unit)
+        meter.create_observable_up_down_counter(f"{prefix}.{name}", [callback], unit)
 
     add("count", "{connection}", lambda pool: {"idle": (stats := pool.stats()).idle, "used": stats.in_use})
     add("max", "{connection}", lambda pool: {"": pool.stats().size})
     add("idle.min", "{connection}", lambda pool: {"": driver.min_size_of(pool)})
     add("pending_requests", "{request}", lambda pool: {"": pool.stats().waiting})
+    # The conventions have no names for these.
+    add("abandoned", "{connection}", lambda pool: {"": pool.stats().abandoned}, "pqpool")
+    add("overloaded", "{pool}", lambda pool: {"": int(pool.stats().overloaded)}, "pqpool")
 
 
 class _Tracing(pqpool.Observer):

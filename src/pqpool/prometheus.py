@@ -19,6 +19,8 @@ GAUGES = {
     "idle": "Connections that are open and not borrowed.",
     "in_use": "Connections that are borrowed.",
     "waiting": "Borrowers that are waiting for a connection.",
+    "abandoned": "Backends that may still be running a statement that was given up.",
+    "overloaded": "1 while the newest waiter is served first.",
 }
 COUNTERS = {
     "borrows": "Connections lent.",

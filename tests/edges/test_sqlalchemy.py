@@ -282,6 +282,8 @@ def test_async_sessions_stream_and_can_be_cancelled(server, admin):
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(ask("select 1 from pg_sleep(60)"), 0.2)
         answers.append(await ask("select generate_series(1, 8)"))
+        eventually(lambda: engine.pool.pqpool.stats().idle == 2)
+        assert engine.pool.pqpool.stats().discards == {}
         await engine.dispose()
         return answers
 

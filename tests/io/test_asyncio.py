@@ -218,7 +218,7 @@ def test_cancelled_task_groups_free_their_locks(run, admin, make_pool, table):
     run(main())
     admin.execute("select from t for update", timeout=15)
     eventually(lambda: len(backends(admin)) == 2)
-    assert pool.stats().discards == {"cancelled": 20}
+    assert pool.stats().discards == {}
 
 
 def test_cancelling_with_begin_in_flight_does_not_swallow_the_next_write(run, proxy, make_pool, table):
@@ -298,7 +298,7 @@ def test_a_storm_of_timeouts_keeps_backends_near_the_size(run, admin, make_pool)
 
     run(main())
     assert max(counts) <= 8
-    assert pool.stats().connects <= 4 + pool.stats().discards["cancelled"]
+    assert pool.stats().connects <= 4 + pool.stats().replaced < 10
     eventually(lambda: not sleeping(admin))
 
 
@@ -334,7 +334,7 @@ def test_ten_thousand_random_cancellations(admin, make_pool, table):
     eventually(lambda: backends(admin) == backends(admin, "state = 'idle'") == pids)
     assert len(pids) == 4
     assert acknowledged <= set(table())
-    assert min(len(acknowledged), pool.stats().discards["cancelled"]) > 50
+    assert len(acknowledged) > 50 > pool.stats().replaced
 
 
 @pytest.mark.parametrize("slow", ["lookup", "password"])

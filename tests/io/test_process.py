@@ -89,7 +89,7 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     quiet = "import warnings; warnings.filterwarnings('ignore', '.*GIL.*gevent')\n"
     patched = quiet + "from gevent import monkey; monkey.patch_all()\n" + PRELUDE + program
-    assert run_program(patched, server).splitlines() == ["4", "{'cancelled': 1} 0", "7"]
+    assert run_program(patched, server).splitlines() == ["4", "{} 0", "7"]
     eventually(lambda: not sleeping(admin))
 
 

@@ -74,7 +74,7 @@ def test_a_commit_whose_answer_is_lost_is_unknown(proxy, make_pool, table):
 
 
 def test_a_timeout_cancels_the_statement_and_rolls_back(admin, pool, table):
-    with pytest.raises(pqpool.ConnectionLost, match="timed out"), pool.transaction() as conn:
+    with pytest.raises(pqpool.TransactionAborted), pool.transaction() as conn:
         conn.execute(INSERT, [1])
         conn.timeout = 0.05
         assert conn.query_value("select 1 from pg_sleep(0.1)", timeout=None) == 1
@@ -82,7 +82,7 @@ def test_a_timeout_cancels_the_statement_and_rolls_back(admin, pool, table):
             conn.execute("select pg_sleep(60)")
     assert type(caught.value) is pqpool.QueryTimeout
     eventually(lambda: not sleeping(admin))
-    assert (pool.query("table t"), pool.stats().discards) == ([], {"cancelled": 1})
+    assert (pool.query("table t"), pool.stats().discards) == ([], {})
 
 
 def test_a_timeout_holds_on_a_frozen_network_and_says_when_a_commit_is_in_doubt(proxy, make_pool, table):
@@ -98,7 +98,7 @@ def test_a_timeout_on_a_connection_of_ones_own_cancels_too(admin, face, server):
     with face.connect(server, timeout=0.05) as conn:
         with pytest.raises(pqpool.QueryTimeout):
             conn.execute("select pg_sleep(60)")
-        assert conn.closed
+        assert not conn.closed
     eventually(lambda: not backends(admin))
 
 

@@ -1,12 +1,16 @@
 """The policy alone, with a fake clock and fake connections."""
 
+import heapq
+import itertools
 import math
+import random
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from pqpool._policy import STALLED, Attempt, Policy, State, Waiter
+from pqpool._policy import CALM, OVERLOAD, SHORTEST_PATIENCE, STALLED, Attempt, Policy, State, Waiter
 
 picks = st.integers(0, 100)
 
@@ -24,21 +28,37 @@ class Model(RuleBasedStateMachine):
         self.now = 0.0
         self.held, self.asleep, self.woken, self.attempts, self.checks, self.closing = [], [], [], [], [], []
         self.open = set()
+        self.draining = []
+        self.gave_up_at = -math.inf
+        self.largest = size
         self.policy.replenish(self.now)
 
     def carry_out(self):
         effects, self.policy.effects = self.policy.effects, []
         for effect in effects:
             if isinstance(effect, Waiter):
-                assert effect is self.asleep.pop(0), "served out of order"
+                newest_first = self.is_overloaded() and not self.policy.closed
+                assert effect is self.asleep.pop(-1 if newest_first else 0), "served out of order"
                 assert effect.slot is not None or self.policy.closed
                 self.woken.append(effect)
+            elif effect is OVERLOAD:
+                assert self.is_overloaded()
             elif isinstance(effect, Attempt):
                 self.attempts.append(effect)
             elif effect.state is State.GONE:
                 self.open.remove(effect.session)
             else:
-                {State.CHECKING: self.checks, State.CLOSING: self.closing}[effect.state].append(effect)
+                jobs = {State.CHECKING: self.checks, State.DRAINING: self.draining, State.CLOSING: self.closing}
+                jobs[effect.state].append(effect)
+        if not self.asleep:
+            self.gave_up_at = -math.inf
+
+    def is_overloaded(self):
+        return self.now < self.gave_up_at + CALM
+
+    def note_giving_up(self, waited):
+        if waited >= SHORTEST_PATIENCE:
+            self.gave_up_at = self.now
 
     @rule()
     def borrow(self):
@@ -53,10 +73,12 @@ class Model(RuleBasedStateMachine):
     def stop_waiting(self, pick, cancelled):
         """A wake-up, a timeout or a cancellation; the last two may race a hand-off."""
         waiter = take(self.asleep + self.woken, pick)
+        if waiter in self.asleep:
+            self.note_giving_up(self.now - waiter.since)
         (self.asleep if waiter in self.asleep else self.woken).remove(waiter)
         if cancelled:
             self.policy.cancel(waiter, self.now)
-        elif slot := self.policy.withdraw(waiter):
+        elif slot := self.policy.withdraw(waiter, self.now):
             self.held.append(slot)
 
     @precondition(lambda self: self.held)
@@ -68,6 +90,27 @@ class Model(RuleBasedStateMachine):
     @rule(pick=picks, running=st.booleans())
     def lose(self, pick, running):
         self.policy.discard(take(self.held, pick), "lost", running, self.now)
+
+    @precondition(lambda self: self.held)
+    @rule(pick=picks)
+    def give_up_a_statement(self, pick):
+        slot = take(self.held, pick)
+        if slot.waited > self.now - slot.since:
+            self.note_giving_up(slot.waited)
+        self.policy.drain(slot, self.now)
+
+    @precondition(lambda self: self.draining)
+    @rule(pick=picks, end=st.sampled_from(["stopped", "running", "lost"]))
+    def end_drain(self, pick, end):
+        if end == "stopped":
+            self.policy.give_back(take(self.draining, pick), self.now)
+        else:
+            self.policy.discard(take(self.draining, pick), "cancelled", end == "running", self.now)
+
+    @rule(size=st.integers(1, 3), lazy=st.booleans())
+    def resize(self, size, lazy):
+        self.largest = max(self.largest, size)
+        self.policy.resize(size, 0 if lazy else size, self.now)
 
     @precondition(lambda self: self.attempts)
     @rule(pick=picks, works=st.booleans())
@@ -98,7 +141,7 @@ class Model(RuleBasedStateMachine):
         self.open.remove(slot.session)
         self.policy.finish_closing(slot, self.now)
 
-    @rule(seconds=st.sampled_from([0.01, 1.5, 11, 31]))
+    @rule(seconds=st.sampled_from([0.005, 0.25, 1.5, 11, 31]))
     def let_time_pass(self, seconds):
         self.now += seconds
         self.policy.tick(self.now)
@@ -112,14 +155,16 @@ class Model(RuleBasedStateMachine):
         self.carry_out()
         policy = self.policy
         lent = self.held + [waiter.slot for waiter in self.woken if waiter.slot]
-        serving = lent + policy.idle + self.checks
-        assert len(serving) == len(set(serving)) <= policy.size
+        serving = lent + policy.idle + self.checks + self.draining
+        assert len(serving) == len(set(serving)) <= (policy.size if policy.idle else self.largest)
+        assert len(self.open) <= 2 * self.largest, "too many backends"
+        assert policy.is_overloaded(self.now) == self.is_overloaded()
         assert (set(serving), len(lent)) == (policy.serving, policy.lent)
         assert {slot.session for slot in serving + policy.spares + self.closing} == self.open
         assert list(policy.waiters) == self.asleep
         if self.asleep:
             assert not policy.idle and not policy.closed
-            assert len(serving) == policy.size or policy.attempts or policy.closing or policy.backoff or self.checks
+            assert len(serving) >= policy.size or policy.attempts or policy.closing or policy.backoff or self.checks
 
     def teardown(self):
         """Once all goes well again, no waiter is left and the whole size can be had."""
@@ -128,11 +173,12 @@ class Model(RuleBasedStateMachine):
         self.carry_out()
         for _ in range(100):
             while self.woken:
-                self.held += filter(None, [self.policy.withdraw(self.woken.pop())])
+                self.held += filter(None, [self.policy.withdraw(self.woken.pop(), self.now)])
             for pending, finish in [
                 (self.held, lambda: self.give_back(0)),
                 (self.attempts, lambda: self.end_attempt(0, True)),
                 (self.checks, lambda: self.end_check(0, True)),
+                (self.draining, lambda: self.end_drain(0, "stopped")),
                 (self.closing, lambda: self.end_closing(0)),
             ]:
                 while pending:
@@ -208,3 +254,58 @@ def test_stalled_connects_are_overtaken():
     (probe,) = started(policy)
     policy.connected(probe, object(), STALLED)
     assert ([attempt.abandoned for attempt in stalled], len(started(policy))) == ([True, True], 1)
+
+
+def completed_in_each_second(loads, duration, deadline=0.25, size=8):
+    """As shares of capacity. `loads` gives the arrivals in each second, likewise."""
+    policy, rng, order = filled(size), random.Random(0), itertools.count()
+    events, completed = [], [0] * (len(loads) + 1)
+
+    def at(moment, action, *args):
+        heapq.heappush(events, (moment, next(order), action, args))
+
+    def run(slot, due, now):
+        if now + duration <= due:
+            completed[int(now + duration)] += duration / size
+            at(now + duration, policy.give_back, slot)
+        else:
+            at(due, policy.drain, slot)
+
+    def arrive(now):
+        policy.enqueue(waiter := Waiter(now + deadline, 1), False, now)
+        at(now + deadline, policy.withdraw, waiter)
+
+    for second, load in enumerate(loads):
+        for _ in range(int(load * size / duration)):
+            at(second + rng.random(), arrive)
+    while events:
+        now, _, action, args = heapq.heappop(events)
+        action(*args, now)
+        effects, policy.effects = policy.effects, []
+        for effect in effects:
+            if isinstance(effect, Waiter):
+                run(policy.withdraw(effect, now), effect.signal, now)
+            elif effect is not OVERLOAD:
+                at(now + 0.004, policy.give_back, effect)  # once it has drained
+    return completed[:-1]
+
+
+@pytest.mark.parametrize("duration", [0.01, 0.05])
+def test_a_spike_is_served_at_capacity_and_leaves_no_trace(duration):
+    completed = completed_in_each_second([0.75, 1.5, 1.5, 1.5, 0.75, 0.75, 0.75, 0.75], duration)
+    assert min(completed[1:4]) >= 0.9
+    assert sum(completed[5:]) / 3 == pytest.approx(0.75, abs=0.05)
+
+
+def test_one_caller_who_gives_up_does_not_starve_the_others_of_a_closed_loop():
+    policy = filled(1)
+    slot = policy.take(1, 0)
+    leaver, oldest, newest = waiters = [Waiter(None, 1) for _ in range(3)]
+    for waiter in waiters:
+        policy.enqueue(waiter, False, 0)
+    policy.cancel(leaver, 1)
+    policy.give_back(slot, 1)
+    assert policy.withdraw(newest, 1) is slot
+    policy.enqueue(Waiter(None, 1), False, 1)
+    policy.give_back(slot, 1 + CALM)
+    assert oldest.slot is slot

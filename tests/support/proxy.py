@@ -10,6 +10,7 @@ import threading
 import time
 
 SO_ATTACH_FILTER = 26
+CANCEL_REQUEST = struct.pack("!i", 80877102)
 
 
 class Proxy:
@@ -21,6 +22,8 @@ class Proxy:
         self.mode = "open"
         self.cut_after = None  # bytes that, once the client has sent them, end its connection unanswered
         self.allowance = {}  # how many more bytes of "requests" or "answers" pass before a connection is ended
+        # For each cancel request: the seconds by which it is late, "lost" or "unanswered".
+        self.cancel_fate = lambda: 0
         self.resets = False  # whether a client's connection ends by a TCP reset
         self.sent = bytearray()  # all that clients have sent; None keeps no record
         self.links = []
@@ -116,6 +119,12 @@ class Link:
         with contextlib.suppress(OSError):
             while data := client.recv(65536):
                 self.proxy.thawed.wait()
+                if not self.depth and data[4:8] == CANCEL_REQUEST:
+                    fate = self.proxy.cancel_fate()
+                    if fate == "lost":
+                        break
+                    self.silent = fate == "unanswered"
+                    time.sleep(0 if self.silent else fate)
                 self.depth = self.heard + 1
                 if self.proxy.sent is not None:
                     self.proxy.sent += data

@@ -51,6 +51,8 @@ cdef class Activity(Block):
 async def take_over(Lease lease, Activity activity, double deadline, loop):
     if isinstance(lease.activity, Pipeline):
         raise InterfaceError("a pipeline is open on this connection; leave its block first")
+    if lease.session.drain is not None:
+        await outwait_drain(lease, deadline, loop)
     if lease.activity is not None:
         await lease.activity._make_way(deadline, loop)
     lease.set_activity(activity)

@@ -44,6 +44,8 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     cdef bint queued = first.execution is not None
     cdef Py_ssize_t settled = 0
     cdef Place place
+    if session.drain is not None:
+        await outwait_drain(lease, deadline, loop)
     if session.leftovers.unchecked:
         for request in requests:
             if request.statement.prepared_names:
@@ -66,13 +68,20 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
                     place.is_followed = request is not last
                     leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
                     begin_request(session, request, lease.setup, leading, place)
+                    if leading and request is first:
+                        transaction.note_carrier(request.execution)
                     while not queue_rows(session, request):
                         await write_out(session, requests, deadline, loop)
                     end_request(session, request, request.last and lease.owner.is_busy())
             queued = just_lent = False
             session = lease.session
-            await session.wire.wait(last.execution, deadline, loop)
+            try:
+                await session.wire.wait(last.execution, deadline, loop)
+            except BaseException:
+                session.wire.abandon(None)  # even if it has been answered, its caller will not hear of it
+                raise
             if first.execution.outcome == NOT_RUN and (last.is_done() or session.wire.is_lost()):
+                transaction.note_carrier(None)
                 continue
             if not last.execution.is_ready():
                 raise failure(session, requests)
@@ -93,6 +102,16 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     except MemoryError as error:
         raise out_of_memory(lease, requests) from error
     return settled
+
+
+async def outwait_drain(Lease lease, double deadline, loop):
+    """The first thing that a call does after one that was given up."""
+    cdef Session session = lease.session
+    await session.wait_for_drain(deadline, loop)
+    if session.is_draining():
+        raise QueryTimeout("an earlier statement that was given up has not stopped yet, so this one was not sent")
+    if session.fault() is not None:
+        raise failure(session, [])
 
 
 cdef bint are_queries(list requests) except -1:
@@ -127,6 +146,7 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
             began = not first.failed() or first.execution.failed_role != LEADING or session.in_transaction()
             lease.transaction.note_sent(began)
     if undone is not None:
+        lease.transaction.note_carrier(None)
         session.undo(undone)
         for request in requests[settled:]:
             request.start_again()
@@ -215,6 +235,9 @@ async def next_notification(Lease lease, double deadline):
     loop = lease.enter()
     cdef Wire wire = lease.session.wire
     try:
+        await lease.session.wait_for_drain(deadline, loop)
+        if lease.session.is_draining():
+            return None
         if lease.activity is not None:
             await lease.activity._make_way(lease.deadline_of(Ellipsis), loop)
         wire.look()
@@ -237,7 +260,7 @@ cdef int note_failure(Lease lease, Request request) except -1:
 
 
 cdef object failure(Session session, list requests, bint in_doubt=False):
-    """The error for a wait that ended without its answer. The wire is left unfit for use."""
+    """The error for a wait that ended without its answer. The wire is left to be drained or closed."""
     cdef Request request
     for request in requests:
         if request.is_done():
@@ -246,8 +269,8 @@ cdef object failure(Session session, list requests, bint in_doubt=False):
     doubt = "; the work may or may not have been committed" if in_doubt else ""
     cause = session.cause()
     if cause is None:
-        session.wire.abandon("a call on it timed out")
-        message = "no answer within the timeout, so the statement is cancelled and the connection closed"
+        session.wire.abandon(None)
+        message = "no answer within the timeout, so the statement is cancelled"
         return (CommitTimeout if in_doubt else QueryTimeout)(message + doubt)
     error = (CommitUnknown if in_doubt else ConnectionLost)(f"the connection was lost: {cause}{doubt}")
     error.sqlstate = session.wire.sqlstate

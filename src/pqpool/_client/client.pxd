@@ -3,7 +3,7 @@ cimport cython
 from pqpool._io.io cimport Will
 from pqpool._policy cimport Slot
 from pqpool._python cimport Guard
-from pqpool._session.session cimport Request, Session
+from pqpool._session.session cimport Execution, Request, Session
 from pqpool._types.types cimport Conversions
 
 cpdef enum LeaseState:
@@ -50,6 +50,8 @@ cdef class Activity(Block):
 cdef class Transaction:
     cdef TransactionState state
     cdef list leading  # SQL that waits to ride with the next statement; None if there is none
+    cdef Execution carrier  # that `leading` has gone out with, until its answer is in
+    cdef bint is_orphaned  # it is open at the server, but was that of a stream which has ended
     cdef int depth  # of open blocks
     cdef int names  # given to savepoints and cursors so far
     cdef bint read_only
@@ -62,6 +64,9 @@ cdef class Transaction:
     cdef void drop_leading(self) noexcept
     cdef int note_sent(self, bint began) except -1
     cdef int end(self) except -1
+    cdef void note_carrier(self, Execution execution) noexcept
+    cdef void note_orphaned(self, bint is_orphaned) noexcept
+    cdef bint hand_to_drain(self, Session session) except -1
     cdef int enter_block(self) noexcept
     cdef void leave_block(self, int depth) noexcept
     cdef bytes new_name(self, bytes prefix)
@@ -111,6 +116,7 @@ cdef class Lease:
     cdef int leave(self) except -1
     cdef int end(self, Ending ending) except -1
     cdef int let_go(self) except -1
+    cdef bint drain(self) except -1
     cdef int drop(self, str reason) except -1
     cdef object swap(self, double deadline, loop)
     cdef void set_activity(self, Activity activity) noexcept

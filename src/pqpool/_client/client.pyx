@@ -12,7 +12,7 @@ from pqpool._io.io cimport loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, UNDO_ALL, Execution, Knowledge, Place, PoolFacts, Profile,
+    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, UNDO_ALL, Knowledge, Place, PoolFacts, Profile,
     Question, aborted_transaction, begin_request, consult, description_of, end_request, new_request, note_committed,
     open_positions, queue_rows, request_for, targets_by_cast,
 )
@@ -42,7 +42,7 @@ from pqpool._io.io import offload, spawn
 from pqpool._options import seconds
 from pqpool._session.catalog import NOTHING
 from pqpool._types.types import CopyEncoder
-from pqpool._wire.wire import cancel, stop_and_close
+from pqpool._wire.wire import cancel
 
 include "block.pxi"
 include "lease.pxi"

@@ -60,8 +60,6 @@ cdef class CopyOut(Stream):
         if request.is_done():
             return
         while not request.is_done():
-            # The cancel is over before anything else is sent. To be sure, no other borrower gets this backend.
-            session.note_cancel()
             if session.wire.is_lost() or not await cancel(session.wire, deadline, loop) or now() >= deadline:
                 raise failure(session, [request])
             await self._drain(10 * NEARLY_DONE, loop)

@@ -66,7 +66,9 @@ cdef class Lease:
     def closed(self):
         """True once it has been closed, given back or lost."""
         cdef Session session = self.session
-        return session is None or self.state >= LEASE_LOST or session.wire.is_lost() or session.wire.is_inherited()
+        if session is None or self.state >= LEASE_LOST:
+            return True
+        return session.wire.is_lost() or session.wire.cause is not None or session.wire.is_inherited()
 
     @property
     def backend_pid(self):
@@ -197,18 +199,18 @@ cdef class Lease:
             guard_leave(&self.guard)
 
     cdef int leave(self) except -1:
-        """Ends a call. If it leaves a request unanswered, the caller was interrupted and the connection goes."""
+        """Ends a call. If it leaves a request unanswered, the caller was interrupted, and a drain takes over."""
         cdef Session session = self.session
         cdef list notices = None
         cdef bint ending
         try:
-            if session is not None:
+            if session is not None and not session.is_draining():
                 notices = session.wire.take_notices()
                 if self.activity is None or not self.activity.holds_wire():
                     fault = session.fault()
                     if fault is None:
                         session.wire.hold(False)
-                    else:
+                    elif not self.drain():
                         self.drop(fault)
         finally:
             guard_enter(&self.guard)
@@ -256,7 +258,7 @@ cdef class Lease:
             self.drop("closed")
         else:
             self.forget_session()
-            left_open = self.ending == RELEASE and session.in_transaction() and not session.wire.calls
+            left_open = self.ending == RELEASE and session.in_transaction() and session.fault() is None
             self.owner.take_back(slot, None, self.since)
             if left_open:
                 self.owner.note_left_open()
@@ -264,13 +266,22 @@ cdef class Lease:
             raise loss
         return 0
 
+    cdef bint drain(self) except -1:
+        """Inside a call. Starts a drain if one is needed and can help. True if there is one."""
+        if self.session.is_draining():
+            return True
+        if self.session.fault() is None or not self.transaction.hand_to_drain(self.session):
+            return False
+        self.note_ran()
+        return True
+
     cdef int drop(self, str reason) except -1:
         """Gives up the connection, without waiting."""
         cdef Session session = self.session
         cdef Slot slot = self.slot
         self.forget_session()
         self.gone = session.cause() or "a call on it was cancelled"
-        return close_own(session.wire) if slot is None else self.owner.take_back(slot, reason, self.since)
+        return close_own(session) if slot is None else self.owner.take_back(slot, reason, self.since)
 
     cdef object swap(self, double deadline, loop):
         """An awaitable that puts another connection in place of one with a fault; None if it is too late for that."""
@@ -360,6 +371,10 @@ cdef class Lease:
         return self.blocking
 
     @property
+    def _is_draining(self):
+        return self.session is not None and self.session.drain is not None
+
+    @property
     def _has_begun(self):
         hidden = self.activity is not None and self.activity.hides_transaction()
         return self.session is not None and self.session.in_transaction() and not hidden
@@ -379,13 +394,13 @@ async def connect(type face, connector, bint blocking):
     return lease
 
 
-cdef int close_own(Wire wire) except -1:
-    wire.hold(True)
-    if wire.is_running():
-        io.delay_exit(wire)
-        spawn(stop_and_close, wire)
+cdef int close_own(Session session) except -1:
+    session.wire.hold(True)
+    if session.is_running():
+        io.delay_exit(session.wire)
+        spawn(session.stop_and_close)
     else:
-        wire.close()
+        session.wire.close()
     return 0
 
 
@@ -393,7 +408,7 @@ def _recover(Session session, Slot slot, Owner owner):
     if session.wire.is_inherited():
         return
     if slot is None:
-        close_own(session.wire)
+        close_own(session)
     else:
         owner.recover(slot)
         warnings.warn(f"a connection of pool {owner.name!r} was never given back", ResourceWarning)

@@ -156,7 +156,7 @@ cdef class Stream(Activity):
     async def _wait(self, double deadline, loop):
         cdef Session session = self.lease.session
         cdef Execution execution = self.request.execution
-        self.in_flight = False  # so that an interruption gives the connection up
+        self.in_flight = False  # so that an interruption abandons the statement
         await session.wire.wait(execution, deadline, loop)
         if not execution.is_ready() or (now() >= deadline and not execution.is_done()):
             raise failure(session, [self.request])
@@ -241,7 +241,7 @@ cdef class Stream(Activity):
         self.abandon()
 
     async def _stop(self, bint normal, loop, error=None):
-        """Ends the stream early. If that fails its statement stays unanswered, and the connection goes."""
+        """Ends the stream early. If that fails its statement stays unanswered, and is abandoned."""
         try:
             if self.phase == FLOWING or self.phase == LEFT:
                 try:
@@ -277,6 +277,7 @@ cdef class Stream(Activity):
         if not self.owns_transaction or self.commit is not None or session is None:
             return 0
         self.lease.transaction.end()
+        self.lease.transaction.note_orphaned(session.fault() is not None)
         if not session.wire.is_inherited() and session.fault() is None and session.in_transaction():
             session.wire.hold(True)
             self.commit = session.send_own((b"commit",), MAIN)

@@ -65,6 +65,7 @@ cdef class Transaction:
 
     cdef int note_sent(self, bint began) except -1:
         """A BEGIN that has failed stays in front, so that no later statement of its block runs in autocommit."""
+        self.carrier = None
         if self.state == TRANSACTION_PENDING:
             self.move(TRANSACTION_OPEN if began else TRANSACTION_FAILED)
         if began or self.state != TRANSACTION_FAILED:
@@ -72,9 +73,24 @@ cdef class Transaction:
         return 0
 
     cdef int end(self) except -1:
-        self.leading = None
+        self.leading = self.carrier = None
         self.read_only = False
         return 0 if self.state == TRANSACTION_NONE else self.move(TRANSACTION_NONE)
+
+    cdef void note_carrier(self, Execution execution) noexcept:
+        self.carrier = execution
+
+    cdef void note_orphaned(self, bint is_orphaned) noexcept:
+        self.is_orphaned = is_orphaned
+
+    cdef bint hand_to_drain(self, Session session) except -1:
+        """The drain gives up the connection unless what rode with the abandoned call has run."""
+        cdef Execution carrier = self.carrier
+        cdef bint is_open = (carrier is not None or session.in_transaction()) and not self.is_orphaned
+        self.is_orphaned = False
+        if carrier is not None:
+            self.note_sent(True)
+        return session.start_drain(is_open, carrier)
 
     cdef int enter_block(self) noexcept:
         self.depth += 1
@@ -105,6 +121,8 @@ cdef class TransactionBlock(Block):
         cdef double deadline = lease.deadline_of(self.timeout)
         loop = lease.enter()
         try:
+            if lease.session.drain is not None:
+                await outwait_drain(lease, deadline, loop)
             if lease.activity is not None:
                 await lease.activity._make_way(deadline, loop)
             self.open()
@@ -167,6 +185,8 @@ cdef class TransactionBlock(Block):
         cdef Request request = None
         cdef double started = 0, deadline = lease.deadline_of(self.timeout)
         try:
+            if lease.session.drain is not None:
+                await outwait_drain(lease, deadline, loop)
             if lease.activity is not None:
                 lease.activity.leave_with_transaction()
                 await lease.activity._make_way(deadline, loop)
@@ -195,22 +215,30 @@ cdef class TransactionBlock(Block):
         cdef double deadline = now() + min(ROLLBACK_PATIENCE, lease.default_timeout)
         if lease.activity is not None:
             await lease.activity._discard_work(self.depth, patient, loop)
-        if session is None or session.fault() is not None or lease.transaction.withdraw(self.opener):
+        if session is None or (not lease.drain() and session.fault() is not None):
+            return
+        if lease.transaction.withdraw(self.opener):
             return
         lease.transaction.drop_leading()
+        cdef bint is_outermost = self.opener is self.begin
+        rollback = (b"rollback",) if is_outermost else (b"rollback to " + self.opener, b"release " + self.opener)
+        if session.defer_rollback(rollback, NO_TRANSACTION if is_outermost else IN_TRANSACTION):
+            return
+        if session.fault() is not None:
+            return
         if patient and not session.keeps_backend():
             await session.wire.settle(deadline, loop)
         if not session.in_transaction():
             return
-        if self.opener is not self.begin:
-            session.send_own((b"rollback to " + self.opener, b"release " + self.opener))
+        if not is_outermost:
+            session.send_own(rollback)
             session.expect(IN_TRANSACTION)
         elif self.ends_borrow and lease.slot is not None:
             session.reset_if_used()
         elif not patient:
             session.roll_back_soon()
         else:
-            session.send_own((b"rollback",))
+            session.send_own(rollback)
             session.expect(NO_TRANSACTION)
         if patient:
             await session.wire.settle(deadline, loop)

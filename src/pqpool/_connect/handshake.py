@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._session.catalog import Catalog
-from pqpool._session.plan import IS_READ_ONLY, WIPE, Plan, as_plpgsql, seeded, set_all
+from pqpool._session.plan import IS_READ_ONLY, WATCH, WATCH_SETTING, WIPE, Plan, as_plpgsql, seeded, set_all
 from pqpool._session.session import DirectSession, PooledSession, PoolFacts, Session
 from pqpool._sql import split_statements, statement_for
 from pqpool._wire.wire import Result, Row, Wire
@@ -25,7 +25,10 @@ class Cleaning(Enum):
 OWN_TRANSACTION = "setup runs in a transaction of its own, so take BEGIN, COMMIT and the like out of it"
 FIRST_QUESTIONS = f"""select pg_catalog.pg_backend_pid(), ({IS_READ_ONLY}), exists(
     select from pg_catalog.pg_language where lanname = 'plpgsql' and pg_catalog.has_language_privilege(oid, 'usage')
-), pg_catalog.current_setting('extra_float_digits')"""
+), pg_catalog.current_setting('extra_float_digits'), pg_catalog.current_setting('{WATCH_SETTING}', true)"""
+# Only on a backend that is our own, and of a system where every version that has the setting can honour it.
+START_WATCH = f""", case when pg_catalog.pg_backend_pid() = {{}} and pg_catalog.version() ~* 'linux'
+    and pg_catalog.current_setting('{WATCH_SETTING}', true) = '0' then {WATCH} end is not null"""
 SOME_FUNCTION_PREPARES = (
     "select from pg_catalog.pg_proc where oid >= 16384 and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
 )
@@ -44,7 +47,9 @@ class Handshake:
         self._deadline = deadline
         self._catalog = Catalog(options)
         self._setup = [sql for script in options.setup for sql in split_statements(script)]
-        self._pid, self._read_only, self._has_plpgsql, self._float_digits = self._ask(FIRST_QUESTIONS)[0]
+        may_watch = not options.pooler and WATCH_SETTING not in map(str.lower, options.settings)
+        first = self._ask(FIRST_QUESTIONS + (START_WATCH.format(wire.backend_pid()) if may_watch else ", false"))[0]
+        self._pid, self._read_only, self._has_plpgsql, self._float_digits, self._watch, self._sets_watch = first
 
     def session(self, settings_sent: bool) -> Session:
         """`settings_sent` says whether the settings went in the start-up packet."""
@@ -94,7 +99,8 @@ class Handshake:
         styles = self._styles_after(restore)
         if self._wire.in_transaction():
             raise ProgrammingError(OWN_TRANSACTION)
-        return Plan(self._steps(), restore + styles, self._has_plpgsql), self._ask_codecs(*styles)
+        self._wire.is_watched = self._sets_watch or self._watch not in (None, "0")
+        return Plan(self._steps(), restore + styles, self._has_plpgsql, self._sets_watch), self._ask_codecs(*styles)
 
     def _plan_pooled(self) -> tuple[Plan, Sequence[Row]]:
         """The backend is not ours to change, so what is tried on it is rolled back."""

@@ -71,6 +71,10 @@ cdef class Channel:
                 watcher.loop.call_soon_threadsafe(watcher._recheck)
         return 0
 
+    cdef void end_output(self) noexcept:
+        """The peer sees the end of the connection, while we can still see its own."""
+        shutdown(self.descriptor(), SHUT_WR)
+
     # The kernel's timeout for unacknowledged data would also end a peer that is alive, but reads nothing while it waits
     # for a lock. So behind a large write it is lifted, and the waits look for a silent peer themselves.
 

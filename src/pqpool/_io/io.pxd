@@ -100,6 +100,7 @@ cdef class Channel:
     cdef bint is_inherited(self) noexcept
     cdef void hold(self, bint held) noexcept
     cdef int interrupt(self, str why) except -1
+    cdef void end_output(self) noexcept
     cdef void note_written(self, Py_ssize_t size, bint blocked) noexcept nogil
     cdef void note_answered(self) noexcept
     cdef bint peer_vanished(self) except -1

@@ -45,7 +45,7 @@ cdef extern from "<poll.h>" nogil:
 
 cdef extern from "_io/socket.h" nogil:
     enum:
-        SHUT_RDWR
+        SHUT_RDWR, SHUT_WR
     int shutdown(int fd, int how)
     int swap_user_timeout(int fd, int milliseconds)
     bint peer_is_silent(int fd, int milliseconds)

@@ -4,6 +4,7 @@ cdef double CHECK_DEADLINE = 1.0
 # A borrower who has already been lent a connection waits at least this long for another in its place.
 cdef double SHORTEST_SWAP_WAIT = 1.0
 cdef object IDLE = State.IDLE, LENT = State.LENT, CHECKING = State.CHECKING, CLOSING = State.CLOSING
+cdef object DRAINING = State.DRAINING
 
 
 @cython.final
@@ -19,6 +20,7 @@ cdef class Lender(Owner):
     cdef double wait, warn_wait, warn_hold
     cdef Signal opening
     cdef object opening_error
+    cdef list closers  # a Signal for each call of `close` that waits for borrowers
     cdef unsigned long long borrows, timeouts
     cdef double wait_time, hold_time
     cdef Will will
@@ -37,6 +39,7 @@ cdef class Lender(Owner):
         self.facts = PoolFacts()
         self.warnings = Warnings(self.name)
         self.observers = ()
+        self.closers = []
         self.policy = self.new_policy()
         self.forks = io.forks
         io.mind_at_fork(self)
@@ -98,12 +101,17 @@ cdef class Lender(Owner):
                 if type(effect) is Waiter:
                     if not (<Signal>(<Waiter>effect).signal).set():
                         self.cancel(effect)
-                elif type(effect) is Attempt or (<Slot>effect).state is CHECKING:
+                elif effect is OVERLOAD:
+                    self.warnings.overloaded()
+                elif type(effect) is Attempt or (<Slot>effect).state in (CHECKING, DRAINING):
                     self.post(effect)
                 else:
                     self.retire(effect)
             except BaseException as error:  # from a signal handler: the other effects must still happen
                 interruption = error
+        if self.closers and not self.policy.lent:
+            for closer in self.closers.copy():
+                (<Signal>closer).set()
         if interruption is not None:
             raise interruption
         return 0
@@ -239,7 +247,7 @@ cdef class Lender(Owner):
             raise
         self.enter()
         try:
-            slot = policy.withdraw(waiter)
+            slot = policy.withdraw(waiter, now())
             self.timeouts += slot is None and not policy.closed
         finally:
             self.leave()
@@ -261,12 +269,17 @@ cdef class Lender(Owner):
         policy = self.enter()
         try:
             longest, failure = policy.longest_hold(now()), policy.last_failure
+            is_at_limit = policy.is_at_backend_limit()
         finally:
             self.leave()
         counts = f"{stats.in_use} of {stats.size} in use, {stats.open} open, {stats.waiting} waiting"
         message = f"pool {self.name!r} {what} ({counts}"
         if stats.in_use:
             message += f"; the longest-held borrow is {longest:.3f} s old"
+        if stats.abandoned:
+            message += f"; {stats.abandoned} more may still be running statements that were given up"
+        if is_at_limit:
+            message += ", and no cancel has stopped, so no connection is opened until they end"
         error = PoolTimeout(f"{message})" if failure is None else f"{message}); the last connect failed: {failure}")
         error.__cause__ = failure
         return error
@@ -293,10 +306,14 @@ cdef class Lender(Owner):
         return 0
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1:
+        """From a borrower, or from draining."""
         cdef Session session = slot.session
+        cdef bint was_lent = slot.state is LENT, drains = False
         if reason != "detached":
             session.wire.hold(True)
+            drains = reason is None and session.drain_after_borrow()
             reason = reason or session.fault() or session.retirement()
+        cdef bint is_running = reason is not None and reason != "detached" and not drains and session.is_running()
         if reason is None:
             try:
                 if not slot.expired:
@@ -308,8 +325,11 @@ cdef class Lender(Owner):
         cdef double moment = now()
         cdef Policy policy = self.enter()
         try:
-            self.hold_time += moment - since
-            if reason is None:
+            if was_lent:
+                self.hold_time += moment - since
+            if drains:
+                policy.drain(slot, moment)
+            elif reason is None:
                 policy.note_answer(slot, session.wire.answered_at)
                 try:
                     policy.give_back(slot, moment)
@@ -319,12 +339,12 @@ cdef class Lender(Owner):
             elif reason == "detached":
                 policy.detach(slot, moment)
             else:
-                policy.discard(slot, reason, session.wire.is_running(), moment)
+                policy.discard(slot, reason, is_running, moment)
         finally:
             self.leave()
-        if moment - since > self.warn_hold:
+        if was_lent and moment - since > self.warn_hold:
             self.warnings.long_hold(moment - since)
-        if self.observers:
+        if was_lent and self.observers:
             self.report("given_back", (moment - since,))
         return 0
 
@@ -385,19 +405,38 @@ cdef class Lender(Owner):
         if self.inbox is not None:
             self.inbox.put(None)
 
+    async def close_gracefully(self, bint blocking, wait):
+        cdef double deadline = now() + seconds("wait", wait, True)
+        cdef Signal returned = Signal(loop_for(blocking)) if wait != 0 else None
+        self.close()
+        if returned is None:
+            return
+        self.closers.append(returned)
+        try:
+            if self.policy.lent:
+                await returned.wait(deadline)
+        finally:
+            self.closers.remove(returned)
+
+    def resize(self, size, min_size):
+        if self.policy.closed:
+            raise PoolClosed(f"pool {self.name!r} is closed")
+        self.tell("resize", (*self.options.resize(size, min_size), now()))
+
     def expire(self):
         self.tell("expire", (now(),))
 
     def stats(self):
         cdef Policy policy = self.enter()
         try:
-            serving = len(policy.serving)
+            serving = len(policy.serving) - policy.draining
             counts = policy.size, serving, serving - policy.lent, policy.lent, len(policy.waiters)
+            counts += policy.draining + len(policy.closing), policy.is_overloaded(now())
             failure = policy.last_failure
             totals = self.borrows, self.timeouts, self.wait_time, self.hold_time
             totals += policy.connects, policy.connect_failures
             discards = policy.discards.copy()
         finally:
             self.leave()
-        replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "detached")])
+        replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "resized", "detached")])
         return Stats(*counts, failure and str(failure), replaced, *totals, discards)

@@ -38,8 +38,11 @@ def work_on(Lender lender, job):
         lender.warnings.never_given_back()
         lender.take_back(slot, None, slot.since)
     elif slot.state is CLOSING:
-        stop_and_close(session.wire)
+        session.stop_and_close(lambda: not lender.closed)
         lender.tell("finish_closing", (slot, now()))
+    elif slot.state is DRAINING:
+        session.wait_for_drain(slot.since + LONGEST_STOP, None)
+        lender.take_back(slot, "cancelled" if session.is_draining() else None, slot.since)
     else:
         session.wire.hold(True)
         fault = run_to_end(lender._check(slot, now() + CHECK_DEADLINE, None))

@@ -7,12 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pqpool._quoting import quote_literal
+from pqpool._wire.wire import WATCH_INTERVAL
 
 # Under a default of serializable and deferrable, a plain BEGIN would wait for other sessions' writers.
 BEGIN = "begin isolation level read committed"
 # The functions are qualified against a search_path that has look-alikes.
 # No reset forgets the seed of random(), so this sets one that nobody knows.
 UNLOCK = "select pg_catalog.pg_my_temp_schema(), pg_catalog.pg_advisory_unlock_all(), pg_catalog.setseed($1)"
+# Has the server end a statement whose client has hung up, which is the only way to stop one that no cancel reaches.
+WATCH_SETTING = "client_connection_check_interval"
+WATCH = f"pg_catalog.set_config('{WATCH_SETTING}', '{WATCH_INTERVAL:g}s', false)"
 # RESET ALL comes first, as it ends the borrower's statement_timeout. It leaves the role alone.
 WIPE = (
     "reset all",
@@ -47,6 +51,12 @@ class Plan:
     steps: Sequence[str]
     restore: Sequence[str]
     has_plpgsql: bool
+    sets_watch: bool = False
+
+    @property
+    def unlock(self) -> str:
+        """UNLOCK as it is run. A step of its own for WATCH would cost more."""
+        return f"{UNLOCK}, {WATCH}" if self.sets_watch else UNLOCK
 
     @property
     def wipes(self) -> bool:

@@ -15,7 +15,7 @@ cdef class Reset:
 
     def __cinit__(self, plan, restore, bint by_name):
         steps = [plans.BEGIN, *plan.steps]
-        self.steps = tuple([sql.encode() for sql in steps])
+        self.steps = tuple([(plan.unlock if sql == plans.UNLOCK else sql).encode() for sql in steps])
         self.names = tuple([b"pqpool_reset_%d" % i for i in range(len(steps))]) if by_name else None
         self.restore = tuple([sql.encode() for sql in restore])
         self.unlock_step = steps.index(plans.UNLOCK) if plan.wipes else -1
@@ -45,8 +45,10 @@ cdef class Reset:
     cdef int queue_commit(self, Wire wire, Role role) except -1:
         return wire.queue_sql(b"commit", role) if self.names is None else wire.queue_prepared(b"pqpool_commit", role)
 
-    cdef int queue(self, Wire wire, bint deallocate, bint fenced) except -1:
+    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced) except -1:
+        """Returns the position of the first command after which it is not known what is prepared."""
         cdef int i
+        cdef Py_ssize_t known_before = PY_SSIZE_T_MAX if self.is_prepared or self.names is None else 0
         fenced &= self.names is not None
         self.queue_prepare(wire)
         for i in range(len(self.steps)):
@@ -59,6 +61,7 @@ cdef class Reset:
         if deallocate:
             self.queue_deallocate(wire, CLEANING)
         if fenced:
+            known_before = min(known_before, wire.tail.commands.size)
             wire.queue_prepared(<bytes>UNFENCES[self.fence], CLEANING)
         self.queue_commit(wire, CLEANING)
         if self.restore:
@@ -68,9 +71,12 @@ cdef class Reset:
                 wire.queue_sql(sql, CLEANING)
             self.queue_commit(wire, CLEANING)
         if fenced:
-            self.fence ^= 1
+            self.turn_fence()
             wire.queue_parse(<bytes>FENCES[self.fence], b"", CLEANING)
-        return 0
+        return known_before
+
+    cdef void turn_fence(self) noexcept:
+        self.fence ^= 1
 
     cdef int queue_unlock(self, Wire wire) except -1:
         self.random = self.random * 6364136223846793005ULL + 1442695040888963407ULL

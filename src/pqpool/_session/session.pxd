@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from pqpool._io.io cimport Signal
 from pqpool._python cimport Guard
 from pqpool._sql cimport Statement
 from pqpool._types.types cimport Conversions, Params, Types
@@ -8,6 +9,9 @@ from pqpool._wire.wire cimport Columns, Exchange, Role, Status, Want, Wire
 
 cpdef enum SessionState:
     SESSION_CLEAN, SESSION_DIRTY, SESSION_RESETTING, SESSION_TAINTED
+
+cpdef enum DrainState:
+    DRAIN_NEW, DRAIN_RUNNING, DRAIN_OVER
 
 cdef enum Shape:  # of a request
     ONCE, MANY, DESCRIBE, STREAM
@@ -160,7 +164,8 @@ cdef class Reset:
     cdef int queue_prepare(self, Wire wire) except -1
     cdef int queue_begin(self, Wire wire, Role role) except -1
     cdef int queue_commit(self, Wire wire, Role role) except -1
-    cdef int queue(self, Wire wire, bint deallocate, bint fenced) except -1
+    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced) except -1
+    cdef void turn_fence(self) noexcept
     cdef int queue_unlock(self, Wire wire) except -1
     cdef int queue_deallocate(self, Wire wire, Role role) except -1
     cdef int queue_fence(self, Wire wire) except -1
@@ -169,6 +174,8 @@ cdef class Reset:
 cdef class SessionExchange(Exchange):
     cdef Session session  # until it has finished
     cdef bint resets  # a reset is part of it
+    cdef Py_ssize_t repeatable_before  # the position up to which that reset can be cut short, and begun again
+    cdef bint turns_fence
     cdef Suspicion suspicion  # that this reset was sent under
 
 
@@ -247,6 +254,26 @@ cdef class Request:
     cdef object answer(self, Want want, into)
 
 
+@cython.final
+cdef class Drain:
+    cdef DrainState state
+    cdef Guard guard  # guards `state`, `rollbacks` and `signal`
+    cdef Session session
+    cdef Execution carrier
+    cdef Status status  # that it will leave the transaction in
+    cdef list rollbacks  # of blocks that have been left meanwhile
+    cdef bint is_given_back
+    cdef Signal signal
+
+    cdef int start(self) except -1
+    cdef bint advance(self, DrainState source, DrainState to) except -1
+    cdef bint defer(self, tuple rollback, Status status) except -1
+    cdef list take_rollbacks(self)
+    cdef object wait(self, double deadline, loop)
+    cdef int mend_transaction(self) except -1
+    cdef int run_in_transaction(self, tuple statements, Role role) except -1
+
+
 cdef class Session:
     cdef readonly Wire wire
     cdef SessionState state
@@ -265,7 +292,7 @@ cdef class Session:
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
     cdef double born
     cdef bint born_writable
-    cdef bint was_sent_cancel
+    cdef Drain drain  # until it has been collected
 
     # How the backend is held: direct.pxi and pooled.pxi
     cdef bint keeps_backend(self) noexcept
@@ -285,7 +312,12 @@ cdef class Session:
     cdef str fault(self)
     cdef str cause(self)
     cdef str retirement(self)
-    cdef void note_cancel(self) noexcept
+    cdef bint start_drain(self, bint in_transaction, Execution carrier) except -1
+    cdef bint is_draining(self) except -1
+    cdef bint is_running(self) except -1
+    cdef bint drain_after_borrow(self) except -1
+    cdef bint defer_rollback(self, tuple rollback, Status status) except -1
+    cdef object wait_for_drain(self, double deadline, loop)
     cdef bint must_settle(self, Request request) except -1
     cdef SessionExchange open_own(self)
     cdef SessionExchange send_own(self, statements, Role role=*)
@@ -297,6 +329,7 @@ cdef class Session:
     cdef int reset_if_used(self) except -1
     cdef int tend(self, double idle_since) except -1
     cdef int learn(self, SessionExchange finished) except -1
+    cdef bint is_cancelled_reset(self, SessionExchange failed) except -1
     cdef int lose_prepared(self) except -1
     cdef Types types_for(self, Request request)
     cdef int digest(self, Request request) except -1

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import final
 
 from typing_extensions import disjoint_base
@@ -34,6 +35,7 @@ class Session:
         writable: bool,
         deadline: float,
     ) -> None: ...
+    def stop_and_close(self, is_counted: Callable[[], bool] | None = None) -> None: ...
 
 @final
 class DirectSession(Session): ...

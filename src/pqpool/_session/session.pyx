@@ -4,9 +4,12 @@ A request is what a caller wants run. The session decides which commands go out 
 """
 
 cimport cython
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.limits cimport ULONG_MAX
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
+from pqpool._io cimport io
 from pqpool._io.io cimport now
 from pqpool._python cimport guard_enter, guard_leave
 from pqpool._sql cimport COMMIT, CONTROL, QUERY, RETURNS_ROWS, statement_for
@@ -16,17 +19,19 @@ from pqpool._types.types cimport (
 )
 from pqpool._wire.wire cimport (
     CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS, GUARD,
-    IN_FAILED_TRANSACTION, IN_TRANSACTION, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION, NOT_PROBED, OPTIONAL,
-    PARSE, ROW_BY_ROW, SCRIPT, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID, UNKNOWN, Mode,
+    IN_FAILED_TRANSACTION, IN_TRANSACTION, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION, NOT_PROBED, NOT_RUN,
+    OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID, UNKNOWN,
+    WIRE_DRAINING, Mode,
 )
 
 import os
 import secrets
 
-from pqpool._exceptions import CommitUnknown, DatabaseError, DataError, ProgrammingError, TransactionAborted
+from pqpool._exceptions import NO_MEMORY, CommitUnknown, DatabaseError, DataError, ProgrammingError, TransactionAborted
+from pqpool._io.io import spawn
 from pqpool._session import catalog as catalogs
 from pqpool._session import plan as plans
-from pqpool._wire.wire import unanswered
+from pqpool._wire.wire import stop, stop_and_close, unanswered
 
 include "request.pxi"
 include "knowledge.pxi"
@@ -35,6 +40,7 @@ include "cache.pxi"
 include "leftovers.pxi"
 include "reset.pxi"
 include "state.pxi"
+include "drain.pxi"
 include "sending.pxi"
 include "direct.pxi"
 include "pooled.pxi"

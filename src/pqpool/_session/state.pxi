@@ -94,6 +94,9 @@ cdef class Session:
 
     cdef Status status(self) noexcept:
         """Of the transaction: as our own unanswered commands will leave it, or else as the server has reported it."""
+        cdef Drain drain = self.drain
+        if drain is not None:
+            return drain.status
         return self.expected_status if self.wire.settlings < self.expected_until else self.wire.status
 
     cdef void expect(self, Status status) noexcept:
@@ -112,7 +115,7 @@ cdef class Session:
         """Why this cannot take another call, as the statistics name it; None if it can."""
         if self.wire.is_lost():
             return "lost"
-        if self.wire.calls or not self.wire.is_ready():
+        if self.wire.calls or self.wire.open_cancels or not self.wire.is_ready():
             return "cancelled"
         return "reset_failed" if self.state == SESSION_TAINTED else None
 
@@ -122,10 +125,7 @@ cdef class Session:
 
     cdef str retirement(self):
         """Why this can go on serving its borrower, but no other."""
-        return "huge_value" if self.wire.carried_huge else "cancelled" if self.was_sent_cancel else None
-
-    cdef void note_cancel(self) noexcept:
-        self.was_sent_cancel = True
+        return "huge_value" if self.wire.carried_huge else None
 
     cdef bint must_settle(self, Request request) except -1:
         """Whether the unanswered exchanges must be read before this one can be sent."""
@@ -134,6 +134,48 @@ cdef class Session:
         if not self.keeps_backend() or request.shape == SIMPLE or not self.wire.speaks_utf8():
             return True
         return self.wire.tail is not self.resetting and self.wire.tail is not self.unawaited
+
+    # Draining
+
+    cdef bint start_drain(self, bint in_transaction, Execution carrier) except -1:
+        """For a session with a fault. False unless that is only an abandoned call, which it may outlive."""
+        if self.state == SESSION_TAINTED or not self.wire.may_be_kept():
+            return False
+        self.wire.abandon(None)
+        self.drain = Drain(self, in_transaction, carrier)
+        self.drain.start()
+        return True
+
+    cdef bint is_draining(self) except -1:
+        """Collects a drain that is over. After that the session is fit for use, or has a fault for good."""
+        if self.drain is not None and self.drain.state == DRAIN_OVER:
+            self.drain = None
+            self.wire.resume()
+        return self.drain is not None
+
+    cdef bint drain_after_borrow(self) except -1:
+        """At give-back. True if it has to be waited for."""
+        if self.is_draining() or (self.fault() is not None and self.start_drain(False, None)):
+            self.drain.is_given_back = True
+        return self.drain is not None
+
+    cdef bint defer_rollback(self, tuple rollback, Status status) except -1:
+        """True if a drain will see to it."""
+        return self.is_draining() and (self.drain.defer(rollback, status) or self.is_draining())
+
+    cdef object wait_for_drain(self, double deadline, loop):
+        """An awaitable that ends when there is none, or the deadline has passed."""
+        return io.NO_WAIT if self.drain is None else self.drain.wait(deadline, loop)
+
+    cdef bint is_running(self) except -1:
+        """Whether closing it has to wait for the server."""
+        return self.is_draining() or self.wire.is_running()
+
+    def stop_and_close(self, is_counted=None):
+        """Blocks."""
+        self.wait_for_drain(INFINITY, None)  # which has deadlines of its own
+        self.is_draining()
+        stop_and_close(self.wire, is_counted)
 
     # Exchanges of our own
 
@@ -177,7 +219,8 @@ cdef class Session:
         exchange.resets = True
         exchange.suspicion = self.leftovers.end_borrow(deallocate or not self.wipes())
         if self.reset is not None:
-            self.reset.queue(self.wire, deallocate, fenced)
+            exchange.repeatable_before = self.reset.queue(self.wire, deallocate, fenced)
+            exchange.turns_fence = fenced
         self.resetting = exchange
         return self.move(SESSION_RESETTING)
 
@@ -241,7 +284,10 @@ cdef class Session:
     # Learning from the answers
 
     cdef int learn(self, SessionExchange finished) except -1:
-        if finished.cleaning_failed():
+        if finished.cleaning_failed() and self.is_cancelled_reset(finished):
+            if finished.turns_fence:
+                self.reset.turn_fence()  # back to the one that still stands
+        elif finished.cleaning_failed():
             self.mark_tainted(finished.error_message())
         if finished.probe(TEMP_SCHEMA) != NOT_PROBED:
             self.has_temp = finished.probe(TEMP_SCHEMA) != 0
@@ -259,6 +305,13 @@ cdef class Session:
                 if position >= finished.failed_position:
                     self.cache.note_unparsed(entry, name)
         return 0
+
+    cdef bint is_cancelled_reset(self, SessionExchange failed) except -1:
+        """Whether our cancel has hit the reset that rode behind its statement, so that it can simply run again."""
+        if failed is not self.resetting or self.state != SESSION_RESETTING or self.wire.state != WIRE_DRAINING:
+            return False
+        is_in_reset = failed.failed_position < failed.repeatable_before and (failed.has_started() or not failed.is_call)
+        return is_in_reset and failed.sqlstate() == "57014"
 
     cdef int lose_prepared(self) except -1:
         if self.reset is not None:

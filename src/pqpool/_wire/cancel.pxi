@@ -1,6 +1,12 @@
 # Stopping a statement at the server.
+#
+# A cancel names a backend, and not a statement. It can no longer hit a later one once the server has closed the
+# cancel's own connection, so nothing is sent on a wire until then.
 
-cdef double CANCEL_DEADLINE = 5.0
+cdef double GRACE = 0.002  # for an abandoned statement to end by itself
+cdef double CANCEL_DEADLINE = 3.0
+cdef double LONGEST_RUN = 1800.0  # for which a statement that no cancel reaches is waited for
+WATCH_INTERVAL = 1.0  # at which a server that watches its client looks
 
 
 @cython.final
@@ -45,23 +51,52 @@ cdef class Cancel:
 
 async def cancel(Wire wire, double deadline, loop):
     """Asks the server to stop what the wire's backend is running. True once the server has taken the request."""
+    wire.open_cancels += 1
     try:
-        return await offload(Cancel(wire).send, (deadline,), deadline, loop)
+        taken = await offload(Cancel(wire).send, (deadline,), deadline, loop)
     except TimeoutError:
         return False
+    wire.open_cancels -= taken
+    return taken
 
 
-def stop_and_close(Wire wire):
-    """Cancels an abandoned statement until the server has ended it, then closes the wire. Blocks."""
-    cdef double pause = 0.05, deadline = now() + CANCEL_DEADLINE
+def stop(Wire wire):
+    """Cancels what an abandoned wire is running, until every answer has come or the time is up. Blocks."""
+    cdef double pause = 0.05, deadline = wire.abandoned_at + CANCEL_DEADLINE
+    cdef bint can_read = drain(wire, now() + GRACE)
+    # A cancel that overtakes its statement is dropped, and in a pipeline it stops only one.
+    while wire.is_running() and now() < deadline:
+        run_to_end(cancel(wire, deadline, None))
+        if not (can_read and drain(wire, min(deadline, now() + pause))):
+            return
+        pause = min(2 * pause, 0.4)
+    if wire.cause is None:
+        drain(wire, deadline)  # what is left is our own
+    if wire.is_running() and wire.is_watched:
+        wire.abandon("no cancel reached a statement that was given up")
+        wire.end_output()
+        wire.has_hung_up = True
+
+
+def stop_and_close(Wire wire, is_counted=None):
+    """Blocks. For as long as `is_counted()`, it also waits for the end of a statement that would not stop."""
+    cdef double pause = 1.0, next_cancel
     try:
-        # A cancel that overtakes its statement is dropped, and in a pipeline it stops only one.
-        while wire.is_running() and now() < deadline:
-            wire.abandon("a call on it was cancelled")
-            run_to_end(cancel(wire, deadline, None))
-            if not drain(wire, min(deadline, now() + pause)):
+        wire.abandon("a call on it was given up")
+        stop(wire)
+        io.allow_exit(wire)
+        if is_counted is None:
+            return
+        next_cancel = now() + pause
+        while wire.is_running() and is_counted() and now() < wire.abandoned_at + LONGEST_RUN:
+            if now() >= next_cancel:
+                run_to_end(cancel(wire, now() + CANCEL_DEADLINE, None))
+                pause = min(2 * pause, 60.0)
+                next_cancel = now() + pause
+            if not drain(wire, min(next_cancel, now() + 0.25)):
                 break
-            pause = min(2 * pause, 0.4)
+        if wire.has_hung_up and wire.is_lost() and is_counted():
+            time.sleep(WATCH_INTERVAL)  # a proxy may have ended our side before the server looked
     finally:
         wire.close()
         io.allow_exit(wire)
@@ -70,11 +105,16 @@ def stop_and_close(Wire wire):
 cdef bint drain(Wire wire, double deadline) except -1:
     """Reads and drops answers until the deadline. False if the server is waiting for us instead."""
     cdef Exchange head
-    while wire.is_running() and wire.interruption is None and now() < deadline:
-        head = wire.head
+    while (head := wire.head) is not None and not wire.is_lost():
         # Reading would also write, and the rest of an exchange that was only partly sent must stay unsent.
-        if wire.writing or head.state == EXCHANGE_BUILDING or head.state == EXCHANGE_COPYING_IN:
+        if wire.is_half_sent():
             return False
+        if wire.interruption is not None:
+            wire.abandon(None)
+        if head.state == EXCHANGE_COPYING_IN:
+            wire.end_copy(head, b"the caller has given up")
         head.drop_arrived()
         wire.wait(head, deadline, None)
+        if now() >= deadline:
+            break
     return True

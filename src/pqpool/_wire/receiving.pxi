@@ -3,7 +3,7 @@
 WIRE_TRANSITIONS = {
     WIRE_CONNECTING: (WIRE_READY, WIRE_BROKEN),
     WIRE_READY: (WIRE_DRAINING, WIRE_BROKEN),
-    WIRE_DRAINING: (WIRE_BROKEN,),
+    WIRE_DRAINING: (WIRE_READY, WIRE_BROKEN),
     WIRE_BROKEN: (WIRE_CLOSED,),
     WIRE_CLOSED: (),
 }
@@ -50,12 +50,28 @@ cdef class Wire(Sender):
         return self.calls > 0 and not self.is_lost() and not self.is_inherited()
 
     cdef int abandon(self, str why) except -1:
-        """Its caller waits no more. What is still due is read only to be dropped."""
+        """Its caller waits no more. What is still due is read only to be dropped. With a `why`, it is not kept."""
         if self.state == WIRE_READY:
-            self.cause = self.interruption or why
+            self.abandoned_at = now()
             self.move(WIRE_DRAINING)
+        self.cause = self.cause or self.interruption or why
         self.interruption = None
         return 0
+
+    cdef bint may_be_kept(self) noexcept:
+        """Whether nothing is wrong with it, but that answers may be due."""
+        if self.is_lost() or self.cause is not None or self.interruption is not None or self.is_inherited():
+            return False
+        return not self.open_cancels and not self.is_half_sent()
+
+    cdef bint is_half_sent(self) noexcept:
+        return self.writing or (self.tail is not None and self.tail.state == EXCHANGE_BUILDING)
+
+    cdef int resume(self) except -1:
+        """After it was abandoned, and `stop` has returned."""
+        if self.may_be_kept() and self.is_settled():
+            return self.move(WIRE_READY)
+        return self.abandon("a statement that was given up could not be shown to have stopped")
 
     cdef int lose(self, str why=None, str sqlstate=None) except -1:
         if not self.is_lost():

@@ -182,6 +182,10 @@ cdef class Wire(Sender):
     cdef unsigned long settlings  # how often that has been
     cdef unsigned long transactions_ended  # grows whenever the status is that of none
     cdef double answered_at  # of the latest call
+    cdef double abandoned_at
+    cdef int open_cancels  # cancel requests that may yet arrive
+    cdef public bint is_watched  # the server ends a statement whose client has hung up
+    cdef bint has_hung_up
     cdef bint mid_command
     cdef int utf8
     cdef list notices
@@ -197,6 +201,9 @@ cdef class Wire(Sender):
     cpdef int backend_pid(self) noexcept
     cdef int server_version(self) noexcept
     cdef int abandon(self, str why) except -1
+    cdef bint may_be_kept(self) noexcept
+    cdef bint is_half_sent(self) noexcept
+    cdef int resume(self) except -1
     cdef int advance(self, Awaited target) except -1
     cdef int deal(self, Exchange head, PGresult* result) except -1
     cdef int note_error(self, Exchange head, PGresult* error) except -1

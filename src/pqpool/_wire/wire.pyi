@@ -5,6 +5,8 @@ from typing_extensions import disjoint_base
 
 _T = TypeVar("_T")
 
+WATCH_INTERVAL: float
+
 class Want(IntEnum):
     ALL_ROWS = 0
     FIRST_ROW = 1
@@ -19,6 +21,7 @@ def dial(text: bytes, deadline: float, attempt: object) -> Wire: ...
 
 @final
 class Wire:
+    is_watched: bool
     def backend_pid(self) -> int: ...
     def parameter(self, name: str) -> str: ...
     def in_transaction(self) -> bool: ...

@@ -23,6 +23,7 @@ from pqpool._wire cimport libpq as pq
 import logging
 import os
 import sys
+import time
 from collections import deque
 
 from pqpool import errors

@@ -12,7 +12,7 @@ from sqlalchemy.util import await_only
 
 import pqpool
 from pqpool import dbapi
-from pqpool.driver import ConnectKeywords, PoolKeywords, check_lone_user, close, quote_literal
+from pqpool.driver import ConnectKeywords, PoolKeywords, check_lone_user, close, is_draining, let_go, quote_literal
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._pool import EnginePool
 from pqpool.sqlalchemy._source import wants_arguments
@@ -100,7 +100,9 @@ class Dialect(PGDialect):
         return connection.driver_connection
 
     def do_terminate(self, dbapi_connection: Any) -> None:
-        close(dbapi_connection.driver_connection)
+        # SQLAlchemy ends the connection of a cancelled task, which a pool can keep.
+        connection = dbapi_connection.driver_connection
+        (let_go if is_draining(connection) else close)(connection)
 
     def is_disconnect(self, e: Exception, connection: Any, cursor: Any) -> bool:
         return isinstance(e, pqpool.ConnectionLost) or (connection is not None and connection.closed)

@@ -1,0 +1,113 @@
+# What becomes of a statement whose caller has stopped waiting.
+#
+# A thread of its own stops the statement, and then sees to it that no later call can commit it. Until the session has
+# collected the drain, nobody else touches the wire.
+
+DRAIN_TRANSITIONS = {
+    DRAIN_NEW: (DRAIN_RUNNING, DRAIN_OVER),
+    DRAIN_RUNNING: (DRAIN_OVER,),
+    DRAIN_OVER: (),
+}
+cdef bytes DRAIN_MOVES = moves_of(DRAIN_TRANSITIONS)
+cdef tuple FAIL_TRANSACTION = (b"select 'a statement that its caller had given up has run'::pg_catalog.int4",)
+
+
+@cython.final
+cdef class Drain:
+    def __cinit__(self, Session session, bint in_transaction, Execution carrier):
+        """`in_transaction` is as the caller knows it. `carrier` has any BEGIN or SAVEPOINT that rode in front."""
+        self.session = session
+        self.carrier = carrier
+        self.status = IN_FAILED_TRANSACTION if in_transaction else NO_TRANSACTION
+        self.rollbacks = []
+
+    cdef int start(self) except -1:
+        try:
+            io.delay_exit(self)
+            spawn(self._run)
+        except BaseException:  # from a signal handler, so the thread may or may not have started
+            if self.advance(DRAIN_NEW, DRAIN_OVER):
+                io.allow_exit(self)
+                self.session.wire.abandon("a call on it was interrupted twice")
+            raise
+        return 0
+
+    cdef bint advance(self, DrainState source, DrainState to) except -1:
+        """False unless it was in that state. It is not over while a rollback is due."""
+        cdef Signal signal = None
+        guard_enter(&self.guard)
+        try:
+            if self.state != source or (to == DRAIN_OVER and self.rollbacks):
+                return False
+            check_move(DRAIN_MOVES, source, to)
+            self.state = to
+            if to == DRAIN_OVER:
+                signal, self.signal = self.signal, None
+        finally:
+            guard_leave(&self.guard)
+        if signal is not None:
+            signal.set()
+        return True
+
+    cdef bint defer(self, tuple rollback, Status status) except -1:
+        """Has a rollback follow, which leaves that status. False if it is too late."""
+        guard_enter(&self.guard)
+        try:
+            if self.state != DRAIN_OVER:
+                self.rollbacks.append(rollback)
+                self.status = status
+            return self.state != DRAIN_OVER
+        finally:
+            guard_leave(&self.guard)
+
+    cdef list take_rollbacks(self):
+        cdef list rollbacks = []
+        guard_enter(&self.guard)
+        rollbacks, self.rollbacks = self.rollbacks, rollbacks
+        guard_leave(&self.guard)
+        return rollbacks
+
+    cdef object wait(self, double deadline, loop):
+        """An awaitable that ends when it is over, or the deadline has passed."""
+        cdef Signal signal = Signal(loop), earlier
+        guard_enter(&self.guard)
+        cdef bint is_over = self.state == DRAIN_OVER
+        earlier, self.signal = self.signal, signal
+        guard_leave(&self.guard)
+        del earlier  # outside the guard
+        return io.NO_WAIT if is_over else signal.wait(deadline)
+
+    def _run(self):
+        cdef Wire wire = self.session.wire
+        if not self.advance(DRAIN_NEW, DRAIN_RUNNING):
+            return
+        try:
+            stop(wire)
+            self.mend_transaction()
+        except MemoryError:
+            wire.abandon(NO_MEMORY)
+        finally:
+            while not self.advance(DRAIN_RUNNING, DRAIN_OVER):
+                for rollback in self.take_rollbacks():
+                    self.run_in_transaction(rollback, CLEANING)
+            io.allow_exit(self)
+
+    cdef int mend_transaction(self) except -1:
+        cdef Execution carrier = self.carrier
+        if carrier is not None and (carrier.outcome == NOT_RUN or carrier.failed() and carrier.failed_role == LEADING):
+            return self.session.wire.abandon("a call was given up before its transaction or savepoint had begun")
+        if self.rollbacks or self.is_given_back:  # either undoes the statement
+            return 0
+        if self.status == NO_TRANSACTION:
+            return self.run_in_transaction((b"rollback",), CLEANING)
+        return self.run_in_transaction(FAIL_TRANSACTION, OPTIONAL) if self.session.wire.status == IN_TRANSACTION else 0
+
+    cdef int run_in_transaction(self, tuple statements, Role role) except -1:
+        """Unless there is none any more."""
+        cdef Wire wire = self.session.wire
+        try:
+            if wire.may_be_kept() and wire.is_settled() and wire.status != NO_TRANSACTION:
+                wire.wait(self.session.send_own(statements, role), now() + OWN_DEADLINE, None)
+        except MemoryError:
+            wire.abandon(NO_MEMORY)
+        return 0
