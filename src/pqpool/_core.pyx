@@ -32,6 +32,7 @@ from pqpool._types.types import _restore_row  # no-cython-lint: pickles name it 
 from pqpool._wire.wire import Result  # no-cython-lint: likewise
 
 include "_lending/lender.pxi"
+include "_lending/accounts.pxi"
 include "_lending/head_start.pxi"
 include "_lending/upkeep.pxi"
 include "_lending/borrow.pxi"

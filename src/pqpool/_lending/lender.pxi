@@ -257,32 +257,13 @@ cdef class Lender(Owner):
             raise PoolClosed(f"pool {self.name!r} is closed")
         if self.observers:
             self.report("timed_out", (now() - started,))
-        raise self.timeout_error(
+        raise timeout_error(
+            self,
             "can lend no connection: this thread's own tasks hold them all, and cannot run while it blocks;"
             " await pool.aio instead" if stuck else
             f"lent no connection within {wait:g} s" if admitted else
             f"has max_waiting={policy.max_waiting:g} borrowers waiting already"
         )
-
-    cdef object timeout_error(self, str what):
-        stats = self.stats()
-        policy = self.enter()
-        try:
-            longest, failure = policy.longest_hold(now()), policy.last_failure
-            is_at_limit = policy.is_at_backend_limit()
-        finally:
-            self.leave()
-        counts = f"{stats.in_use} of {stats.size} in use, {stats.open} open, {stats.waiting} waiting"
-        message = f"pool {self.name!r} {what} ({counts}"
-        if stats.in_use:
-            message += f"; the longest-held borrow is {longest:.3f} s old"
-        if stats.abandoned:
-            message += f"; {stats.abandoned} more may still be running statements that were given up"
-        if is_at_limit:
-            message += ", and no cancel has stopped, so no connection is opened until they end"
-        error = PoolTimeout(f"{message})" if failure is None else f"{message}); the last connect failed: {failure}")
-        error.__cause__ = failure
-        return error
 
     async def _check(self, Slot slot, double deadline, loop):
         cdef bint is_recheck = slot.checked_at == -INFINITY
@@ -427,16 +408,4 @@ cdef class Lender(Owner):
         self.tell("expire", (now(),))
 
     def stats(self):
-        cdef Policy policy = self.enter()
-        try:
-            serving = len(policy.serving) - policy.draining
-            counts = policy.size, serving, serving - policy.lent, policy.lent, len(policy.waiters)
-            counts += policy.draining + len(policy.closing), policy.is_overloaded(now())
-            failure = policy.last_failure
-            totals = self.borrows, self.timeouts, self.wait_time, self.hold_time
-            totals += policy.connects, policy.connect_failures
-            discards = policy.discards.copy()
-        finally:
-            self.leave()
-        replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "resized", "detached")])
-        return Stats(*counts, failure and str(failure), replaced, *totals, discards)
+        return stats_of(self)

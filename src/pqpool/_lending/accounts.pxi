@@ -1,0 +1,37 @@
+# What a lender tells of its state.
+
+cdef object stats_of(Lender lender):
+    cdef Policy policy = lender.enter()
+    try:
+        serving = len(policy.serving) - policy.draining
+        counts = policy.size, serving, serving - policy.lent, policy.lent, len(policy.waiters)
+        counts += policy.draining + len(policy.closing), policy.is_overloaded(now())
+        failure = policy.last_failure
+        totals = lender.borrows, lender.timeouts, lender.wait_time, lender.hold_time
+        totals += policy.connects, policy.connect_failures
+        discards = policy.discards.copy()
+    finally:
+        lender.leave()
+    replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "resized", "detached")])
+    return Stats(*counts, failure and str(failure), replaced, *totals, discards)
+
+
+cdef object timeout_error(Lender lender, str what):
+    stats = stats_of(lender)
+    policy = lender.enter()
+    try:
+        longest, failure = policy.longest_hold(now()), policy.last_failure
+        is_at_limit = policy.is_at_backend_limit()
+    finally:
+        lender.leave()
+    counts = f"{stats.in_use} of {stats.size} in use, {stats.open} open, {stats.waiting} waiting"
+    message = f"pool {lender.name!r} {what} ({counts}"
+    if stats.in_use:
+        message += f"; the longest-held borrow is {longest:.3f} s old"
+    if stats.abandoned:
+        message += f"; {stats.abandoned} more may still be running statements that were given up"
+    if is_at_limit:
+        message += ", and no cancel has stopped, so no connection is opened until they end"
+    error = PoolTimeout(f"{message})" if failure is None else f"{message}); the last connect failed: {failure}")
+    error.__cause__ = failure
+    return error
