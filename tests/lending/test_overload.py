@@ -42,10 +42,10 @@ def test_the_newest_waiter_is_served_first_from_a_giving_up_until_the_queue_has_
     assert caplog.text.count("overloaded") == 1
 
 
-def time_out_until_refused(pool, sql):
+def time_out_until_refused(call, *args):
     for _ in range(5):
         try:
-            pool.execute(sql, timeout=0.05, wait=1.6)
+            call(*args, timeout=0.05, wait=1.6)
         except pqpool.QueryTimeout:
             pass
         except pqpool.PoolTimeout as error:
@@ -53,12 +53,13 @@ def time_out_until_refused(pool, sql):
     return None
 
 
-def test_lost_cancels_leave_at_most_twice_the_size_at_the_server(admin, proxy, table):
-    proxy.cancel_fate = lambda: "lost"
+@pytest.mark.parametrize("rows", [[["small"]], [["x" * 100_000]] * 300], ids=["whole", "half sent"])
+def test_lost_cancels_leave_at_most_twice_the_size_at_the_server(admin, proxy, table, rows):
+    proxy.cancel_fate, proxy.sent = lambda: "lost", None
     with pqpool.Pool.create(proxy.conninfo, size=2, settings=NO_WATCH) as pool:
         with admin.transaction():
             admin.execute("lock table t")
-            error = time_out_until_refused(pool, "table t")
+            error = time_out_until_refused(pool.execute_many, "update t set note = $1", rows)
             admin.execute("select pg_stat_clear_snapshot()")
             assert len(backends(admin)) == pool.stats().abandoned == 4
         assert "4 more may still be running statements that were given up, and no cancel has" in str(error)
@@ -83,7 +84,7 @@ def test_abandoned_backends_count_no_more_once_their_server_is_gone(make_proxy):
         proxy = make_proxy(server.port)
         proxy.cancel_fate = lambda: "lost"
         with pqpool.Pool.create(proxy.conninfo, size=1, settings=NO_WATCH) as pool:
-            assert "no connection is opened" in str(time_out_until_refused(pool, "select pg_sleep(600)"))
+            assert "no connection is opened" in str(time_out_until_refused(pool.execute, "select pg_sleep(600)"))
             server.restart("immediate")
             assert pool.query_value("select 1", wait=15) == 1
 

@@ -72,10 +72,27 @@ def test_a_statement_that_outran_its_cancel_is_not_committed(proxy, make_pool, t
             conn.execute(INSERT, [4])
         with pytest.raises(pqpool.TransactionAborted):
             conn.execute("commit")
-        time_out(conn, "begin; insert into t select 5 from pg_sleep(0.2)")
-        assert not conn.in_transaction
         conn.execute(INSERT, [6])
     assert (table(), pool.stats().discards) == ([6], {})
+
+
+def test_giving_up_ones_own_transaction_control_never_leads_to_autocommit(pool, table):
+    with pool.connection() as conn:
+        with pytest.raises(pqpool.QueryTimeout), conn.pipeline(timeout=0.1) as pipeline:
+            for sql in ("begin", "insert into t values (1)", "select pg_sleep(60)"):
+                pipeline.execute(sql)
+        with pytest.raises(pqpool.ConnectionLost, match="begun or ended a transaction"):
+            conn.execute(INSERT, [2])
+    assert table() == []
+
+
+def test_a_blocks_commit_that_times_out_keeps_the_connection(admin, conn, table):
+    admin.execute("""
+        create function slow() returns trigger language plpgsql as 'begin perform pg_sleep(60); return new; end';
+        create constraint trigger slow after insert on t initially deferred for each row execute function slow()""")
+    with pytest.raises(pqpool.CommitUnknown), conn.transaction(timeout=0.1):
+        conn.execute(INSERT, [1])
+    assert (conn.in_transaction, conn.query("table t")) == (False, [])
 
 
 def test_a_block_that_was_left_meanwhile_is_rolled_back_without_another_call(admin, proxy, make_pool, table):
@@ -100,10 +117,12 @@ def test_the_next_call_waits_for_the_cancel_under_its_own_deadline(proxy, make_p
         assert conn.query_value("select 1 from pg_sleep(0.05)") == 1
 
 
-def test_a_cancel_that_may_still_arrive_costs_the_connection(proxy):
+def test_a_cancel_that_may_still_arrive_costs_the_connection_and_frees_its_locks(admin, proxy):
     proxy.cancel_fate = lambda: "unanswered"
     with pqpool.connect(proxy.conninfo) as conn:
+        conn.execute("select pg_advisory_lock(1)")
         time_out(conn, "select pg_sleep(0.2)")
+        admin.execute("select pg_advisory_lock(1)", timeout=15)
         with pytest.raises(pqpool.ConnectionLost, match="could not be shown to have stopped"):
             conn.execute("select 1")
         assert conn.closed

@@ -78,7 +78,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
             try:
                 await session.wire.wait(last.execution, deadline, loop)
             except BaseException:
-                session.wire.abandon(None)  # even if it has been answered, its caller will not hear of it
+                give_up(session, requests)
                 raise
             if first.execution.outcome == NOT_RUN and (last.is_done() or session.wire.is_lost()):
                 transaction.note_carrier(None)
@@ -259,6 +259,22 @@ cdef int note_failure(Lease lease, Request request) except -1:
     return 0
 
 
+cdef int give_up(Session session, list requests) except -1:
+    """Their caller will not hear of their outcome, even if it has come."""
+    for request in requests:
+        if (<Request>request).may_move_transaction():  # and so would not know what its next statement runs in
+            return session.wire.abandon("a call that may have begun or ended a transaction was given up")
+    return session.wire.abandon(None)
+
+
+async def wait_for_answer(Session session, Request request, double deadline, loop):
+    try:
+        await session.wire.wait(request.execution, deadline, loop)
+    except BaseException:
+        give_up(session, [request])
+        raise
+
+
 cdef object failure(Session session, list requests, bint in_doubt=False):
     """The error for a wait that ended without its answer. The wire is left to be drained or closed."""
     cdef Request request
@@ -269,7 +285,7 @@ cdef object failure(Session session, list requests, bint in_doubt=False):
     doubt = "; the work may or may not have been committed" if in_doubt else ""
     cause = session.cause()
     if cause is None:
-        session.wire.abandon(None)
+        give_up(session, requests)
         message = "no answer within the timeout, so the statement is cancelled"
         return (CommitTimeout if in_doubt else QueryTimeout)(message + doubt)
     error = (CommitUnknown if in_doubt else ConnectionLost)(f"the connection was lost: {cause}{doubt}")

@@ -36,7 +36,7 @@ from collections import deque
 from pqpool import errors
 from pqpool._exceptions import (
     NO_MEMORY, CommitTimeout, CommitUnknown, ConnectionLost, DatabaseError, DataError, InterfaceError,
-    ProgrammingError, QueryTimeout, TransactionAborted,
+    OperationalError, ProgrammingError, QueryTimeout, TransactionAborted,
 )
 from pqpool._io.io import offload, spawn
 from pqpool._options import seconds

@@ -95,7 +95,7 @@ async def feed(Session session, Request request, chunks, bint is_file, double de
             await wire.wait(request.execution, min(deadline, now() + STOP_DEADLINE), loop)
         raise
     wire.end_copy(request.execution, None)
-    await wire.wait(request.execution, deadline, loop)
+    await wait_for_answer(session, request, deadline, loop)
 
 
 async def put_chunk(Session session, Request request, bytes data, double deadline, loop):

@@ -129,7 +129,7 @@ cdef class Pipeline(Activity):
             try:
                 settled = await perform(self.lease, [answer.request for answer in batch], deadline, loop)
             except BaseException as error:
-                cut_short = error if isinstance(error, Exception) else ConnectionLost("the call was interrupted")
+                cut_short = error if isinstance(error, Exception) else interruption_of(batch)
                 for answer in batch:
                     self.conclude(answer, cut_short, started)
                 self.fail_unsent(InterfaceError("an earlier part of the pipeline failed, so this was not sent"), True)
@@ -176,6 +176,13 @@ cdef class Pipeline(Activity):
             for answer in batch:  # the state of the transaction is not known, and so neither is how to undo a refusal
                 (<Answer>answer).request.send_plain()
         return batch
+
+
+cdef object interruption_of(list batch):
+    """The error of answers whose call was cancelled."""
+    if any([(<Answer>answer).request.may_be_stored() for answer in batch]):
+        return CommitUnknown("the call was interrupted; the work may or may not have been committed")
+    return OperationalError("the call was interrupted")
 
 
 cdef bint is_ready(Session session, Request request) except -1:

@@ -157,7 +157,7 @@ cdef class Stream(Activity):
         cdef Session session = self.lease.session
         cdef Execution execution = self.request.execution
         self.in_flight = False  # so that an interruption abandons the statement
-        await session.wire.wait(execution, deadline, loop)
+        await wait_for_answer(session, self.request, deadline, loop)
         if not execution.is_ready() or (now() >= deadline and not execution.is_done()):
             raise failure(session, [self.request])
         self.in_flight = True

@@ -199,6 +199,7 @@ cdef class TransactionBlock(Block):
                 return
             transaction.drop_leading()
             request = new_request("commit", (), ONCE, NO_CONVERSIONS)
+            request.ends_block = True
             request.last = self.ends_borrow and lease.slot is not None
             started = lease.start_timing()
             await perform(lease, [request], deadline, loop)

@@ -75,6 +75,18 @@ cdef class Channel:
         """The peer sees the end of the connection, while we can still see its own."""
         shutdown(self.descriptor(), SHUT_WR)
 
+    cdef int discard_input(self, double deadline) except -1:
+        """Reads past the subclass, which can make no sense of the stream after that, until its end or the deadline."""
+        try:
+            while now() < deadline:
+                if poll_slice(self.descriptor(), POLLIN, deadline) and not os.read(self.descriptor(), 65536):
+                    return self.lose()
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.lose()
+        return 0
+
     # The kernel's timeout for unacknowledged data would also end a peer that is alive, but reads nothing while it waits
     # for a lock. So behind a large write it is lifted, and the waits look for a silent peer themselves.
 

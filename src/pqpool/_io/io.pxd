@@ -101,6 +101,7 @@ cdef class Channel:
     cdef void hold(self, bint held) noexcept
     cdef int interrupt(self, str why) except -1
     cdef void end_output(self) noexcept
+    cdef int discard_input(self, double deadline) except -1
     cdef void note_written(self, Py_ssize_t size, bint blocked) noexcept nogil
     cdef void note_answered(self) noexcept
     cdef bint peer_vanished(self) except -1

@@ -87,10 +87,22 @@ cdef class Drain:
         except MemoryError:
             wire.abandon(NO_MEMORY)
         finally:
-            while not self.advance(DRAIN_RUNNING, DRAIN_OVER):
+            while True:
                 for rollback in self.take_rollbacks():
                     self.run_in_transaction(rollback, CLEANING)
+                self.hang_up_if_unfit()
+                if self.advance(DRAIN_RUNNING, DRAIN_OVER):
+                    break
             io.allow_exit(self)
+
+    cdef int hang_up_if_unfit(self) except -1:
+        """Its holder may not come back for long, and its locks must not wait for that."""
+        cdef Wire wire = self.session.wire
+        if not wire.may_be_kept() or not wire.is_settled() or self.session.state == SESSION_TAINTED:
+            wire.abandon(self.session.taint or "a statement that was given up could not be shown to have stopped")
+            if not wire.is_running():
+                wire.end_output()
+        return 0
 
     cdef int mend_transaction(self) except -1:
         cdef Execution carrier = self.carrier

@@ -174,6 +174,13 @@ cdef class Request:
             return self.statement.kind != QUERY
         return execution.outcome == UNKNOWN
 
+    cdef bint may_move_transaction(self) noexcept:
+        """Whether it may begin or end a transaction or savepoint of the caller's own."""
+        cdef Statement statement = self.statement
+        if self.ends_block:
+            return False
+        return statement.controls_transaction or (statement.is_script and statement.params < 0)
+
     cdef object exception(self):
         if self.inherited_error is not None:
             return self.inherited_error

@@ -213,6 +213,7 @@ cdef class Request:
     cdef bint may_learn  # may use, and add to, what the pool knows of its statement
     cdef bint reuse  # may run from the statement cache
     cdef bint last  # of its borrow, so that the reset can ride with it
+    cdef bint ends_block  # it is the COMMIT of a transaction block
     cdef Usage usage
     cdef Profile profile
     cdef bint is_typed_by_profile
@@ -247,6 +248,7 @@ cdef class Request:
     cdef bint is_done(self) noexcept
     cdef bint failed(self) noexcept
     cdef bint may_be_stored(self) noexcept
+    cdef bint may_move_transaction(self) noexcept
     cdef object exception(self)
     cdef int raise_error(self) except -1
     cdef void mark_committed(self) noexcept
@@ -270,6 +272,7 @@ cdef class Drain:
     cdef bint defer(self, tuple rollback, Status status) except -1
     cdef list take_rollbacks(self)
     cdef object wait(self, double deadline, loop)
+    cdef int hang_up_if_unfit(self) except -1
     cdef int mend_transaction(self) except -1
     cdef int run_in_transaction(self, tuple statements, Role role) except -1
 

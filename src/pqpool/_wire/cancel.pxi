@@ -63,12 +63,11 @@ async def cancel(Wire wire, double deadline, loop):
 def stop(Wire wire):
     """Cancels what an abandoned wire is running, until every answer has come or the time is up. Blocks."""
     cdef double pause = 0.05, deadline = wire.abandoned_at + CANCEL_DEADLINE
-    cdef bint can_read = drain(wire, now() + GRACE)
+    drain(wire, now() + GRACE)
     # A cancel that overtakes its statement is dropped, and in a pipeline it stops only one.
     while wire.is_running() and now() < deadline:
         run_to_end(cancel(wire, deadline, None))
-        if not (can_read and drain(wire, min(deadline, now() + pause))):
-            return
+        drain(wire, min(deadline, now() + pause))
         pause = min(2 * pause, 0.4)
     if wire.cause is None:
         drain(wire, deadline)  # what is left is our own
@@ -93,8 +92,7 @@ def stop_and_close(Wire wire, is_counted=None):
                 run_to_end(cancel(wire, now() + CANCEL_DEADLINE, None))
                 pause = min(2 * pause, 60.0)
                 next_cancel = now() + pause
-            if not drain(wire, min(next_cancel, now() + 0.25)):
-                break
+            drain(wire, min(next_cancel, now() + 0.25))
         if wire.has_hung_up and wire.is_lost() and is_counted():
             time.sleep(WATCH_INTERVAL)  # a proxy may have ended our side before the server looked
     finally:
@@ -102,13 +100,14 @@ def stop_and_close(Wire wire, is_counted=None):
         io.allow_exit(wire)
 
 
-cdef bint drain(Wire wire, double deadline) except -1:
-    """Reads and drops answers until the deadline. False if the server is waiting for us instead."""
+cdef int drain(Wire wire, double deadline) except -1:
+    """Reads and drops answers until the deadline."""
     cdef Exchange head
     while (head := wire.head) is not None and not wire.is_lost():
-        # Reading would also write, and the rest of an exchange that was only partly sent must stay unsent.
-        if wire.is_half_sent():
-            return False
+        if wire.is_half_sent():  # libpq would write as it reads, and the rest must stay unsent
+            wire.abandon("a request was given up when only a part of it had been sent")
+            wire.end_output()
+            return wire.discard_input(deadline)
         if wire.interruption is not None:
             wire.abandon(None)
         if head.state == EXCHANGE_COPYING_IN:
@@ -117,4 +116,4 @@ cdef bint drain(Wire wire, double deadline) except -1:
         wire.wait(head, deadline, None)
         if now() >= deadline:
             break
-    return True
+    return 0

@@ -69,9 +69,7 @@ cdef class Wire(Sender):
 
     cdef int resume(self) except -1:
         """After it was abandoned, and `stop` has returned."""
-        if self.may_be_kept() and self.is_settled():
-            return self.move(WIRE_READY)
-        return self.abandon("a statement that was given up could not be shown to have stopped")
+        return self.move(WIRE_READY) if self.may_be_kept() and self.is_settled() else 0
 
     cdef int lose(self, str why=None, str sqlstate=None) except -1:
         if not self.is_lost():
