@@ -2,6 +2,15 @@
 
 def spawn(function, *args):
     """Runs `function` on a daemon thread; or here, if the interpreter will start no more."""
+    if not in_main_thread():
+        return _start_thread(function, args)
+    try:  # making and freeing a Thread runs Python code, where a signal handler's exception could be swallowed
+        _thread.start_new_thread(_start_thread, (function, args))
+    except RuntimeError:
+        function(*args)
+
+
+def _start_thread(function, args):
     thread = threading.Thread(target=function, args=args, name="pqpool-worker", daemon=True)
     try:
         thread.start()

@@ -18,6 +18,7 @@ from posix.unistd cimport close
 
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 
+import _thread
 import asyncio
 import atexit
 import contextvars
