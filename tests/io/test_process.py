@@ -45,8 +45,9 @@ def test_signals_at_random_moments_lose_no_slot(server):
 import logging, random
 logging.disable()  # from 3.14 a signal can fall just after __enter__, and that borrow is recovered with a warning
 armed = False
-def handler(*_):
-    if armed:
+def handler(_, frame):
+    # Without a GIL the collector may free any Thread here, whose callback in `threading` would swallow this.
+    if armed and not (frame.f_code.co_name == "_remove" and not getattr(sys, "_is_gil_enabled", lambda: True)()):
         raise KeyboardInterrupt
 signal.signal(signal.SIGALRM, handler)
 rng, kept = random.Random(3), []
