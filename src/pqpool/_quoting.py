@@ -22,3 +22,8 @@ def quote_identifier(*parts: str) -> str:
 def quote_literal(text: str) -> str:
     """A string literal. In this form it reads the same under either setting of standard_conforming_strings."""
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def qualified(sql: str) -> str:
+    """SQL of our own, on one line. In it `@name` is pg_catalog's, whatever the search path holds."""
+    return " ".join(sql.split()).replace("@", "pg_catalog.")

@@ -22,6 +22,7 @@ cdef class Statement:
     cdef readonly bint controls_transaction
     cdef bint writes
     cdef bint assigns  # to a column, which is where the server casts anything to text unasked
+    cdef bint concatenates  # by ||, which does so too
     cdef bint locks
     cdef bint calls  # may run someone's function
     cdef bint prepares
@@ -29,7 +30,7 @@ cdef class Statement:
     cdef bytes copies  # "stdin" or "stdout", for a COPY from or to the client
     cdef str copy_encoding  # the COPY's own, unless that is UTF-8
     cdef bint changes_session  # may change the encoding, or drop prepared statements
-    cdef bint mentions_names  # or literals: anything whose meaning can change
+    cdef bint mentions_names  # or literals, operators or casts: anything whose meaning can change
     cdef bint can_be_guarded  # it is one query, and `mentions` can be relied on
     cdef bint reusable  # and its parse evaluates nothing that moves, such as 'now'
 

@@ -9,7 +9,7 @@ class Use(IntEnum):
     RELATION = 1
     WRITTEN = 2
     CALLED = 4
-    ATTRIBUTE = 8
+    MAYBE_CALLED = 8
     TYPE = 16
     IN_LITERAL = 32
 

@@ -45,6 +45,10 @@ cdef inline bint starts_word(char byte) noexcept:
     return c"a" <= byte | 0x20 <= c"z" or byte == c"_" or byte & 0x80
 
 
+cdef inline bint is_in_operator(char byte) noexcept:
+    return byte in b"+-*/<>=~!@#%^&|`?"
+
+
 cdef const char* past_blanks(const char* at) noexcept:
     cdef int depth = 0
     while at[0]:
@@ -169,11 +173,14 @@ cdef class Statement:
                     self.note_copy_encoding(past_blanks(end))
                 filtered |= word == b"where"
             elif at[0] == c":" and at[1] == c":":
+                self.mentions_names = True
                 end = past_blanks(at + 2)
                 if built_in_type_at(end):
                     end = past_word(end)
             else:
                 end = at + 1
+                self.mentions_names |= is_in_operator(at[0])
+                self.concatenates |= at[0] == c"|" and at[1] == c"|"
                 brackets += (at[0] == c"(") - (at[0] == c")")
             in_statement = True
             at = past_blanks(end)

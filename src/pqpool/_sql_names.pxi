@@ -8,7 +8,7 @@ cpdef enum Use:
     RELATION = 1
     WRITTEN = 2
     CALLED = 4
-    ATTRIBUTE = 8  # t.f can call f(t)
+    MAYBE_CALLED = 8  # t.f can call f(t), and filter(x) need not be a clause
     TYPE = 16
     IN_LITERAL = 32  # as in nextval('name')
 
@@ -86,8 +86,10 @@ cdef object find_mentions(bytes sql):
             uses = uses_of(token, previous, past_blanks(end), at_relation, at_target)
             key = name_of(parts[-2]) if len(parts) > 1 else None, name_of(parts[-1])
             names[key] = names.get(key, 0) | uses
-            if not uses & <int>RELATION and (len(parts) > 1 or previous == b"."):
-                names[None, key[1]] = names.get((None, key[1]), 0) | <int>ATTRIBUTE
+            if past_blanks(end)[0] == c"(":
+                names[key] |= <int>MAYBE_CALLED
+            if len(parts) > 1 or previous == b".":
+                names[None, key[1]] = names.get((None, key[1]), 0) | <int>MAYBE_CALLED
             if previous != b"as":  # after which even a reserved word is a label
                 in_list[-1] = token in STARTS_LIST or (in_list[-1] and token not in ENDS_LIST)
         else:
@@ -106,16 +108,15 @@ cdef object find_mentions(bytes sql):
 
 
 cdef int uses_of(bytes token, bytes previous, const char* after, bint at_relation, bint at_target) except -1:
+    cdef int uses = TYPE if previous == b":" or past_literal(after) != after else 0
     if at_relation and token not in (b"only", b"select", b"lateral", b"with"):
         if at_target or after[0] != c"(":
-            return <int>RELATION | (<int>WRITTEN if at_target else 0)
-    if previous == b":" or past_literal(after) != after:
-        return TYPE
+            return uses | <int>RELATION | (<int>WRITTEN if at_target else 0)
     if after[0] == c"(":
-        # No other function can take the place of count(*).
+        # No function is likely to take the place of count(*).
         if token in NOT_CALLS or previous == b"as" or (token == b"count" and past_blanks(after + 1)[0] == c"*"):
-            return TYPE if previous == b"as" else 0
-        return <int>CALLED | <int>TYPE
+            return TYPE if previous == b"as" else uses
+        return uses or <int>CALLED | <int>TYPE
     # As in cast(x as name), or in a list of column definitions.
     ends_type = after[0] in b",)[" or word_at(after) == b"array"
-    return TYPE if ends_type and (previous[:1].isalpha() or previous == b'"') else 0
+    return TYPE if ends_type and (previous[:1].isalpha() or previous == b'"') else uses

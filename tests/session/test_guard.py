@@ -2,12 +2,13 @@
 
 import datetime as dt
 import random
+import time
 
 import pytest
 
 import pqpool
 from pqpool import errors
-from pqpool._session import catalog
+from pqpool._session import guards
 from pqpool.testing import temporary_server
 from tests.support.helpers import backends, eventually, in_background, prepared, warm
 
@@ -53,6 +54,20 @@ MIGRATIONS = {
         "select t.f from t",
         [],
         f"create function front.f(t) {TWO}",
+        2,
+    ),
+    "a function is called in a slice": (
+        f"create function f() {ONE}",
+        "select cardinality((array[1, 2])[1:f()])",
+        [],
+        f"create function front.f() {TWO}",
+        2,
+    ),
+    "a function is named like a keyword": (
+        f"create function filter() {ONE}",
+        "select filter()",
+        [],
+        f"create function front.filter() {TWO}",
         2,
     ),
     "a function takes another type": (
@@ -219,6 +234,37 @@ def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, ch
         assert len(admin.query("table log")) == (way in (later_in_a_transaction, in_a_pipeline))
         warm(pool, sql, params)
         assert (sql in prepared(pool), pool.stats().replaced) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("schema", "sql", "migration"),
+    [
+        (
+            f"create function f(int, real) {ONE}; create operator === (function = f, leftarg = int, rightarg = real)",
+            "select 1 === $1",
+            f"create function f(int, text) {TWO}; create operator === (function = f, leftarg = int, rightarg = text)",
+        ),
+        (
+            "create type mood as enum ('a')",
+            "select $1::mood::text",
+            "create function f(mood) returns text return 'cast'; create cast (mood as text) with function f",
+        ),
+        (
+            "create text search configuration own (copy = english)",
+            "select to_tsvector('own', $1)",
+            "create text search configuration front.own (copy = simple)",
+        ),
+    ],
+    ids=["operator", "cast", "text search"],
+)
+def test_what_is_neither_a_relation_nor_a_function_nor_a_type_is_seen_soon(admin, make_pool, schema, sql, migration):
+    admin.execute(f"create schema front; {schema}")
+    pool = make_pool(settings=PATH)
+    params = ["1" if "===" in sql else "a"]
+    before = warm(pool, sql, params)
+    admin.execute(migration)
+    time.sleep(0.6)
+    assert pool.query(sql, params) == pool.query(sql, params, cache=False) != before
 
 
 def test_a_table_that_comes_to_hide_another_is_seen_within_a_transaction_that_holds_the_locks(admin, make_pool):
@@ -526,7 +572,7 @@ def test_random_migrations_never_show(admin, server, seed):
     assert first_difference(admin, server, seed) is None
 
 
-@pytest.mark.parametrize(("part", "nothing"), [("_column_guard", (None, b"")), ("_name_guard", None)])
+@pytest.mark.parametrize(("part", "nothing"), [("_column_guard", (None, b"")), ("_name_checks", [])])
 def test_they_do_show_when_a_part_of_the_guard_is_taken_out(admin, server, monkeypatch, part, nothing):
-    monkeypatch.setattr(catalog, part, lambda found: nothing)
+    monkeypatch.setattr(guards, part, lambda found: nothing)
     assert first_difference(admin, server, 0) is not None

@@ -112,6 +112,11 @@ def every_way(pool, sql, params):
         ("select $1", [["a"]], ["a"]),
         ("select $1", [{"a": 1}], {"a": 1}),
         ("select 5 / $1", [2.0], 2.5),
+        ("select 'x' || $1", [b"y"], b"xy"),
+        ("select $1 || $2", [b"x", b"y"], b"xy"),
+        ("select $1 || $2", [{"a": 1}, {"b": 2}], {"a": 1, "b": 2}),
+        ("select name || $1 from t", [["b"]], ["ada", "b"]),
+        ("select length($1) || name from t", ["é".encode()], "2ada"),
         ("select sum(x) from unnest($1) x where x > $2", [[1, 2], 1.5], 2),
         ("select name from t where (id, mood, i, doc) = ($1, $2, $3, $4)", [str(KEY), "ok", "3", "5"], "ada"),
     ],
@@ -170,6 +175,9 @@ def test_insert_execute_many_and_copy_store_the_same(pool, kind, value, stored):
         ("update t set name = $1::citext", b"ab", "decode it"),
         ("update t set name = $1", {"a": 1}, "JSON text"),
         ("update t set name = $1 where $1 is not null", [1], "<> all"),
+        ("select name || $1 from t", b"ab", "decode it"),
+        ("delete from t where name <> coalesce($1, null) || name", {"a": 1}, "JSON text"),
+        ("select name || '-' || $1, length($1) from t", b"ab", "decode it"),
     ],
 )
 def test_a_container_never_becomes_text(pool, sql, value, mend):
@@ -193,6 +201,17 @@ def test_bytes_reach_a_function_that_also_takes_text(pool):
         assert pool.query_value("update t set name = length($1) returning name", ["é".encode()]) == "2"
     with pytest.raises(pqpool.ProgrammingError, match=r"parameter \$1 is bytes"):
         pool.execute("update t set name = $1 where length($1) > 0", [b"a"])
+
+
+def test_floats_whose_types_cannot_be_inferred_hide_no_others_targets(pool):
+    columns = ", ".join(f"jsonb_build_object('a', ${n}), r = ${n + 1}" for n in range(1, 101, 2))
+    assert warm(pool, f"select {columns} from t", [0.1] * 100) == [({"a": 0.1}, True) * 50]
+
+
+def test_past_a_limit_they_need_casts(pool):
+    rows = ", ".join(f"(jsonb_build_object('a', ${n}), 0.1::real = ${n + 1})" for n in range(1, 4001, 2))
+    with pytest.raises(pqpool.ProgrammingError, match="cast them"):
+        pool.query(f"values {rows}", [0.1] * 4000)
 
 
 def test_many_floats_whose_types_cannot_be_inferred(pool):

@@ -19,7 +19,7 @@ from pqpool._session.session cimport (
 from pqpool._sql cimport COMMIT, QUERY, Statement
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport (
-    BUILT_IN, NO_CONVERSIONS, STRING, Type, Types, is_bytes, is_float, may_be_retyped, suits,
+    BUILT_IN, NO_CONVERSIONS, STRING, Type, Types, is_bytes, is_float, is_list, may_be_retyped, suits,
 )
 from pqpool._wire.wire cimport (
     ALL_ROWS, CHUNK, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, FLOAT_DIGITS, IN_FAILED_TRANSACTION, IN_TRANSACTION,

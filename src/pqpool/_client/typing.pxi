@@ -1,9 +1,13 @@
 # Asking the server which types a statement wants for its parameters. It costs round trips, once for a pool.
 
 cdef enum:
-    MOST_DESCRIPTIONS = 64  # for one statement
+    MOST_DESCRIPTIONS = 1000  # for one statement
+    MOST_DESCRIBED_BYTES = 16 * 1024 * 1024
+    MOST_RETYPED_ALONE = 16
     TEXT_OID = 25
+    # A type that fits no likely column or function, and its array
     TID_OID = 27
+    TIDS_OID = 1010
 
 # What the server says when other types for the parameters might do.
 cdef frozenset TYPE_ERRORS = frozenset(("42725", "42804", "42846", "42883", "42P08", "42P18"))
@@ -53,11 +57,8 @@ cdef class Inference:
     async def _infer(self, list positions):
         """One placeholder whose type cannot be inferred must not hide the targets of the rest."""
         cdef bytes kinds = self.request.kinds()
+        cdef Statement statement = self.request.statement
         cdef Type target
-        if self.descriptions >= MOST_DESCRIPTIONS // 2:  # a float's own type will do
-            positions = [position for position in positions if not is_float(kinds[position])]
-            if not positions:
-                return True
         found = await self._describe(positions)
         if found is None:
             return False
@@ -65,27 +66,39 @@ cdef class Inference:
             for position, target in zip(positions, found):
                 self.targets[position] = target
             for position, target in zip(positions, found):
-                # As in md5($1), text may only be the overload that the server prefers.
-                if is_bytes(kinds[position]) and target.family == STRING and self.request.statement.uses_once(position):
-                    await self._keep_text_if_assigned(position)
+                if target.family == STRING and may_not_be_spelt(statement, kinds[position]):
+                    # As in md5($1), text may only be the overload that the server prefers.
+                    await self._keep_text_if_spelt(position, not statement.uses_once(position))
         elif len(positions) > 1:
+            if self.sqlstate == "42P18" and all([is_float(kinds[position]) for position in positions]):
+                if await self._accepts(positions, TID_OID):  # as jsonb_build_object does, which wants no type
+                    return True
             half = len(positions) // 2
             return await self._infer(positions[:half]) and await self._infer(positions[half:])
-        elif self.sqlstate == "42P08" and self.request.statement.assigns:  # one use wants a type, and another none
-            await self._keep_text_if_assigned(positions[0])
+        elif self.sqlstate == "42P08" and (statement.assigns or statement.concatenates):
+            await self._keep_text_if_spelt(positions[0], False)  # one use wants a type, and another none
         return True
 
-    async def _keep_text_if_assigned(self, int position):
-        """A type that fits no column or function will do only where the server turns anything into text."""
-        self.targets[position] = BUILT_IN.get(TID_OID)
-        await self._describe([])
-        self.targets[position] = BUILT_IN.get(TEXT_OID) if self.sqlstate is None else None
+    async def _keep_text_if_spelt(self, int position, bint if_in_doubt):
+        """Finds out whether the server would turn any type into text there. An assignment does, and so does || if
+        its other side is text, which an array cannot be joined to.
+        """
+        is_spelt = await self._accepts([position], TID_OID)
+        if not is_spelt:
+            is_spelt = if_in_doubt
+        elif not self.request.statement.assigns:
+            is_spelt = not await self._accepts([position], TIDS_OID) and self.sqlstate == "42883"
+        self.targets[position] = BUILT_IN.get(TEXT_OID) if is_spelt else None
+
+    async def _accepts(self, list positions, unsigned int oid):
+        await self._describe(positions, oid)
+        return self.sqlstate is None
 
     async def _retype(self, list wanted):
         """The server has refused some number's or boolean's own type. As few as possible give theirs up."""
         cdef bytes kinds = self.request.kinds()
         cdef list loose = [position for position, kind in enumerate(kinds) if may_be_retyped(kind)]
-        choices = [[position] for position in loose if len(loose) <= MOST_DESCRIPTIONS // 4]
+        choices = [[position] for position in loose if len(loose) <= MOST_RETYPED_ALONE]
         for chosen in choices + [loose] * (len(loose) > 1):
             found = await self._describe(wanted + chosen)
             if found is None:
@@ -98,15 +111,18 @@ cdef class Inference:
             await self._infer(wanted)
         return False
 
-    async def _describe(self, list positions):
+    async def _describe(self, list positions, unsigned int oid=0):
         """The types inferred for them; empty if they cannot be; None if something else is wrong with the statement."""
         cdef Request request = self.request
         cdef Session session = self.lease.session
-        cdef list types = [own if target is None else target.oid for own, target in zip(self.own_types, self.targets)]
+        cdef list types = [
+            own if target is None or (<Type>target).family == STRING else target.oid
+            for own, target in zip(self.own_types, self.targets)
+        ]
         for position in positions:
-            types[position] = 0
+            types[position] = oid
         self.descriptions += 1
-        if self.descriptions > MOST_DESCRIPTIONS:
+        if self.descriptions > min(MOST_DESCRIPTIONS, max(64, MOST_DESCRIBED_BYTES // len(request.statement.sql))):
             raise ProgrammingError("the types of so many parameters cannot be inferred; cast them, as in $1::jsonb")
         cdef Request description = description_of(request, types)
         cdef Question question = None
@@ -125,6 +141,8 @@ cdef class Inference:
             if description.execution.was_interrupted():
                 description.raise_error()
             return [] if self.sqlstate in TYPE_ERRORS else None
+        if oid:
+            return []
         oids = [description.execution.param_types[position] for position in positions]
         known = session.types if self.profile is None or self.profile.types is None else self.profile.types
         found = [known.get(oid) for oid in oids]
@@ -135,6 +153,13 @@ cdef class Inference:
             self.knowledge.forget(request.usage, self.profile, tuple(oids))
             self.profile = None
         return found
+
+
+cdef bint may_not_be_spelt(Statement statement, int kind) noexcept:
+    """Whether a value that would be refused where text is wanted deserves a closer look."""
+    if statement.assigns:
+        return is_bytes(kind)
+    return statement.concatenates and not is_float(kind) and not is_list(kind)
 
 
 class ProfileChanged(Exception):

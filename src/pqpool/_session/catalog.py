@@ -1,4 +1,4 @@
-"""What the catalog is asked about a statement's names and a result's types, and the guard that is made of the answer.
+"""What the catalog is asked about a statement's names and a result's types.
 
 Every look-up is by an index, so the cost does not grow with the catalog. Any role may ask, on a standby too.
 """
@@ -7,21 +7,19 @@ from __future__ import annotations
 
 import json
 import re
-import struct
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
-from pqpool._quoting import quote_literal
+from pqpool._quoting import qualified, quote_literal
+from pqpool._session.guards import CENSUS, FIELDS, OVERLOADS, Guards, guards_for
 from pqpool._sql import Mentions, Use
 from pqpool._types.types import Types
 
 NOTHING = Mentions({}, "")
 JSON_TYPES = ((114, 199), (3802, 3807))
-LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
 CAN_DELETE = 16  # among the bits of pg_relation_is_updatable
-CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
 # The settings that shape a parse, each with what must be in the statement's literals for it to matter.
 SETTINGS = {
     **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
@@ -31,17 +29,9 @@ SETTINGS = {
 }
 
 
-def _qualified(sql: str) -> str:
-    """`@name` is pg_catalog's, whatever the search path holds."""
-    return re.sub(r"\s+", " ", sql).replace("@", "pg_catalog.")
-
-
-OVERLOADS = _qualified("select coalesce(@sum(@hashoid(oid)), 0) from @pg_proc where proname = any({}) and oid >= 16384")
-FIELDS = _qualified("""select coalesce(@sum(@hashtext(@concat_ws(' ', attrelid, attnum, attname, atttypid))), 0)
-    from @pg_attribute where attrelid = any({}) and attnum > 0""")
 # "offset 0" keeps each look-up a probe of an index. "x + 0 = x" has the planner expect one row, which keeps its
 # estimate of the cost far below that at which it would spend a second on JIT.
-QUESTION = _qualified(f"""with recursive
+QUESTION = qualified(f"""with recursive
 named as materialized (
     select * from (
         select n, uses, schema, name::@name, @concat_ws('.', @quote_ident(schema), @quote_ident(name)) as quoted,
@@ -63,7 +53,7 @@ named as materialized (
         select @unnest(coalesce(proallargtypes, proargtypes::@oid[]) || prorettype)
         from @pg_proc where proname = name and oid >= 16384
     ) as types, uses & {Use.CALLED:d} <> 0 as is_called
-    from named where uses & {Use.CALLED | Use.ATTRIBUTE:d} <> 0
+    from named where uses & {Use.CALLED | Use.MAYBE_CALLED:d} <> 0
 ), called as materialized (
     select * from functions where is_called or types <> '{{}}'
 ), named_types as materialized (
@@ -107,6 +97,7 @@ select @json_build_object(
         ) from relations order by n),
     'functions', array(select @json_build_array(name, quoted, id::@int8, types <> '{{}}') from called),
     'overloads', ({OVERLOADS.format("array(select name from called where id is null)")}),
+    'census', ({CENSUS}),
     'path', @current_schemas(false)::@text,
     'named_types', array(select @json_build_array(quoted, id::@int8) from named_types),
     'types', array(select @json_build_object(
@@ -122,17 +113,6 @@ select @json_build_object(
     'settings', array(select @json_build_array(name, @current_setting(name)) from @unnest($6::@text[]) name)
 )""")
 QUESTION_TYPES = (1009, 1009, 1007, 1028, 25, 1009, 1009)
-
-
-class Guard(NamedTuple):
-    """Two statements, either of which may be None, that fail once a parse would no longer mean the same.
-
-    `columns` is only ever parsed or described, with `column_types` as its parameters' types. `names` is run.
-    """
-
-    columns: bytes | None
-    column_types: bytes
-    names: bytes | None
 
 
 class Catalog:
@@ -169,64 +149,12 @@ class Catalog:
             list(self._codecs),
         )
 
-    def read(self, answer: str, types: Types) -> tuple[Types, Guard | None]:
-        """`types` extended by the answer's, and the guard; None if there can be none."""
+    def read(self, answer: str, types: Types) -> tuple[Types, Guards | None]:
+        """`types` extended by the answer's, and the guards; None if there can be none."""
         found = json.loads(answer)
         if with_codec := [(t["oid"], 0, self._codecs[t["codec"]].decode) for t in found["types"] if t["codec"]]:
             types = types.reading(entry for entry in with_codec if types.get(entry[0]) is None)
         # Under an old snapshot, a name can resolve to a relation that the catalog's tables do not show yet.
         if any(oid is not None and kind is None for _, _, oid, kind, *_ in found["relations"]):
             return types.extended(found["types"]), None
-        return types.extended(found["types"]), Guard(*_column_guard(found["relations"]), _name_guard(found))
-
-
-def _column_guard(relations: Sequence[Any]) -> tuple[bytes | None, bytes]:
-    """Analysing this fails unless each relation has just the columns that it had, in that order and of those types."""
-    oids: dict[int, int] = {}
-    locks, queries = [], []
-    for uses, relation, _, kind, can_lock, columns in relations:
-        if not uses & Use.RELATION or kind is None or kind not in LOCKABLE:
-            continue
-        if can_lock:  # a write's own lock comes first, since raising a lock could deadlock a migration
-            locks.append(f"delete from {relation} where false")
-        checks = ["true"]
-        for column, oid, shape in columns:
-            if shape is not None:  # arrays compare only with those of the very same type
-                form = "{}" if shape == "array" else "pg_catalog.array_fill({}, null)"
-                known = form.format(f"${oids.setdefault(oid, len(oids) + 1)}")
-                checks += [f"pg_catalog.array_eq({form.format(f'{alias}.{column}')}, {known})" for alias in "np"]
-        # Through n a column is found by its name, and through p by its position.
-        names = f"({','.join(column for column, _, _ in columns)})" if columns else ""
-        source, nulls = f"{relation} n, {relation} p{names}", ",".join(["null"] * len(columns))
-        queries.append(f"select n.* from {source} where {' and '.join(checks)} union all select {nulls}")
-    parts = ", ".join(f'"pqpool {number}" as ({sql})' for number, sql in enumerate(locks + queries))
-    return f"with {parts} select".encode() if parts else None, struct.pack(f"{len(oids)}I", *oids)
-
-
-def _name_guard(found: Mapping[str, Any]) -> bytes | None:
-    def resolves(function: str, name: str, oid: int | None) -> str:
-        call = f"pg_catalog.{function}({quote_literal(name)})"
-        return f"{call} is null" if oid is None else f"pg_catalog.oideq({call}, {oid})"
-
-    checks = [resolves("to_regclass", name, oid) for _, name, oid, *_ in found["relations"]]
-    checks += [resolves("to_regtype", name, oid) for name, oid in found["named_types"]]
-    checks += [resolves("to_regproc", name, oid) for _, name, oid, _ in found["functions"] if oid is not None]
-    if overloaded := [(name, is_own) for name, _, oid, is_own in found["functions"] if oid is None]:
-        names = ", ".join(quote_literal(name) for name, _ in overloaded)
-        checks.append(f"({OVERLOADS.format(f'array[{names}]::pg_catalog.name[]')}) = {found['overloads']}")
-        if any(is_own for _, is_own in overloaded):
-            checks.append(f"pg_catalog.current_schemas(false)::pg_catalog.text = {quote_literal(found['path'])}")
-    if composites := ", ".join(str(entry["relation"]) for entry in found["types"] if entry["relation"]):
-        checks.append(f"({FIELDS.format(f'array[{composites}]::pg_catalog.oid[]')}) = {found['fields']}")
-    checks += [
-        f"pg_catalog.hashenum({quote_literal(label)}::pg_catalog.text::{entry['name']}) = {hashed}"
-        for entry in found["types"]
-        for label, hashed in entry["labels"]
-    ]
-    if checks:
-        # Within a transaction the server takes in others' changes only when it takes a new lock, as this does.
-        checks.insert(0, "pg_catalog.pg_relation_is_updatable(2601, false) is not null")
-    checks += [f"pg_catalog.current_setting('{name}') = {quote_literal(value)}" for name, value in found["settings"]]
-    if not checks:
-        return None
-    return f"select where (case when {' and '.join(checks)} then 'f' else '{CHANGED}' end)::pg_catalog.bool".encode()
+        return types.extended(found["types"]), guards_for(found)

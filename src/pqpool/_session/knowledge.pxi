@@ -11,22 +11,29 @@ cdef enum:
     EARLY_RATE = 10  # and in each second after that
 
 cdef double LEARNING_DEADLINE = 5.0
+cdef double CENSUS_INTERVAL = 0.5
 cdef double SETTLED = 30.0  # a profile that has lasted this long was ended by a migration, and not by a borrower
+
+
+@cython.final
+cdef class Census:
+    """A guard too costly for every run. One passing serves all the statements that were learnt under it."""
 
 
 @cython.final
 cdef class Profile:
     """What a statement's names resolve to, as a guard; the types involved; and what its parameters should be."""
 
-    def __cinit__(self, Types types, guard):
+    def __cinit__(self, Types types, guards, Census census):
         self.types = types
-        self.column_guard, self.column_types, self.name_guard = guard
+        self.column_guard, self.column_types, self.name_guard = guards.columns, guards.column_types, guards.names
+        self.census = census
         self.typings = {}
         self.learnt_at = now()
 
 
 # For a statement that mentions no name and no literal.
-cdef Profile UNCHANGING = Profile(None, (None, b"", None))
+cdef Profile UNCHANGING = Profile(None, Guards(), None)
 
 
 @cython.final
@@ -53,7 +60,7 @@ cdef class Knowledge:
             usage.learn_at_use = 2 if statement.can_be_guarded else ULONG_MAX
             usage.oids = frozenset()
             if statement.can_be_guarded and not statement.mentions_names:
-                usage.profile = Profile(None, (None, b"", None)) if statement.params else UNCHANGING
+                usage.profile = Profile(None, Guards(), None) if statement.params else UNCHANGING
         if statement.can_be_guarded:
             self.young[statement.text] = usage
             self.grow(usage.weight)
@@ -79,6 +86,17 @@ cdef class Knowledge:
         guard_leave(&self.guard)
         return profile if question is None else self.adopt(usage, question)
 
+    cdef Census census_for(self, bytes guard):
+        cdef Census census = Census.__new__(Census)
+        census.guard = guard
+        guard_enter(&self.guard)
+        if self.census is None or self.census.guard != guard:
+            self.census = census
+        census = self.census
+        guard_leave(&self.guard)
+        census.due_at = now() + CENSUS_INTERVAL
+        return census
+
     cdef bint is_due(self, Usage usage) noexcept:
         """Whether this use should have it learnt."""
         return usage.uses + 1 >= usage.learn_at_use and usage.profile is None and usage.question is None
@@ -96,12 +114,12 @@ cdef class Knowledge:
         guard_leave(&self.guard)
 
     cdef Profile adopt(self, Usage usage, Question question):
-        types, guard = question.answer()
-        if guard is None:
+        types, guards = question.answer()
+        if guards is None:
             self.back_off(usage)
             return None
-        cdef Profile profile = Profile(types, guard), earlier
-        cdef Py_ssize_t weight = 256 * len((<Types>types).known) + sum([len(part or b"") for part in guard])
+        cdef Profile profile = Profile(types, guards, self.census_for(guards.census)), earlier
+        cdef Py_ssize_t weight = 256 * len((<Types>types).known) + sum([len(part or b"") for part in guards])
         guard_enter(&self.guard)
         earlier, usage.profile = usage.profile, profile
         guard_leave(&self.guard)
@@ -168,7 +186,7 @@ cdef class Question:
         return wire.queue_loaded_sql(QUESTION, role, CATALOG)
 
     cdef tuple answer(self):
-        """The types and the guard. Without an answer, the types that were known before, and None."""
+        """The types and the guards. Without an answer, the types that were known before, and None."""
         if self.exchange is None or self.exchange.catalog_answer is None:
             return self.types, None
         return self.catalog.read(self.exchange.catalog_answer, self.types)

@@ -20,6 +20,15 @@ cdef class Execution(SessionExchange):
         self.guards = [entry] if self.guards is None else [*self.guards, entry]
         return 0
 
+    cdef int take_back_assumptions(self, StatementCache cache) except -1:
+        """For one that has not succeeded: what was queued for it was taken to have run."""
+        for entry, name, position in self.parses or ():
+            if position >= self.failed_position:
+                cache.note_unparsed(entry, name)
+        if self.takes_census and self.failed_role <= GUARD:
+            self.profile.census.due_at = 0
+        return 0
+
     cdef bint is_stale(self) except -1:
         """Whether it failed, before the statement began to run, only because of what had been prepared or learnt."""
         if self.failed_role == GUARD:
@@ -66,8 +75,8 @@ cdef class Request:
             target = targets[position]
             if target is not None and target.family == STRING:
                 is_cast = self.statement.casts.get(position, 0) != 0
-                if is_cast or self.statement.assigns:
-                    params.refuse_as_text(self.rows, position, is_cast)
+                if is_cast or self.statement.assigns or self.statement.concatenates:
+                    params.refuse_as_text(self.rows, position, is_cast, is_cast or self.statement.assigns)
         for row in self.rows:
             try:
                 if not params.add_row(row, targets):

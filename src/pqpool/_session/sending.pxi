@@ -86,7 +86,10 @@ cdef int queue_first_parse(Session session, Request request, Undo way) except -1
         request.is_typed_by_profile or entry.has_inferred_types
     )
     cdef bint checks_names = execution.profile is not None and profile.name_guard is not None
-    cdef bint may_be_refused = checks_columns or checks_names or request.shape == DESCRIBE
+    if execution.profile is not None and profile.census is not None and now() >= profile.census.due_at:
+        profile.census.due_at = now() + CENSUS_INTERVAL
+        execution.takes_census = True
+    cdef bint may_be_refused = checks_columns or checks_names or execution.takes_census or request.shape == DESCRIBE
     may_be_refused |= execution.naming != CACHED and not was_proven and request.can_be_retyped()
     if way == UNDO_OWN_TRANSACTION:
         may_be_refused = execution.may_share_sync or (may_be_refused and statement.kind == QUERY)
@@ -106,6 +109,8 @@ cdef int queue_first_parse(Session session, Request request, Undo way) except -1
         queue_column_guard(session, profile)
     if checks_names:
         queue_helper(session, profile.name_guard, GUARD)
+    if execution.takes_census:
+        queue_helper(session, profile.census.guard, GUARD)
     if execution.naming != CACHED:
         queue_parse(session, request)
     if execution.undo == UNDO_TO_SAVEPOINT and request.shape != DESCRIBE:

@@ -51,9 +51,16 @@ cdef class Question:
 
 
 @cython.final
+cdef class Census:
+    cdef bytes guard
+    cdef double due_at
+
+
+@cython.final
 cdef class Profile:
     cdef Types types  # None if it mentions none
     cdef bytes column_guard, column_types, name_guard
+    cdef Census census  # None if it mentions nothing
     cdef dict typings  # the targets, by the kinds of the parameters
     cdef double learnt_at
 
@@ -74,10 +81,12 @@ cdef class Knowledge:
     cdef dict young, old  # usages, by their statement's text
     cdef Py_ssize_t weight  # of the young
     cdef double early_after
+    cdef Census census  # the latest
 
     cdef Usage usage_of(self, Statement statement)
     cdef int grow(self, Py_ssize_t weight) except -1
     cdef Profile profile_of(self, Usage usage)
+    cdef Census census_for(self, bytes guard)
     cdef bint is_due(self, Usage usage) noexcept
     cdef bint may_learn_early(self, Usage usage) noexcept
     cdef void expect(self, Usage usage, Question question) noexcept
@@ -190,6 +199,7 @@ cdef class Execution(SessionExchange):
     cdef bint may_share_sync
     cdef Entry entry
     cdef Profile profile  # whose guard is in front of it
+    cdef bint takes_census
     cdef bytes name, types  # to bind; of the first row
     cdef list parses  # an (entry, name, position) for each named Parse in it
     cdef list guards  # their entries
@@ -197,6 +207,7 @@ cdef class Execution(SessionExchange):
 
     cdef int note_parse(self, Entry entry) except -1
     cdef int note_guard(self, Entry entry) except -1
+    cdef int take_back_assumptions(self, StatementCache cache) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
     cdef bint stopped_followers(self) noexcept

@@ -31,6 +31,7 @@ from pqpool._exceptions import NO_MEMORY, CommitUnknown, DatabaseError, DataErro
 from pqpool._io.io import spawn
 from pqpool._session import catalog as catalogs
 from pqpool._session import plan as plans
+from pqpool._session.guards import Guards
 from pqpool._wire.wire import stop, stop_and_close, unanswered
 
 include "request.pxi"

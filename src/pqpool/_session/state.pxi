@@ -301,9 +301,7 @@ cdef class Session:
             if self.state == SESSION_RESETTING:  # the server skips a reset behind a caller's error
                 self.move(SESSION_CLEAN if finished.error == NULL else SESSION_DIRTY)
         if finished.outcome != SUCCEEDED and type(finished) is Execution:
-            for entry, name, position in (<Execution>finished).parses or ():
-                if position >= finished.failed_position:
-                    self.cache.note_unparsed(entry, name)
+            (<Execution>finished).take_back_assumptions(self.cache)
         return 0
 
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1:

@@ -42,8 +42,9 @@ cdef list open_positions(Request request):
     cdef list positions = []
     for position, kind in enumerate(request.kinds()):
         cast = statement.casts.get(position, 0)
-        # Bytes go as bytea whatever the target, and only a cast or an assignment could turn that into text.
-        if needs_target(kind) and cast <= 0 and (cast or statement.assigns or not is_bytes(kind)):
+        # Bytes go as bytea whatever the target, and only a cast, an assignment or || could turn that into text.
+        may_be_spelt = cast or statement.assigns or statement.concatenates
+        if needs_target(kind) and cast <= 0 and (may_be_spelt or not is_bytes(kind)):
             positions.append(position)
     return positions
 

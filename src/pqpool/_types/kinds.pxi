@@ -52,6 +52,10 @@ cdef bint is_float(int kind) noexcept:
     return kind == FLOAT
 
 
+cdef bint is_list(int kind) noexcept:
+    return kind == ARRAY
+
+
 cdef bint suits(int kind, Type target) noexcept:
     """Whether a number or a boolean keeps its meaning as that type."""
     if target.family == JSON_TYPE:

@@ -97,12 +97,12 @@ cdef class Params(Encoder):
             put(&self.index, <const char*>&param, sizeof(Param))
         return 0
 
-    cdef int refuse_as_text(self, rows, int position, bint is_cast) except -1:
+    cdef int refuse_as_text(self, rows, int position, bint is_cast, bint lists_too) except -1:
         """For a parameter where text is wanted, and the server would turn any type into its spelling."""
         cdef int kind
         for row in rows:
             self.adapt(row[position], &kind)
-            if kind == BYTES or kind == ARRAY or (kind > ARRAY and not is_cast):
+            if kind == BYTES or (kind == ARRAY and lists_too) or (kind > ARRAY and not is_cast):
                 raise ProgrammingError(
                     f"parameter ${position + 1} is {described(kind)}, but the SQL wants text there; "
                     + mend_for(kind, position)
