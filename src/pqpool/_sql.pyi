@@ -4,6 +4,8 @@ from typing import NamedTuple, final
 class Mentions(NamedTuple):
     names: dict[tuple[str | None, str], int]
     literals: str
+    operators: set[str]
+    is_plain_select: bool
 
 class Use(IntEnum):
     RELATION = 1

@@ -286,7 +286,7 @@ cdef class Statement:
 
     def mentions(self):
         """The names and literals in it."""
-        return find_mentions(self.sql)
+        return find_mentions(self.sql, self.can_be_guarded and not (self.writes or self.locks))
 
     cdef int check_row(self, row) except -1:
         if not isinstance(row, (list, tuple)):

@@ -1,8 +1,10 @@
 # The names that a statement mentions. Only these are ever looked up by its parse: a view binds its own by OID.
 # A name may be listed for a use that it does not have, which costs a needless check; never the other way round.
 
-Mentions = namedtuple("Mentions", ["names", "literals"])
-Mentions.__doc__ = """The uses of each (schema or None, name), in the order of the text; and all its literals as one."""
+Mentions = namedtuple("Mentions", ["names", "literals", "operators", "is_plain_select"])
+Mentions.__doc__ = """The uses of each (schema or None, name), in the order of the text; all its literals as one;
+whatever might be an operator's name; and whether it is a SELECT without locking, INTO, or a write in its WITH.
+"""
 
 cpdef enum Use:
     RELATION = 1
@@ -12,6 +14,7 @@ cpdef enum Use:
     TYPE = 16
     IN_LITERAL = 32  # as in nextval('name')
 
+cdef Py_ssize_t LONGEST_NAME = 63
 cdef frozenset BEFORE_RELATION = frozenset(b"from join into update using table only".split())
 cdef frozenset STARTS_LIST = frozenset(b"from join using".split())
 cdef frozenset ENDS_LIST = frozenset(b"select where group having order returning union intersect except limit".split())
@@ -58,11 +61,12 @@ cdef inline const char* past_name(const char* at) noexcept:
     return past_quoted(at, False) if at[0] == c'"' else past_word(at) if starts_word(at[0]) else at
 
 
-cdef object find_mentions(bytes sql):
+cdef object find_mentions(bytes sql, bint is_plain_select):
     cdef const char* at = past_blanks(sql)
     cdef const char* end
     cdef const char* after
     cdef dict names = {}
+    cdef set operators = set()
     cdef list literals = [], in_list = [False]  # for each depth of brackets, whether a comma is before a relation
     cdef bint at_relation = False, at_target = False
     cdef bytes token = b"", previous
@@ -95,6 +99,10 @@ cdef object find_mentions(bytes sql):
         else:
             end = max(past_word(at + (at[0] == c"$")), at + 1)
             token = at[:1]
+            after = at
+            while is_in_operator(after[0]) and after - at < LONGEST_NAME:  # where the server cuts a run is subtle
+                after += 1
+                operators.add(at[:after - at].decode())
             if token in b"([":
                 in_list.append(at_relation and token == b"(")
             elif token in b")]" and len(in_list) > 1:
@@ -104,7 +112,7 @@ cdef object find_mentions(bytes sql):
         is_clause = token == b"update" and previous in (b"for", b"key", b"do")
         at_relation = (token in BEFORE_RELATION and not is_clause) or (token in (b",", b"(") and in_list[-1])
         at = past_blanks(end)
-    return Mentions(names, " ".join(literals))
+    return Mentions(names, " ".join(literals), operators, is_plain_select)
 
 
 cdef int uses_of(bytes token, bytes previous, const char* after, bint at_relation, bint at_target) except -1:

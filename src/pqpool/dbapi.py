@@ -61,6 +61,8 @@ __all__ = [
 
 T = TypeVar("T")
 
+_CURSOR_CLOSED = "the cursor is closed"
+
 apilevel = "2.0"
 threadsafety = 1
 paramstyle = "numeric_dollar"
@@ -160,8 +162,11 @@ class Connection:
         """A new cursor. One that is `server_side` fetches its rows only when asked for them."""
         return _ServerCursor(self) if server_side else Cursor(self)
 
-    async def begin(self) -> None:
+    def begin(self) -> None:
         """Begins a transaction if one is due. It sends nothing: BEGIN rides with the first statement."""
+        self.wait(self._begin())
+
+    async def _begin(self) -> None:
         if self._autocommit or self.driver_connection.in_transaction:
             return
         if self.transaction is not None:  # ended by the caller's own COMMIT
@@ -180,7 +185,8 @@ class Connection:
     def rollback(self) -> None:
         """Rolls back."""
         # After plain reads there is nothing that anyone could be waiting for, so we do not wait either.
-        self._roll_back(self._may_hold_locks)
+        if self.transaction is not None or self.driver_connection.in_transaction:
+            self._roll_back(self._may_hold_locks)
 
     def close(self) -> None:
         """Closes the connection, or gives it back. An open transaction is rolled back."""
@@ -196,7 +202,7 @@ class Connection:
     async def _run(self, sql: str, params: Any, begin: bool, many: bool) -> Result[Row]:
         if begin:
             if not self.driver_connection.in_transaction:
-                await self.begin()
+                await self._begin()
             self._may_hold_locks |= not driver.statement_for(sql).only_reads
         return await (driver.execute_many if many else driver.execute)(self.driver_connection, sql, params)
 
@@ -233,8 +239,7 @@ class Cursor:
         self.connection = connection
         self.description: list[_Column] | None = None
         self.rowcount = -1
-        self._rows: Iterator[Row] = iter(())
-        self._closed = False
+        self._rows: Iterator[Row] | None = iter(())  # None once it is closed
 
     def execute(self, operation: str, parameters: Sequence[Any] | None = None) -> Cursor:
         """Runs a statement."""
@@ -261,8 +266,7 @@ class Cursor:
 
     def close(self) -> None:
         """Drops the rows. The cursor cannot be used again."""
-        self._rows = iter(())
-        self._closed = True
+        self._rows = None
 
     def setinputsizes(self, sizes: object) -> None:
         """Does nothing, as PEP 249 allows."""
@@ -270,12 +274,9 @@ class Cursor:
     def setoutputsize(self, size: int, column: int | None = None) -> None:
         """Does nothing, as PEP 249 allows."""
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise InterfaceError("the cursor is closed")
-
     def _forget(self) -> None:
-        self._check_open()
+        if self._rows is None:
+            raise InterfaceError(_CURSOR_CLOSED)
         self.description, self.rowcount = None, -1
 
     def _take(self, result: Result[Row]) -> None:
@@ -285,7 +286,8 @@ class Cursor:
         self._rows = iter(result)
 
     def _fetch(self, count: int | None) -> list[Row]:
-        self._check_open()
+        if self._rows is None:
+            raise InterfaceError(_CURSOR_CLOSED)
         if self.description is None:
             raise ProgrammingError("the last statement gave no rows to fetch")
         return list(itertools.islice(self._rows, count))

@@ -10,11 +10,12 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from pqpool import _core
-from pqpool._client.client import TransactionBlock
+from pqpool._client.client import ExplicitTransaction as Transaction
+from pqpool._client.client import begin
 from pqpool._connect.conninfo import Conninfo, check_lone_user
 from pqpool._connection import ALL_ROWS, Connection
 from pqpool._connection_async import AsyncConnection
-from pqpool._io.io import run
+from pqpool._io.io import run, start
 from pqpool._options import ConnectKeywords, PoolKeywords
 from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
@@ -51,6 +52,7 @@ __all__ = [
     "run",
     "set_up",
     "split_statements",
+    "start",
     "statement_for",
     "trace",
     "unopened_pool",
@@ -84,30 +86,6 @@ def set_up(conn: AnyConnection, statements: Iterable[str | Request]) -> None:
 
 
 # Transactions
-
-
-class Transaction:
-    """A transaction that is ended by a call, and not by a block. `begin` makes one."""
-
-    def __init__(self, block: TransactionBlock[Any]) -> None:
-        self._block = block
-
-    def commit(self) -> Coroutine[Any, Any, None]:
-        """Raises `TransactionAborted` if a statement in it had failed."""
-        return self._block._close(None)
-
-    def rollback(self, wait: bool = True) -> Coroutine[Any, Any, None]:
-        """Without `wait`, its locks may be held for a moment longer."""
-        return self._block._close(Exception if wait else BaseException)
-
-
-async def begin(
-    conn: AnyConnection, isolation: str | None = None, read_only: bool | None = None, deferrable: bool | None = None
-) -> Transaction:
-    """Sends nothing: BEGIN rides with the next statement."""
-    block = TransactionBlock(conn, isolation, read_only, deferrable, ...)
-    await block._open()
-    return Transaction(block)
 
 
 def has_begun(conn: AnyConnection) -> bool:

@@ -95,7 +95,7 @@ def test_one_slow_connect_holds_up_no_other(make_pool):
 def test_a_reset_that_is_never_answered_has_a_deadline(server, proxy):
     with pqpool.Pool.create(proxy.conninfo, size=1) as pool:
         with pool.connection() as conn:
-            conn.execute("select 1")
+            conn.execute("set work_mem = '9MB'")
             proxy.swallow()
         eventually(lambda: pool.stats().discards == {"reset_failed": 1})
         assert pool.query_value("select 1") == 1

@@ -34,9 +34,9 @@ async def perform_own(Lease lease, str sql, double deadline, loop):
 async def perform(Lease lease, list requests, double deadline, loop, bint just_lent=False):
     """Sends requests together, and waits until the last is done or has data to move.
 
-    Returns how many of them that has settled: the server has skipped the rest. A request is sent again only when
-    the server has shown that it did not run. `just_lent` says that the pool has just found the connection alive; it
-    may also have queued the request already.
+    Returns how many of them that has settled: the server has skipped the rest. A request is sent again only when it
+    is inert, or the server has shown that it did not run. `just_lent` says that the pool has just found the
+    connection alive; it may also have queued the request already.
     """
     cdef Request request, first = requests[0], last
     cdef Session session = lease.session
@@ -80,7 +80,8 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
             except BaseException:
                 give_up(session, requests)
                 raise
-            if first.execution.outcome == NOT_RUN and (last.is_done() or session.wire.is_lost()):
+            has_not_run = first.execution.outcome == NOT_RUN and (last.is_done() or session.wire.is_lost())
+            if has_not_run or (session.wire.is_lost() and not last.is_done() and lease.may_send_again(requests)):
                 transaction.note_carrier(None)
                 continue
             if not last.execution.is_ready():
@@ -165,8 +166,9 @@ cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:
         while dead_cursors:
             session.close_cursor(dead_cursors.pop())
     # Before anything that may commit: a connection found dead now leaves no doubt about the outcome.
-    if not looked and (not session.in_transaction() or request.statement.kind == COMMIT):
-        session.wire.look()
+    if (not looked or session.wire.holds_back) and (not session.in_transaction() or request.statement.kind == COMMIT):
+        if not (request.is_inert() and lease.state == LEASE_FIRST_CALL and lease.setup is None):
+            session.wire.look()
     return session.fault() is None and not session.must_settle(request)
 
 

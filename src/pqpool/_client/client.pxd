@@ -32,6 +32,7 @@ cdef class Owner:
     cdef bint is_busy(self) except -1
     cdef int report(self, str event, tuple args) except -1
     cdef int note_read_only(self) except -1
+    cdef int note_lost(self) except -1
     cdef int note_left_open(self) except -1
 
 
@@ -119,6 +120,7 @@ cdef class Lease:
     cdef bint drain(self) except -1
     cdef int drop(self, str reason) except -1
     cdef object swap(self, double deadline, loop)
+    cdef bint may_send_again(self, list requests) except -1
     cdef void set_activity(self, Activity activity) noexcept
     cdef void clear_activity(self, Activity activity) noexcept
     cdef double start_timing(self) noexcept

@@ -43,6 +43,10 @@ cdef class Owner:
         """A write was refused, which the borrower had not asked for."""
         raise NotImplementedError
 
+    cdef int note_lost(self) except -1:
+        """A connection has ended with no warning, as the others may have."""
+        raise NotImplementedError
+
     cdef int note_left_open(self) except -1:
         raise NotImplementedError
 
@@ -292,6 +296,16 @@ cdef class Lease:
         self.gone = self.session.cause()
         self.forget_session()
         return self.owner.replace(self, slot, deadline, loop)
+
+    cdef bint may_send_again(self, list requests) except -1:
+        """On another connection, after this one was lost while they may have been running."""
+        cdef Request request
+        if self.state != LEASE_FIRST_CALL or self.slot is None:
+            return False
+        if not all([request.execution.is_inert and request.note_lost() for request in requests]):
+            return False
+        self.owner.note_lost()
+        return True
 
     # Telling of statements
 

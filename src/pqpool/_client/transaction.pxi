@@ -245,6 +245,31 @@ cdef class TransactionBlock(Block):
             await session.wire.settle(deadline, loop)
 
 
+@cython.final
+cdef class ExplicitTransaction:
+    """A transaction that is ended by a call, and not by a block. `begin` makes one."""
+
+    cdef TransactionBlock block
+
+    def __init__(self, TransactionBlock block not None):
+        self.block = block
+
+    def commit(self):
+        """Raises `TransactionAborted` if a statement in it had failed."""
+        return self.block._close(None)
+
+    def rollback(self, bint wait=True):
+        """Without `wait`, its locks may be held for a moment longer."""
+        return self.block._close(Exception if wait else BaseException)
+
+
+async def begin(conn, isolation=None, read_only=None, deferrable=None):
+    """Sends nothing: BEGIN rides with the next statement."""
+    block = TransactionBlock(conn, isolation, read_only, deferrable, Ellipsis)
+    await block._open()
+    return ExplicitTransaction(block)
+
+
 cdef TransactionBlock last_block(Lease lease, bytes begin, timeout):
     """Opens a transaction whose end is the end of the borrow, so that the reset can ride with it."""
     cdef TransactionBlock block = TransactionBlock.__new__(TransactionBlock)

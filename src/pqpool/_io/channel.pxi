@@ -91,7 +91,7 @@ cdef class Channel:
     # for a lock. So behind a large write it is lifted, and the waits look for a silent peer themselves.
 
     cdef void note_written(self, Py_ssize_t size, bint blocked) noexcept nogil:
-        self.writing = blocked
+        self.writing, self.holds_back = blocked, False
         if self.unanswered < SMALLEST_WINDOW <= self.unanswered + size:
             self.lifted_timeout = swap_user_timeout(self.descriptor(), 0)
         self.unanswered += size
@@ -144,6 +144,12 @@ cdef class Channel:
             if self.descriptor() < 0:
                 self.lose()
                 return NO_WAIT
+
+    cdef void write_if_free(self) noexcept:
+        guard_enter(&self.guard)
+        if not self.held and not self.is_inherited():  # whoever holds it writes before it waits
+            self.write()
+        guard_leave(&self.guard)
 
     cdef bint write_soon(self) except -1:
         """Has the running loop write at its next turn, so that more can go in the same write. False if none will."""

@@ -83,6 +83,7 @@ cdef class Channel:
     cdef str interruption  # why every wait is to end at once
     cdef Awaited output  # reached when all has been written
     cdef bint writing  # the socket has not taken all that is to be written
+    cdef bint holds_back  # what is queued waits to share a write
     cdef bint socket_failed
     cdef Py_ssize_t unanswered  # bytes written since no answer was last due
     cdef int lifted_timeout  # the socket's tcp_user_timeout, while we keep it in the kernel's place
@@ -108,6 +109,7 @@ cdef class Channel:
     cdef bint write_and_poll(self, int milliseconds) noexcept nogil
     cdef bint try_quick_exchange(self, Awaited target, double deadline) except -1
     cdef object wait_until_reached(self, Awaited target, double deadline, loop)
+    cdef void write_if_free(self) noexcept
     cdef bint write_soon(self) except -1
     cdef Watcher watcher_for(self, loop)
     cdef int forget_closed_loops(self) except -1

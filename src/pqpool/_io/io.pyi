@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -11,3 +11,4 @@ def call_either(function: Callable[[], Any]) -> Any: ...
 async def offload(
     function: Callable[..., _T], args: tuple[object, ...], deadline: float, loop: asyncio.AbstractEventLoop | None
 ) -> _T: ...
+def start(coroutine: Coroutine[Any, Any, _T]) -> tuple[_T, Awaitable[_T] | None]: ...

@@ -11,6 +11,7 @@ from cpython.pythread cimport (
     PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_get_thread_ident,
     PyThread_release_lock, PyThread_type_lock,
 )
+from cpython.ref cimport Py_DECREF, PyObject
 from libc.errno cimport errno
 from libc.math cimport INFINITY, ceil
 from posix.fcntl cimport fcntl
@@ -33,6 +34,9 @@ from pqpool._exceptions import NO_MEMORY, OperationalError
 cdef extern from "Python.h":
     enum:
         PY_LOCK_ACQUIRED
+    ctypedef enum PySendResult:
+        PYGEN_RETURN, PYGEN_ERROR
+    PySendResult PyIter_Send(object coroutine, object value, PyObject** answer) except PYGEN_ERROR
     int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int interruptible) nogil
 
 cdef extern from "<poll.h>" nogil:
@@ -62,6 +66,15 @@ cdef extern from "<pthread.h>":
 def run(coroutine):
     """Takes an operation that was started without a loop to its end."""
     return run_to_end(coroutine)
+
+
+def start(coroutine):
+    """Runs it until it has to wait. Gives its value and None, or None and an awaitable for the rest."""
+    cdef PyObject* answer
+    cdef PySendResult outcome = PyIter_Send(coroutine, None, &answer)
+    value = <object>answer
+    Py_DECREF(value)
+    return (value, None) if outcome == PYGEN_RETURN else (None, Started(coroutine, value))
 
 
 def clock():

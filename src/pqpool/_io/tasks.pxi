@@ -89,6 +89,36 @@ cdef class Wait:
 
 
 @cython.final
+cdef class Started:
+    """The rest of a coroutine that has been run to its first wait."""
+
+    cdef object coroutine, awaited
+    cdef bint has_waited
+
+    def __cinit__(self, coroutine, awaited):
+        self.coroutine = coroutine
+        self.awaited = awaited
+
+    def __await__(self):
+        return self
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.has_waited:
+            return self.coroutine.send(None)
+        self.has_waited = True
+        return self.awaited
+
+    def throw(self, *error):
+        return self.coroutine.throw(*error)
+
+    def close(self):
+        self.coroutine.close()
+
+
+@cython.final
 cdef class Alarm:
     """One timer for all the waits on a loop whose deadlines lie within 1% of each other."""
 

@@ -93,11 +93,8 @@ cdef class Watcher:
             self.check_peer_later()
 
     def _write(self):
-        cdef Channel channel = self.channel
-        guard_enter(&channel.guard)
-        if not channel.held and not channel.is_inherited():  # whoever holds it writes before it waits
-            channel.write()
-        guard_leave(&channel.guard)
+        if not self.channel.holds_back:
+            self.channel.write_if_free()
 
     def _recheck(self):
         self.drop_ended_waits()

@@ -3,6 +3,8 @@
 cdef double CHECK_DEADLINE = 1.0
 # A borrower who has already been lent a connection waits at least this long for another in its place.
 cdef double SHORTEST_SWAP_WAIT = 1.0
+cdef double QUICK_TICK = 0.01
+cdef int QUICK_TICKS = 10
 cdef object IDLE = State.IDLE, LENT = State.LENT, CHECKING = State.CHECKING, CLOSING = State.CLOSING
 cdef object DRAINING = State.DRAINING
 
@@ -16,6 +18,7 @@ cdef class Lender(Owner):
     cdef PoolFacts facts
     cdef object start_housekeeping
     cdef bint has_housekeeping
+    cdef int quick_ticks  # that are still to come
     cdef object warnings
     cdef double wait, warn_wait, warn_hold
     cdef Signal opening
@@ -77,7 +80,7 @@ cdef class Lender(Owner):
             self.policy, policy = policy, self.policy
             self.inbox, inbox = inbox, self.inbox
             self.has_housekeeping = False
-            self.borrows = self.timeouts = 0
+            self.borrows = self.timeouts = self.quick_ticks = 0
             self.wait_time = self.hold_time = 0
             self.forks = io.forks
         guard_leave(&self.guard)
@@ -181,7 +184,8 @@ cdef class Lender(Owner):
                 moment = slot.since
                 break
             session.wire.hold(True)
-            session.wire.look()
+            if not session.wire.holds_back:
+                session.wire.look()
             fault = session.fault()
             if fault is None and policy.needs_check(slot, moment):
                 try:
@@ -199,6 +203,7 @@ cdef class Lender(Owner):
 
         if request is None or request.execution is None:
             session.wire.hold(False)
+        session.note_lent(moment)
         lease.attach(slot)
         if again:
             return
@@ -297,7 +302,9 @@ cdef class Lender(Owner):
         cdef bint is_running = reason is not None and reason != "detached" and not drains and session.is_running()
         if reason is None:
             try:
-                if not slot.expired:
+                if session.hold_back_rollback():
+                    self.write_held_back_soon()
+                elif not slot.expired:
                     session.reset_if_used()
                 session.wire.hold(False)
             except MemoryError:
@@ -329,6 +336,12 @@ cdef class Lender(Owner):
             self.report("given_back", (moment - since,))
         return 0
 
+    cdef int write_held_back_soon(self) except -1:
+        """Housekeeping does, as a loop may stop or block."""
+        cdef bint is_ticking = self.quick_ticks > 0
+        self.quick_ticks = QUICK_TICKS
+        return 0 if is_ticking else self.post(None)
+
     cdef int discard(self, Slot slot, str reason) except -1:
         return self.tell("discard", (slot, reason, False, now()))
 
@@ -350,6 +363,9 @@ cdef class Lender(Owner):
 
     cdef int note_read_only(self) except -1:
         return self.tell("recheck_all", ()) if self.facts.wants_primary else 0
+
+    cdef int note_lost(self) except -1:
+        return self.tell("recheck_all", ())
 
     cdef int note_left_open(self) except -1:
         self.warnings.transaction_left_open()

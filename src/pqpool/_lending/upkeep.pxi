@@ -9,9 +9,13 @@ def tick(Lender lender):
         serving = list(policy.serving)
     finally:
         lender.leave()
+    cdef double pause = QUICK_TICK if lender.quick_ticks > 0 else INFINITY
+    lender.quick_ticks = max(0, lender.quick_ticks - 1)
     for slot in serving:
         if (session := slot.session) is not None:
             session.wire.forget_closed_loops()
+            if session.wire.holds_back:
+                session.wire.write_if_free()
             if slot.state is IDLE:
                 session.tend(slot.since)
     policy = lender.enter()
@@ -21,7 +25,9 @@ def tick(Lender lender):
             if (fault := (<Session>slot.session).fault()) is not None:
                 policy.discard(slot, fault, False, moment)
         policy.tick(moment)
-        return None if policy.closed and not policy.serving and not policy.closing else policy.next_tick(moment)
+        if policy.closed and not policy.serving and not policy.closing:
+            return None
+        return min(pause, policy.next_tick(moment))
     finally:
         lender.leave()
 

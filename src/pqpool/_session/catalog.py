@@ -13,11 +13,12 @@ from typing import Any
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session.guards import CENSUS, FIELDS, OVERLOADS, Guards, guards_for
+from pqpool._session import inertness
+from pqpool._session.guards import CASTS, CENSUS, CHECKS, FIELDS, OVERLOADS, Guards, guards_for
 from pqpool._sql import Mentions, Use
 from pqpool._types.types import Types
 
-NOTHING = Mentions({}, "")
+NOTHING = Mentions({}, "", set(), False)
 JSON_TYPES = ((114, 199), (3802, 3807))
 CAN_DELETE = 16  # among the bits of pg_relation_is_updatable
 # The settings that shape a parse, each with what must be in the statement's literals for it to matter.
@@ -31,7 +32,7 @@ SETTINGS = {
 
 # "offset 0" keeps each look-up a probe of an index. "x + 0 = x" has the planner expect one row, which keeps its
 # estimate of the cost far below that at which it would spend a second on JIT.
-QUESTION = qualified(f"""with recursive
+_QUESTION = qualified(f"""with recursive
 named as materialized (
     select * from (
         select n, uses, schema, name::@name, @concat_ws('.', @quote_ident(schema), @quote_ident(name)) as quoted,
@@ -59,8 +60,9 @@ named as materialized (
 ), named_types as materialized (
     select quoted, t.oid as id from named, lateral (
         select oid from @pg_type where typname = name and oid >= 10000
-            and case when schema is null then @pg_type_is_visible(oid) else typnamespace = namespace end offset 0
-    ) t where uses & {Use.TYPE:d} <> 0
+            and case when schema is null then @pg_type_is_visible(oid) else typnamespace = namespace end
+            and (uses & {Use.TYPE:d} <> 0 or typrelid = 0 and typtype <> 'e') offset 0
+    ) t where uses & {Use.TYPE | Use.MAYBE_CALLED:d} <> 0
 ), types (id, name, kind, parts, delimiter, relation, near) as (
     select 0::@oid, null::@text, null::@text, null::@oid[], null::@text, 0::@oid, array(
         select atttypid from columns union select @unnest(types) from called union select id from named_types
@@ -110,9 +112,19 @@ select @json_build_object(
             where enumtypid = id and $5::@text <> '' and @strpos($5, enumlabel) > 0)
         ) from types where id <> 0),
     'fields', ({FIELDS.format("array(select relation from types where relation <> 0)")}),
-    'settings', array(select @json_build_array(name, @current_setting(name)) from @unnest($6::@text[]) name)
-)""")
-QUESTION_TYPES = (1009, 1009, 1007, 1028, 25, 1009, 1009)
+    'settings', array(select @json_build_array(name, @current_setting(name)) from @unnest($6::@text[]) name)""")
+_REACHED = {
+    "relations": f"array(select id from relations where uses & {Use.RELATION:d} <> 0)",
+    "types": "array(select id from types where id <> 0)",
+    "functions": "$8::pg_catalog.text[]::pg_catalog.name[]",
+    "schemas": "$9::pg_catalog.text[]::pg_catalog.name[]",
+    "operators": "$10::pg_catalog.text[]::pg_catalog.name[]",
+}
+_ABOUT_CODE = f"""'has_hazard', {inertness.hazard(_REACHED)},
+    'checks', ({CHECKS.format(_REACHED["types"])}), 'casts', ({CASTS.format(_REACHED["types"])}),
+    'extensions', ({OVERLOADS.format("array(select name from called where id is not null)")})"""
+QUESTION, QUESTION_WITH_PROOF = f"{_QUESTION})".encode(), f"{_QUESTION}, {_ABOUT_CODE})".encode()
+QUESTION_TYPES = (1009, 1009, 1007, 1028, 25, 1009, 1009, 1009, 1009, 1009)
 
 
 class Catalog:
@@ -134,12 +146,12 @@ class Catalog:
         functions = [(*oids, self._json_loads) for oids in JSON_TYPES] if self._json_loads else []
         return Types().reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array in rows])
 
-    def question(self, mentions: Mentions, oids: Iterable[int]) -> tuple[Any, ...]:
-        """The parameters of QUESTION."""
+    def question(self, mentions: Mentions, oids: Iterable[int]) -> tuple[bytes, tuple[Any, ...]]:
+        """The SQL and its parameters."""
         settings = [name for name, sign in SETTINGS.items() if re.search(sign, mentions.literals)]
         settings += ["transform_null_equals"] * ((None, "null") in mentions.names)
         names = {name: uses for name, uses in mentions.names.items() if uses}
-        return (
+        params = (
             [schema for schema, _ in names],
             [name for _, name in names],
             list(names.values()),
@@ -148,8 +160,12 @@ class Catalog:
             settings,
             list(self._codecs),
         )
+        if not inertness.may_be_inert(mentions):
+            return QUESTION, params
+        code = inertness.functions_in(mentions), inertness.schemas_in(mentions), inertness.operators_in(mentions)
+        return QUESTION_WITH_PROOF, params + code
 
-    def read(self, answer: str, types: Types) -> tuple[Types, Guards | None]:
+    def read(self, answer: str, mentions: Mentions, types: Types) -> tuple[Types, Guards | None]:
         """`types` extended by the answer's, and the guards; None if there can be none."""
         found = json.loads(answer)
         if with_codec := [(t["oid"], 0, self._codecs[t["codec"]].decode) for t in found["types"] if t["codec"]]:
@@ -157,4 +173,4 @@ class Catalog:
         # Under an old snapshot, a name can resolve to a relation that the catalog's tables do not show yet.
         if any(oid is not None and kind is None for _, _, oid, kind, *_ in found["relations"]):
             return types.extended(found["types"]), None
-        return types.extended(found["types"]), guards_for(found)
+        return types.extended(found["types"]), guards_for(found, mentions)

@@ -7,15 +7,17 @@ cdef class DirectSession(Session):
 
     cdef int queue_entry(self, Request request, bint behind_reset, list setup) except -1:
         # Even behind a reset that is known to have run: if the backend is dying, this shows that nothing else ran.
-        if behind_reset and self.reset is not None:
-            self.reset.queue_fence(self.wire)
+        # An inert statement needs no such proof to be sent again.
+        if behind_reset and self.reset is not None and not request.execution.in_transaction:
+            if self.state != SESSION_CLEAN or not request.execution.is_inert:
+                self.reset.queue_fence(self.wire)
         return queue_setup(self, setup) if setup and request.execution.is_first else 0
 
     cdef int seal_request(self, Request request, bint busy) except -1:
         kind = request.statement.kind
         if not request.last or self.reset is None or (kind != QUERY and kind != COMMIT):
             return self.wire.seal()
-        if self.wants_learning(request):  # which belongs in front of the reset
+        if self.state != SESSION_DIRTY or self.wants_learning(request):  # which belongs in front of the reset
             return self.wire.seal()
         # Under one Sync the reset costs each side one write less. But the caller then gets both answers together,
         # so it is only for a reset that is sure to be quick.

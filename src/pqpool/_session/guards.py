@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pqpool._quoting import qualified, quote_literal
-from pqpool._sql import Use
+from pqpool._session import inertness
+from pqpool._sql import Mentions, Use
 
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
@@ -15,6 +16,8 @@ OVERLOADS = qualified("""select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0)
     from @pg_proc where proname = any({}) and oid >= 16384""")
 FIELDS = qualified("""select coalesce(@sum(@hashtext(@concat_ws(' ', attrelid, attnum, attname, atttypid))), 0)
     from @pg_attribute where attrelid = any({}) and attnum > 0""")
+CHECKS = qualified("select coalesce(@sum(@hashoid(oid)), 0) from @pg_constraint where contypid = any({})")
+CASTS = qualified("select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0) from @pg_cast where castsource = any({})")
 # What can change a parse without being named as a relation, a function or a type. There are seldom many of these.
 CENSUS = qualified(
     "select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0) from ({}) made".format(
@@ -33,18 +36,72 @@ class Guards(NamedTuple):
     column_types: bytes = b""
     names: bytes | None = None
     census: bytes | None = None
+    # Only for an inert statement
+    proof: bytes | None = None  # fails once there is a hazard
+    inert: bytes | None = None  # takes the place of `names`, and answers a row if it has run the proof
 
 
-def guards_for(found: Mapping[str, Any]) -> Guards:
+def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
     """`found` is the catalog's answer."""
+    checks = _name_checks(found)
     census = _failing_unless([f"({CENSUS}) = {found['census']}"])
-    return Guards(*_column_guard(found["relations"]), _failing_unless(_name_checks(found)), census)
+    guards = Guards(*_column_guard(found["relations"]), _failing_unless(checks), census)
+    if found.get("has_hazard", True):
+        return guards
+    proof = _proof(found, mentions)
+    checks += _late_binding_checks(found, mentions)
+    inert = _failing_unless(checks) if inertness.names_only_types(mentions) else _proving_when_analysed(checks, proof)
+    return guards._replace(proof=proof.encode(), inert=inert)
+
+
+def _array(values: Iterable[object], kind: str) -> str:
+    return f"array[{','.join(quote_literal(str(value)) for value in values)}]::pg_catalog.{kind}[]"
+
+
+def _if_all(checks: Sequence[str], then: str) -> str:
+    """A condition that raises an error unless all the checks hold."""
+    return f"(case when {' and '.join(checks)} then {then} else '{CHANGED}' end)::pg_catalog.bool"
 
 
 def _failing_unless(checks: Sequence[str]) -> bytes | None:
-    if not checks:
-        return None
-    return f"select where (case when {' and '.join(checks)} then 'f' else '{CHANGED}' end)::pg_catalog.bool".encode()
+    return ("select where " + _if_all(checks, "'f'")).encode() if checks else None
+
+
+def _late_binding_checks(found: Mapping[str, Any], mentions: Mentions) -> list[str]:
+    """Of code that is looked up as the statement runs, and so can change with no new analysis."""
+    checks = []
+    types = _array([entry["oid"] for entry in found["types"]], "oid")
+    if any(entry["kind"] == "domain" for entry in found["types"]):
+        checks.append(f"({CHECKS.format(types)}) = {found['checks']}")
+    if found["types"] and any("json" in name for name in inertness.functions_in(mentions)):
+        checks.append(f"({CASTS.format(types)}) = {found['casts']}")
+    if of_extensions := [name for name, _, oid, is_own in found["functions"] if is_own and oid is not None]:
+        checks.append(f"({OVERLOADS.format(_array(of_extensions, 'name'))}) = {found['extensions']}")
+    return checks
+
+
+def _proof(found: Mapping[str, Any], mentions: Mentions) -> str:
+    """Its two columns are those that ts_rewrite wants."""
+    arrays = {
+        "relations": ([oid for uses, _, oid, *_ in found["relations"] if oid and uses & Use.RELATION], "oid"),
+        "types": ([entry["oid"] for entry in found["types"]], "oid"),
+        "functions": (inertness.functions_in(mentions), "name"),
+        "schemas": (inertness.schemas_in(mentions) or ["pg_catalog"], "name"),
+        "operators": (inertness.operators_in(mentions), "name"),
+    }
+    hazard = inertness.hazard({name: _array(values, kind) for name, (values, kind) in arrays.items() if values})
+    return "select q, q from cast(null as pg_catalog.tsquery) q where " + _if_all([f"not {hazard}"], "'f'")
+
+
+def _proving_when_analysed(checks: Sequence[str], proof: str) -> bytes:
+    """The proof takes a millisecond. But it can only cease to hold by a change to a table or an operator, and then
+    the server analyses this statement again: the OIDs in its checks make it depend on the tables. Analysis evaluates
+    'now', which tells when that has just happened. ts_rewrite is there as a function that runs SQL: a subquery would
+    cost its start-up at every run.
+    """
+    is_fresh = "case when 'now'::pg_catalog.timestamptz >= pg_catalog.now() then 't' else 'f' end"
+    condition = _if_all(checks or ["true"], is_fresh)
+    return f"select 1, pg_catalog.ts_rewrite('a', {quote_literal(proof)}) where {condition}".encode()
 
 
 def _column_guard(relations: Sequence[Any]) -> tuple[bytes | None, bytes]:
@@ -73,18 +130,18 @@ def _column_guard(relations: Sequence[Any]) -> tuple[bytes | None, bytes]:
 def _name_checks(found: Mapping[str, Any]) -> list[str]:
     def resolves(function: str, name: str, oid: int | None) -> str:
         call = f"pg_catalog.{function}({quote_literal(name)})"
-        return f"{call} is null" if oid is None else f"pg_catalog.oideq({call}, {oid})"
+        return f"{call} is null" if oid is None else f"pg_catalog.oideq({call}, '{oid}')"
 
     checks = [resolves("to_regclass", name, oid) for _, name, oid, *_ in found["relations"]]
     checks += [resolves("to_regtype", name, oid) for name, oid in found["named_types"]]
     checks += [resolves("to_regproc", name, oid) for _, name, oid, _ in found["functions"] if oid is not None]
     if overloaded := [(name, is_own) for name, _, oid, is_own in found["functions"] if oid is None]:
-        names = ", ".join(quote_literal(name) for name, _ in overloaded)
-        checks.append(f"({OVERLOADS.format(f'array[{names}]::pg_catalog.name[]')}) = {found['overloads']}")
+        names = _array([name for name, _ in overloaded], "name")
+        checks.append(f"({OVERLOADS.format(names)}) = {found['overloads']}")
         if any(is_own for _, is_own in overloaded):
             checks.append(f"pg_catalog.current_schemas(false)::pg_catalog.text = {quote_literal(found['path'])}")
-    if composites := ", ".join(str(entry["relation"]) for entry in found["types"] if entry["relation"]):
-        checks.append(f"({FIELDS.format(f'array[{composites}]::pg_catalog.oid[]')}) = {found['fields']}")
+    if composites := [entry["relation"] for entry in found["types"] if entry["relation"]]:
+        checks.append(f"({FIELDS.format(_array(composites, 'oid'))}) = {found['fields']}")
     checks += [
         f"pg_catalog.hashenum({quote_literal(label)}::pg_catalog.text::{entry['name']}) = {hashed}"
         for entry in found["types"]

@@ -28,11 +28,13 @@ cdef class Profile:
         self.types = types
         self.column_guard, self.column_types, self.name_guard = guards.columns, guards.column_types, guards.names
         self.census = census
+        self.proof, self.inert_guard = guards.proof, guards.inert
+        self.is_inert = guards.proof is not None or types is None
         self.typings = {}
         self.learnt_at = now()
 
 
-# For a statement that mentions no name and no literal.
+# For a statement that mentions no name, literal, operator or cast.
 cdef Profile UNCHANGING = Profile(None, Guards(), None)
 
 
@@ -174,23 +176,24 @@ cdef class Question:
 
     def __cinit__(self, Session session, mentions, oids):
         self.catalog = session.catalog
+        self.mentions = mentions
         self.types = session.first_types
         self.deadline = now() + LEARNING_DEADLINE
         self.params = Params.__new__(Params)
         self.params.start(NO_CONVERSIONS, True)
-        self.params.add_row(self.catalog.question(mentions, oids), QUESTION_TARGETS)
+        self.sql, values = self.catalog.question(mentions, oids)
+        self.params.add_row(values, QUESTION_TARGETS)
 
     cdef int queue(self, Wire wire, Role role) except -1:
         self.exchange = wire.tail
         wire.load(self.params, 0)
-        return wire.queue_loaded_sql(QUESTION, role, CATALOG)
+        return wire.queue_loaded_sql(self.sql, role, CATALOG)
 
     cdef tuple answer(self):
         """The types and the guards. Without an answer, the types that were known before, and None."""
         if self.exchange is None or self.exchange.catalog_answer is None:
             return self.types, None
-        return self.catalog.read(self.exchange.catalog_answer, self.types)
+        return self.catalog.read(self.exchange.catalog_answer, self.mentions, self.types)
 
 
-cdef bytes QUESTION = catalogs.QUESTION.encode()
 cdef tuple QUESTION_TARGETS = tuple([BUILT_IN.get(oid) for oid in catalogs.QUESTION_TYPES])

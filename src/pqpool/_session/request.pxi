@@ -1,5 +1,8 @@
 # A request is a statement with its parameters, checked and encoded. An execution is one attempt to run it.
 
+cdef int MOST_LOSSES = 3  # of a connection, that an inert request outlives
+
+
 cdef class SessionExchange(Exchange):
     """An exchange that its session learns from."""
 
@@ -20,12 +23,21 @@ cdef class Execution(SessionExchange):
         self.guards = [entry] if self.guards is None else [*self.guards, entry]
         return 0
 
+    cdef bint doubts_proof(self) except -1:
+        """For an inert one that is done: whether its statement may have run, though the proof no longer holds."""
+        # The proof reads the catalog as of the transaction's snapshot, which an earlier statement may have taken.
+        cdef bint is_analysed = self.probe(REANALYSED) or (self.naming != CACHED and self.checks & CHECKS_PROOF)
+        cdef bint is_doubtful = is_analysed and self.in_transaction
+        if self.inert_guard is not None and (is_doubtful or (self.outcome != SUCCEEDED and self.failed_role <= GUARD)):
+            self.inert_guard.needs_proof = True
+        return is_doubtful or (self.failed_role == GUARD and self.is_stale())
+
     cdef int take_back_assumptions(self, StatementCache cache) except -1:
         """For one that has not succeeded: what was queued for it was taken to have run."""
         for entry, name, position in self.parses or ():
             if position >= self.failed_position:
                 cache.note_unparsed(entry, name)
-        if self.takes_census and self.failed_role <= GUARD:
+        if self.checks & CHECKS_CENSUS and self.failed_role <= GUARD:
             self.profile.census.due_at = 0
         return 0
 
@@ -133,6 +145,11 @@ cdef class Request:
         self.was_refused = True
         self.may_learn = self.reuse = False
 
+    cdef bint note_lost(self) noexcept:
+        """False once it has been so too often: it may itself be what ends the backends."""
+        self.losses += 1
+        return self.losses <= MOST_LOSSES
+
     cdef bint asks_for_retyping(self) except -1:
         """Once its execution has failed: whether the server may have refused just a number's or boolean's type."""
         if self.execution.failed_role == PARSE and self.can_be_retyped():
@@ -182,6 +199,12 @@ cdef class Request:
         if execution.outcome == FAILED or (execution.outcome == UNKNOWN and execution.state == EXCHANGE_BUILDING):
             return self.statement.kind != QUERY
         return execution.outcome == UNKNOWN
+
+    cdef bint is_inert(self) noexcept:
+        """As far as is known before it is sent."""
+        if self.profile is None or not self.profile.is_inert:
+            return False
+        return self.shape == ONCE and self.reuse and self.statement.reusable and self.question is None
 
     cdef bint may_move_transaction(self) noexcept:
         """Whether it may begin or end a transaction or savepoint of the caller's own."""

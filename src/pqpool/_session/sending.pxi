@@ -31,10 +31,14 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     execution.in_transaction = session.in_transaction()
     # Behind another request, the state of the transaction is not known yet.
     cdef bint autocommit = (is_behind and not request.batch) or not (execution.in_transaction or leading)
-    execution.commits = request.shape != DESCRIBE and request.statement.may_commit(autocommit)
     execution.may_share_sync = place.may_share_sync
     request.execution = execution
-    session.move(SESSION_DIRTY)
+    if request.shape != SIMPLE:
+        choose_name(session, request)
+    execution.is_inert = not setup and keeps_clean(session, request, autocommit)
+    if not execution.is_inert:
+        execution.commits = request.shape != DESCRIBE and request.statement.may_commit(autocommit)
+        session.move(SESSION_DIRTY)
     if request.shape == SIMPLE:
         execution.next_row = request.params.rows
         return session.send_script(request)
@@ -43,17 +47,33 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
         session.cache.queue_evictions(wire)
         wire.seal()
 
+    if wire.holds_back and wire.tail is session.unawaited:
+        wire.take_back_sync()
     wire.open(execution)
     session.queue_entry(request, place.behind_reset, setup)
     if leading:
         for sql in leading:
-            wire.queue_sql(sql, LEADING)
+            if sql == b"begin" and session.reset is not None:
+                session.reset.queue_begin(wire, LEADING)
+            else:
+                wire.queue_sql(sql, LEADING)
     if request.shape == STREAM and request.columns.may_have_floats() and not execution.binary:
         wire.queue_sql(FLOAT_PROBE, LEADING, FLOAT_DIGITS)  # in front, as rows are read before the exchange has ended
     session.queue_hold(request)
+    if setup:
+        wire.load(request.params, 0)
     if execution.in_transaction or (leading and is_behind):
         return queue_first_parse(session, request, UNDO_TO_SAVEPOINT)
     return queue_first_parse(session, request, UNDO_OWN_TRANSACTION if place.is_followed and not leading else UNDO_ALL)
+
+
+cdef bint keeps_clean(Session session, Request request, bint autocommit) noexcept:
+    """Whether it is to go as inert. In a transaction that may have changed something, that would gain nothing."""
+    if session.state == SESSION_DIRTY and not autocommit:
+        return False
+    if request.ends_block:
+        return session.state != SESSION_DIRTY
+    return request.is_inert() and request.execution.naming != UNNAMED
 
 
 cdef int queue_setup(Session session, list setup) except -1:
@@ -72,25 +92,10 @@ cdef int queue_first_parse(Session session, Request request, Undo way) except -1
     cdef Wire wire = session.wire
     cdef Execution execution = request.execution
     cdef Statement statement = request.statement
-    cdef Profile profile = request.profile
-    wire.load(request.params, 0)
-    execution.types = wire.loaded_types()
-    cdef Entry entry = session.cache.statements.find(statement.sql, execution.types)
-    execution.entry = entry
-    cdef bint was_proven = entry.columns is not None and not request.was_refused
-    choose_name(session, request)
-    if execution.naming != UNNAMED or request.is_typed_by_profile:
-        execution.profile = profile
-
-    cdef bint checks_columns = execution.profile is not None and profile.column_guard is not None and (
-        request.is_typed_by_profile or entry.has_inferred_types
-    )
-    cdef bint checks_names = execution.profile is not None and profile.name_guard is not None
-    if execution.profile is not None and profile.census is not None and now() >= profile.census.due_at:
-        profile.census.due_at = now() + CENSUS_INTERVAL
-        execution.takes_census = True
-    cdef bint may_be_refused = checks_columns or checks_names or execution.takes_census or request.shape == DESCRIBE
-    may_be_refused |= execution.naming != CACHED and not was_proven and request.can_be_retyped()
+    cdef Entry entry = execution.entry
+    cdef bint has_run = entry.columns is not None and not request.was_refused
+    cdef bint may_be_refused = choose_guards(request) or request.shape == DESCRIBE
+    may_be_refused |= execution.naming != CACHED and not has_run and request.can_be_retyped()
     if way == UNDO_OWN_TRANSACTION:
         may_be_refused = execution.may_share_sync or (may_be_refused and statement.kind == QUERY)
     if way == UNDO_ALL or may_be_refused:
@@ -105,25 +110,24 @@ cdef int queue_first_parse(Session session, Request request, Undo way) except -1
     if execution.naming == CACHED and may_be_refused and (execution.undo == UNDO_TO_SAVEPOINT or statement.locks):
         if entry.columns is None or entry.columns.names:
             wire.queue_describe(entry.name, GUARD)
-    if checks_columns:
-        queue_column_guard(session, profile)
-    if checks_names:
-        queue_helper(session, profile.name_guard, GUARD)
-    if execution.takes_census:
-        queue_helper(session, profile.census.guard, GUARD)
+    queue_guards(session, request)
     if execution.naming != CACHED:
         queue_parse(session, request)
     if execution.undo == UNDO_TO_SAVEPOINT and request.shape != DESCRIBE:
         # The statement stays outside the savepoint, so that it takes no transaction id of its own.
-        if not queue_helper(session, RELEASE, TRAILING) and execution.naming == UNNAMED and request.cursor is None:
+        is_by_name = queue_helper(session, RELEASE, TRAILING).name is not None
+        if not is_by_name and execution.naming == UNNAMED and request.cursor is None:
             wire.queue_loaded_parse(b"", statement.sql, MAIN)  # which an unnamed RELEASE has taken the place of
     return 0
 
 
 cdef int choose_name(Session session, Request request) except -1:
     cdef Execution execution = request.execution
-    cdef Entry entry = execution.entry
     cdef Shelf shelf = session.cache.statements
+    session.wire.load(request.params, 0)
+    execution.types = session.wire.loaded_types()
+    cdef Entry entry = shelf.find(request.statement.sql, execution.types)
+    execution.entry = entry
     execution.name = b""
     if request.profile is None or not (request.reuse and request.statement.reusable and session.wire.speaks_utf8()):
         return 0
@@ -153,35 +157,6 @@ cdef int queue_parse(Session session, Request request) except -1:
     if execution.naming == NEWLY_NAMED:
         execution.note_parse(execution.entry)
     return session.wire.queue_loaded_parse(execution.name, request.statement.sql, PARSE)
-
-
-cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
-    """A statement of ours that is kept prepared if there is room. If it had no name yet, its Parse is queued."""
-    cdef Execution execution = session.wire.tail
-    cdef Entry entry = session.cache.helpers.find(sql, types)
-    if entry.name is None and session.cache.helpers.name(entry, execution.in_transaction):
-        execution.note_parse(entry)
-        session.wire.queue_typed_parse(entry.name, sql, types, role)
-    if role == GUARD:
-        execution.note_guard(entry)
-    return entry
-
-
-cdef bint queue_helper(Session session, bytes sql, Role role) except -1:
-    """True if it is run by name."""
-    cdef bytes name = prepared_helper(session, sql, b"", role).name
-    if name is None:
-        session.wire.queue_sql(sql, role)
-    else:
-        session.wire.queue_prepared(name, role)
-    return name is not None
-
-
-cdef int queue_column_guard(Session session, Profile profile) except -1:
-    cdef bytes name = prepared_helper(session, profile.column_guard, profile.column_types, GUARD).name
-    if name is None:
-        return session.wire.queue_typed_parse(b"", profile.column_guard, profile.column_types, GUARD)
-    return session.wire.queue_describe(name, GUARD)
 
 
 cdef bint queue_rows(Session session, Request request) except -1:
@@ -218,7 +193,7 @@ cdef int retype_batch(Wire wire, Request request) except -1:
 cdef int end_request(Session session, Request request, bint busy) except -1:
     cdef Execution execution = request.execution
     cdef Columns known = None if execution.entry is None else execution.entry.columns
-    if request.shape != DESCRIBE:
+    if request.shape != DESCRIBE and not execution.is_inert:
         session.leftovers.note(request.statement, known is None and execution.naming == UNNAMED)
     if request.shape == SIMPLE:
         return 0

@@ -40,7 +40,8 @@ cdef class Session
 
 @cython.final
 cdef class Question:
-    cdef object catalog
+    cdef object catalog, mentions
+    cdef bytes sql
     cdef Types types  # that the answer adds to
     cdef Params params
     cdef Exchange exchange  # that it was sent in
@@ -60,6 +61,8 @@ cdef class Census:
 cdef class Profile:
     cdef Types types  # None if it mentions none
     cdef bytes column_guard, column_types, name_guard
+    cdef bint is_inert
+    cdef bytes proof, inert_guard
     cdef Census census  # None if it mentions nothing
     cdef dict typings  # the targets, by the kinds of the parameters
     cdef double learnt_at
@@ -110,6 +113,7 @@ cdef class Entry:
     cdef bytes name  # None unless prepared
     cdef Profile profile  # that it was prepared under
     cdef bint has_inferred_types
+    cdef bint needs_proof  # an inert guard, whose own may have been cut short or have read an old snapshot
     cdef Columns columns  # None until it has run
     cdef Py_ssize_t weight
     cdef unsigned long long used_at
@@ -199,7 +203,9 @@ cdef class Execution(SessionExchange):
     cdef bint may_share_sync
     cdef Entry entry
     cdef Profile profile  # whose guard is in front of it
-    cdef bint takes_census
+    cdef int checks  # a bit for each of those guards
+    cdef bint is_inert  # it changes nothing, or else its guard refuses it
+    cdef Entry inert_guard
     cdef bytes name, types  # to bind; of the first row
     cdef list parses  # an (entry, name, position) for each named Parse in it
     cdef list guards  # their entries
@@ -207,6 +213,7 @@ cdef class Execution(SessionExchange):
 
     cdef int note_parse(self, Entry entry) except -1
     cdef int note_guard(self, Entry entry) except -1
+    cdef bint doubts_proof(self) except -1
     cdef int take_back_assumptions(self, StatementCache cache) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
@@ -230,6 +237,7 @@ cdef class Request:
     cdef bint is_typed_by_profile
     cdef bint has_asked  # the server has been asked for its targets
     cdef bint was_refused  # by a guard
+    cdef int losses
     cdef bint wants_retyping, was_retyped
     cdef Question question  # to ask in front of it
     cdef bytes cursor  # to declare for the statement, and fetch from
@@ -249,6 +257,7 @@ cdef class Request:
     cdef Question ask_also(self, Question question)
     cdef int start_again(self) except -1
     cdef void note_refused(self) noexcept
+    cdef bint note_lost(self) noexcept
     cdef bint asks_for_retyping(self) except -1
     cdef void inherit(self, error) noexcept
     cdef void send_plain(self) noexcept
@@ -259,6 +268,7 @@ cdef class Request:
     cdef bint is_done(self) noexcept
     cdef bint failed(self) noexcept
     cdef bint may_be_stored(self) noexcept
+    cdef bint is_inert(self) noexcept
     cdef bint may_move_transaction(self) noexcept
     cdef object exception(self)
     cdef int raise_error(self) except -1
@@ -304,7 +314,8 @@ cdef class Session:
     cdef bint has_temp  # a temporary schema, which it then keeps for life
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
-    cdef double born
+    cdef double born, given_back_at
+    cdef bint was_awaited  # its borrower came just after the one before had left
     cdef bint born_writable
     cdef Drain drain  # until it has been collected
 
@@ -335,14 +346,18 @@ cdef class Session:
     cdef bint must_settle(self, Request request) except -1
     cdef SessionExchange open_own(self)
     cdef SessionExchange send_own(self, statements, Role role=*)
+    cdef int queue_rollback(self) except -1
     cdef int roll_back_soon(self) except -1
     cdef int close_cursor(self, bytes name) except -1
     cdef bint must_deallocate(self) noexcept
     cdef int add_reset(self, SessionExchange exchange, bint fenced) except -1
     cdef int queue_reset(self, bint roll_back) except -1
+    cdef void note_lent(self, double moment) noexcept
+    cdef bint hold_back_rollback(self) noexcept
     cdef int reset_if_used(self) except -1
     cdef int tend(self, double idle_since) except -1
     cdef int learn(self, SessionExchange finished) except -1
+    cdef int learn_from_call(self, Execution finished) except -1
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1
     cdef int lose_prepared(self) except -1
     cdef Types types_for(self, Request request)

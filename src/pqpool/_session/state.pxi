@@ -8,6 +8,7 @@ SESSION_TRANSITIONS = {
 }
 cdef bytes SESSION_MOVES = moves_of(SESSION_TRANSITIONS)
 cdef Py_ssize_t MOST_TYPES = 1024  # that a session remembers
+cdef double AT_ONCE = 0.001
 cdef double OWN_DEADLINE = 5.0  # for the answer to an exchange of ours, on an idle connection
 
 
@@ -194,12 +195,15 @@ cdef class Session:
         self.wire.flush()
         return exchange
 
+    cdef int queue_rollback(self) except -1:
+        self.unawaited = self.open_own()
+        self.wire.queue_sql(b"rollback", CLEANING)
+        self.expect(NO_TRANSACTION)
+        return self.wire.seal()
+
     cdef int roll_back_soon(self) except -1:
         """For a caller that does not wait. A give-back often follows at once, whose reset can share the write."""
-        self.open_own()
-        self.wire.queue_sql(b"rollback", CLEANING)
-        self.wire.seal()
-        self.expect(NO_TRANSACTION)
+        self.queue_rollback()
         return 0 if self.wire.write_soon() else self.wire.flush()
 
     cdef int close_cursor(self, bytes name) except -1:
@@ -232,15 +236,28 @@ cdef class Session:
         self.expect(NO_TRANSACTION)
         return self.wire.seal()
 
+    cdef void note_lent(self, double moment) noexcept:
+        self.was_awaited = moment - self.given_back_at < AT_ONCE
+
+    cdef bint hold_back_rollback(self) noexcept:
+        """At give-back. True if a rollback that frees only the locks of inert reads is left for the next borrower's
+        write. That is only where this borrower came at once, as the next then will.
+        """
+        cdef bint is_due = self.wire.owes_sync and self.state == SESSION_CLEAN and not self.in_transaction()
+        self.wire.holds_back = is_due and self.was_awaited
+        self.given_back_at = now()
+        return self.wire.holds_back
+
     cdef int reset_if_used(self) except -1:
         """At give-back. It does not wait."""
         cdef bint roll_back = self.in_transaction()
-        if not roll_back and self.state != SESSION_DIRTY:
-            return 0
+        if self.state != SESSION_DIRTY:
+            if roll_back:
+                self.queue_rollback()
+            return self.wire.flush() if self.wire.owes_sync else 0
         if not roll_back and self.reset is None:
             self.move(SESSION_CLEAN)
             return self.wire.flush()
-        self.move(SESSION_DIRTY)
         self.wire.take_back_sync()  # of `roll_back_soon`
         self.queue_reset(roll_back)
         return self.wire.flush()
@@ -252,7 +269,7 @@ cdef class Session:
             return 0
         guard_enter(&wire.guard)
         try:
-            if wire.held or self.state == SESSION_DIRTY or self.fault() is not None:
+            if wire.held or self.state == SESSION_DIRTY or self.in_transaction() or self.fault() is not None:
                 return 0
             if not wire.is_settled():
                 if now() - max(idle_since, self.leftovers.checked_at) > OWN_DEADLINE:
@@ -300,9 +317,14 @@ cdef class Session:
             self.resetting = None
             if self.state == SESSION_RESETTING:  # the server skips a reset behind a caller's error
                 self.move(SESSION_CLEAN if finished.error == NULL else SESSION_DIRTY)
-        if finished.outcome != SUCCEEDED and type(finished) is Execution:
-            (<Execution>finished).take_back_assumptions(self.cache)
-        return 0
+        return self.learn_from_call(<Execution>finished) if type(finished) is Execution else 0
+
+    cdef int learn_from_call(self, Execution finished) except -1:
+        if finished.outcome != SUCCEEDED:
+            finished.take_back_assumptions(self.cache)
+            if self.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
+                finished.disown()  # it came behind an earlier borrower's rollback, which has failed
+        return self.move(SESSION_DIRTY) if finished.is_inert and finished.doubts_proof() else 0
 
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1:
         """Whether our cancel has hit the reset that rode behind its statement, so that it can simply run again."""

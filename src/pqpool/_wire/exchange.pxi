@@ -137,6 +137,11 @@ cdef class Exchange(Answers):
         pq.PQclear(self.error)
         self.error = NULL
 
+    cdef void disown(self) noexcept:
+        """Its error, at its first command, is our fault and not the caller's."""
+        self.failed_role = CLEANING
+        self.outcome = NOT_RUN
+
     cdef str sqlstate(self):
         return field_of(self.error, pq.PG_DIAG_SQLSTATE)
 

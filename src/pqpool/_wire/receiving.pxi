@@ -253,6 +253,8 @@ cdef class Wire(Sender):
     # Reading
 
     cdef int read(self, Awaited target) except -1:
+        if self.holds_back:  # libpq would write it, without its Sync
+            self.flush()
         cdef bint alive = pq.PQconsumeInput(self.conn)
         # Even at the end of the connection, the server's last words may be in the buffer.
         cdef int count = self.advance(target)

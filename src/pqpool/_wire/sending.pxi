@@ -86,8 +86,8 @@ cdef class Sender(Channel):
         sent = pq.PQsendPrepare(self.conn, name, sql, len(types) // sizeof(Oid), <const Oid*><const char*>types)
         return self.queued(sent, role, NO_PROBE, len(sql))
 
-    cdef int queue_prepared(self, bytes name, Role role) except -1:
-        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, NO_PROBE, 32)
+    cdef int queue_prepared(self, bytes name, Role role, Probe probe=NO_PROBE) except -1:
+        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, probe, 32)
 
     cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=NO_PROBE) except -1:
         sent = pq.PQsendQueryPrepared(self.conn, name, self.width, self.values, self.lengths, self.formats, binary)

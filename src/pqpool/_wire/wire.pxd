@@ -23,7 +23,7 @@ cdef enum Role:  # of a command in its exchange
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
 cdef enum Probe:  # what a command's one value is kept as
-    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID
+    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, REANALYSED
     CATALOG  # the only one that is no number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
@@ -68,7 +68,7 @@ cdef class Answers(Awaited):
     cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
     cdef long long total_count
     cdef long long streamed  # rows so far; from libpq 17 on, the last result of a stream may have no tag to tell that
-    cdef long long[5] probed
+    cdef long long[6] probed
     cdef str catalog_answer
     cdef tuple param_types  # of a statement that was described
     cdef bint utf8  # whether the session's encoding was UTF8
@@ -122,6 +122,7 @@ cdef class Exchange(Answers):
     cdef void note_farewell(self, bint reached) noexcept
     cdef int finish(self, bint utf8) except -1
     cdef int finished(self) except -1
+    cdef void disown(self) noexcept
     cdef void forgive(self) noexcept
     cdef str sqlstate(self)
     cdef str error_message(self)
@@ -160,7 +161,7 @@ cdef class Sender(Channel):
     cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1
     cdef int queue_loaded_parse(self, bytes name, bytes sql, Role role) except -1
     cdef int queue_typed_parse(self, bytes name, bytes sql, bytes types, Role role) except -1
-    cdef int queue_prepared(self, bytes name, Role role) except -1
+    cdef int queue_prepared(self, bytes name, Role role, Probe probe=*) except -1
     cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=*) except -1
     cdef int queue_describe(self, bytes name, Role role) except -1
     cdef int queue_close(self, bytes name) except -1

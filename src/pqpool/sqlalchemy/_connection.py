@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -75,10 +76,10 @@ class EngineConnection(dbapi.Connection):
         if self._set_up:
             driver.set_up(connection, self._set_up)
 
-    async def begin(self) -> None:
+    def _begin(self) -> Coroutine[Any, Any, None]:
         if self._journal is not None and not self.driver_connection.in_transaction:
             self._recorded_before_transaction = len(self._journal)
-        await super().begin()
+        return super()._begin()
 
     def rollback(self) -> None:
         if self._journal is not None and self.transaction is not None:
@@ -89,21 +90,34 @@ class EngineConnection(dbapi.Connection):
 class AsyncEngineConnection(EngineConnection):
     """SQLAlchemy's other drivers let tasks share a connection, in turns."""
 
-    _calls = 0  # that are waiting, for the server or for their turn
+    _turns: deque[asyncio.Future[None]] | None = None  # of those that wait behind a call; None if there is no call
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return await_only(self._in_turn(work)) if self._calls else await_eagerly(work, self._in_turn)
-
-    async def _in_turn(self, work: Coroutine[Any, Any, T]) -> T:
-        if not self._calls:
-            self._turn = asyncio.Lock()  # a new one, as the loop may be another by now
-        self._calls += 1
+        if self._turns is None:
+            self._turns = deque()
+        else:
+            self._wait_for_turn(self._turns, work)
         try:
-            async with self._turn:
-                return await work
+            return await_eagerly(work)
         finally:
-            self._calls -= 1
+            self._pass_turn()
+
+    def _wait_for_turn(self, turns: deque[asyncio.Future[None]], work: Coroutine[Any, Any, Any]) -> None:
+        turn = asyncio.get_running_loop().create_future()
+        turns.append(turn)
+        try:
+            await_only(turn)
+        except BaseException:
             work.close()
+            if not turn.cancel() and not turn.cancelled():  # its turn had come
+                self._pass_turn()
+            raise
+
+    def _pass_turn(self) -> None:
+        while self._turns:
+            if not (turn := self._turns.popleft()).cancelled():
+                return turn.set_result(None)
+        self._turns = None
 
     def run_async(self, fn: Callable[[Any], Awaitable[T]]) -> T:
         """As SQLAlchemy's own asyncio drivers offer it to event handlers."""

@@ -115,7 +115,7 @@ class Dialect(PGDialect):
 
     def do_begin(self, dbapi_connection: Any) -> None:
         # At once, so that work done straight on `driver_connection` belongs to the transaction. It waits for nothing.
-        dbapi_connection.wait(dbapi_connection.begin())
+        dbapi_connection.begin()
 
     def get_isolation_level_values(self, dbapi_conn: Any) -> Any:
         return ("AUTOCOMMIT", *super().get_isolation_level_values(dbapi_conn))  # type: ignore[no-untyped-call]

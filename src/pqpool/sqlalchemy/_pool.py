@@ -23,7 +23,7 @@ class _Record(_ConnectionRecord):
     borrowed: driver.AnyConnection | None = None
 
     def get_connection(self) -> Any:
-        connection = cast(EngineConnection, super().get_connection())
+        connection: Any = super().get_connection()
         connection.stop_recording()  # any `connect` event is over
         return connection
 
@@ -84,7 +84,8 @@ class EnginePool(SQLAlchemyPool):
             record = _Record(self, connect=False)
         record.borrowed = borrowed
         if not record._is_hard_or_soft_invalidated():
-            cast(EngineConnection, record.dbapi_connection).resume(borrowed)
+            stand_in: Any = record.dbapi_connection
+            stand_in.resume(borrowed)
         return record
 
     def _do_return_conn(self, record: ConnectionPoolEntry) -> None:

@@ -62,7 +62,7 @@ class Source:
     async def borrow(self) -> driver.AnyConnection:
         blocking = not self._dialect.is_async
         while True:
-            pool, opening = self.pool, None
+            pool, opening = self._pool or self._renew(), None
             if not self._is_given and pool.closed:
                 pool = self._renew()
             if self._needs_opening:

@@ -1,0 +1,75 @@
+# Sending a profile's guards, and the other statements of ours that are kept prepared.
+
+cdef enum:
+    CHECKS_COLUMNS = 1
+    CHECKS_NAMES = 2
+    CHECKS_CENSUS = 4
+    CHECKS_PROOF = 8
+
+
+cdef bint choose_guards(Request request) except -1:
+    """True if there are any."""
+    cdef Execution execution = request.execution
+    cdef Profile profile = request.profile
+    if profile is None or (execution.naming == UNNAMED and not request.is_typed_by_profile):
+        return False
+    execution.profile = profile
+    # For an inert statement it takes the locks, so that no table can change between the proof and the run.
+    if profile.column_guard is not None and (
+        execution.is_inert or request.is_typed_by_profile or execution.entry.has_inferred_types
+    ):
+        execution.checks |= CHECKS_COLUMNS
+    if (profile.inert_guard if execution.is_inert else profile.name_guard) is not None:
+        execution.checks |= CHECKS_NAMES
+    if profile.census is not None and now() >= profile.census.due_at:
+        profile.census.due_at = now() + CENSUS_INTERVAL
+        execution.checks |= CHECKS_CENSUS
+    if execution.is_inert and execution.naming != CACHED and profile.proof is not None:
+        execution.checks |= CHECKS_PROOF  # a new parse sees what gives the server no cause to redo an old one
+    return execution.checks != 0
+
+
+cdef int queue_guards(Session session, Request request) except -1:
+    cdef Execution execution = request.execution
+    cdef Profile profile = execution.profile
+    cdef Wire wire = session.wire
+    cdef Entry entry
+    if execution.checks & CHECKS_COLUMNS:
+        entry = prepared_helper(session, profile.column_guard, profile.column_types, GUARD)
+        if entry.name is None:
+            wire.queue_typed_parse(b"", profile.column_guard, profile.column_types, GUARD)
+        else:
+            wire.queue_describe(entry.name, GUARD)
+    if execution.checks & CHECKS_NAMES and execution.is_inert:
+        execution.inert_guard = queue_helper(session, profile.inert_guard, GUARD, REANALYSED)
+        if execution.inert_guard.needs_proof:
+            execution.inert_guard.needs_proof = False
+            execution.checks |= CHECKS_PROOF
+    elif execution.checks & CHECKS_NAMES:
+        queue_helper(session, profile.name_guard, GUARD)
+    if execution.checks & CHECKS_PROOF:
+        wire.queue_sql(profile.proof, GUARD)
+    if execution.checks & CHECKS_CENSUS:
+        queue_helper(session, profile.census.guard, GUARD)
+    return 0
+
+
+cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
+    """A statement of ours that is kept prepared if there is room. If it had no name yet, its Parse is queued."""
+    cdef Execution execution = session.wire.tail
+    cdef Entry entry = session.cache.helpers.find(sql, types)
+    if entry.name is None and session.cache.helpers.name(entry, execution.in_transaction):
+        execution.note_parse(entry)
+        session.wire.queue_typed_parse(entry.name, sql, types, role)
+    if role == GUARD:
+        execution.note_guard(entry)
+    return entry
+
+
+cdef Entry queue_helper(Session session, bytes sql, Role role, Probe probe=NO_PROBE):
+    cdef Entry entry = prepared_helper(session, sql, b"", role)
+    if entry.name is None:
+        session.wire.queue_sql(sql, role, probe)
+    else:
+        session.wire.queue_prepared(entry.name, role, probe)
+    return entry
