@@ -11,6 +11,7 @@ import platform
 import re
 import subprocess
 import sys
+import time
 from urllib.parse import quote
 
 import pqpool
@@ -61,8 +62,8 @@ def measure_overload(server):
 
 
 @contextlib.contextmanager
-def opened(contender, workload, url, rate):
-    """Gives a function that runs the workload for some seconds."""
+def opened(contender, workload, url, load):
+    """Gives a function that runs the workload for some seconds. `load` is the fixed rate, or the slow query's size."""
     call = getattr(contender, workload.method)
     if contender.new_loop is None:
         contender.open(url)
@@ -71,20 +72,28 @@ def opened(contender, workload, url, rate):
         return
     with contextlib.closing(contender.new_loop()) as loop:
         loop.run_until_complete(contender.open(url))
-        drive, how = (measure.at_a_fixed_rate, rate) if workload.fixed_rate else (measure.in_tasks, workload)
-        yield lambda seconds: loop.run_until_complete(drive(call, how, seconds))
+        if workload.has_slow_neighbour:
+            yield lambda _: loop.run_until_complete(measure.beside_a_slow_query(contender, workload, load))
+        else:
+            drive, how = (measure.at_a_fixed_rate, load) if workload.fixed_rate else (measure.in_tasks, workload)
+            yield lambda seconds: loop.run_until_complete(drive(call, how, seconds))
         loop.run_until_complete(contender.close())
 
 
-def compare(workload, url, admin, options, rate):
+def rows_counted_in(seconds, admin):
+    started = time.perf_counter()
+    return int(admin.query_value(contenders.COUNT, [5_000_000]) * seconds / (time.perf_counter() - started))
+
+
+def compare(workload, url, admin, options, load):
     entrants = [
-        cls()
+        cls(url)
         for cls in contenders.ALL
         if getattr(cls, workload.method, None) and (cls.new_loop or not workload.fixed_rate)
     ]
     samples = {contender.name: [] for contender in entrants}
     with contextlib.ExitStack() as stack:
-        runs = [(c.name, stack.enter_context(opened(c, workload, url, rate))) for c in entrants]
+        runs = [(c.name, stack.enter_context(opened(c, workload, url, load))) for c in entrants]
         for turn in range(-1, options.rounds):  # the first is a warm-up
             for name, work in runs[turn % len(runs) :] + runs[: turn % len(runs)]:
                 gc.collect()
@@ -99,6 +108,7 @@ def compare(workload, url, admin, options, rate):
 
 def setting(admin, options):
     peers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
+    peers += ("fastpg",) * contenders.HAS_FASTPG
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
     return (
         f"{os.cpu_count()} {platform.machine()} cores shared by client, server and relay; {platform.system()};"
@@ -141,27 +151,31 @@ def main():
                     and re.search(options.network, network)
                 ):
                     print(f"\n{key}, {network} ", end="", file=sys.stderr)
-                    rate = workload.fixed_rate and report.middle(results["many"][network]["asyncpg"], "rate") / 2
-                    results.setdefault(key, {})[network] = compare(workload, url, admin, options, rate)
+                    load = workload.fixed_rate and report.middle(results["many"][network]["asyncpg"], "rate") / 2
+                    load = rows_counted_in(0.3, admin) if workload.has_slow_neighbour else load
+                    results.setdefault(key, {})[network] = compare(workload, url, admin, options, load)
         print("\n", file=sys.stderr)
         run = {
             "setting": setting(admin, options),
             "titles": {key: workload.title for key, workload in WORKLOADS.items()},
             "cleans": {cls.name: cls.cleans for cls in contenders.ALL} | {"floor": "yes"},
+            "threaded": [cls.name for cls in contenders.ALL if cls.new_loop is None],
+            "callers": {key: workload.callers for key, workload in WORKLOADS.items()},
             "results": results,
             "growth": growth.measure(urls[report.LOOPBACK]) if "growth" in chosen else {},
             "overload": measure_overload(server) if "overload" in chosen else {},
         }
     (OUTPUT / "results.json").write_text(json.dumps(run, indent=1))
-    print(report.markdown(run))
-    if all(report.LOOPBACK in results.get(key, ()) for key in ("one", "many")):
+    (OUTPUT / "results.md").write_text(report.in_full(run))
+    print(report.in_full(run))
+    if all(report.LOOPBACK in results.get(key, ()) for key in ("lookup", "lookups")):
         report.chart(run, ROOT / "docs/chart.svg" if options.publish else OUTPUT / "chart.svg")
     if run["overload"]:
         report.overload_chart(run, (ROOT / "docs" if options.publish else OUTPUT) / "overload.svg")
     if options.publish:
         page = ROOT / "docs/performance.md"
-        page.write_text(page.read_text().partition("## Results\n")[0] + "## Results\n\n" + report.markdown(run))
-    print(f"The raw results are in {OUTPUT.relative_to(ROOT)}/.")
+        page.write_text(page.read_text().partition("## Results\n")[0] + "## Results\n\n" + report.in_brief(run))
+    print(f"These and the raw results are in {OUTPUT.relative_to(ROOT)}/.")
 
 
 main()

@@ -2,17 +2,28 @@
 
 import asyncio
 import json
+import sys
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
 
 import asyncpg
+import msgspec
 import psqlpy
 import psycopg_pool
 import sqlalchemy as sa
 import uvloop
 from psqlpy.extra_types import Integer
+from psycopg.rows import args_row, tuple_row
+from psycopg.types.json import Jsonb
 from sqlalchemy import orm
+from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 import pqpool
+
+if HAS_FASTPG := sys.version_info >= (3, 13):
+    import fastpg
 
 SIZE = 8
 ONE = "select $1::int"
@@ -24,6 +35,10 @@ LOOKUP = "select id, email, name, joined from customers where email = $1"
 JOIN = """select c.name, o.placed, p.title, p.price, i.quantity from customers c
     join orders o on o.customer_id = c.id join items i on i.order_id = o.id join products p on p.id = i.product_id
     where c.email = $1"""
+PAGE = "select id, email, name, joined from customers where id < $1"
+DOCUMENTS = "select id, doc from documents where id < $1"
+FILE = "select data from files where id = $1"
+COUNT = "select count(*) from (select generate_series(1, $1::int)) numbers"
 EVENT = "insert into events (kind, note, payload) values ($1, $2, $3)"
 UUIDS = "select cardinality($1::uuid[])"
 FLOATS = "select cardinality($1::float8[])"
@@ -36,6 +51,34 @@ TPCB = (
 )
 
 
+class Customer(msgspec.Struct):
+    id: int
+    email: str
+    name: str
+    joined: datetime
+
+
+class Line(msgspec.Struct):
+    name: str
+    placed: datetime
+    title: str
+    price: Decimal
+    quantity: int
+
+
+class Document(msgspec.Struct):
+    id: int
+    doc: dict
+
+
+@dataclass
+class CustomerData:
+    id: int
+    email: str
+    name: str
+    joined: datetime
+
+
 def percent_style(sql):
     return sql.replace("$1", "%s").replace("$2", "%s").replace("$3", "%s").replace("$4", "%s")
 
@@ -45,12 +88,19 @@ class Contender:
     cleans = "no"  # whether the next borrower gets a clean session
     new_loop = None  # for those that are used from asyncio
 
+    def __init__(self, url):
+        self.url = url
+
 
 class Ours(Contender):
     name, cleans = "pqpool, threads", "yes"
 
     def open(self, url):
         self.pool = pqpool.Pool.create(url, size=SIZE)
+
+    def start(self, n):
+        with pqpool.Pool.create(self.url, size=SIZE) as pool:
+            return pool.query_value(ONE, [n])
 
     def close(self):
         self.pool.close()
@@ -76,6 +126,22 @@ class Ours(Contender):
 
     def lookup(self, email):
         return self.pool.query_one(LOOKUP, [email])
+
+    def three(self, emails):
+        with self.pool.connection() as conn:
+            return [conn.query_one(LOOKUP, [email]) for email in emails]
+
+    def structs(self, count):
+        return self.pool.query(PAGE, [count], into=Customer)
+
+    def dataclasses(self, count):
+        return self.pool.query(PAGE, [count], into=CustomerData)
+
+    def documents(self, count):
+        return self.pool.query(DOCUMENTS, [count])
+
+    def file(self, key):
+        return self.pool.query_value(FILE, [key])
 
     def join(self, email):
         return self.pool.query(JOIN, [email])
@@ -130,6 +196,29 @@ class OursAsync(Contender):
     async def lookup(self, email):
         return await self.pool.query_one(LOOKUP, [email])
 
+    async def start(self, n):
+        async with pqpool.AsyncPool.create(self.url, size=SIZE) as pool:
+            return await pool.query_value(ONE, [n])
+
+    async def count(self, rows):
+        return await self.pool.query_value(COUNT, [rows])
+
+    async def three(self, emails):
+        async with self.pool.connection() as conn:
+            return [await conn.query_one(LOOKUP, [email]) for email in emails]
+
+    async def structs(self, count):
+        return await self.pool.query(PAGE, [count], into=Customer)
+
+    async def dataclasses(self, count):
+        return await self.pool.query(PAGE, [count], into=CustomerData)
+
+    async def documents(self, count):
+        return await self.pool.query(DOCUMENTS, [count])
+
+    async def file(self, key):
+        return await self.pool.query_value(FILE, [key])
+
     async def join(self, email):
         return await self.pool.query(JOIN, [email])
 
@@ -161,7 +250,16 @@ class Asyncpg(Contender):
     reset = None
 
     async def open(self, url):
-        self.pool = await asyncpg.create_pool(url, min_size=SIZE, max_size=SIZE, reset=self.reset)
+        self.pool = await asyncpg.create_pool(
+            url, min_size=SIZE, max_size=SIZE, reset=self.reset, init=self.decode_json
+        )
+
+    async def decode_json(self, conn):
+        await conn.set_type_codec("jsonb", schema="pg_catalog", encoder=json.dumps, decoder=json.loads)
+
+    async def start(self, n):
+        async with asyncpg.create_pool(self.url, min_size=SIZE, max_size=SIZE, reset=self.reset) as pool:
+            return await pool.fetchval(ONE, n)
 
     async def close(self):
         await self.pool.close()
@@ -184,6 +282,25 @@ class Asyncpg(Contender):
     async def lookup(self, email):
         return await self.pool.fetchrow(LOOKUP, email)
 
+    async def count(self, rows):
+        return await self.pool.fetchval(COUNT, rows)
+
+    async def three(self, emails):
+        async with self.pool.acquire() as conn:
+            return [await conn.fetchrow(LOOKUP, email) for email in emails]
+
+    async def structs(self, count):
+        return [Customer(*row) for row in await self.pool.fetch(PAGE, count)]
+
+    async def dataclasses(self, count):
+        return [CustomerData(*row) for row in await self.pool.fetch(PAGE, count)]
+
+    async def documents(self, count):
+        return await self.pool.fetch(DOCUMENTS, count)
+
+    async def file(self, key):
+        return await self.pool.fetchval(FILE, key)
+
     async def join(self, email):
         return await self.pool.fetch(JOIN, email)
 
@@ -192,7 +309,7 @@ class Asyncpg(Contender):
             return [await conn.fetch(JOIN, email) for email in emails]
 
     async def insert(self, values):
-        await self.pool.execute(EVENT, *values[:2], json.dumps(values[2]))
+        await self.pool.execute(EVENT, *values)
 
     async def call(self, given):
         return await self.pool.fetchval(*given)
@@ -213,6 +330,54 @@ class AsyncpgNoReset(Asyncpg):
 
 class AsyncpgStockLoop(Asyncpg):
     name, new_loop = "asyncpg, stock loop", staticmethod(asyncio.new_event_loop)
+
+
+class Fastpg(Contender):
+    """It reads rows into Structs, and has no row type of its own."""
+
+    name, new_loop = "fastpg", staticmethod(uvloop.new_event_loop)
+
+    async def open(self, url):
+        self.pool = await fastpg.create_pool(url, min_size=SIZE, max_size=SIZE)
+
+    async def close(self):
+        await self.pool.close()
+
+    async def lookup(self, email):
+        row = await self.pool.select_one(LOOKUP, email, into=Customer)
+        return row.id, row.email
+
+    async def join(self, email):
+        return [(line.name,) for line in await self.pool.select_many(JOIN, email, into=Line)]
+
+    async def structs(self, count):
+        return await self.pool.select_many(PAGE, count, into=Customer)
+
+    async def count(self, rows):
+        return (await self.pool.select_one(COUNT, rows, into=dict))["count"]
+
+    async def documents(self, count):
+        return [(row.id, row.doc) for row in await self.pool.select_many(DOCUMENTS, count, into=Document)]
+
+    async def file(self, key):
+        return (await self.pool.select_one(FILE, key, into=dict))["data"]
+
+    async def insert(self, values):
+        await self.pool.execute(EVENT, *values)
+
+    async def three(self, emails):
+        async with self.pool.acquire() as conn:
+            rows = [await conn.select_one(LOOKUP, email, into=Customer) for email in emails]
+        return [(row.id, row.email) for row in rows]
+
+    async def tpcb(self, values):
+        async with self.pool.transaction() as conn:
+            for sql, names in TPCB:
+                await conn.execute(sql, *[values[name] for name in names])
+
+    async def start(self, n):
+        async with await fastpg.create_pool(self.url, min_size=SIZE, max_size=SIZE) as pool:
+            return (await pool.select_one(ONE, n, into=dict))["int4"]
 
 
 class Psqlpy(Contender):
@@ -244,7 +409,7 @@ class Psqlpy(Contender):
 class Psycopg(Contender):
     name, autocommit = "psycopg_pool", False
     statements = tuple((percent_style(sql), names) for sql, names in TPCB)
-    lookup_sql, join_sql = percent_style(LOOKUP), percent_style(JOIN)
+    lookup_sql, join_sql, event_sql = map(percent_style, (LOOKUP, JOIN, EVENT))
 
     def open(self, url):
         self.pool = psycopg_pool.ConnectionPool(url, min_size=SIZE, kwargs={"autocommit": self.autocommit}, open=True)
@@ -276,6 +441,36 @@ class Psycopg(Contender):
         with self.pool.connection() as conn:
             return conn.execute(self.lookup_sql, [email]).fetchone()
 
+    def three(self, emails):
+        with self.pool.connection() as conn:
+            return [conn.execute(self.lookup_sql, [email]).fetchone() for email in emails]
+
+    def rows(self, sql, value, make=tuple_row):
+        with self.pool.connection() as conn:
+            return conn.cursor(row_factory=make, binary=True).execute(percent_style(sql), [value]).fetchall()
+
+    def structs(self, count):
+        return self.rows(PAGE, count, args_row(Customer))
+
+    def dataclasses(self, count):
+        return self.rows(PAGE, count, args_row(CustomerData))
+
+    def documents(self, count):
+        return self.rows(DOCUMENTS, count)
+
+    def file(self, key):
+        return self.rows(FILE, key)[0][0]
+
+    def insert(self, values):
+        with self.pool.connection() as conn:
+            conn.execute(self.event_sql, [*values[:2], Jsonb(values[2])])
+
+    def start(self, n):
+        with psycopg_pool.ConnectionPool(self.url, min_size=SIZE, open=True) as pool:
+            pool.wait()
+            with pool.connection() as conn:
+                return conn.execute("select %s::int", [n]).fetchone()[0]
+
     def join(self, email):
         with self.pool.connection() as conn:
             return conn.execute(self.join_sql, [email]).fetchall()
@@ -303,6 +498,14 @@ class Account(Base):
     aid: orm.Mapped[int] = orm.mapped_column(primary_key=True)
     bid: orm.Mapped[int]
     abalance: orm.Mapped[int]
+
+
+class Event(Base):
+    __tablename__ = "events"
+    id: orm.Mapped[int] = orm.mapped_column(sa.BigInteger, sa.Identity(always=True), primary_key=True)
+    kind: orm.Mapped[str]
+    note: orm.Mapped[str | None]
+    payload: orm.Mapped[dict] = orm.mapped_column(JSONB)
 
 
 def table(name, *columns):
@@ -347,6 +550,10 @@ class QueuePool(Contender):
         with orm.Session(self.engine) as session:
             return session.execute(JOINED, {"email": email}).all()
 
+    def add(self, values):
+        with orm.Session(self.engine) as session, session.begin():
+            session.add(Event(kind=values[0], note=values[1], payload=values[2]))
+
 
 class OursUnderSession(QueuePool):
     name, driver, cleans, one, tpcb = "SQLAlchemy on pqpool", "pqpool", "yes", None, None
@@ -370,6 +577,10 @@ class AsyncpgUnderSession(Contender):
         async with AsyncSession(self.engine) as session:
             return (await session.execute(JOINED, {"email": email})).all()
 
+    async def add(self, values):
+        async with AsyncSession(self.engine) as session, session.begin():
+            session.add(Event(kind=values[0], note=values[1], payload=values[2]))
+
 
 class OursUnderAsyncSession(AsyncpgUnderSession):
     name, driver, cleans = "SQLAlchemy on pqpool, asyncio", "pqpool", "yes"
@@ -377,5 +588,6 @@ class OursUnderAsyncSession(AsyncpgUnderSession):
 
 ALL = (
     *(Ours, OursAsync, OursStockLoop, Asyncpg, AsyncpgNoReset, AsyncpgStockLoop, Psqlpy, Psycopg, PsycopgAutocommit),
+    *(Fastpg,) * HAS_FASTPG,
     *(OursUnderSession, OursUnderAsyncSession, QueuePool, AsyncpgUnderSession),
 )

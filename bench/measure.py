@@ -5,8 +5,6 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from pqpool._session import plan
-
 clock = time.perf_counter
 
 
@@ -44,6 +42,18 @@ async def in_tasks(call, workload, seconds):
     return latencies
 
 
+async def beside_a_slow_query(contender, workload, rows):
+    """A statement that has always been quick is once given that many `rows` to count."""
+
+    async def surprise():
+        await asyncio.sleep(0.05)
+        assert await contender.count(rows) == rows, "a wrong answer"
+
+    for _ in range(100):
+        await contender.count(1)
+    return (await asyncio.gather(in_tasks(contender.lookup, workload, 0.4), surprise()))[0]
+
+
 async def at_a_fixed_rate(call, rate, seconds):
     """Each latency counts from when the call was due, so time spent queueing anywhere is included."""
 
@@ -64,14 +74,14 @@ async def at_a_fixed_rate(call, rate, seconds):
 
 
 def sample(work):
-    """One round: the median and p99 in µs, calls per second, and CPU µs per call."""
+    """One round: the median, p99 and worst latency in µs, calls per second, and CPU µs per call."""
     cpu, started = time.process_time(), clock()
     latencies = work()
     return summary(latencies, clock() - started, time.process_time() - cpu)
 
 
 def sample_floor(program, url, seconds):
-    printed = subprocess.check_output([program, url, str(seconds), plan.BEGIN, *plan.seeded(plan.WIPE)])
+    printed = subprocess.check_output([program, url, str(seconds)])
     cpu, *latencies = map(float, printed.split())
     return summary(latencies, sum(latencies), cpu)
 
@@ -83,6 +93,7 @@ def summary(latencies, took, cpu):
         "calls": count,
         "median": latencies[count // 2] * 1e6,
         "p99": latencies[int(count * 0.99)] * 1e6,
+        "worst": latencies[-1] * 1e6,
         "rate": count / took,
         "cpu": cpu / count * 1e6,
     }

@@ -6,10 +6,22 @@ from bench import overload
 
 LOOPBACK, RELAYED = "loopback", "1 ms"
 THREADS, UVLOOP, STOCK = "pqpool, threads", "pqpool, uvloop", "pqpool, stock loop"
-BEST_PEER = "the best peer"
+BEST_PEER, THIRTY_MS = "the best peer", "30 ms"
 # workload, network, measure, ours, theirs, and the ratio to stay under (for a rate: to get over)
 TARGETS = (
-    ("join", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
+    ("lookups", LOOPBACK, "rate", UVLOOP, "fastpg", 1.1),
+    ("lookups", RELAYED, "rate", UVLOOP, "fastpg", 1.1),
+    ("lookups", LOOPBACK, "rate", UVLOOP, "asyncpg", 4),
+    ("lookups", RELAYED, "rate", UVLOOP, "asyncpg", 4),
+    ("crowd", LOOPBACK, "rate", UVLOOP, "fastpg", 1),
+    ("lookup", LOOPBACK, "median", UVLOOP, "fastpg", 1),
+    ("lookups", RELAYED, "rate", THREADS, "psycopg_pool, autocommit", 2),
+    ("many_joins", LOOPBACK, "median", UVLOOP, "asyncpg", 0.5),
+    ("neighbour", LOOPBACK, "worst", UVLOOP, THIRTY_MS, 1),
+    ("structs", LOOPBACK, "median", UVLOOP, "fastpg", 1.1),
+    ("dataclasses", LOOPBACK, "median", UVLOOP, "asyncpg", 0.7),
+    ("documents", LOOPBACK, "median", UVLOOP, "asyncpg", 0.9),
+    ("join", LOOPBACK, "median", UVLOOP, "asyncpg", 0.5),
     ("joins", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
     ("insert", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
     ("uuids", LOOPBACK, "median", UVLOOP, "asyncpg", 0.8),
@@ -37,7 +49,8 @@ TARGETS = (
     ("session", LOOPBACK, "median", "SQLAlchemy on pqpool", "SQLAlchemy on psycopg", 1),
     ("session", LOOPBACK, "median", "SQLAlchemy on pqpool, asyncio", "SQLAlchemy on asyncpg", 1),
 )
-MEASURES = {"median": "median µs", "p99": "p99 µs", "rate": "per second", "cpu": "client CPU µs"}
+MEASURES = {"median": "median µs", "p99": "p99 µs", "worst": "worst µs", "rate": "per second", "cpu": "client CPU µs"}
+TARGET_HEADER = ["Work", "Measure", "Ours", "Theirs", "Ratio", "Target"]
 
 
 def middle(samples, measure):
@@ -58,46 +71,86 @@ def table(header, rows):
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows]) + "\n"
 
 
+def middles(run, workload, network, measure):
+    return {
+        name: middle(samples, measure) for name, samples in run["results"].get(workload, {}).get(network, {}).items()
+    }
+
+
+def best(found, names, measure):
+    return (max if measure == "rate" else min)(names, key=found.get, default=None)
+
+
+def title_of(run, workload, network):
+    title = run["titles"][workload]
+    return title[0].upper() + title[1:] + (f", at {network}" if network != LOOPBACK else "")
+
+
 def targets(run):
-    rows = []
+    """A row for each that was measured, and whether it was met."""
     for workload, network, measure, ours, theirs, limit in TARGETS:
-        found = {name: middle(s, measure) for name, s in run["results"].get(workload, {}).get(network, {}).items()}
-        if found:
-            if theirs == BEST_PEER:
-                peers = [name for name in found if "pqpool" not in name]
-                theirs = (max if measure == "rate" else min)(peers, key=found.get)
+        found = middles(run, workload, network, measure)
+        if theirs == BEST_PEER:
+            theirs = best(found, [name for name in found if "pqpool" not in name], measure)
+        found[THIRTY_MS] = 30_000
+        if ours in found and theirs in found:
             ratio = found[ours] / found[theirs]
             met = ratio >= limit if measure == "rate" else ratio <= limit
-            rows.append(
-                [
-                    run["titles"][workload] + (f", at {network}" if network != LOOPBACK else ""),
-                    MEASURES[measure],
-                    f"{ours}: {number(found[ours])}",
-                    f"{theirs}: {number(found[theirs])}",
-                    f"{ratio:.2f}",
-                    f"{'≥' if measure == 'rate' else '≤'} {limit}" + ("" if met else ", **missed**"),
-                ]
-            )
-    return table(["Work", "Measure", "Ours", "Theirs", "Ratio", "Target"], rows)
+            figures = [f"{name}: {number(found[name])}" for name in (ours, theirs)]
+            target = f"{'≥' if measure == 'rate' else '≤'} {limit}" + ("" if met else ", **missed**")
+            yield [title_of(run, workload, network), MEASURES[measure], *figures, f"{ratio:.2f}", target], met
 
 
-def markdown(run):
-    parts = [run["setting"] + "\n", "### Targets\n", targets(run)]
+def against_the_best(run, workload, network):
+    measure = {"neighbour": "worst", "rate": "p99"}.get(workload, "rate" if run["callers"][workload] > 1 else "median")
+    found = middles(run, workload, network, measure)
+    row = [title_of(run, workload, network), MEASURES[measure]]
+    for is_threaded in (False, True):
+        names = [name for name in found if (name in run["threaded"]) == is_threaded and name != "floor"]
+        ours = next((name for name in names if "pqpool" in name), None)
+        peer = best(found, [name for name in names if "pqpool" not in name], measure)
+        if ours is None or peer is None:
+            row += [number(found[ours]) if ours else "", ""]
+            continue
+        lead = found[ours] / found[peer] if measure == "rate" else found[peer] / found[ours]
+        row += [number(found[ours]), f"{lead:.2f} ({peer})" if lead >= 1 else f"**{lead:.2f} ({peer})**"]
+    return row
+
+
+def in_brief(run):
+    rows = [
+        against_the_best(run, workload, network)
+        for workload, networks in run["results"].items()
+        for network in networks
+        if network == LOOPBACK or (network == RELAYED and workload in ("lookup", "lookups", "blocks"))
+    ]
+    header = ["Work", "Measure", "asyncio", "Speed against the best peer", "Threads", "Speed against the best peer"]
+    parts = [run["setting"] + "\n", "![Latency and throughput of a lookup](chart.svg)\n", table(header, rows)]
+    judged = list(targets(run))
+    missed = [row for row, met in judged if not met]
+    parts += ["### Targets\n", f"{len(judged) - len(missed)} of the benchmark's {len(judged)} targets are met.\n"]
+    return "\n".join(parts + [table(TARGET_HEADER, missed)] * bool(missed) + on_overload(run))
+
+
+def on_overload(run):
+    if not run["overload"]:
+        return []
+    capacity = f"Capacity is {number(run['overload']['capacity'])} calls a second.\n"
+    picture = "![Completed work over time](overload.svg)\n"
+    return ["### Overload\n", capacity, picture, table(*overload.rows(run["overload"]))]
+
+
+def in_full(run):
+    parts = [run["setting"] + "\n", "### Targets\n", table(TARGET_HEADER, [row for row, _ in targets(run)])]
     for workload, networks in run["results"].items():
         rows = [
             [network, name, run["cleans"][name], *(with_spread(samples, measure) for measure in MEASURES)]
             for network, contenders in networks.items()
             for name, samples in contenders.items()
         ]
-        title = run["titles"][workload]
-        parts += [
-            f"### {title[0].upper()}{title[1:]}\n",
-            table(["Network", "Pool", "Cleans", *MEASURES.values()], rows),
-        ]
-    if run["overload"]:
-        capacity = f"Capacity is {number(run['overload']['capacity'])} calls a second.\n"
-        picture = "![Completed work over time](overload.svg)\n"
-        parts += ["### Overload\n", capacity, picture, table(*overload.rows(run["overload"]))]
+        header = ["Network", "Pool", "Cleans", *MEASURES.values()]
+        parts += [f"### {title_of(run, workload, LOOPBACK)}\n", table(header, rows)]
+    parts += on_overload(run)
     if run["growth"]:
         parts += [
             "### Growth\n",
@@ -120,13 +173,13 @@ def chart(run, path):
 
     colours = {"yes": "#1f6f50", "partly": "#c98a1b", "no": "#9aa0a6"}
     panels = [
-        ("one", "median", "One caller: median µs"),
-        ("many", "rate", "32 callers: queries a second"),
+        ("lookup", "median", "A lookup by key, one caller: median µs"),
+        ("lookups", "rate", "32 callers: lookups a second"),
     ]
     figure = Figure((10, 3.8), layout="constrained", facecolor="white")
     for axes, (workload, measure, title) in zip(figure.subplots(1, 2), panels, strict=True):
         found = {name: middle(samples, measure) for name, samples in run["results"][workload][LOOPBACK].items()}
-        names = sorted(found.keys() - {"floor"}, key=found.get, reverse=measure != "rate")
+        names = sorted(found, key=found.get, reverse=measure != "rate")
         bars = axes.barh(names, [found[name] for name in names], color=[colours[run["cleans"][name]] for name in names])
         axes.bar_label(bars, [number(found[name]) for name in names], padding=3)
         axes.set(title=title, xticks=[], xmargin=0.18)

@@ -26,6 +26,11 @@ DATA = """
     insert into products select n, 'sku-' || n, 'Product ' || n, n / 4.0 from generate_series(0, 999) n;
     insert into orders select n, n, 'paid', now() from generate_series(0, 9999) n;
     insert into items select n / 3, n * 7 % 1000, 1 + n % 3 from generate_series(0, 29999) n;
+    create table documents as select n as id, jsonb_build_object(
+        'user', n, 'name', 'Customer ' || n, 'tags', array['new', 'eu'], 'cart', jsonb_build_object('total', n / 4.0)
+    ) as doc from generate_series(0, 999) n;
+    create table files (id int primary key, data bytea); alter table files alter data set storage external;
+    insert into files values (1, decode(repeat(md5('a'), 65536), 'hex'));
     create index on orders (customer_id); create index on items (order_id);
 """
 START = datetime(2020, 1, 1, tzinfo=timezone.utc)
@@ -42,6 +47,7 @@ class Workload:
     check_stored: Callable = lambda conn, count: True
     everywhere: bool = False  # on every network, and not on plain loopback alone
     fixed_rate: bool = False
+    has_slow_neighbour: bool = False
 
 
 def read_every_value(_, rows):
@@ -90,10 +96,22 @@ def is_one_order(address, rows):
     return len(rows) == 3 and rows[0][0] == f"Customer {address[1:].partition('@')[0]}"
 
 
+def is_customer(address, row):
+    return row[1] == address
+
+
+def is_page(count, customers):
+    return len(customers) == count and all(customer.joined is not None for customer in customers)
+
+
 def events_stored(conn, count):
     found = conn.query_value("select count(*) from events where note is null and payload ->> 'page' = '/cart'")
     conn.execute("truncate events")
     return found == count
+
+
+def event(n):
+    return "view", None, {"page": "/cart", "user": n, "tags": ["a", "b"]}
 
 
 def array_of(title, sql, values):
@@ -101,32 +119,56 @@ def array_of(title, sql, values):
 
 
 WORKLOADS = {
-    "lookup": Workload(
-        "a customer by e-mail address", "lookup", 1, email, lambda address, row: row[1] == address, everywhere=True
+    "lookup": Workload("a customer by e-mail address", "lookup", 1, email, is_customer, everywhere=True),
+    "lookups": Workload("the lookup, 32 callers", "lookup", 32, email, is_customer, everywhere=True),
+    "crowd": Workload("the lookup, 128 callers", "lookup", 128, email, is_customer),
+    "neighbour": Workload(
+        "the lookup, 32 callers beside an unexpected 300 ms query",
+        "count",
+        32,
+        email,
+        is_customer,
+        has_slow_neighbour=True,
+    ),
+    "lookup_block": Workload(
+        "a block of three lookups, 32 callers",
+        "three",
+        32,
+        lambda n: [email(3 * n + i) for i in range(3)],
+        lambda addresses, rows: all(map(is_customer, addresses, rows)),
     ),
     "join": Workload("a join of four tables, by e-mail address", "join", 1, email, is_one_order, everywhere=True),
+    "many_joins": Workload("the join, 32 callers", "join", 32, email, is_one_order),
     "joins": Workload(
-        "five such joins, in a pipeline where there is one",
+        "five joins, in a pipeline where there is one",
         "joins",
         1,
         lambda n: [email(5 * n + i) for i in range(5)],
         lambda addresses, answers: all(map(is_one_order, addresses, answers)),
     ),
-    "insert": Workload(
-        "an insert of a str, a None and a dict",
-        "insert",
+    "insert": Workload("an insert of a str, a None and a dict", "insert", 1, event, lambda *_: True, events_stored),
+    "inserts": Workload("the insert, 32 callers", "insert", 32, event, lambda *_: True, events_stored),
+    "structs": Workload("1,000 rows into msgspec Structs", "structs", 1, lambda _: 1000, is_page),
+    "dataclasses": Workload("1,000 rows into dataclasses", "dataclasses", 1, lambda _: 1000, is_page),
+    "documents": Workload(
+        "1,000 rows of jsonb",
+        "documents",
         1,
-        lambda n: ("view", None, {"page": "/cart", "user": n, "tags": ["a", "b"]}),
-        lambda *_: True,
-        events_stored,
+        lambda _: 1000,
+        lambda _, rows: sum(row[1]["user"] for row in rows) == 499500,
     ),
+    "file": Workload("a bytea of 1 MB", "file", 1, lambda _: 1, lambda _, data: len(data) == 2**20),
+    "connect": Workload("making a pool of 8, one query, and closing it", "start"),
     "uuids": array_of("an array of 1,000 UUIDs as a parameter", UUIDS, [uuid.uuid4() for _ in range(1000)]),
     "floats": array_of("an array of 1,000 floats as a parameter", FLOATS, [n / 7 for n in range(1000)]),
     "alchemy_join": Workload("the join, through SQLAlchemy", "joined", 1, email, is_one_order),
-    "one": Workload("borrow, `select $1::int`, give back; one caller", "one", everywhere=True),
-    "many": Workload("the same, 32 callers on 8 connections", "one", 32, everywhere=True),
-    "blocks": Workload("the same, by `connection()` block", "block", 32, everywhere=True),
-    "rate": Workload("the same, arriving at half of asyncpg's peak rate", "one", fixed_rate=True),
+    "alchemy_insert": Workload(
+        "a SQLAlchemy `Session` adds an object and commits", "add", 1, event, lambda *_: True, events_stored
+    ),
+    "one": Workload("`select $1::int`", "one", everywhere=True),
+    "many": Workload("`select $1::int`, 32 callers", "one", 32, everywhere=True),
+    "blocks": Workload("`select $1::int` in a block, 32 callers", "block", 32, everywhere=True),
+    "rate": Workload("`select $1::int`, arriving at half of asyncpg's peak rate", "one", fixed_rate=True),
     "tpcb": Workload("TPC-B-like transaction, 8 callers", "tpcb", 8, tpcb_values, lambda *_: True, books_balance),
     "rows": Workload("1,000 rows of seven types, every value read", "fetch", 1, lambda _: ROWS, read_every_value),
     "byteas": Workload(

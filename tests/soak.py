@@ -1,4 +1,4 @@
-"""Transfers from threads and tasks while backends are killed, the server restarts, the network stalls and load spikes.
+"""Transfers and shared reads from threads and tasks, while backends die, the network stalls and load spikes.
 
 Run as `python -m tests.soak SECONDS`. It exits with an error unless every promise has held.
 """
@@ -32,6 +32,7 @@ MOVE = "update accounts set balance = balance + $1 where id = $2"
 # The whole transfer as one autocommit statement.
 AT_ONCE = """with entry as (insert into ledger values ($1, $2, $3, $4))
     update accounts set balance = balance + case id when $2 then -$4 else $4 end where id in ($2, $3)"""
+READ = "select id, (select sum(balance) from accounts) from accounts where id = $1"
 UNUSED, ACKNOWLEDGED, FAILED, UNKNOWN = range(4)
 
 
@@ -42,6 +43,7 @@ class Soak:
         # Filled in advance, so that the record of outcomes does not look like a leak.
         self.outcomes = bytearray(b"\0" * (20_000 * int(seconds + 5)))
         self.errors = Counter()
+        self.reads = 0
         self.stop = threading.Event()
 
     @contextlib.contextmanager
@@ -85,15 +87,40 @@ class Soak:
             with self.transfer(rng) as (_, statements):
                 await asyncio.wait_for(work(statements), 0.005 if rng.random() < 0.01 else None)
 
+    @contextlib.contextmanager
+    def read(self, rng):
+        account, rows = rng.randrange(ACCOUNTS), []
+        try:
+            yield [account], rows
+            assert rows == [(account, 0)], "a read got another's answer, or saw half of a transfer"
+            self.reads += 1
+        except pqpool.OperationalError as error:
+            assert not isinstance(error, pqpool.errors.QueryCanceled), "a cancel hit a read"
+            self.errors[f"{type(error).__name__} in a read"] += 1
+
+    def reading_thread(self, rng):
+        while not self.stop.wait(0.002):
+            with self.read(rng) as (params, rows):
+                rows += self.pool.query(READ, params)
+
+    async def reading_task(self, rng):
+        while not self.stop.is_set():
+            await asyncio.sleep(0.002)
+            with self.read(rng) as (params, rows):
+                rows += await self.pool.aio.query(READ, params)
+
     async def tasks(self):
-        await asyncio.gather(*[self.task(random.Random(100 + n)) for n in range(6)])
+        await asyncio.gather(
+            *[work(random.Random(100 + n)) for n in range(6) for work in (self.task, self.reading_task)]
+        )
 
     def run(self, seconds, faults):
         """Returns how often each fault was caused."""
         self.stop.clear()
-        workers = [in_background(self.thread, random.Random(n)) for n in range(6)] + [
-            in_background(asyncio.run, self.tasks())
+        workers = [
+            in_background(work, random.Random(n)) for n in range(6) for work in (self.thread, self.reading_thread)
         ]
+        workers.append(in_background(asyncio.run, self.tasks()))
         caused, until = Counter(), time.monotonic() + seconds
         try:
             for name in itertools.cycle(faults):
@@ -185,6 +212,7 @@ def main(seconds):
             caused += soak.run(seconds * 4 / 5, faults)
             late = soak.at_rest()
             print(f"faults: {dict(caused)}\nerrors: {dict(soak.errors)}\ndiscards: {dict(pool.stats().discards)}")
+            print(f"reads: {soak.reads}, all right")
             print(f"megabytes, descriptors, threads: {early} after a fifth of the time, {late} at the end")
         with pqpool.connect(server) as conn:
             check_books(conn, soak.outcomes)

@@ -7,6 +7,7 @@ import pytest
 import pqpool
 from pqpool import driver
 from pqpool._client.client import LEASE_TRANSITIONS, TRANSACTION_TRANSITIONS
+from pqpool._core import READ_TRANSITIONS
 from pqpool._options import PoolKeywords
 from pqpool._policy import TRANSITIONS
 from pqpool._session.session import DRAIN_TRANSITIONS, SESSION_TRANSITIONS
@@ -53,6 +54,7 @@ def test_every_name_for_adapters_is_described():
         ("Drain", DRAIN_TRANSITIONS),
         ("Lease", LEASE_TRANSITIONS),
         ("Transaction", TRANSACTION_TRANSITIONS),
+        ("Read", READ_TRANSITIONS),
         ("Slot", TRANSITIONS),
     ],
 )

@@ -7,20 +7,22 @@ from libc.string cimport memset
 
 from pqpool._client.client cimport (
     PLAIN_BEGIN, RELEASE, RELEASE_AFTER_ERROR, Activity, Ending, Lease, Owner, TransactionBlock, begin_sql, check_face,
-    last_block,
+    last_block, no_answer,
 )
 from pqpool._io cimport io
-from pqpool._io.io cimport NO_WAIT, Signal, Will, loop_for, now
+from pqpool._io.io cimport NO_WAIT, Attendant, Signal, Watcher, Will, loop_for, now
 from pqpool._policy cimport Attempt, Policy, Slot, Waiter
 from pqpool._python cimport Guard, guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    MANY, ONCE, SIMPLE, Place, PoolFacts, Request, Session, begin_request, consult, end_request, new_request,
-    queue_rows, request_for,
+    MANY, SIMPLE, Execution, PoolFacts, Request, Session, consult, new_request, queue_shared, request_for,
 )
-from pqpool._wire.wire cimport ALL_ROWS, Want, Wire, no_rows
+from pqpool._states cimport check_move, moves_of
+from pqpool._wire.wire cimport ALL_ROWS, NOT_RUN, Want, Wire, log_notices, no_rows
 
+import contextvars
 import queue
 import random
+from collections import OrderedDict
 from functools import partial
 
 from pqpool._client.client import call
@@ -33,6 +35,7 @@ from pqpool._wire.wire import Result  # no-cython-lint: likewise
 
 include "_lending/lender.pxi"
 include "_lending/accounts.pxi"
-include "_lending/head_start.pxi"
+include "_lending/shared_lend.pxi"
+include "_lending/sharing.pxi"
 include "_lending/upkeep.pxi"
 include "_lending/borrow.pxi"

@@ -49,6 +49,7 @@ class PoolKeywords(ConnectKeywords, total=False):
     wait: Duration
     max_waiting: int | None
     reset: bool
+    share: bool
     max_lifetime: Duration
     idle_check: Duration
     max_idle: Duration
@@ -165,7 +166,9 @@ class PoolOptions:
         self.warn_hold = seconds("warn_hold", given.get("warn_hold", 0.25), True)
 
         self.reset: bool = given.get("reset", True)
-        _expect("reset", isinstance(self.reset, bool), "a bool", self.reset)
+        self.share: bool = given.get("share", True)
+        for switch in ("reset", "share"):
+            _expect(switch, isinstance(getattr(self, switch), bool), "a bool", getattr(self, switch))
         name = given.get("name")
         self.name = f"pool-{next(_pool_numbers)}" if name is None else _text("name", name)
 

@@ -42,6 +42,9 @@ cdef class Policy:
     cpdef Slot take(self, unsigned long thread, double now)
     cpdef bint enqueue(self, Waiter waiter, bint first, double now) except -1
     cpdef Slot withdraw(self, Waiter waiter, double now)
+    cpdef bint excuse(self, Waiter waiter) except -1
+    cpdef bint has_room(self) except -1
+    cpdef bint may_share(self, Slot slot) except -1
     cpdef give_back(self, Slot slot, double now)
     cpdef note_answer(self, Slot slot, double moment)
     cpdef note_check(self, Slot slot, double now)

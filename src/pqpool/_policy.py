@@ -172,6 +172,24 @@ class Policy:
         if slot is not None:
             self.give_back(slot, now)
 
+    def excuse(self, waiter: Waiter) -> bool:
+        """Ends the wait of one who will share another's slot. False if it has ended already."""
+        if waiter not in self.waiters:
+            return False
+        del self.waiters[waiter]
+        if not self.waiters:
+            self.overloaded_until = 0.0
+        return True
+
+    def has_room(self) -> bool:
+        """Whether a borrower can have a slot without another's giving one back."""
+        return len(self.idle) > 0 or (len(self.serving) < self.size and not self.backoff)
+
+    def may_share(self, slot: Slot) -> bool:
+        """Whether a newcomer may join those who have a slot. Not while anyone waits, or it might never come back."""
+        is_to_go = slot.expired or len(self.serving) > self.size or (slot.old and len(self.spares) > 0)
+        return not self.waiters and not is_to_go and slot.checked_at > -NEVER
+
     def give_back(self, slot: Slot, now: float) -> None:
         slot.since = now
         self._offer(slot, len(self.idle), now)

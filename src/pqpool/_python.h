@@ -39,6 +39,24 @@ new_with_slots(PyObject *cls, PyObject *slot_a, PyObject *a, PyObject *slot_b, P
     return self;
 }
 
+/* The last values go under the keywords. */
+static inline PyObject *
+call_with_items(PyObject *function, PyObject *values, PyObject *keywords)
+{
+    Py_ssize_t named = PyTuple_GET_SIZE(keywords);
+    return PyObject_Vectorcall(
+        function, PySequence_Fast_ITEMS(values), PyList_GET_SIZE(values) - named, named ? keywords : NULL);
+}
+
+static inline PyObject *
+tuple_of_type(PyObject *cls, PyObject *values)
+{
+    PyObject *arguments = PyTuple_Pack(1, values);
+    PyObject *made = arguments == NULL ? NULL : PyTuple_Type.tp_new((PyTypeObject *)cls, arguments, NULL);
+    Py_XDECREF(arguments);
+    return made;
+}
+
 /* Runs a coroutine that never suspends, without the cost of a StopIteration. */
 static inline PyObject *
 run_to_end(PyObject *coroutine)

@@ -6,3 +6,5 @@ cdef extern from "_python.h":
     void guard_enter(Guard* guard)
     void guard_leave(Guard* guard)
     object run_to_end(object coroutine)
+    object call_with_items(object function, list values, tuple keywords)
+    object tuple_of_type(object cls, list values)

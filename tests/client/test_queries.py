@@ -1,3 +1,4 @@
+import collections
 import copy
 import dataclasses
 import gc
@@ -6,6 +7,7 @@ import pickle
 import re
 import weakref
 
+import msgspec
 import pydantic
 import pytest
 
@@ -68,6 +70,43 @@ def test_a_name_that_stands_twice_is_not_guessed(conn):
         row["id"]
     with pytest.raises(pqpool.ProgrammingError, match="'id' stands more than once"):
         conn.query("select 1 as id, 2 as id", into=dict)
+
+
+class Point(collections.namedtuple("Point", "id name")):
+    pass
+
+
+class Shouting(Point):
+    def __new__(cls, id, name):
+        return super().__new__(cls, id, name.upper())
+
+
+class Struct(msgspec.Struct):
+    name: str
+    note: str = "none"
+    id: int = 0
+
+
+class Keywords:
+    def __init__(self, id, *, name, **rest):
+        self.seen = id, name, rest
+
+
+def test_into_passes_a_class_the_columns_that_it_takes(pool):
+    sql = "select 1 as id, 'a' as name, 2 as other, 3 as other"
+    for _ in range(5):
+        assert pool.query(sql, into=Struct) == [Struct("a", "none", 1)]
+        assert [repr(pool.query_one(sql, into=cls)) for cls in (Point, Shouting)] == [
+            "Point(id=1, name='a')",
+            "Shouting(id=1, name='A')",
+        ]
+    assert pool.query_one("select 'a' as name, 2 as other, 1 as id", into=Keywords).seen == (1, "a", {"other": 2})
+    with pool.connection() as conn, conn.stream(sql, into=Point) as rows:
+        assert list(rows) == [(1, "a")]
+    with pytest.raises(TypeError, match="name"):
+        pool.query("select 1 as id", into=Point)
+    with pytest.raises(pqpool.ProgrammingError, match="'id' stands more than once"):
+        pool.query("select 1 as id, 2 as id, 'a' as name", into=Point)
 
 
 def test_into_builds_dicts_dataclasses_and_models(pool):

@@ -36,14 +36,13 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
 
     Returns how many of them that has settled: the server has skipped the rest. A request is sent again only when it
     is inert, or the server has shown that it did not run. `just_lent` says that the pool has just found the
-    connection alive; it may also have queued the request already.
+    connection alive.
     """
     cdef Request request, first = requests[0], last
     cdef Session session = lease.session
     cdef Transaction transaction = lease.transaction
-    cdef bint queued = first.execution is not None
     cdef Py_ssize_t settled = 0
-    cdef Place place
+    cdef Place place = Place(False, False, False, False)
     if session.drain is not None:
         await outwait_drain(lease, deadline, loop)
     if session.leftovers.unchecked:
@@ -55,26 +54,24 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     try:
         while not settled:
             last = requests[-1]
-            if not queued:
-                if first.wants_retyping or not consult(session.facts.knowledge, first):
-                    await Inference(lease, first, deadline, loop).run()
-                if not is_ready_for(lease, first, just_lent):
-                    await get_ready_for(lease, first, deadline, loop)
-                session = lease.session
-                check_sendable(session, requests, loop)
-                place.behind_reset = session.state != SESSION_DIRTY
-                place.may_share_sync = first is not last and are_queries(requests)
-                for request in requests:
-                    place.is_followed = request is not last
-                    leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
-                    begin_request(session, request, lease.setup, leading, place)
-                    if leading and request is first:
-                        transaction.note_carrier(request.execution)
-                    while not queue_rows(session, request):
-                        await write_out(session, requests, deadline, loop)
-                    end_request(session, request, request.last and lease.owner.is_busy())
-            queued = just_lent = False
+            if first.wants_retyping or not consult(session.facts.knowledge, first):
+                await Inference(lease, first, deadline, loop).run()
+            if not is_ready_for(lease, first, just_lent):
+                await get_ready_for(lease, first, deadline, loop)
             session = lease.session
+            check_sendable(session, requests, loop)
+            place.behind_reset = session.state != SESSION_DIRTY
+            place.may_share_sync = first is not last and are_queries(requests)
+            for request in requests:
+                place.is_followed = request is not last
+                leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
+                begin_request(session, request, lease.setup, leading, place)
+                if leading and request is first:
+                    transaction.note_carrier(request.execution)
+                while not queue_rows(session, request):
+                    await write_out(session, requests, deadline, loop)
+                end_request(session, request, request.last and lease.owner.is_busy())
+            just_lent = False
             try:
                 await session.wire.wait(last.execution, deadline, loop)
             except BaseException:
@@ -284,14 +281,20 @@ cdef object failure(Session session, list requests, bint in_doubt=False):
         if request.is_done():
             session.digest(request)
         in_doubt |= request.may_be_stored()
-    doubt = "; the work may or may not have been committed" if in_doubt else ""
     cause = session.cause()
     if cause is None:
         give_up(session, requests)
+    return no_answer(cause, session.wire.sqlstate, in_doubt)
+
+
+cdef object no_answer(str cause, str sqlstate, bint in_doubt):
+    """`cause` is why the connection was lost; None for a timeout."""
+    doubt = "; the work may or may not have been committed" if in_doubt else ""
+    if cause is None:
         message = "no answer within the timeout, so the statement is cancelled"
         return (CommitTimeout if in_doubt else QueryTimeout)(message + doubt)
     error = (CommitUnknown if in_doubt else ConnectionLost)(f"the connection was lost: {cause}{doubt}")
-    error.sqlstate = session.wire.sqlstate
+    error.sqlstate = sqlstate
     return error
 
 

@@ -132,3 +132,4 @@ cdef bytes PLAIN_BEGIN
 cdef bytes begin_sql(isolation, read_only, deferrable)
 cdef TransactionBlock last_block(Lease lease, bytes begin, timeout)
 cdef int check_face(bint blocking, bint used_blocking) except -1
+cdef object no_answer(str cause, str sqlstate, bint in_doubt)

@@ -8,8 +8,9 @@ from enum import Enum, auto
 
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
+from pqpool._quoting import qualified
 from pqpool._session.catalog import Catalog
-from pqpool._session.plan import IS_READ_ONLY, WATCH, WATCH_SETTING, WIPE, Plan, as_plpgsql, seeded, set_all
+from pqpool._session.plan import WATCH, WATCH_SETTING, WIPE, Plan, as_plpgsql, seeded, set_all
 from pqpool._session.session import DirectSession, PooledSession, PoolFacts, Session
 from pqpool._sql import split_statements, statement_for
 from pqpool._wire.wire import Result, Row, Wire
@@ -23,12 +24,14 @@ class Cleaning(Enum):
 
 
 OWN_TRANSACTION = "setup runs in a transaction of its own, so take BEGIN, COMMIT and the like out of it"
-FIRST_QUESTIONS = f"""select pg_catalog.pg_backend_pid(), ({IS_READ_ONLY}), exists(
-    select from pg_catalog.pg_language where lanname = 'plpgsql' and pg_catalog.has_language_privilege(oid, 'usage')
-), pg_catalog.current_setting('extra_float_digits'), pg_catalog.current_setting('{WATCH_SETTING}', true)"""
+# A new backend has to load whatever a query touches, so these keep to the fewest tables and operators.
+FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(),
+    @pg_is_in_recovery() or @current_setting('default_transaction_read_only')::@bool,
+    exists(select from @pg_language where @nameeq(lanname, 'plpgsql') and @has_language_privilege(oid, 'usage')),
+    @current_setting('extra_float_digits'), @current_setting('{WATCH_SETTING}', true)""")
 # Only on a backend that is our own, and of a system where every version that has the setting can honour it.
-START_WATCH = f""", case when pg_catalog.pg_backend_pid() = {{}} and pg_catalog.version() ~* 'linux'
-    and pg_catalog.current_setting('{WATCH_SETTING}', true) = '0' then {WATCH} end is not null"""
+START_WATCH = qualified(f""", case when @int4eq(@pg_backend_pid(), {{}}) and @textlike(@version(), '%linux%')
+    and @texteq(@current_setting('{WATCH_SETTING}', true), '0') then {WATCH} end is not null""")
 SOME_FUNCTION_PREPARES = (
     "select from pg_catalog.pg_proc where oid >= 16384 and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
 )
@@ -55,10 +58,10 @@ class Handshake:
         """`settings_sent` says whether the settings went in the start-up packet."""
         facts, pooler = self._facts, self._options.pooler
         facts.wants_primary |= not self._read_only
-        facts.hidden_prepares |= any("prepare" in sql.lower() for sql in self._setup)
-        if self._cleaning is Cleaning.FULL and not facts.reset_works:
-            with contextlib.suppress(InsufficientPrivilege):
-                facts.hidden_prepares |= bool(self._ask(SOME_FUNCTION_PREPARES))
+        if any("prepare" in sql.lower() for sql in self._setup):
+            facts.hidden_prepares = True
+        if self._cleaning is Cleaning.FULL and not facts.has_searched_functions:
+            self._search_functions()
         pooled = self._pid != self._wire.backend_pid() if pooler is None else pooler
         plan, catalog_rows = self._plan_pooled() if pooled else self._plan_direct(settings_sent)
         types = self._catalog.first_types(catalog_rows)
@@ -72,6 +75,17 @@ class Handshake:
             not self._read_only,
             self._deadline,
         )
+
+    def _search_functions(self) -> None:
+        """One of the connections that are opened side by side does so for all."""
+        self._facts.has_searched_functions = True
+        try:
+            with contextlib.suppress(InsufficientPrivilege):
+                if self._ask(SOME_FUNCTION_PREPARES):
+                    self._facts.hidden_prepares = True
+        except BaseException:
+            self._facts.has_searched_functions = False
+            raise
 
     def _ask(self, *statements: str) -> Result[Row]:
         return self._wire.ask("\n;".join(statements), self._deadline)

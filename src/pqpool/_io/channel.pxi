@@ -8,6 +8,18 @@ cdef class Awaited:
     """Something that a channel's traffic will bring about. Each has its own waiter, so several can be awaited."""
 
 
+cdef class Attendant:
+    """Reads a channel for all who share it."""
+
+    cdef int attend(self) except -1:
+        """Its `loop` calls this when the socket is ready."""
+        raise NotImplementedError
+
+    cdef int forsake(self) except -1:
+        """Its loop has closed."""
+        raise NotImplementedError
+
+
 cdef class Channel:
     def __cinit__(self):
         self.forks = forks
@@ -110,6 +122,10 @@ cdef class Channel:
 
     # Waiting
 
+    cdef bint poll_once(self, bint to_write, double deadline) except -1:
+        """Blocks for at most one slice. True if the socket is ready."""
+        return poll_slice(self.descriptor(), POLLIN | (POLLOUT if self.writing or to_write else 0), deadline)
+
     cdef bint write_and_poll(self, int milliseconds) noexcept nogil:
         """True if all was written, and there is something to read."""
         cdef pollfd entry = pollfd(self.descriptor(), POLLIN, 0)
@@ -128,7 +144,6 @@ cdef class Channel:
 
     cdef object wait_until_reached(self, Awaited target, double deadline, loop):
         """An awaitable that ends when `target` is reached or the deadline has passed."""
-        cdef short events
         if loop is not None and not self.socket_failed:  # a failed socket is always ready, so nothing below blocks
             try:
                 return self.watcher_for(loop).park(target, deadline)
@@ -136,8 +151,7 @@ cdef class Channel:
                 self.interrupt(f"the event loop could not wait for it: {error}")
                 return NO_WAIT
         while True:
-            events = POLLIN | (POLLOUT if self.writing or target is self.output else 0)
-            if poll_slice(self.descriptor(), events, deadline) and self.pump(target):
+            if self.poll_once(target is self.output, deadline) and self.pump(target):
                 return NO_WAIT
             if self.interruption is not None or now() >= deadline or self.peer_vanished():
                 return NO_WAIT

@@ -20,7 +20,6 @@ cdef inline double now() noexcept nogil:
 cpdef object loop_for(bint blocking)
 cdef bint in_loop() except -1
 cdef bint in_task() except -1
-cdef bint can_be_interrupted() except -1
 cdef bint wait_for_socket(int fd, bint to_write, double deadline) except -1
 cdef object call_blocking(function)
 cdef int mind_at_fork(thing) except -1
@@ -54,6 +53,7 @@ cdef class Alarm:
     cdef int forget(self, Wait wait) except -1
 
 
+@cython.final
 cdef class Signal:
     cdef object loop
     cdef PyThread_type_lock lock
@@ -63,9 +63,10 @@ cdef class Signal:
     cdef bint is_set
 
     cdef bint set(self) except -1
+    cdef int set_at_once(self) except -1
+    cdef void forsake(self) noexcept
     cdef object wait(self, double deadline)
     cdef int block(self, double deadline) except -1
-    cdef void woken(self) noexcept nogil
 
 
 cdef class Awaited:
@@ -75,11 +76,19 @@ cdef class Awaited:
 cdef class Watcher
 
 
+cdef class Attendant:
+    cdef object loop
+
+    cdef int attend(self) except -1
+    cdef int forsake(self) except -1
+
+
 cdef class Channel:
     cdef unsigned int forks
     cdef Guard guard  # guards `held`, `watchers` and `interruption`, and all else while the channel is not held
     cdef bint held  # by a caller, who alone may then use it
     cdef dict watchers
+    cdef Attendant attendant
     cdef str interruption  # why every wait is to end at once
     cdef Awaited output  # reached when all has been written
     cdef bint writing  # the socket has not taken all that is to be written
@@ -106,6 +115,7 @@ cdef class Channel:
     cdef void note_written(self, Py_ssize_t size, bint blocked) noexcept nogil
     cdef void note_answered(self) noexcept
     cdef bint peer_vanished(self) except -1
+    cdef bint poll_once(self, bint to_write, double deadline) except -1
     cdef bint write_and_poll(self, int milliseconds) noexcept nogil
     cdef bint try_quick_exchange(self, Awaited target, double deadline) except -1
     cdef object wait_until_reached(self, Awaited target, double deadline, loop)

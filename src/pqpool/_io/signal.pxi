@@ -1,5 +1,6 @@
 # How a thread or a task waits for another.
 
+@cython.final
 cdef class Signal:
     """Set once, from any thread; awaited by one task of `loop`, or by one thread or greenlet if that is None."""
 
@@ -46,6 +47,16 @@ cdef class Signal:
                 raise
         return True
 
+    cdef int set_at_once(self) except -1:
+        """For callers that the loop itself called, with no task running. The task runs before this returns."""
+        self.is_set = True
+        return 0 if self.pending is None else self.pending.finish(True)
+
+    cdef void forsake(self) noexcept:
+        """Lets go of a task whose loop has closed, so that it can be collected."""
+        if self.pending is not None:
+            self.pending.callback = None
+
     def _resume(self):
         if self.pending is not None:
             self.pending.finish(True)
@@ -69,10 +80,5 @@ cdef class Signal:
                 continue
             with nogil:
                 opened = PyThread_acquire_lock_timed(self.lock, <long long>(duration * 1e6), True) == PY_LOCK_ACQUIRED
-                if opened:
-                    self.woken()
             PyErr_CheckSignals()
         return 0
-
-    cdef void woken(self) noexcept nogil:
-        """Runs in a thread that the signal has woken, before it asks for the GIL."""

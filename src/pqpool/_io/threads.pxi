@@ -18,11 +18,6 @@ cdef inline bint in_main_thread() noexcept:
     return <unsigned long>PyThread_get_thread_ident() == main_thread
 
 
-cdef bint can_be_interrupted() except -1:
-    """Whether a signal handler or gevent can raise in this thread's blocking waits."""
-    return in_main_thread() or patched_gevent() is not None
-
-
 cdef inline int slice_of(double deadline) noexcept:
     return <int>ceil(1000 * max(0.0, min(SLICE, deadline - now())))
 

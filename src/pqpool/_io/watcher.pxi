@@ -32,6 +32,7 @@ cdef class Watcher:
     cdef int stop(self) except -1:
         """Only on the loop's thread, or once the loop has closed."""
         cdef Awaited target
+        cdef Attendant attendant = self.channel.attendant
         if self.fd >= 0 and not self.loop.is_closed():
             self.watch_writes(False)
             self.loop.remove_reader(self.fd)
@@ -46,6 +47,8 @@ cdef class Watcher:
                 if target.waiter._loop is self.loop:
                     target.waiter.callback = None
             self.parked = []
+            if attendant is not None and attendant.loop is self.loop:
+                attendant.forsake()
         return 0
 
     cdef int watch_writes(self, bint on) except -1:
@@ -106,6 +109,10 @@ cdef class Watcher:
         cdef pollfd entry = pollfd(self.fd, 0, 0)
         if poll(&entry, 1, 0) > 0 and entry.revents & (POLLERR | POLLHUP):
             self.channel.socket_failed = True
+        cdef Attendant attendant = self.channel.attendant
+        if attendant is not None and attendant.loop is self.loop:
+            attendant.attend()
+            return
         self.drop_ended_waits()
         if self.parked:
             self.pump()

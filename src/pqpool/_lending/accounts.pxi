@@ -1,4 +1,23 @@
-# What a lender tells of its state.
+# What a lender tells of its borrows and its state.
+
+cdef int note_borrowed(Lender lender, double waited) except -1:
+    guard_enter(&lender.guard)
+    lender.borrows += 1
+    lender.wait_time += waited
+    guard_leave(&lender.guard)
+    if waited > lender.warn_wait:
+        lender.warnings.slow_wait(waited)
+    return lender.report("borrowed", (waited,)) if lender.observers else 0
+
+
+cdef int note_given_back(Lender lender, double held) except -1:
+    guard_enter(&lender.guard)
+    lender.hold_time += held
+    guard_leave(&lender.guard)
+    if held > lender.warn_hold:
+        lender.warnings.long_hold(held)
+    return lender.report("given_back", (held,)) if lender.observers else 0
+
 
 cdef object stats_of(Lender lender):
     cdef Policy policy = lender.enter()

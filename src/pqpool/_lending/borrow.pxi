@@ -25,18 +25,23 @@ def execute_many(Lender lender, bint blocking, sql, rows, wait, timeout, bint ca
     return shortcut(lender, blocking, request, wait, timeout, ALL_ROWS, None)
 
 
-async def shortcut(Lender lender, bint blocking, Request request, wait, timeout, Want want, into):
+cdef object shortcut(Lender lender, bint blocking, Request request, wait, timeout, Want want, into):
     """One call on a borrow of its own. Parameters are encoded before the borrow if they can be, and rows after it."""
+    cdef double patience = wait_of(lender, wait)
+    cdef double duration = lender.timeout if timeout is Ellipsis else seconds("timeout", timeout)
+    if may_be_shared(lender, request):
+        return call_shared(lender, loop_for(blocking), request, patience, duration, want, into)
+    return call_alone(lender, loop_for(blocking), request, patience, timeout, want, into, 0)
+
+
+async def call_alone(Lender lender, loop, Request request, double wait, timeout, Want want, into, double started):
     if not request.rows and not lender.policy.closed:
         return no_rows()
     cdef Lease lease = Lease.__new__(Lease)
     cdef Ending ending = RELEASE_AFTER_ERROR
     cdef TransactionBlock block
     request.last = request.shape != SIMPLE
-    consult(lender.facts.knowledge, request)
-    if timeout is not Ellipsis:
-        seconds("timeout", timeout)  # refused now, while nothing can have been sent
-    await lender.lend(lease, wait_of(lender, wait), loop_for(blocking), False, request)
+    await lender.lend(lease, wait, loop, False, started)
     try:
         if request.shape == SIMPLE and not (lease.session.keeps_backend() or request.statement.controls_transaction):
             # A script is one transaction anyway. As an open one it keeps its backend until the reset.

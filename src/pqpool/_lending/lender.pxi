@@ -3,10 +3,19 @@
 cdef double CHECK_DEADLINE = 1.0
 # A borrower who has already been lent a connection waits at least this long for another in its place.
 cdef double SHORTEST_SWAP_WAIT = 1.0
+cdef double JUST_NOW = 0.001
 cdef double QUICK_TICK = 0.01
 cdef int QUICK_TICKS = 10
 cdef object IDLE = State.IDLE, LENT = State.LENT, CHECKING = State.CHECKING, CLOSING = State.CLOSING
 cdef object DRAINING = State.DRAINING
+
+
+cdef str fault_at_lend(Session session, double moment, bint looks):
+    cdef Wire wire = session.wire
+    wire.hold(True)
+    if not wire.holds_back and (looks or moment - wire.answered_at > JUST_NOW):
+        wire.look()
+    return session.fault()
 
 
 @cython.final
@@ -21,6 +30,7 @@ cdef class Lender(Owner):
     cdef int quick_ticks  # that are still to come
     cdef object warnings
     cdef double wait, warn_wait, warn_hold
+    cdef dict groups  # of those who may share connections, by their loop; None if nobody may
     cdef Signal opening
     cdef object opening_error
     cdef list closers  # a Signal for each call of `close` that waits for borrowers
@@ -43,6 +53,7 @@ cdef class Lender(Owner):
         self.warnings = Warnings(self.name)
         self.observers = ()
         self.closers = []
+        self.groups = {} if options.share and connector.options.statement_cache else None
         self.policy = self.new_policy()
         self.forks = io.forks
         io.mind_at_fork(self)
@@ -73,12 +84,13 @@ cdef class Lender(Owner):
     cdef int start_afresh(self) except -1:
         cdef Policy policy = self.new_policy()
         policy.closed = self.policy.closed
-        inbox = None
+        inbox, groups = None, self.groups and {}
         guard_enter(&self.guard)
         if self.forks != io.forks:
             # Swapped, so that the parent's objects are freed outside the guard.
             self.policy, policy = policy, self.policy
             self.inbox, inbox = inbox, self.inbox
+            self.groups, groups = groups, self.groups
             self.has_housekeeping = False
             self.borrows = self.timeouts = self.quick_ticks = 0
             self.wait_time = self.hold_time = 0
@@ -162,69 +174,65 @@ cdef class Lender(Owner):
 
     # Lending
 
-    async def lend(self, Lease lease, double wait, loop, bint again, Request request=None):
+    async def lend(self, Lease lease, double wait, loop, bint again, double started=0):
         """Puts a working connection under the lease. `again` is for a lease whose first did not work."""
-        cdef unsigned long thread = PyThread_get_thread_ident()
-        cdef double started = now(), moment = started
-        cdef Policy policy
-        cdef Slot slot
-        cdef Session session
-        cdef bint first = again
-        while True:
-            policy = self.enter()
-            try:
-                slot = policy.take(thread, moment)
-            finally:
-                self.leave()
-            if slot is None:
-                slot = await self._wait_in_line(thread, started, wait, loop, first, request)
-                moment = now()
-            session = slot.session
-            if request is not None and request.execution is not None:  # it has had a head start
-                moment = slot.since
-                break
-            session.wire.hold(True)
-            if not session.wire.holds_back:
-                session.wire.look()
-            fault = session.fault()
-            if fault is None and policy.needs_check(slot, moment):
-                try:
-                    patience = min(CHECK_DEADLINE, max(started + wait - moment, CHECK_DEADLINE / 4))
-                    fault = await self._check(slot, moment + patience, loop)
-                except BaseException:
-                    self.take_back(slot, None, moment)
-                    raise
-                moment = now()
-            if fault is None:
-                break
-            self.discard(slot, fault)
-            first = True
+        cdef double moment = now()
+        started = started or moment
+        cdef Slot slot = self.take_if_ready(moment, True)
+        if slot is None:
+            slot = await self.obtain(started, wait, loop, again, None)
             moment = now()
-
-        if request is None or request.execution is None:
-            session.wire.hold(False)
+        cdef Session session = slot.session
+        session.wire.hold(False)
         session.note_lent(moment)
         lease.attach(slot)
         if again:
             return
         lease.begin_borrow(self, loop is None, wait, moment)
-        guard_enter(&self.guard)
-        self.borrows += 1
-        self.wait_time += moment - started
-        guard_leave(&self.guard)
-        if moment - started > self.warn_wait or self.observers:
-            try:
-                if moment - started > self.warn_wait:
-                    self.warnings.slow_wait(moment - started)
-                self.report("borrowed", (moment - started,))
-            except BaseException:
-                lease.end(RELEASE_AFTER_ERROR)
-                raise
+        try:
+            note_borrowed(self, moment - started)
+        except BaseException:
+            lease.end(RELEASE_AFTER_ERROR)
+            raise
 
-    async def _wait_in_line(self, unsigned long thread, double started, double wait, loop, bint first, Request request):
-        cdef Turn signal = Turn(loop)
-        if loop is None and request is not None and may_get_head_start(self, request):
-            signal.request = request
+    cdef Slot take_if_ready(self, double moment, bint looks):
+        """An idle slot that needs no ping, with its wire held. Unless it `looks`, the server may have gone."""
+        cdef Policy policy
+        cdef Slot slot
+        while True:
+            policy = self.enter()
+            try:
+                if not policy.idle or policy.needs_check(<Slot>policy.idle[-1], moment):
+                    return None
+                slot = policy.take(PyThread_get_thread_ident(), moment)
+            finally:
+                self.leave()
+            if (fault := fault_at_lend(slot.session, moment, looks)) is None:
+                return slot
+            self.discard(slot, fault)
+
+    async def obtain(self, double started, double wait, loop, bint first, SharedRead read):
+        """A slot that works, with its wire held; None if the `read` has been seated on another's instead."""
+        cdef Slot slot
+        cdef double moment
+        while (slot := await self._wait_in_line(started, wait, loop, first, read)) is not None:
+            moment = now()
+            fault = fault_at_lend(slot.session, moment, True)
+            if fault is None and self.policy.needs_check(slot, moment):
+                try:
+                    patience = min(CHECK_DEADLINE, max(started + wait - moment, CHECK_DEADLINE / 4))
+                    fault = await self._check(slot, moment + patience, loop)
+                except BaseException:
+                    self.put_back(slot, None)
+                    raise
+            if fault is None:
+                return slot
+            self.discard(slot, fault)
+            first = True
+
+    async def _wait_in_line(self, double started, double wait, loop, bint first, SharedRead read):
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        cdef Signal signal = Signal(loop)
         cdef Waiter waiter = Waiter(signal, thread)
         cdef double deadline = started + wait
         # While a thread that runs a loop is blocked here, none of its tasks can give anything back.
@@ -234,6 +242,8 @@ cdef class Lender(Owner):
         try:
             try:
                 admitted = policy.enqueue(waiter, first, now())
+                if read is not None:
+                    read.group.waiting[read] = waiter
             finally:
                 self.leave()
             if not self.has_housekeeping and not policy.closed:
@@ -250,6 +260,13 @@ cdef class Lender(Owner):
             if policy is self.policy and self.forks == io.forks:
                 self.cancel(waiter)
             raise
+        finally:
+            if read is not None:
+                guard_enter(&self.guard)
+                read.group.waiting.pop(read, None)
+                guard_leave(&self.guard)
+        if read is not None and read.lend is not None:
+            return None
         self.enter()
         try:
             slot = policy.withdraw(waiter, now())
@@ -292,9 +309,14 @@ cdef class Lender(Owner):
         return 0
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1:
-        """From a borrower, or from draining."""
+        cdef double held = now() - since
+        self.put_back(slot, reason)
+        return note_given_back(self, held)
+
+    cdef int put_back(self, Slot slot, str reason) except -1:
+        """From those who had it, or from draining."""
         cdef Session session = slot.session
-        cdef bint was_lent = slot.state is LENT, drains = False
+        cdef bint drains = False
         if reason != "detached":
             session.wire.hold(True)
             drains = reason is None and session.drain_after_borrow()
@@ -313,8 +335,6 @@ cdef class Lender(Owner):
         cdef double moment = now()
         cdef Policy policy = self.enter()
         try:
-            if was_lent:
-                self.hold_time += moment - since
             if drains:
                 policy.drain(slot, moment)
             elif reason is None:
@@ -323,17 +343,12 @@ cdef class Lender(Owner):
                     policy.give_back(slot, moment)
                 except MemoryError:  # which must not pass for a failure of the borrower's work
                     policy.discard(slot, "lost", False, moment)
-                give_head_start(policy, slot, moment)
             elif reason == "detached":
                 policy.detach(slot, moment)
             else:
                 policy.discard(slot, reason, is_running, moment)
         finally:
             self.leave()
-        if was_lent and moment - since > self.warn_hold:
-            self.warnings.long_hold(moment - since)
-        if was_lent and self.observers:
-            self.report("given_back", (moment - since,))
         return 0
 
     cdef int write_held_back_soon(self) except -1:

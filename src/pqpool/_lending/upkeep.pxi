@@ -9,6 +9,9 @@ def tick(Lender lender):
         serving = list(policy.serving)
     finally:
         lender.leave()
+    for loop in list(lender.groups or ()):
+        if loop is not None and loop.is_closed():
+            lender.groups.pop(loop, None)
     cdef double pause = QUICK_TICK if lender.quick_ticks > 0 else INFINITY
     lender.quick_ticks = max(0, lender.quick_ticks - 1)
     for slot in serving:
@@ -48,7 +51,7 @@ def work_on(Lender lender, job):
         lender.tell("finish_closing", (slot, now()))
     elif slot.state is DRAINING:
         session.wait_for_drain(slot.since + LONGEST_STOP, None)
-        lender.take_back(slot, "cancelled" if session.is_draining() else None, slot.since)
+        lender.put_back(slot, "cancelled" if session.is_draining() else None)
     else:
         session.wire.hold(True)
         fault = run_to_end(lender._check(slot, now() + CHECK_DEADLINE, None))

@@ -7,13 +7,15 @@ cdef enum:
     CHECKS_PROOF = 8
 
 
-cdef bint choose_guards(Request request) except -1:
-    """True if there are any."""
+cdef bint choose_guards(Request request, bint is_covered) except -1:
+    """True if there are any. It `is_covered` if they have just been queued for another, under the same Sync."""
     cdef Execution execution = request.execution
     cdef Profile profile = request.profile
     if profile is None or (execution.naming == UNNAMED and not request.is_typed_by_profile):
         return False
     execution.profile = profile
+    if is_covered and execution.naming == CACHED:
+        return False
     # For an inert statement it takes the locks, so that no table can change between the proof and the run.
     if profile.column_guard is not None and (
         execution.is_inert or request.is_typed_by_profile or execution.entry.has_inferred_types
@@ -41,13 +43,13 @@ cdef int queue_guards(Session session, Request request) except -1:
         else:
             wire.queue_describe(entry.name, GUARD)
     if execution.checks & CHECKS_NAMES and execution.is_inert:
-        execution.inert_guard = queue_helper(session, profile.inert_guard, GUARD, REANALYSED)
-        if execution.inert_guard.needs_proof:
-            execution.inert_guard.needs_proof = False
-            execution.checks |= CHECKS_PROOF
+        entry = execution.inert_guard = prepared_helper(session, profile.inert_guard, b"", GUARD)
+        if execution.checks & CHECKS_PROOF:
+            entry.stamp = None
+        wire.queue_with_value(entry.name, profile.inert_guard, entry.stamp or b"0", GUARD, STAMP)
     elif execution.checks & CHECKS_NAMES:
         queue_helper(session, profile.name_guard, GUARD)
-    if execution.checks & CHECKS_PROOF:
+    elif execution.checks & CHECKS_PROOF:
         wire.queue_sql(profile.proof, GUARD)
     if execution.checks & CHECKS_CENSUS:
         queue_helper(session, profile.census.guard, GUARD)
@@ -66,10 +68,10 @@ cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
     return entry
 
 
-cdef Entry queue_helper(Session session, bytes sql, Role role, Probe probe=NO_PROBE):
+cdef Entry queue_helper(Session session, bytes sql, Role role):
     cdef Entry entry = prepared_helper(session, sql, b"", role)
     if entry.name is None:
-        session.wire.queue_sql(sql, role, probe)
+        session.wire.queue_sql(sql, role)
     else:
-        session.wire.queue_prepared(entry.name, role, probe)
+        session.wire.queue_prepared(entry.name, role)
     return entry

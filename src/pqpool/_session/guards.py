@@ -38,7 +38,7 @@ class Guards(NamedTuple):
     census: bytes | None = None
     # Only for an inert statement
     proof: bytes | None = None  # fails once there is a hazard
-    inert: bytes | None = None  # takes the place of `names`, and answers a row if it has run the proof
+    inert: bytes | None = None  # takes the place of `names`, and runs the proof when that is due
 
 
 def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
@@ -50,7 +50,7 @@ def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
         return guards
     proof = _proof(found, mentions)
     checks += _late_binding_checks(found, mentions)
-    inert = _failing_unless(checks) if inertness.names_only_types(mentions) else _proving_when_analysed(checks, proof)
+    inert = _proving_when_analysed(checks, proof) if checks or not inertness.names_only_types(mentions) else None
     return guards._replace(proof=proof.encode(), inert=inert)
 
 
@@ -96,12 +96,16 @@ def _proof(found: Mapping[str, Any], mentions: Mentions) -> str:
 def _proving_when_analysed(checks: Sequence[str], proof: str) -> bytes:
     """The proof takes a millisecond. But it can only cease to hold by a change to a table or an operator, and then
     the server analyses this statement again: the OIDs in its checks make it depend on the tables. Analysis evaluates
-    'now', which tells when that has just happened. ts_rewrite is there as a function that runs SQL: a subquery would
-    cost its start-up at every run.
+    'now', which so stamps each one. The parameter is the stamp under which the proof is known to hold. Under any other
+    the proof is run, and the answer is the stamp, or 1 while the transaction of the analysis lasts.
+
+    ts_rewrite is there as a function that runs SQL: a subquery would cost its start-up at every run.
     """
-    is_fresh = "case when 'now'::pg_catalog.timestamptz >= pg_catalog.now() then 't' else 'f' end"
-    condition = _if_all(checks or ["true"], is_fresh)
-    return f"select 1, pg_catalog.ts_rewrite('a', {quote_literal(proof)}) where {condition}".encode()
+    analysed = "'now'::pg_catalog.timestamptz"
+    stamp = f"pg_catalog.hash_array_extended(array[{analysed}], 0)"
+    answer = f"case when {analysed} < pg_catalog.now() then {stamp} else 1 end"
+    condition = _if_all(checks or ["true"], f"case when pg_catalog.int8eq({stamp}, $1) then 'f' else 't' end")
+    return f"select {answer}, pg_catalog.ts_rewrite('a', {quote_literal(proof)}) where {condition}".encode()
 
 
 def _column_guard(relations: Sequence[Any]) -> tuple[bytes | None, bytes]:

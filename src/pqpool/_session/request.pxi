@@ -23,14 +23,15 @@ cdef class Execution(SessionExchange):
         self.guards = [entry] if self.guards is None else [*self.guards, entry]
         return 0
 
-    cdef bint doubts_proof(self) except -1:
-        """For an inert one that is done: whether its statement may have run, though the proof no longer holds."""
+    cdef bint note_proof(self) except -1:
+        """For an inert one that is done. False if its statement may have run, though the proof no longer holds."""
+        cdef long long stamp = self.probe(STAMP)
         # The proof reads the catalog as of the transaction's snapshot, which an earlier statement may have taken.
-        cdef bint is_analysed = self.probe(REANALYSED) or (self.naming != CACHED and self.checks & CHECKS_PROOF)
-        cdef bint is_doubtful = is_analysed and self.in_transaction
-        if self.inert_guard is not None and (is_doubtful or (self.outcome != SUCCEEDED and self.failed_role <= GUARD)):
-            self.inert_guard.needs_proof = True
-        return is_doubtful or (self.failed_role == GUARD and self.is_stale())
+        if self.in_transaction and (stamp == 1 or self.checks & CHECKS_PROOF):
+            return False
+        if stamp != 0 and stamp != 1:
+            self.inert_guard.stamp = b"%d" % stamp
+        return self.failed_role != GUARD or not self.is_stale()
 
     cdef int take_back_assumptions(self, StatementCache cache) except -1:
         """For one that has not succeeded: what was queued for it was taken to have run."""
@@ -60,6 +61,7 @@ cdef class Execution(SessionExchange):
 
 
 @cython.final
+@cython.freelist(64)
 cdef class Request:
     def __init__(self, *args, **kwargs):
         raise TypeError("a Request comes only from a tracer")

@@ -63,8 +63,9 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     if setup:
         wire.load(request.params, 0)
     if execution.in_transaction or (leading and is_behind):
-        return queue_first_parse(session, request, UNDO_TO_SAVEPOINT)
-    return queue_first_parse(session, request, UNDO_OWN_TRANSACTION if place.is_followed and not leading else UNDO_ALL)
+        return queue_first_parse(session, request, UNDO_TO_SAVEPOINT, False)
+    cdef Undo way = UNDO_OWN_TRANSACTION if place.is_followed and not leading else UNDO_ALL
+    return queue_first_parse(session, request, way, place.is_covered)
 
 
 cdef bint keeps_clean(Session session, Request request, bint autocommit) noexcept:
@@ -87,14 +88,14 @@ cdef int queue_setup(Session session, list setup) except -1:
     return 0
 
 
-cdef int queue_first_parse(Session session, Request request, Undo way) except -1:
+cdef int queue_first_parse(Session session, Request request, Undo way, bint is_covered) except -1:
     """Leaves the statement ready to be bound, under `execution.name`. `way` is how a refusal could be undone here."""
     cdef Wire wire = session.wire
     cdef Execution execution = request.execution
     cdef Statement statement = request.statement
     cdef Entry entry = execution.entry
     cdef bint has_run = entry.columns is not None and not request.was_refused
-    cdef bint may_be_refused = choose_guards(request) or request.shape == DESCRIBE
+    cdef bint may_be_refused = choose_guards(request, is_covered) or request.shape == DESCRIBE
     may_be_refused |= execution.naming != CACHED and not has_run and request.can_be_retyped()
     if way == UNDO_OWN_TRANSACTION:
         may_be_refused = execution.may_share_sync or (may_be_refused and statement.kind == QUERY)
@@ -190,13 +191,9 @@ cdef int retype_batch(Wire wire, Request request) except -1:
     return wire.queue_loaded_parse(b"", request.statement.sql, MAIN)
 
 
-cdef int end_request(Session session, Request request, bint busy) except -1:
+cdef int queue_trailers(Session session, Request request) except -1:
     cdef Execution execution = request.execution
-    cdef Columns known = None if execution.entry is None else execution.entry.columns
-    if request.shape != DESCRIBE and not execution.is_inert:
-        session.leftovers.note(request.statement, known is None and execution.naming == UNNAMED)
-    if request.shape == SIMPLE:
-        return 0
+    cdef Columns known = execution.entry.columns
     if execution.undo == UNDO_OWN_TRANSACTION:
         queue_helper(session, b"commit", TRAILING)
     elif execution.undo == UNDO_TO_SAVEPOINT and request.shape == DESCRIBE:
@@ -207,6 +204,28 @@ cdef int end_request(Session session, Request request, bint busy) except -1:
         unknown = known is None or request.statement.kind == RETURNS_ROWS
         if unknown or (known.may_have_floats() and not execution.binary):
             session.wire.queue_sql(FLOAT_PROBE, TRAILING, FLOAT_DIGITS)
+    return 0
+
+
+cdef int end_request(Session session, Request request, bint busy) except -1:
+    cdef Execution execution = request.execution
+    cdef bint is_new = execution.naming == UNNAMED and (execution.entry is None or execution.entry.columns is None)
+    if request.shape != DESCRIBE and not execution.is_inert:
+        session.leftovers.note(request.statement, is_new)
+    if request.shape == SIMPLE:
+        return 0
+    queue_trailers(session, request)
     if execution.undo == UNDO_OWN_TRANSACTION and execution.may_share_sync:
-        return session.wire.seal_without_sync()
+        return session.wire.seal_without_sync(False)
     return session.seal_request(request, busy)
+
+
+cdef int queue_shared(Session session, Request request, bint follows_twin, bint precedes_twin) except -1:
+    """A whole inert request, behind those of other callers. Twins are runs of one statement, for calls that were all
+    made before the first is sent. They share its guards, its locks and its Sync.
+    """
+    cdef bint behind_reset = session.state != SESSION_DIRTY and not follows_twin
+    begin_request(session, request, None, None, Place(behind_reset, False, False, follows_twin))
+    queue_rows(session, request)
+    queue_trailers(session, request)
+    return session.wire.seal_without_sync(True) if precedes_twin else session.wire.seal()

@@ -33,6 +33,7 @@ cdef struct Place:  # of a request among those that are sent together
     bint behind_reset  # nothing of this borrow's has been answered yet
     bint is_followed
     bint may_share_sync  # all of them are queries
+    bint is_covered  # by the guards of the one before, whose Sync it shares
 
 
 cdef class Session
@@ -76,6 +77,7 @@ cdef class Usage:
     cdef unsigned long uses, learn_at_use
     cdef int misses
     cdef Py_ssize_t weight, profile_weight
+    cdef double cost  # about how long a shared run keeps its backend from the next
 
 
 @cython.final
@@ -104,6 +106,7 @@ cdef class Knowledge:
 cdef class PoolFacts:
     cdef Knowledge knowledge
     cdef public bint hidden_prepares  # some function runs PREPARE where we cannot see it
+    cdef public bint has_searched_functions  # for such a one
     cdef public bint reset_works  # it has been tried
     cdef public bint wants_primary  # some connection has reached a server that takes writes
 
@@ -113,7 +116,7 @@ cdef class Entry:
     cdef bytes name  # None unless prepared
     cdef Profile profile  # that it was prepared under
     cdef bint has_inferred_types
-    cdef bint needs_proof  # an inert guard, whose own may have been cut short or have read an old snapshot
+    cdef bytes stamp  # of an inert guard: that of the latest analysis under which its proof has held
     cdef Columns columns  # None until it has run
     cdef Py_ssize_t weight
     cdef unsigned long long used_at
@@ -213,7 +216,7 @@ cdef class Execution(SessionExchange):
 
     cdef int note_parse(self, Entry entry) except -1
     cdef int note_guard(self, Entry entry) except -1
-    cdef bint doubts_proof(self) except -1
+    cdef bint note_proof(self) except -1
     cdef int take_back_assumptions(self, StatementCache cache) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
@@ -343,6 +346,8 @@ cdef class Session:
     cdef bint drain_after_borrow(self) except -1
     cdef bint defer_rollback(self, tuple rollback, Status status) except -1
     cdef object wait_for_drain(self, double deadline, loop)
+    cdef bint can_be_shared(self, Request request) except -1
+    cdef bint is_unspoilt(self) noexcept
     cdef bint must_settle(self, Request request) except -1
     cdef SessionExchange open_own(self)
     cdef SessionExchange send_own(self, statements, Role role=*)
@@ -381,4 +386,5 @@ cdef list open_positions(Request request)
 cdef Request description_of(Request request, list types)
 cdef int begin_request(Session session, Request request, list setup, list leading, Place place) except -1
 cdef bint queue_rows(Session session, Request request) except -1
+cdef int queue_shared(Session session, Request request, bint follows_twin, bint precedes_twin) except -1
 cdef int end_request(Session session, Request request, bint busy) except -1

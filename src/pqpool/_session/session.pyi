@@ -11,6 +11,7 @@ from pqpool._wire.wire import Wire
 @final
 class PoolFacts:
     hidden_prepares: bool
+    has_searched_functions: bool
     reset_works: bool
     wants_primary: bool
 

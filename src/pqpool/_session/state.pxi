@@ -128,6 +128,18 @@ cdef class Session:
         """Why this can go on serving its borrower, but no other."""
         return "huge_value" if self.wire.carried_huge else None
 
+    cdef bint can_be_shared(self, Request request) except -1:
+        """Whether inert requests can go out now, one behind another."""
+        cdef Wire wire = self.wire
+        if not self.keeps_backend() or not self.cache.statements.capacity or not wire.speaks_utf8():
+            return False
+        return not wire.socket_failed and not self.must_settle(request)
+
+    cdef bint is_unspoilt(self) noexcept:
+        """Whether nothing has happened that has to be dealt with at give-back."""
+        cdef bint is_clean = self.state == SESSION_CLEAN or self.state == SESSION_RESETTING
+        return is_clean and self.wire.is_ready() and not self.wire.carried_huge
+
     cdef bint must_settle(self, Request request) except -1:
         """Whether the unanswered exchanges must be read before this one can be sent."""
         if self.wire.is_settled():
@@ -324,7 +336,7 @@ cdef class Session:
             finished.take_back_assumptions(self.cache)
             if self.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
                 finished.disown()  # it came behind an earlier borrower's rollback, which has failed
-        return self.move(SESSION_DIRTY) if finished.is_inert and finished.doubts_proof() else 0
+        return self.move(SESSION_DIRTY) if finished.is_inert and not finished.note_proof() else 0
 
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1:
         """Whether our cancel has hit the reset that rode behind its statement, so that it can simply run again."""

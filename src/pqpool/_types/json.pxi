@@ -1,7 +1,19 @@
 # JSON.
 
 cdef int MAX_JSON_DEPTH = 256
-cdef object parse_json = json.JSONDecoder().decode
+cdef object DECODER = json.JSONDecoder()
+cdef object scan_json = DECODER.scan_once
+
+
+def parse_json(str text):
+    """`decode` is written in Python, and costs more than a small document. It is needed only for blanks and errors."""
+    try:
+        value, end = scan_json(text, 0)
+        if end == len(text):
+            return value
+    except StopIteration:
+        pass
+    return DECODER.decode(text)
 
 
 def _as_json(value):

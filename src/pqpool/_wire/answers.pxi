@@ -69,9 +69,7 @@ cdef class Answers(Awaited):
             return self.columns.first_value(self.result) if count and self.columns.names else None
         if want == FIRST_ROW:
             rows = []
-            self.columns.read_rows(self.result, min(count, 1), rows)
-            if into is not None:
-                rows = self.columns.convert(rows, into)
+            self.columns.read_rows(self.result, min(count, 1), rows, into)
             return rows[0] if rows else None
 
         result = Result.__new__(Result)
@@ -82,9 +80,7 @@ cdef class Answers(Awaited):
         if self.total_count >= 0:
             result.rowcount = self.total_count
             result.tag = f"{result.tag.rpartition(' ')[0]} {self.total_count}"
-        self.columns.read_rows(self.result, count, <list>result)
-        if into is not None:
-            result[:] = self.columns.convert(<list>result, into)
+        self.columns.read_rows(self.result, count, <list>result, into)
         return result
 
     cdef Py_ssize_t take_rows(self, bint utf8, list rows) except -1:
@@ -98,7 +94,7 @@ cdef class Answers(Awaited):
             if i == 0 and not self.columns.describes(result, self.columns.types):
                 self.columns = columns_of(result, self.columns.types)
             self.check_readable(result)
-            self.columns.read_rows(result, pq.PQntuples(result), rows)
+            self.columns.read_rows(result, pq.PQntuples(result), rows, None)
             size += python_size(result)
         self.drop_arrived()
         return size

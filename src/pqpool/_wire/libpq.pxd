@@ -68,6 +68,7 @@ cdef extern from "_wire/libpq.h" nogil:
     int pq_queue_close(PGconn* conn, const char* name)
     int pq_queue_sync(PGconn* conn)
     int pq_stream_rows(PGconn* conn)
+    int PQsendFlushRequest(PGconn* conn)
     int PQflush(PGconn* conn)
     int PQconsumeInput(PGconn* conn)
     int PQisBusy(PGconn* conn)

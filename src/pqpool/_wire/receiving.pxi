@@ -27,6 +27,7 @@ cdef class Wire(Sender):
     """The sole owner of a PGconn."""
 
     def __cinit__(self):
+        self.round_trip = INFINITY
         self.notices = []
         self.notifications = Notifications()
 
@@ -234,10 +235,13 @@ cdef class Wire(Sender):
         return size < 0
 
     cdef int finish(self, Exchange head) except -1:
+        cdef double moment = now()
         self.drop_head()
+        self.round_trip = min(self.round_trip, moment - self.opened_at)
+        self.opened_at = 0
         if head.is_call:
             self.calls -= 1
-            self.answered_at = now()
+            self.answered_at = moment
         if self.head is None:  # libpq tells the status only then
             status = pq.PQtransactionStatus(self.conn)
             self.status = (
@@ -284,6 +288,18 @@ cdef class Wire(Sender):
         log_notices(self.take_notices())
         return False
 
+    cdef int take_in(self) except -1:
+        """Moves what bytes the socket is ready for, with no one target."""
+        for _ in range(3 if pq.PQsslInUse(self.conn) else 1):
+            if self.writing:
+                self.flush()
+            self.read(None)
+            if self.head is None:
+                break
+        while self.socket_failed and not self.is_lost():  # of which a loop may tell only once
+            self.read(None)
+        return 0
+
     cdef int look(self) except -1:
         """Reads what has arrived, without waiting. The end of a connection shows only on a further read."""
         if not self.is_lost() and (self.read(None) or pq.PQsslInUse(self.conn)) and not self.is_lost():
@@ -300,11 +316,6 @@ cdef class Wire(Sender):
             return not self.held and not self.is_lost()
         finally:
             guard_leave(&self.guard)
-
-    cdef void exchange_without_gil(self, int milliseconds) noexcept nogil:
-        """Writes, and takes in an answer that comes soon. If either fails, so will the next wait, which reports it."""
-        if self.write_and_poll(milliseconds):
-            pq.PQconsumeInput(self.conn)
 
     # Waiting
 

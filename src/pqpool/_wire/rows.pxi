@@ -1,5 +1,14 @@
 # The columns of a result, and the result itself.
 
+cdef Py_ssize_t MOST_BUILDERS = 4
+
+
+cdef inline object value_of(PGresult* result, int row, Field* field):
+    cdef int length = pq.PQgetlength(result, row, field.column)
+    if length == 0 and pq.PQgetisnull(result, row, field.column):
+        return None
+    return field.decode(<Type>field.type, pq.PQgetvalue(result, row, field.column), length)
+
 
 @cython.final
 cdef class Columns(RowNames):
@@ -17,31 +26,41 @@ cdef class Columns(RowNames):
                 return False
         return True
 
-    cdef object value(self, PGresult* result, int row, int column, bint binary):
+    cdef Field field(self, PGresult* result, int column) noexcept:
         cdef Type decoder = <Type>self.decoders[column]
-        cdef Decode decode = decoder.binary if binary else decoder.text
-        cdef int length = pq.PQgetlength(result, row, column)
-        if length == 0 and pq.PQgetisnull(result, row, column):
-            return None
-        return decode(decoder, pq.PQgetvalue(result, row, column), length)
+        cdef Field field
+        field.column, field.type = column, <void*>decoder
+        field.decode = decoder.binary if pq.PQfformat(result, 0) else decoder.text
+        return field
 
     cdef object first_value(self, PGresult* result):
+        cdef Field field = self.field(result, 0)
         try:
-            return self.value(result, 0, 0, pq.PQfformat(result, 0))
+            return value_of(result, 0, &field)
         except (ValueError, ArithmeticError, RecursionError) as error:
             raise self.unreadable(0, error) from error
 
-    cdef int read_rows(self, PGresult* result, int count, list rows) except -1:
-        cdef int row, column = 0, width = len(self.decoders)
-        cdef bint binary = width and pq.PQfformat(result, 0)
-        try:
-            for row in range(count):
-                made = row_new(ROW, self, width)
-                for column in range(width):
-                    row_set(made, column, self.value(result, row, column, binary))
-                rows.append(made)
-        except (ValueError, ArithmeticError, RecursionError) as error:
-            raise self.unreadable(column, error) from error
+    cdef int read_rows(self, PGresult* result, int count, list rows, into) except -1:
+        """Rows, or else what `into` makes, with no Row in between."""
+        cdef Builder builder = None if into is None else self.builder_for(into)
+        cdef int row, i = 0, width = len(self.decoders if builder is None else builder.columns)
+        cdef list values = None if builder is None else [None] * width
+        cdef bytes room = PyBytes_FromStringAndSize(NULL, width * sizeof(Field))
+        cdef Field* fields = <Field*><char*>room
+        for i in range(width):
+            fields[i] = self.field(result, i if builder is None else <int>builder.columns[i])
+        for row in range(count):
+            try:
+                if builder is None:
+                    made = row_new(ROW, self, width)
+                    for i in range(width):
+                        row_set(made, i, value_of(result, row, &fields[i]))
+                else:
+                    for i in range(width):
+                        values[i] = value_of(result, row, &fields[i])
+            except (ValueError, ArithmeticError, RecursionError) as error:
+                raise self.unreadable(fields[i].column, error) from error
+            rows.append(made if builder is None else builder.build(values))
         return 0
 
     cdef object unreadable(self, int column, cause):
@@ -49,13 +68,41 @@ cdef class Columns(RowNames):
         error.column_name = self.names[column]
         return error
 
+    cdef Builder builder_for(self, into):
+        cdef Builder builder = self.builders.get(into) if isinstance(into, type) else None
+        if builder is None:
+            builder = Builder(into, self.names)
+            # A function may have been made for one call, and hold that caller's data.
+            if isinstance(into, type) and len(self.builders) < MOST_BUILDERS:
+                self.builders[into] = builder
+        return builder
+
     cdef list convert(self, list rows, into):
-        if len(self.positions) < len(self.names):
-            twice = next(name for name, position in self.positions.items() if position < 0)
-            raise ProgrammingError(f"into= needs distinct column names, but {twice!r} stands more than once")
+        cdef Builder builder = self.builder_for(into)
+        return [builder.build([row[column] for column in builder.columns]) for row in rows]
+
+
+@cython.final
+cdef class Builder:
+    """Makes what `into` asks for, of the values of its `columns`."""
+
+    def __cinit__(self, into, tuple names):
+        self.into = into
+        self.columns, self.keywords, self.is_plain_tuple = fit(into, names)
         if into is dict:
-            return [dict(zip(self.names, row)) for row in rows]
-        return [into(**dict(zip(self.names, row))) for row in rows]
+            self.blank = dict.fromkeys(names)
+
+    cdef object build(self, list values):
+        cdef Py_ssize_t i
+        cdef dict made
+        if self.blank is not None:
+            made = self.blank.copy()
+            for i in range(len(values)):
+                made[self.keywords[i]] = values[i]
+            return made
+        if self.is_plain_tuple:
+            return tuple_of_type(self.into, values)
+        return call_with_items(self.into, values, self.keywords)
 
 
 cdef Py_ssize_t size_of_row(PGresult* result, int row) noexcept:
@@ -71,6 +118,7 @@ cdef Columns columns_of(PGresult* result, Types types):
     cdef Type decoder
     cdef int width = pq.PQnfields(result)
     columns.types = types
+    columns.builders = {}
     columns.raw_names = [<bytes>pq.PQfname(result, i) for i in range(width)]
     columns.set_names(tuple([sys.intern(readable(name)) for name in columns.raw_names]))
     columns.oids = tuple([pq.PQftype(result, i) for i in range(width)])

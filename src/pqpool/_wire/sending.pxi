@@ -17,6 +17,7 @@ cdef class Sender(Channel):
             self.lose()
         if self.tail is None:
             self.head = exchange
+            self.opened_at = now()
         else:
             self.tail.next = exchange
         self.tail = exchange
@@ -86,8 +87,15 @@ cdef class Sender(Channel):
         sent = pq.PQsendPrepare(self.conn, name, sql, len(types) // sizeof(Oid), <const Oid*><const char*>types)
         return self.queued(sent, role, NO_PROBE, len(sql))
 
-    cdef int queue_prepared(self, bytes name, Role role, Probe probe=NO_PROBE) except -1:
-        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, probe, 32)
+    cdef int queue_prepared(self, bytes name, Role role) except -1:
+        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, NO_PROBE, 32)
+
+    cdef int queue_with_value(self, bytes name, bytes sql, const char* value, Role role, Probe probe) except -1:
+        """A statement with one parameter in text; by its name, unless that is None."""
+        if name is None:
+            sent = pq.PQsendQueryParams(self.conn, sql, 1, NULL, &value, NULL, NULL, 0)
+            return self.queued(sent, role, probe, len(sql))
+        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 1, &value, NULL, NULL, 0), role, probe, 64)
 
     cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=NO_PROBE) except -1:
         sent = pq.PQsendQueryPrepared(self.conn, name, self.width, self.values, self.lengths, self.formats, binary)
@@ -104,8 +112,10 @@ cdef class Sender(Channel):
         self.owes_sync = self.tail.mode != SCRIPT  # before libpq 17 a Sync writes, so it waits until the GIL can go
         return 0
 
-    cdef int seal_without_sync(self) except -1:
-        """For one that ends its own transaction, and is followed at once by another. It saves each side a write."""
+    cdef int seal_without_sync(self, bint is_urgent) except -1:
+        """For one that another follows at once. The answer waits for that one's, unless it `is_urgent`."""
+        if is_urgent and not pq.PQsendFlushRequest(self.conn):
+            self.lose()
         self.tail.shares_sync = True
         return self.tail.move(EXCHANGE_SENT)
 

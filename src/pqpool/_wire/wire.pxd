@@ -2,7 +2,7 @@ cimport cython
 
 from pqpool._buffer cimport Buffer
 from pqpool._io.io cimport Awaited, Channel
-from pqpool._types.types cimport Params, RowNames, Types
+from pqpool._types.types cimport Decode, Params, RowNames, Types
 from pqpool._wire.handles cimport Oid, PGconn, PGresult
 
 cpdef enum WireState:
@@ -23,7 +23,7 @@ cdef enum Role:  # of a command in its exchange
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
 cdef enum Probe:  # what a command's one value is kept as
-    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, REANALYSED
+    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP
     CATALOG  # the only one that is no number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
@@ -40,18 +40,36 @@ cdef enum:
     NOT_PROBED = -1000
 
 
+cdef struct Field:  # a column, with what reads it
+    int column
+    Decode decode
+    void* type
+
+
+@cython.final
+cdef class Builder:
+    cdef object into
+    cdef tuple columns, keywords
+    cdef bint is_plain_tuple
+    cdef dict blank  # to copy, if it makes dicts
+
+    cdef object build(self, list values)
+
+
 @cython.final
 cdef class Columns(RowNames):
     cdef tuple oids
     cdef list raw_names, decoders
+    cdef dict builders
     cdef Types types
     cdef bint has_floats, all_binary, has_unknown
 
     cdef bint may_have_floats(self) noexcept
     cdef bint describes(self, PGresult* result, Types types) except -1
-    cdef object value(self, PGresult* result, int row, int column, bint binary)
+    cdef Field field(self, PGresult* result, int column) noexcept
     cdef object first_value(self, PGresult* result)
-    cdef int read_rows(self, PGresult* result, int count, list rows) except -1
+    cdef int read_rows(self, PGresult* result, int count, list rows, into) except -1
+    cdef Builder builder_for(self, into)
     cdef object unreadable(self, int column, cause)
     cdef list convert(self, list rows, into)
 
@@ -141,6 +159,7 @@ cdef class Sender(Channel):
     cdef Exchange head, tail  # the oldest and the newest of those that await answers; only the tail is ever being built
     cdef Py_ssize_t calls  # how many of them are a caller's
     cdef Py_ssize_t unsent
+    cdef double opened_at  # of the head, if nothing was due then; else 0
     cdef bint owes_sync
     cdef bint carried_huge
     # The parameters of one run, as libpq takes them
@@ -161,13 +180,14 @@ cdef class Sender(Channel):
     cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1
     cdef int queue_loaded_parse(self, bytes name, bytes sql, Role role) except -1
     cdef int queue_typed_parse(self, bytes name, bytes sql, bytes types, Role role) except -1
-    cdef int queue_prepared(self, bytes name, Role role, Probe probe=*) except -1
+    cdef int queue_prepared(self, bytes name, Role role) except -1
+    cdef int queue_with_value(self, bytes name, bytes sql, const char* value, Role role, Probe probe) except -1
     cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=*) except -1
     cdef int queue_describe(self, bytes name, Role role) except -1
     cdef int queue_close(self, bytes name) except -1
     cdef int seal(self) except -1
     cdef void take_back_sync(self) noexcept
-    cdef int seal_without_sync(self) except -1
+    cdef int seal_without_sync(self, bint is_urgent) except -1
     cdef int send_script(self, Exchange exchange, list in_front, bytes sql, bytes behind) except -1
     cdef int put_copy_data(self, const char* data, int size) except -1
     cdef int end_copy(self, Exchange exchange, bytes failure) except -1
@@ -183,6 +203,7 @@ cdef class Wire(Sender):
     cdef unsigned long settlings  # how often that has been
     cdef unsigned long transactions_ended  # grows whenever the status is that of none
     cdef double answered_at  # of the latest call
+    cdef double round_trip  # the shortest that an exchange has taken
     cdef double abandoned_at
     cdef int open_cancels  # cancel requests that may yet arrive
     cdef public bint is_watched  # the server ends a statement whose client has hung up
@@ -214,9 +235,9 @@ cdef class Wire(Sender):
     cdef int drop_notifications(self) except -1
     cdef int read(self, Awaited target) except -1
     cdef bint has_arrived(self, Awaited target) except -1
+    cdef int take_in(self) except -1
     cdef int look(self) except -1
     cdef list take_notices(self)
-    cdef void exchange_without_gil(self, int milliseconds) noexcept nogil
     cdef object wait(self, Awaited target, double deadline, loop)
     cdef object settle(self, double deadline, loop)
 

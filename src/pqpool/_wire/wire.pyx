@@ -9,15 +9,16 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_RawFree
 from cpython.object cimport PyTypeObject
 from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport INFINITY
 from libc.stdlib cimport atoll
 from libc.string cimport strcmp, strlen
 
 from pqpool._buffer cimport extend, put, put_byte
 from pqpool._io cimport io
 from pqpool._io.io cimport NO_WAIT, now
-from pqpool._python cimport guard_enter, guard_leave, run_to_end
+from pqpool._python cimport call_with_items, guard_enter, guard_leave, run_to_end, tuple_of_type
 from pqpool._states cimport check_move, moves_of
-from pqpool._types.types cimport ROW, Decode, Param, Type, row_new, row_set
+from pqpool._types.types cimport ROW, Param, Type, row_new, row_set
 from pqpool._wire cimport libpq as pq
 
 import logging
@@ -30,6 +31,7 @@ from pqpool import errors
 from pqpool._exceptions import ConnectionLost, DataError, ProgrammingError
 from pqpool._io.io import offload
 from pqpool._values import Notification
+from pqpool._wire.fitting import fit
 
 Row = ROW
 

@@ -1,0 +1,229 @@
+# Which connection an inert shortcut shares, when it would otherwise wait for one, and when it tries another.
+
+cdef enum:
+    MOST_SHARED_BYTES = 4096  # of a request's parameters
+    MOST_STALLS = 2  # after which it waits for a connection of its own
+    MOST_ATTEMPTS = 8
+    WORTH_OF_A_WRITE = 4  # in reads, that a newcomer would rather be behind than cause another write
+
+cdef double PATIENCE_TICK = 0.004
+
+
+@cython.final
+cdef class ReadGroup:
+    """Those who can share connections: the tasks of one loop, or all threads."""
+
+    cdef object loop, context
+    cdef list lends  # under the lender's guard, as is `waiting`
+    cdef object waiting  # the reads in the pool's queue, each with its waiter
+    cdef bint will_send, will_tick
+
+    def __cinit__(self, loop):
+        self.loop = loop
+        self.context = contextvars.Context()
+        self.lends = []
+        self.waiting = OrderedDict()
+
+    cdef bint join(self, Lender lender, SharedRead read, double wait, double moment) except -1:
+        """Seats the read behind others, unless none will answer soon enough."""
+        cdef SharedLend lend, best = None
+        cdef Py_ssize_t load, least = MOST_DUE
+        cdef Policy policy = lender.enter()
+        try:
+            if policy.has_room():
+                return False
+            for lend in self.lends:
+                load = lend.due - (WORTH_OF_A_WRITE if lend.unsent else 0)
+                if load < least and lend.admits(read, moment) and policy.may_share(lend.slot):
+                    if wait >= lend.patience():
+                        best, least = lend, load
+            if best is None:
+                return False
+            best.members += 1
+            read.lend = best
+        finally:
+            lender.leave()
+        best.seat(read, moment)
+        self.send_soon(best)
+        return True
+
+    cdef int open(self, Lender lender, Slot slot, SharedRead read, double moment) except -1:
+        """Seats the read on a slot that has been lent for it, and behind it those who are waiting."""
+        cdef SharedLend lend
+        cdef SharedRead other
+        cdef list along = None
+        try:
+            lend = SharedLend(slot, self.loop)
+        except BaseException:
+            lender.put_back(slot, None)
+            raise
+        lend.members, read.lend = 1, lend
+        lend.seat(read, moment)
+        cdef Policy policy = lender.enter()
+        try:
+            self.lends.append(lend)
+            is_alone = not policy.is_busy()
+            if self.waiting:
+                along = self.call_along(policy, lend, moment)
+        finally:
+            lender.leave()
+        for other, _ in along or ():
+            lend.seat(other, moment)
+        self.send_soon(lend, is_alone)
+        for _, waiter in along or ():
+            (<Signal>(<Waiter>waiter).signal).set()
+        return 0
+
+    cdef list call_along(self, Policy policy, SharedLend lend, double moment):
+        cdef list along = []
+        cdef SharedRead read
+        cdef double backlog = lend.backlog
+        cdef bint newest_first = policy.is_overloaded(moment)
+        while self.waiting and lend.members < MOST_DUE:
+            read = next(reversed(self.waiting) if newest_first else iter(self.waiting))
+            backlog += read.cost
+            if backlog > lend.patience() / 2:
+                break
+            waiter = self.waiting.pop(read)
+            if policy.excuse(waiter):
+                along.append((read, waiter))
+                lend.members += 1
+                read.lend, read.sent_at = lend, moment
+        return along
+
+    cdef int leave(self, Lender lender, SharedRead read) except -1:
+        """The last to leave gives the connection back, which stops whatever may still be running."""
+        cdef SharedLend lend = read.lend
+        if lend.wire.is_inherited():
+            return 0
+        lend.unseat(read)
+        guard_enter(&lender.guard)
+        lend.members -= 1
+        cdef bint is_last = not lend.members
+        if is_last:
+            self.lends.remove(lend)
+        guard_leave(&lender.guard)
+        if is_last:
+            lend.wire.attendant = None
+            lend.sent.clear()
+            lender.put_back(lend.slot, None)
+        return 0
+
+    cdef int send_soon(self, SharedLend lend, bint at_once=False) except -1:
+        """Among tasks, the requests that are made in one turn of the loop share a write."""
+        if self.loop is None or at_once:
+            lend.send()
+        elif not self.will_send:
+            self.loop.call_soon(self._send, context=self.context)
+            self.will_send = True
+        if self.loop is not None and not self.will_tick and (lend.due > 1 or lend.wire.lifted_timeout):
+            self.tick_later()
+        return 0
+
+    def _send(self):
+        cdef SharedLend lend
+        self.will_send = False
+        for lend in self.lends.copy():
+            if lend.unsent:
+                self.send_soon(lend, True)
+
+    cdef int tick_later(self) except -1:
+        self.loop.call_later(PATIENCE_TICK, self._tick, context=self.context)
+        self.will_tick = True
+        return 0
+
+    def _tick(self):
+        cdef SharedLend lend
+        self.will_tick = False
+        if any([lend.due > 1 or lend.wire.lifted_timeout for lend in self.lends]):
+            self.tick_later()
+        for lend in self.lends.copy():
+            if lend.members:
+                lend.wake_impatient(now())
+
+
+cdef bint may_be_shared(Lender lender, Request request) except -1:
+    if not consult(lender.facts.knowledge, request) or lender.groups is None:
+        return False
+    return request.is_inert() and request.params.out.size <= MOST_SHARED_BYTES
+
+
+cdef SharedRead new_read(Lender lender, Request request, loop):
+    cdef SharedRead read = SharedRead.__new__(SharedRead)
+    if lender.forks != io.forks:
+        lender.start_afresh()
+    read.group = lender.groups.get(loop) or lender.groups.setdefault(loop, ReadGroup(loop))
+    read.request = request
+    read.cost = request.usage.cost
+    return read
+
+
+async def call_shared(Lender lender, loop, Request request, double wait, double duration, Want want, into):
+    """`duration` is the call's timeout. Time behind a slow neighbour counts as waiting, and not against that."""
+    cdef double started = now(), moment = started, deadline = INFINITY
+    cdef SharedRead read
+    cdef Slot slot
+    cdef int attempts = 0, stalls = 0
+    cdef bint was_lost = False, was_skipped = False, has_timed_out = False
+    while True:
+        read = new_read(lender, request, loop)
+        read.has_own_sync = was_skipped
+        try:
+            slot = lender.take_if_ready(moment, False)
+            if slot is None and not read.group.join(lender, read, started + wait - moment, moment):
+                slot = await lender.obtain(started, wait, loop, was_lost, read)
+                moment = now()
+            if slot is not None and not (<Session>slot.session).can_be_shared(request):
+                lender.put_back(slot, None)
+                break
+            if slot is not None:
+                read.group.open(lender, slot, read, moment)
+            deadline = min(deadline, moment + duration)
+            while True:
+                await read.lend.wait(read, deadline)
+                if read.state > READ_SEATED:
+                    break
+                moment = now()
+                if moment >= min(deadline, read.sent_at + read.lend.patience()):
+                    has_timed_out = read.lend.is_running(read)
+                    if moment >= deadline or not has_timed_out:
+                        break
+        except BaseException as error:
+            if read.lend is not None:
+                read.group.leave(lender, read)
+                note_shared_call(lender, read, started, error)
+            raise
+        read.group.leave(lender, read)
+        if read.state == READ_ANSWERED:
+            note_shared_call(lender, read, started, request.exception() if request.failed() else None)
+            return request.answer(want, into)
+        if (read.state == READ_LEFT and has_timed_out) or (read.state == READ_LOST and not request.note_lost()):
+            error = no_answer(read.lend.cause, read.lend.sqlstate, False)
+            note_shared_call(lender, read, started, error)
+            raise error
+
+        moment = now()
+        attempts += 1
+        was_lost, was_skipped = read.state == READ_LOST, read.state == READ_SKIPPED
+        if was_lost:
+            lender.note_lost()
+            wait = moment - started + min(max(wait, SHORTEST_SWAP_WAIT), deadline - moment)
+        else:
+            stalls += read.state == READ_LEFT
+            deadline = INFINITY
+        request.start_again()
+        if read.state == READ_REFUSED or stalls >= MOST_STALLS or attempts >= MOST_ATTEMPTS:
+            break
+        if not may_be_shared(lender, request):
+            break
+    timeout = None if duration == INFINITY else max(min(duration, deadline - now()), 1e-6)
+    return await call_alone(lender, loop, request, wait, timeout, want, into, started)
+
+
+cdef int note_shared_call(Lender lender, SharedRead read, double started, error) except -1:
+    """Only now is it known which of its attempts was the borrow."""
+    cdef double seated_at = read.seated_at or read.sent_at, took = now() - seated_at
+    note_borrowed(lender, seated_at - started)
+    if lender.observers:
+        lender.report("queried", (read.request.statement.text, took, error))
+    return note_given_back(lender, took)

@@ -1,0 +1,54 @@
+"""How a row's columns become the arguments of `into`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from pqpool._exceptions import ProgrammingError
+
+
+class Fit(NamedTuple):
+    columns: tuple[int, ...]  # those that are passed, in the order of the call
+    keywords: tuple[str, ...]  # for the last so many of them
+    is_plain_tuple: bool = False  # a named tuple that these fill, and that has no constructor of anyone's own
+
+
+def fit(into: Callable[..., Any], names: tuple[str, ...]) -> Fit:
+    return _fit_class(into, names) if isinstance(into, type) and into is not dict else _by_keyword(names, names)
+
+
+def _by_keyword(wanted: Sequence[str], names: tuple[str, ...]) -> Fit:
+    positions = {name: position for position, name in enumerate(names)}
+    if len(positions) < len(names) and (twice := [name for name in wanted if names.count(name) > 1]):
+        raise ProgrammingError(f"into= needs distinct column names, but {twice[0]!r} stands more than once")
+    return Fit(tuple(positions[name] for name in wanted), tuple(wanted))
+
+
+@functools.lru_cache(512)
+def _fit_class(cls: Any, names: tuple[str, ...]) -> Fit:
+    """By position where it can be, which is the quicker call. Columns that the class does not take are left out."""
+    parameters = _parameters_of(cls)
+    taken = [each for each in parameters if each.name in names and each.kind is not each.VAR_POSITIONAL]
+    if not taken or any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return _by_keyword(names, names)
+    columns, keywords, _ = _by_keyword([each.name for each in taken], names)
+    count = sum(
+        each is first and each.kind is not each.KEYWORD_ONLY for each, first in zip(taken, parameters, strict=False)
+    )
+    maker = next(base for base in cls.__mro__ if "__new__" in vars(base))
+    is_plain_tuple = (
+        issubclass(cls, tuple) and vars(maker).get("_fields") == keywords and cls.__init__ is object.__init__
+    )
+    return Fit(columns, keywords[count:], is_plain_tuple)
+
+
+def _parameters_of(cls: Any) -> list[inspect.Parameter]:
+    """Empty if they are not known. The class's own signature may promise less than it takes, as Pydantic's does."""
+    own = [step for step in (type(cls).__call__, cls.__new__, cls.__init__) if inspect.isfunction(step)]
+    if own:
+        return list(inspect.signature(own[0], follow_wrapped=False).parameters.values())[1:] if len(own) == 1 else []
+    signature = getattr(cls, "__signature__", None)
+    return list(signature.parameters.values()) if isinstance(signature, inspect.Signature) else []

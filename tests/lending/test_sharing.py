@@ -1,0 +1,358 @@
+"""Inert shortcuts share connections when they would otherwise wait, and nobody can tell but by the speed."""
+
+import asyncio
+import collections
+import contextlib
+import gc
+import logging
+import random
+import threading
+import time
+
+import pytest
+import uvloop
+
+import pqpool
+from pqpool import errors
+from tests.support.helpers import backends, borrow_all, eventually, in_background, terminate_all, warm
+
+READ, LOCKED = "select note from t where note = $1", "select count(*) from locked"
+DIVIDE = "select 100 / $1::int"
+
+
+@pytest.fixture(autouse=True)
+def tables(admin):
+    admin.execute("""create table t as select n as id, 'note-' || n as note from generate_series(0, 99) n;
+        create table locked ()""")
+
+
+def warmed(pool):
+    for sql, params in [(READ, ["a"]), (LOCKED, []), (DIVIDE, [1])]:
+        warm(pool, sql, params)
+    return pool
+
+
+@pytest.fixture
+def distant(proxy, make_pool):
+    """Makes a pool whose round trip is long enough for callers to meet in one."""
+
+    def make(**options):
+        pool = warmed(make_pool(proxy.conninfo, **options))
+        proxy.delay = 0.15
+        pool.expire()  # a connection goes by the shortest round trip that it has seen
+        pool.query(READ, ["a"])
+        return pool
+
+    return make
+
+
+@contextlib.contextmanager
+def blocked_leader(admin, server, pool, **keywords):
+    with pqpool.connect(server) as locker, locker.transaction():
+        locker.execute("lock table locked")
+        leader = in_background(pool.query_value, LOCKED, **keywords)
+        eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+        yield leader
+
+
+@pytest.mark.parametrize("share", [True, False])
+def test_reads_go_out_behind_one_another_unless_that_is_turned_off(proxy, distant, share):
+    pool = distant(share=share)
+    pool.add_observer(pqpool.Observer())
+    proxy.freeze()
+    reads = [in_background(pool.query_value, READ, [f"note-{n}"]) for n in range(5)]
+    time.sleep(0.1)
+    assert (pool.stats().in_use, pool.stats().waiting) == (1, 0 if share else 4)
+    proxy.thaw()
+    assert [read.result() for read in reads] == [f"note-{n}" for n in range(5)]
+
+
+def test_they_do_not_while_a_connection_is_idle(server):
+    async def pids(pool):
+        return set(await asyncio.gather(*[pool.query_value("select pg_backend_pid()") for _ in range(4)]))
+
+    with pqpool.Pool.create(server, size=4) as pool:
+        assert [len(asyncio.run(pids(pool.aio))) for _ in range(4)] == [4] * 4
+
+
+def test_the_reads_of_one_turn_share_their_guard_and_keep_their_errors(server, proxy):
+    async def divide(pool, divisors):
+        return await asyncio.gather(*[pool.query_value(DIVIDE, [n]) for n in divisors], return_exceptions=True)
+
+    async def read(pool):
+        return await asyncio.gather(*[pool.query_value(READ, [f"note-{n}"]) for n in range(20)])
+
+    proxy.delay = 0.02
+    with pqpool.Pool.create(proxy.conninfo, size=1) as pool:
+        warmed(pool)
+        before = len(proxy.sent)
+        assert asyncio.run(read(pool.aio)) == [f"note-{n}" for n in range(20)]
+        assert proxy.sent[before:].count(b"pqpool_helper") <= 5
+        divisors = [1, 2, 0, 4, 0, 0, 5, 10]
+        answers = asyncio.run(divide(pool.aio, divisors))
+        assert [type(a) if isinstance(a, Exception) else a for a in answers] == [
+            100 // n if n else errors.DivisionByZero for n in divisors
+        ]
+        assert b"pqpool_reset_0" not in proxy.sent[before:]
+
+
+def test_a_read_behind_a_blocked_one_is_sent_elsewhere(admin, server, proxy, distant):
+    pool = distant(size=2)
+    held = pool.acquire()
+    with blocked_leader(admin, server, pool) as leader:
+        follower = in_background(pool.query_value, READ, ["note-7"])
+        eventually(lambda: b"note-7" in proxy.sent)
+        assert pool.stats().waiting == 0
+        held.release()
+        assert follower.result() == "note-7"
+    assert (leader.result(), proxy.sent.count(b"note-7"), pool.stats().replaced) == (0, 2, 2)
+
+
+def test_time_behind_a_blocked_one_counts_as_waiting(admin, server, distant):
+    pool = distant()
+    with blocked_leader(admin, server, pool) as leader:
+        patient = in_background(pool.query_value, READ, ["note-1"], timeout=0.9)
+        with pytest.raises(pqpool.PoolTimeout):
+            pool.query_value(READ, ["note-2"], wait=0)
+        with pytest.raises(pqpool.PoolTimeout):
+            pool.query_value(READ, ["note-2"], wait=1)
+    assert (leader.result(), patient.result(), pool.stats().timeouts) == (0, "note-1", 2)
+
+
+def test_a_leader_that_times_out_is_cancelled_and_harms_no_follower(admin, server, distant):
+    pool = distant()
+    with blocked_leader(admin, server, pool, timeout=0.3) as leader:
+        followers = [in_background(pool.query_value, READ, [f"note-{n}"]) for n in range(3)]
+        with pytest.raises(pqpool.QueryTimeout):
+            leader.result()
+        assert [follower.result() for follower in followers] == ["note-0", "note-1", "note-2"]
+        assert not backends(admin, "wait_event_type = 'Lock'")
+
+
+def test_a_follower_that_is_cancelled_does_not_stop_the_leader(admin, server, proxy):
+    async def follow(pool):
+        leader = asyncio.create_task(pool.query_value(LOCKED))
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(pool.query_value(READ, ["note-1"]), 0.05)
+        await asyncio.sleep(0.2)
+        admin.execute("commit")
+        return await leader
+
+    proxy.delay = 0.04
+    with pqpool.Pool.create(proxy.conninfo, size=1) as pool:
+        warmed(pool)
+        admin.execute("begin; lock table locked")
+        assert (asyncio.run(follow(pool.aio)), b"note-1" in proxy.sent) == (0, True)
+
+
+def test_all_who_share_a_connection_outlive_it(proxy, distant):
+    pool = distant()
+    proxy.freeze()
+    reads = [in_background(pool.query_value, READ, [f"note-{n}"]) for n in range(5)]
+    time.sleep(0.1)
+    proxy.delay = 0
+    proxy.cut()
+    proxy.thaw()
+    assert [read.result() for read in reads] == [f"note-{n}" for n in range(5)]
+
+
+@contextlib.contextmanager
+def reading(pool, callers=12):
+    """Keeps the pool full of shared reads. Gives the count of those that are done."""
+    stop, done = threading.Event(), collections.Counter()
+
+    def read(n):
+        while not stop.is_set():
+            assert pool.query_value(READ, [f"note-{n}"]) == f"note-{n}"
+            done[n] += 1
+
+    readers = [in_background(read, n) for n in range(callers)]
+    try:
+        eventually(lambda: len(done) == callers)
+        yield done
+    finally:
+        stop.set()
+        for reader in readers:
+            reader.result()
+
+
+def test_others_still_get_connections_of_their_own_and_old_ones_still_go(make_pool):
+    pool = warmed(make_pool(size=2))
+    with reading(pool):
+        first = borrow_all(pool)
+        pool.expire()
+        assert warm(pool, "select pg_backend_pid()")[0][0] not in first
+        pool.resize(1)
+        eventually(lambda: pool.stats().open == 1)
+
+
+def test_each_call_is_one_borrow_to_statistics_and_observers(make_pool):
+    class Counting(pqpool.Observer):
+        def borrowed(self, waited):
+            events.append(("borrowed", waited >= 0))
+
+        def queried(self, sql, took, error):
+            events.append((sql, error))
+
+        def given_back(self, held):
+            events.append(("given_back", held >= 0))
+
+    pool, events = warmed(make_pool(size=2)), []
+    before = pool.stats().borrows
+    pool.add_observer(Counting())
+    with reading(pool) as done:
+        eventually(lambda: done.total() > 500)
+    assert collections.Counter(events) == dict.fromkeys(
+        [("borrowed", True), (READ, None), ("given_back", True)], done.total()
+    )
+    assert (pool.stats().borrows - before, pool.stats().in_use) == (done.total(), 0)
+
+
+def test_a_read_that_is_known_to_be_slow_has_nobody_behind_it(server, proxy):
+    slow = "select count(*) from generate_series(1, 200000) where $1::text is not null"
+
+    async def crowd(pool):
+        await asyncio.gather(*[pool.query(slow, ["needle"]) for _ in range(10)])
+
+    with pqpool.Pool.create(proxy.conninfo, size=1, wait=30) as pool:
+        for _ in range(3):
+            warm(pool, slow, ["a"])
+        asyncio.run(crowd(pool.aio))
+    assert proxy.sent.count(b"needle") == 10
+
+
+def test_reads_in_flight_do_not_slip_past_a_proof_that_has_failed(admin, server, proxy):
+    async def read(pool, n):
+        await asyncio.sleep(0.01 * n)
+        return await pool.query_value(READ, [f"note-{n}"])
+
+    async def read_all(pool):
+        return await asyncio.gather(*[read(pool, n) for n in range(4)])
+
+    admin.execute("""create sequence runs; create function count_run() returns bool language plpgsql immutable
+        as $$ begin perform nextval('runs'); return true; end $$; create role member login;
+        grant all on t, runs, locked to member""")
+    proxy.delay = 0.05
+    with pqpool.Pool.create(proxy.conninfo + " user=member", size=1) as pool:
+        warm(pool, READ, ["a"])
+        admin.execute("alter table t enable row level security; create policy p on t using (count_run())")
+        before = len(proxy.sent)
+        assert asyncio.run(read_all(pool.aio)) == [f"note-{n}" for n in range(4)]
+        assert proxy.sent[before:].count(b"note-") == 8
+        # Each of those that ran was planned once, and was followed by a reset.
+        assert admin.query_value("select last_value from runs") <= 4 <= proxy.sent[before:].count(b"pqpool_reset_0")
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+def test_a_loop_that_is_closed_under_its_reads_gives_their_connection_back(admin, server, new_loop, caplog):
+    caplog.set_level(logging.CRITICAL, "asyncio")
+    with pqpool.Pool.create(server, size=1) as pool:
+        warmed(pool)
+        admin.execute("begin; lock table locked")
+        with contextlib.closing(new_loop()) as loop:
+            tasks = [loop.create_task(pool.aio.query(LOCKED)) for _ in range(3)]
+            loop.run_until_complete(asyncio.sleep(0.002))
+        del tasks, loop
+        eventually(lambda: gc.collect() >= 0 and pool.stats().idle)
+        admin.execute("commit")
+        assert pool.query_value(LOCKED) == 0
+
+
+# Each statement gives its parameter back, and how far the counter has got.
+STRESSED = [
+    "select $1::int, (select n from counter)",
+    "select id, n from t, counter where note = 'note-' || $1::int",
+    "select 100 * id / (id - 13) * 0 + id, n from t, counter where id = $1",
+    "select id + (select count(*) from locked), n from t, counter where id = $1",
+    "select $1::int + 0 * count(*), max(n) from counter, generate_series(1, case $1::int when 7 then 40000 else 1 end)",
+]
+CHANGES = [
+    "analyze t",
+    "alter table t alter id type bigint",
+    "alter table t alter id type int",
+    "alter table t enable row level security",
+    "alter table t disable row level security",
+    "create index i on t (id) where mark()",
+    "drop index if exists i",
+    "begin; lock table locked; select pg_sleep(0.03); commit",
+]
+
+
+class Stress:
+    def __init__(self, pool):
+        self.pool = pool
+        self.committed = 0
+        self.outcomes = collections.deque()
+        self.stop = threading.Event()
+
+    @contextlib.contextmanager
+    def read(self, rng):
+        sql, number, committed = rng.choice(STRESSED), rng.randrange(100), self.committed
+        timeout, rows = rng.choice([None] * 30 + [0.0005, 0.02]), []
+        try:
+            yield sql, [number], timeout, rows
+            assert rows[0][0] == number and rows[0][1] >= committed
+            self.outcomes.append("answered")
+        except errors.DivisionByZero:
+            assert (sql, number) == (STRESSED[2], 13)
+            self.outcomes.append("failed")
+        except pqpool.QueryTimeout:
+            assert timeout is not None
+            self.outcomes.append("timed out")
+        except pqpool.PoolTimeout:  # what is left of its timeout bounds the wait for a second connection
+            assert timeout is not None
+        except asyncio.TimeoutError:
+            self.outcomes.append("cancelled")
+        except pqpool.CommitUnknown:  # for the moment, it was not known to be inert
+            self.outcomes.append("lost")
+
+    def thread(self, rng):
+        while not self.stop.is_set():
+            with self.read(rng) as (sql, params, timeout, rows):
+                rows += self.pool.query(sql, params, timeout=timeout)
+
+    async def task(self, rng):
+        while not self.stop.is_set():
+            with self.read(rng) as (sql, params, timeout, rows):
+                call = self.pool.aio.query(sql, params, timeout=timeout)
+                rows += await (asyncio.wait_for(call, rng.random() / 500) if rng.random() < 0.03 else call)
+
+    def loop(self, new_loop, seed):
+        async def tasks():
+            await asyncio.gather(*[self.task(random.Random(seed + n)) for n in range(10)])
+
+        with contextlib.closing(new_loop()) as loop:
+            loop.run_until_complete(tasks())
+
+    def borrower(self):
+        while not self.stop.wait(0.005):
+            with contextlib.suppress(pqpool.ConnectionLost), self.pool.connection() as conn:
+                assert not conn.query_value("select current_setting('app.mark', true)", cache=False)
+                conn.execute("set app.mark = 'left'; set search_path = nowhere")
+
+
+def test_each_answer_is_its_callers_own_whatever_happens(admin, server):
+    admin.execute("""create table counter as select 0 n; create function mark() returns bool language plpgsql
+        immutable as $$ begin perform set_config('app.mark', 'left', false); return true; end $$""")
+    rng = random.Random(0)
+    with pqpool.Pool.create(server, size=4, wait=30, warn_wait=None, warn_hold=None) as pool:
+        stress = Stress(pool)
+        workers = [in_background(stress.thread, random.Random(n)) for n in range(8)]
+        workers += [in_background(stress.borrower)]
+        for n, new_loop in enumerate([asyncio.new_event_loop, uvloop.new_event_loop], 1):
+            workers.append(in_background(stress.loop, new_loop, 100 * n))
+        try:
+            for step in range(120):
+                time.sleep(0.03)
+                stress.committed = admin.query_value("update counter set n = n + 1 returning n")
+                if step % 20 == 10:
+                    terminate_all(admin)
+                elif step % 3 == 0:
+                    with contextlib.suppress(errors.DuplicateTable):
+                        admin.execute(rng.choice(CHANGES))
+        finally:
+            stress.stop.set()
+            for worker in workers:
+                worker.result()
+        assert {"answered", "failed", "timed out", "cancelled"} <= set(stress.outcomes)
+        assert len(borrow_all(pool)) == 4
