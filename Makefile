@@ -14,8 +14,11 @@ ifeq ($(shell uname),Darwin)
 PG_CONFIG ?= $(shell brew --prefix)/opt/libpq/bin/pg_config
 endif
 export PYTHON PG_CONFIG
+ifdef PGBOUNCER
+export PATH := /tmp/pqpool-pgbouncer:$(PATH)
+endif
 
-.PHONY: demo test lint check coverage measure-coverage bench soak compliance wheel check-installs matrix asan fuzz clean
+.PHONY: demo test lint check coverage measure-coverage bench soak compliance wheel check-installs matrix pgbouncer asan fuzz clean
 
 demo: $(VENV)/.built $(if $(DSN),,needs-server)
 	@$(BIN)/python examples/demo.py
@@ -42,11 +45,15 @@ measure-coverage: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-coverage nee
 	$(BIN)/python -m pytest -n $(WORKERS) --cov=src/pqpool --cov-report=json $(ARGS)
 	@$(BIN)/python scripts/coverage_report.py
 
-bench: $(VENV)/.built $(VENV)/.group-bench needs-server needs-pooler
+bench: $(VENV)/.built $(VENV)/.group-bench needs-server needs-pooler $(if $(PGBOUNCER),pgbouncer)
 	$(BIN)/python -m bench $(ARGS)
 
-soak: $(VENV)/.built needs-server
-	$(BIN)/python -m tests.soak $(DURATION)
+soak: $(VENV)/.built needs-server needs-pooler $(if $(PGBOUNCER),pgbouncer)
+	$(BIN)/python -m tests.soak $(DURATION) $(ARGS)
+
+pgbouncer: needs-sources
+	$(if $(filter-out 1.24,$(PGBOUNCER)),$(error PGBOUNCER takes only 1.24; for another, put it first on the PATH))
+	sh vendor/build.sh pgbouncer /tmp/pqpool-pgbouncer
 
 compliance: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-bench needs-server
 	$(BIN)/python tests/compliance/run.py pqpool pqpool_async psycopg psycopg_async $(ARGS)
@@ -58,8 +65,8 @@ wheel: $(VENV)/.group-wheel needs-sources
 check-installs: wheel needs-server needs-pooler
 	sh scripts/check-installs.sh
 
-# make matrix [PYTHON=python3.14t] [LIBPQ=18] [SERVER=18]
-matrix: $(if $(LIBPQ)$(SERVER),needs-sources)
+# make matrix [PYTHON=python3.14t] [LIBPQ=18] [SERVER=18] [PGBOUNCER=1.24]
+matrix: $(if $(LIBPQ)$(SERVER),needs-sources) $(if $(PGBOUNCER),pgbouncer)
 	$(if $(filter-out 18,$(LIBPQ) $(SERVER)),$(error LIBPQ and SERVER take only 18; for others set PG_CONFIG or PQPOOL_PG_BINDIR))
 	$(if $(LIBPQ),sh vendor/build.sh libpq $(BUILT)/libpq18)
 	$(if $(SERVER),sh vendor/build.sh server /tmp/pqpool-server18)

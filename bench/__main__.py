@@ -19,7 +19,7 @@ from bench import contenders, growth, measure, overload, report
 from bench.workloads import DATA, SCALE, WORKLOADS
 from pqpool.testing import _programs
 from tests.support.helpers import ROOT
-from tests.support.servers import PASSWORD, secure_server
+from tests.support.servers import PASSWORD, pgbouncer, pgbouncer_version, secure_server
 
 OUTPUT = ROOT / "build/bench"
 
@@ -48,12 +48,14 @@ def relayed(server, milliseconds):
 
 @contextlib.contextmanager
 def networks(server):
-    with relayed(server, 1) as distant:
-        yield {
+    with relayed(server, 1) as distant, pgbouncer(server, "transaction", 2 * contenders.SIZE, "") as bouncer:
+        urls = {
             name + suffix: f"{url}?sslmode={mode}"
             for name, url in ((report.LOOPBACK, server), (report.RELAYED, distant))
             for suffix, mode in (("", "disable"), (", TLS", "require"))
         }
+        pooled = urls[report.LOOPBACK].replace(str(server.port), str(bouncer.port))
+        yield urls | ({report.POOLED: pooled} if bouncer.keeps_names else {})  # asyncpg needs one that does
 
 
 def measure_overload(server):
@@ -113,7 +115,7 @@ def setting(admin, options):
     return (
         f"{os.cpu_count()} {platform.machine()} cores shared by client, server and relay; {platform.system()};"
         f" Python {platform.python_version()}; libpq {pqpool.libpq_version()};"
-        f" server {admin.server_version}, fsync off;"
+        f" server {admin.server_version}, fsync off; PgBouncer {'.'.join(map(str, pgbouncer_version()))};"
         f" {versions}."
         f" {options.rounds} rounds of {options.seconds} s each."
     )
@@ -145,11 +147,10 @@ def main():
         gc.freeze()  # or each full collection would walk the benchmark's own rows
         for key, workload in WORKLOADS.items():
             for network, url in urls.items():
-                if (
-                    key in chosen
-                    and (workload.everywhere or network == report.LOOPBACK)
-                    and re.search(options.network, network)
-                ):
+                is_due = (
+                    workload.pooled if network == report.POOLED else workload.everywhere or network == report.LOOPBACK
+                )
+                if key in chosen and is_due and re.search(options.network, network):
                     print(f"\n{key}, {network} ", end="", file=sys.stderr)
                     load = workload.fixed_rate and report.middle(results["many"][network]["asyncpg"], "rate") / 2
                     load = rows_counted_in(0.3, admin) if workload.has_slow_neighbour else load

@@ -4,7 +4,7 @@ import statistics
 
 from bench import overload
 
-LOOPBACK, RELAYED = "loopback", "1 ms"
+LOOPBACK, RELAYED, POOLED = "loopback", "1 ms", "PgBouncer"
 THREADS, UVLOOP, STOCK = "pqpool, threads", "pqpool, uvloop", "pqpool, stock loop"
 BEST_PEER, THIRTY_MS = "the best peer", "30 ms"
 # workload, network, measure, ours, theirs, and the ratio to stay under (for a rate: to get over)
@@ -22,6 +22,9 @@ TARGETS = (
     ("dataclasses", LOOPBACK, "median", UVLOOP, "asyncpg", 0.7),
     ("documents", LOOPBACK, "median", UVLOOP, "asyncpg", 0.9),
     ("join", LOOPBACK, "median", UVLOOP, "asyncpg", 0.5),
+    ("lookups", POOLED, "rate", UVLOOP, "asyncpg", 1.25),
+    ("many_joins", POOLED, "rate", UVLOOP, "asyncpg", 1.25),
+    ("lookup_block", POOLED, "rate", UVLOOP, "asyncpg", 1),
     ("joins", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
     ("insert", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
     ("uuids", LOOPBACK, "median", UVLOOP, "asyncpg", 0.8),
@@ -83,7 +86,7 @@ def best(found, names, measure):
 
 def title_of(run, workload, network):
     title = run["titles"][workload]
-    return title[0].upper() + title[1:] + (f", at {network}" if network != LOOPBACK else "")
+    return title[0].upper() + title[1:] + {LOOPBACK: "", POOLED: ", behind PgBouncer"}.get(network, f", at {network}")
 
 
 def targets(run):
@@ -122,7 +125,7 @@ def in_brief(run):
         against_the_best(run, workload, network)
         for workload, networks in run["results"].items()
         for network in networks
-        if network == LOOPBACK or (network == RELAYED and workload in ("lookup", "lookups", "blocks"))
+        if network in (LOOPBACK, POOLED) or (network == RELAYED and workload in ("lookup", "lookups", "blocks"))
     ]
     header = ["Work", "Measure", "asyncio", "Speed against the best peer", "Threads", "Speed against the best peer"]
     parts = [run["setting"] + "\n", "![Latency and throughput of a lookup](chart.svg)\n", table(header, rows)]

@@ -46,6 +46,7 @@ class Workload:
     # Of the stored state after `count` calls, for work whose result is a write.
     check_stored: Callable = lambda conn, count: True
     everywhere: bool = False  # on every network, and not on plain loopback alone
+    pooled: bool = False  # behind PgBouncer as well
     fixed_rate: bool = False
     has_slow_neighbour: bool = False
 
@@ -120,7 +121,7 @@ def array_of(title, sql, values):
 
 WORKLOADS = {
     "lookup": Workload("a customer by e-mail address", "lookup", 1, email, is_customer, everywhere=True),
-    "lookups": Workload("the lookup, 32 callers", "lookup", 32, email, is_customer, everywhere=True),
+    "lookups": Workload("the lookup, 32 callers", "lookup", 32, email, is_customer, everywhere=True, pooled=True),
     "crowd": Workload("the lookup, 128 callers", "lookup", 128, email, is_customer),
     "neighbour": Workload(
         "the lookup, 32 callers beside an unexpected 300 ms query",
@@ -136,9 +137,10 @@ WORKLOADS = {
         32,
         lambda n: [email(3 * n + i) for i in range(3)],
         lambda addresses, rows: all(map(is_customer, addresses, rows)),
+        pooled=True,
     ),
     "join": Workload("a join of four tables, by e-mail address", "join", 1, email, is_one_order, everywhere=True),
-    "many_joins": Workload("the join, 32 callers", "join", 32, email, is_one_order),
+    "many_joins": Workload("the join, 32 callers", "join", 32, email, is_one_order, pooled=True),
     "joins": Workload(
         "five joins, in a pipeline where there is one",
         "joins",

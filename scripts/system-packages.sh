@@ -27,6 +27,7 @@ for need; do
     sources)
         for tool in bison flex perl curl bzip2; do has $tool || lack $tool $tool; done
         has brew || exists /usr/include/openssl/ssl.h || lack libssl-dev ''
+        has pkg-config && pkg-config --exists libevent || lack 'libevent-dev pkg-config' 'libevent pkg-config'
         ;;
     esac
 done

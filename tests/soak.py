@@ -1,6 +1,6 @@
 """Transfers and shared reads from threads and tasks, while backends die, the network stalls and load spikes.
 
-Run as `python -m tests.soak SECONDS`. It exits with an error unless every promise has held.
+Run as `python -m tests.soak SECONDS [pgbouncer]`. It exits with an error unless every promise has held.
 """
 
 import asyncio
@@ -26,6 +26,7 @@ from tests.support.helpers import (
     terminate_all,
 )
 from tests.support.proxy import Proxy
+from tests.support.servers import pgbouncer
 
 ACCOUNTS = 50
 MOVE = "update accounts set balance = balance + $1 where id = $2"
@@ -145,7 +146,7 @@ class Soak:
         return round(resident_megabytes(), 1), open_descriptors(), threading.active_count()
 
 
-def faults_of(server, proxy, pool):
+def faults_of(server, bouncer, proxy, pool):
     def kill_backends():
         with pqpool.connect(server) as conn:
             terminate_all(conn)
@@ -173,7 +174,7 @@ def faults_of(server, proxy, pool):
         "network stalled": stall,
         "network cut": proxy.cut,
         "crash": lambda: server.restart("immediate"),
-    }
+    } | ({"PgBouncer restarted": bouncer.restart} if bouncer else {})
 
 
 def check_books(conn, outcomes):
@@ -195,9 +196,13 @@ def check_books(conn, outcomes):
     print(f"unknown: {found[UNKNOWN, 0] + found[UNKNOWN, 1]}, of which stored: {found[UNKNOWN, 1]}")
 
 
-def main(seconds):
+def main(seconds, is_pooled):
     logging.getLogger("pqpool").setLevel(logging.ERROR)
-    with temporary_server({"deadlock_timeout": "50ms"}) as server, contextlib.closing(Proxy(server.port)) as proxy:
+    with (
+        temporary_server({"deadlock_timeout": "50ms"}) as server,
+        pgbouncer(server, "transaction", 8) if is_pooled else contextlib.nullcontext() as bouncer,
+        contextlib.closing(Proxy((bouncer or server).port)) as proxy,
+    ):
         proxy.sent = None
         with pqpool.Pool.create(proxy.conninfo, size=6, wait=1, timeout=0.5, max_lifetime=20) as pool:
             pool.execute(
@@ -206,7 +211,7 @@ def main(seconds):
                 create table ledger (id int primary key, payer int, payee int, amount int)""",
                 timeout=None,
             )
-            soak, faults = Soak(pool, seconds), faults_of(server, proxy, pool)
+            soak, faults = Soak(pool, seconds), faults_of(server, bouncer, proxy, pool)
             caused = soak.run(seconds / 5, faults)
             early = soak.at_rest()
             caused += soak.run(seconds * 4 / 5, faults)
@@ -222,4 +227,4 @@ def main(seconds):
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]))
+    main(float(sys.argv[1]), sys.argv[2:] == ["pgbouncer"])

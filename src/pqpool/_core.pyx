@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from pqpool._client.client cimport (
-    PLAIN_BEGIN, RELEASE, RELEASE_AFTER_ERROR, Activity, Ending, Lease, Owner, TransactionBlock, begin_sql, check_face,
+    RELEASE, RELEASE_AFTER_ERROR, Activity, Ending, Lease, Owner, TransactionBlock, begin_sql, check_face,
     last_block, no_answer,
 )
 from pqpool._io cimport io

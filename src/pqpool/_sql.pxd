@@ -20,6 +20,8 @@ cdef class Statement:
     cdef bint ascii
     cdef bint is_script
     cdef readonly bint controls_transaction
+    cdef bint ends_transaction  # its last statement does, and begins no other
+    cdef bint stands_alone  # it may refuse to run inside a transaction block, or commit by itself
     cdef bint writes
     cdef bint assigns  # to a column, which is where the server casts anything to text unasked
     cdef bint concatenates  # by ||, which does so too

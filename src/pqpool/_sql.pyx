@@ -21,6 +21,9 @@ cdef dict KINDS = {
     **dict.fromkeys(b"create do call execute explain fetch".split(), <int>RETURNS_ROWS),
 }
 cdef frozenset WRITING_WORDS = frozenset(b"insert update delete merge into".split())
+cdef frozenset ALWAYS_ALONE = frozenset(b"call cluster discard reindex repack vacuum".split())
+cdef frozenset OFTEN_ALONE = frozenset(b"concurrently database subscription system tablespace".split())
+cdef object MAY_COMMIT = re.compile(rb"\b(call|commit|rollback)\b", re.IGNORECASE).search
 # Words that stand before a bracket, and are no function's name.
 cdef frozenset NOT_CALLS = frozenset(b"""
     all and any array as between by case cast coalesce conflict cube distinct else except exists filter from greatest
@@ -218,6 +221,8 @@ cdef class Statement:
             kind = COMMIT
         if not self.ends:
             self.kind = kind
+        self.ends_transaction = kind == COMMIT or word in (b"rollback", b"abort")
+        self.stands_alone |= word in ALWAYS_ALONE
         self.controls_transaction |= kind == COMMIT or kind == CONTROL
         self.prepares |= word in (b"prepare", b"do")
         self.calls |= kind == RETURNS_ROWS
@@ -230,6 +235,8 @@ cdef class Statement:
         else:
             self.writes |= word in WRITING_WORDS
             self.assigns |= word in (b"insert", b"update", b"merge")
+        self.ends_transaction &= word != b"to" and (word != b"chain" or previous == b"no")
+        self.stands_alone |= first in (b"create", b"alter", b"drop") and word in OFTEN_ALONE
         self.calls |= following == c"(" and word not in NOT_CALLS and word not in PLAIN_CALLS and previous != b"into"
         if first == b"copy" and word in (b"stdin", b"stdout") and previous in (b"from", b"to"):
             self.copies = b"stdin" if previous == b"from" else b"stdout"
@@ -338,7 +345,8 @@ cpdef Statement statement_for(text):
     statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in statement.sql)
     statement.can_be_guarded &= statement.kind == QUERY and not statement.is_script
     statement.reusable &= statement.can_be_guarded
-    if statement.prepares:
+    if statement.prepares:  # as a DO may
+        statement.stands_alone |= MAY_COMMIT(statement.sql) is not None
         statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])
         statement.prepares = "prepare" in text.lower()
     if statement.kind != QUERY or statement.is_script or b"set_config" in statement.sql.lower():

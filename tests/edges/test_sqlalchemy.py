@@ -314,7 +314,7 @@ sa.Table("made", target_metadata, sa.Column("id", sa.Integer, primary_key=True),
 
 @on_both_engines
 def test_the_connect_event_holds_behind_a_transaction_pooler(engines, server):
-    with pgbouncer(server, "transaction", 1) as conninfo, pqpool.Pool.create(conninfo, size=2) as pool:
+    with pgbouncer(server, "transaction", 2) as conninfo, pqpool.Pool.create(conninfo, size=2) as pool:
         engine = engines("postgresql+pqpool://", pqpool=pool)
         sa.event.listen(engine, "connect", lambda connection, _: connection.cursor().execute("set search_path = shop"))
         for _ in range(2):

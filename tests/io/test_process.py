@@ -216,8 +216,9 @@ def test_the_core_imports_no_optional_package():
 
 
 @measures_memory
-def test_a_short_soak():
-    assert run_program("from tests.soak import main; main(10)").endswith("every promise held\n")
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_short_soak(is_pooled):
+    assert run_program(f"from tests.soak import main; main(10, {is_pooled})").endswith("every promise held\n")
 
 
 def test_a_free_threaded_python_keeps_its_gil_off():

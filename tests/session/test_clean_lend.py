@@ -55,13 +55,16 @@ def test_the_next_borrower_meets_no_state(admin, make_pool, kind):
     admin.execute(SCHEMA)
     leave, is_there = STATE[kind]
     pool = make_pool()
-    pid = pool.query_value("select pg_backend_pid()")
     for borrow in (by_shortcut, by_block, by_transaction, by_shortcut):
         borrow(pool, leave)
         assert pool.query_value(is_there) is False
-    assert pool.query_value("select pg_backend_pid()") == pid
+    assert pool.stats().replaced == 0
 
-    # The control: without the reset the same check sees the state.
+
+@pytest.mark.parametrize("kind", STATE)
+def test_without_the_reset_the_same_check_sees_the_state(admin, make_pool, kind):
+    admin.execute(SCHEMA)
+    leave, is_there = STATE[kind]
     leaky = make_pool(reset=False)
     with leaky.connection() as conn:
         conn.execute(leave)
@@ -74,7 +77,7 @@ def test_a_borrower_who_was_waiting_meets_no_state(admin, pool, borrow):
     admin.execute("select pg_advisory_lock(9)")
     first = in_background(borrow, pool, "select set_config('app.tenant', '7', false), pg_advisory_lock(9)")
     eventually(lambda: backends(admin, "wait_event = 'advisory'"))
-    check = "select current_setting('app.tenant'), set_config('app.tenant', '8', false)"
+    check = "select coalesce(current_setting('app.tenant', true), ''), set_config('app.tenant', '8', false)"
     others = [in_background(pool.query_value, check) for _ in range(4)]
     eventually(lambda: pool.stats().waiting == 4)
     admin.execute("select pg_advisory_unlock(9)")
@@ -150,17 +153,16 @@ def test_the_reset_holds_whatever_was_left(admin, make_pool, mess):
     pool = make_pool(setup="create temp table from_setup (x int)")
     admin.execute("begin isolation level serializable; create table written (x int)")
     with pool.connection() as conn:
-        pid = conn.backend_pid
         conn.execute("select pg_advisory_lock(1)")
         conn.execute(mess)
     row = pool.query_one(
-        "select 'é' || $1, (select count(*) from pg_locks where locktype = 'advisory'), pg_backend_pid(),"
+        "select 'é' || $1, (select count(*) from pg_locks where locktype = 'advisory'),"
         " current_setting('statement_timeout'), current_setting('transaction_read_only') from pg_sleep(0.01)",
         ["ü"],
     )
-    assert row[:2] + row[3:] == ("éü", 0, "0", "off")
+    assert row == ("éü", 0, "0", "off")
     # On a busy machine 1 ms can be too short for the reset itself, and then a new backend is the right outcome.
-    assert row[2] == pid or "timeout" in mess
+    assert pool.stats().replaced == 0 or "timeout" in mess
 
 
 @pytest.mark.parametrize("unanswered", [True, False])
@@ -170,7 +172,7 @@ def test_after_a_failed_reset_nothing_runs_on_the_dirty_connection(admin, proxy,
     pool = make_pool(proxy.conninfo)
     proxy.delay = 0.02 * unanswered
     with pool.connection() as conn:
-        dirty = conn.backend_pid
+        dirty = conn.query_value("select pg_backend_pid()")
         conn.execute("set work_mem = '77MB'")
         conn.execute("do $$ begin execute 'deallocate all'; end $$")
     if not unanswered:

@@ -221,7 +221,10 @@ def in_a_pipeline(pool, migrate, sql, params):
     return answer.result()
 
 
-@pytest.mark.parametrize("way", [by_shortcut, first_in_a_transaction, later_in_a_transaction, in_a_pipeline])
+WAYS = [by_shortcut, first_in_a_transaction, later_in_a_transaction, in_a_pipeline]
+
+
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("change", MIGRATIONS)
 def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, change, way):
     schema, sql, params, migration, expected = MIGRATIONS[change]

@@ -1,10 +1,14 @@
 import contextlib
+import re
+import threading
+import time
 
+import psycopg
 import pytest
 
 import pqpool
 from pqpool import errors
-from tests.support.helpers import backends, eventually, in_background, sleeping
+from tests.support.helpers import backends, eventually, in_background, prepared, sleeping, warm
 from tests.support.servers import pgbouncer
 
 TENANT = "select coalesce(current_setting('app.tenant', true), '')"
@@ -37,7 +41,7 @@ def test_twenty_clients_get_their_own_answers_and_nobodys_settings(bouncer, make
                 assert conn.query_value(TENANT) == mine
             with pool.connection() as conn:
                 conn.execute(SET_TENANT, [mine])
-                assert conn.query_value(TENANT) in ((mine,) if mode == "session" else (mine, ""))
+                assert conn.query_value(TENANT) == mine
 
     for work in [in_background(client, number) for number in range(20)]:
         work.result()
@@ -73,7 +77,7 @@ def test_the_reset_reaches_the_backend_that_did_the_work(admin, bouncer, make_po
 
 @pytest.mark.parametrize("extra", ["", "ignore_startup_parameters = options"])
 def test_settings_and_setup_hold_on_every_statement(admin, bouncer, make_pool, face, mode, extra):
-    conninfo = bouncer(mode, 2 if mode == "transaction" else 4, extra) + " application_name=shop"
+    conninfo = bouncer(mode, 4, extra) + " application_name=shop"
     admin.execute("alter role postgres set IntervalStyle = sql_standard")
     shown = """select current_setting('work_mem'), current_setting('search_path'), current_setting('application_name'),
         interval '1 day' """
@@ -124,13 +128,13 @@ def test_a_declared_pooler_without_reset_is_sent_no_session_statement(proxy, mak
 @pytest.mark.parametrize(
     "mess", [["set role other", "reset all"], ["reset all; set role other"], ["set statement_timeout = 30"]]
 )
-def test_what_one_block_leaves_on_a_shared_backend_does_not_reach_another(admin, bouncer, make_pool, mess):
+def test_what_one_block_leaves_on_a_backend_does_not_reach_another(admin, bouncer, make_pool, mess):
     admin.execute("create role other")
     pool = make_pool(bouncer("transaction", 1), size=2)
-    with pool.connection() as careless, pool.connection() as conn:
-        conn.execute("select 1")
-        for sql in mess:
-            careless.execute(sql)
+    with pool.connection() as conn:
+        with pool.connection() as careless:
+            for sql in mess:
+                careless.execute(sql)
         assert conn.query_value("select current_user::text from pg_sleep(0.05)") == "postgres"
 
 
@@ -167,3 +171,271 @@ def test_an_error_in_reading_a_scripts_rows_says_that_it_is_committed(make_pool,
     with pytest.raises(pqpool.DataError, match="is committed"):
         make_pool(pooler=True).execute("insert into t values (1); select time '24:00'")
     assert table() == [1]
+
+
+PID = "select pg_backend_pid()"
+
+
+@pytest.fixture
+def crowded(bouncer, cleanup):
+    """A transaction pooler whose backends change hands whenever they are let go."""
+    conninfo, stop = bouncer("transaction", 3), threading.Event()
+
+    def borrow():
+        with pqpool.Pool.create(conninfo, size=1) as pool:
+            while not stop.is_set():
+                pool.execute("select pg_sleep(0.001)")
+
+    for other in [in_background(borrow) for _ in range(3)]:
+        cleanup.callback(other.result)
+    cleanup.callback(stop.set)
+    return conninfo
+
+
+def test_a_blocks_rows_go_to_the_schema_that_it_set(admin, bouncer, make_pool):
+    admin.execute("create table t (n int); create schema shop; create table shop.t (n int)")
+    pool = make_pool(bouncer("transaction", 3), size=8, wait=60)
+
+    def insert():
+        for n in range(50):
+            with pool.connection() as conn:
+                conn.execute("set search_path = shop")
+                conn.execute("insert into t values ($1)", [n])
+
+    for work in [in_background(insert) for _ in range(8)]:
+        work.result()
+    assert admin.query_one("select (select count(*) from shop.t), (select count(*) from t)") == (400, 0)
+
+
+def test_only_one_of_two_blocks_wins_a_lock(bouncer, make_pool):
+    pool = make_pool(bouncer("transaction", 2, ""), size=2)
+    with pool.connection() as first, pool.connection() as second:
+        assert [conn.query_value("select pg_try_advisory_lock(1)") for conn in (first, second)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "extra", ["", "ignore_startup_parameters = options", "track_extra_parameters = default_transaction_read_only"]
+)
+def test_the_conninfos_options_hold(bouncer, make_pool, table, mode, extra):
+    if "track" in extra and not bouncer("transaction").keeps_names:
+        pytest.skip("this PgBouncer tracks no further parameters")
+    conninfo = bouncer(mode, 3, extra) + r" options='-c default_transaction_read_only=on'"
+    pool = make_pool(conninfo)
+    for _ in range(5):
+        assert pool.query_value("select current_setting('default_transaction_read_only')") == "on"
+        with pytest.raises(errors.ReadOnlySqlTransaction):
+            pool.execute("insert into t values (1)")
+
+
+def test_a_borrow_keeps_its_backend_whatever_it_does(admin, crowded, make_pool, table):
+    admin.execute(
+        "create table d (x int unique deferrable initially deferred); create procedure p() as $$ begin commit; end $$ language plpgsql"
+    )
+
+    def in_transaction(sql):
+        with conn.transaction():
+            conn.execute(sql)
+
+    def in_pipeline(*statements):
+        with conn.pipeline() as pipeline:
+            for sql in statements:
+                pipeline.execute(sql)
+
+    def by_hand(*statements):
+        for sql in statements:
+            with contextlib.suppress(errors.DivisionByZero):
+                conn.execute(sql)
+
+    def stream(sql):
+        with conn.stream(sql) as rows:
+            next(rows)
+
+    def copy_out():
+        with conn.copy_out("copy t to stdout") as chunks:
+            list(chunks)
+
+    twice, fail = "insert into d values (1), (1)", "select 1 / 0"
+    with make_pool(crowded).connection() as conn:
+        pid = conn.query_value(PID)
+        for fails, work, *args in [
+            *[(False, conn.execute, sql) for sql in ("vacuum t", "create index concurrently on t (note)", "call p()")],
+            *[(False, conn.execute, sql) for sql in ("select 1; select 2", "begin; select 1; commit", "discard all")],
+            *[(True, conn.execute, sql) for sql in (fail, "selec", "select 1; selec", twice, "create table t ()")],
+            (True, conn.execute, "do $$ begin raise exception 'no'; end $$"),
+            (True, lambda: conn.execute("select pg_sleep(60)", timeout=0.05)),
+            (False, in_transaction, "select 1"),
+            (True, in_transaction, fail),
+            (True, in_transaction, twice),
+            (False, by_hand, "begin", "savepoint s", fail, "rollback to s", "commit"),
+            (False, by_hand, "begin", fail, "rollback"),
+            (True, in_pipeline, "set work_mem = '9MB'", fail, "select 1"),
+            (False, in_pipeline, "begin", "select 1", "commit", "vacuum t"),
+            (False, stream, "select generate_series(1, 100000)"),
+            (False, stream, "insert into t values (1) returning id"),
+            (False, conn.copy_rows, "t", ["id"], [(2,)]),
+            (True, conn.copy_rows, "t", ["id"], [(2,)]),
+            (False, copy_out),
+        ]:
+            with pytest.raises(pqpool.DatabaseError) if fails else contextlib.nullcontext():
+                work(*args)
+            time.sleep(0.01)
+            assert (conn.in_transaction, conn.query_value(PID)) == (False, pid), args
+        conn.execute("insert into t values (3)")
+        assert table() == [1, 2, 3]
+
+
+def test_each_statement_of_a_block_begins_under_the_sessions_defaults(bouncer, make_pool, table):
+    shown = "select current_setting('transaction_isolation'), current_setting('transaction_read_only')"
+    with make_pool(bouncer("transaction")).connection() as conn:
+        warm(conn, shown)
+        with contextlib.suppress(KeyError), conn.transaction("serializable", read_only=True):
+            conn.query(shown)
+            raise KeyError
+        assert conn.query_one(shown) == ("read committed", "off")
+        conn.execute("set default_transaction_read_only = on")
+        assert conn.query_one(shown) == ("read committed", "on")
+
+
+def test_a_borrower_whose_backend_is_lost_is_told_before_anything_runs(bouncer, make_pool, table, mode):
+    pool = make_pool(bouncer(mode, 1 if mode == "transaction" else 2), size=2)
+    with pool.connection() as conn:
+        conn.execute("set search_path = elsewhere")
+        with pytest.raises(errors.UndefinedTable):
+            conn.execute("vacuum missing")
+        pool.execute("select random()")
+        if mode == "session":
+            assert conn.query_value("show search_path") == "elsewhere"
+            return
+        with pytest.raises(pqpool.ConnectionLost, match="another client") as raised:
+            conn.execute("insert into public.t values (1)")
+    assert (type(raised.value), table()) == (pqpool.ConnectionLost, [])
+
+
+def test_the_hold_is_no_idle_transaction_of_the_borrowers(bouncer, make_pool):
+    pool = make_pool(bouncer("transaction"), settings={"idle_in_transaction_session_timeout": 150})
+    with pool.connection() as conn:
+        for sql in ("select 1", "select 1 / 0", "select 1; select 2"):
+            with contextlib.suppress(errors.DivisionByZero):
+                conn.execute(sql)
+            time.sleep(0.3)
+        started = conn.query_value("select clock_timestamp()")
+        assert conn.query_one(
+            "select now() > $1, current_setting('idle_in_transaction_session_timeout')", [started]
+        ) == (True, "150ms")
+
+
+def test_a_pipeline_and_a_shortcut_take_one_round_trip(bouncer, make_proxy, make_pool, mode):
+    proxy = make_proxy(bouncer(mode).port)
+    pool = make_pool(proxy.conninfo)
+
+    def fifty():
+        with pool.connection() as conn, conn.pipeline() as pipeline:
+            pipeline.execute("set work_mem = '9MB'")
+            for n in range(50):
+                pipeline.query("select $1::int", [n])
+
+    assert [proxy.round_trips(work) for work in (fifty, lambda: pool.query("select random()"))] == [1, 1]
+
+
+@pytest.fixture
+def modern(bouncer):
+    conninfo = bouncer("transaction", 3)
+    if not conninfo.keeps_names:
+        pytest.skip("this PgBouncer keeps no prepared statements; `make matrix PGBOUNCER=1.24` has one that does")
+    return conninfo
+
+
+def test_statements_stay_prepared_and_reads_are_not_followed_by_a_reset(modern, make_proxy, make_pool, table):
+    proxy = make_proxy(modern.port)
+    pool = make_pool(proxy.conninfo, settings={"work_mem": "7MB"})
+    read, write = "select current_setting('work_mem'), count(*) from t where note = $1", "delete from t where note = $1"
+    for sql, resets in ((write, 2), (read, 1)):
+        warm(pool, sql, ["a"])
+        before = len(proxy.sent)
+        rows = pool.query(sql, ["a"])
+        assert sql.encode() not in proxy.sent[before:] and b"discard" not in proxy.sent[before:]
+        assert proxy.sent[before:].count(b"reset_1") == resets
+    assert rows == [("7MB", 0)]
+    with psycopg.connect(modern, autocommit=True) as other:
+        assert {other.execute("show work_mem").fetchone() for _ in range(6)} == {("4MB",)}
+
+
+def test_an_older_pooler_is_left_no_prepared_statement(bouncer, make_pool, table):
+    pool = make_pool(bouncer("session", 1))
+    warm(pool, "select * from t where note = $1", ["a"])
+    assert pool.query("select name from pg_prepared_statements") == []
+
+
+def test_eviction_is_bounded(modern, make_proxy, make_pool):
+    proxy = make_proxy(modern.port)
+    pool = make_pool(proxy.conninfo, statement_cache=3)
+    for n in range(30):
+        assert warm(pool, f"select {n}") == [(n,)]
+    if pqpool.libpq_version() >= 170000:
+        assert len(re.findall(rb"C\0\0\0.Spqpool_", proxy.sent, re.DOTALL)) >= 25
+    else:
+        assert pool.stats().discards["evictions"] >= 4
+
+
+def test_a_stale_statement_that_is_shared_with_other_clients_heals(admin, modern, make_proxy, make_pool):
+    admin.execute("create table t (x varchar(5))")
+    sql, proxy = "select x from t where x = $1", make_proxy(modern.port)
+    warm(make_pool(modern), sql, ["a"])
+    admin.execute("alter table t alter x type varchar(9)")  # which changes the result's type, and not the guards' text
+    pool = make_pool(proxy.conninfo)
+    for _ in range(4):
+        with pool.transaction() as conn:
+            assert warm(conn, sql, ["a"]) == []
+    before = len(proxy.sent)
+    warm(pool, sql, ["a"])
+    assert sql.encode() not in proxy.sent[before:]
+
+
+def test_statements_that_are_dropped_behind_the_poolers_back_cost_only_a_connection(admin, modern, make_pool):
+    pool = make_pool(modern)
+    for _ in range(2):
+        warm(pool, "select $1::int", [1])
+        pool.execute("do $$ begin perform pg_advisory_lock(1); execute 'deallocate all'; end $$")
+        assert warm(pool, "select $1::int", [2]) == [(2,)]
+    eventually(lambda: admin.query_value("select pg_try_advisory_lock(1)"))
+
+
+def test_busy_borrowers_leave_other_clients_their_turn(bouncer, make_pool, table):
+    conninfo = bouncer("transaction", 1)
+    pool, stop = make_pool(conninfo), threading.Event()
+
+    def read():
+        while not stop.is_set():
+            pool.query("select id from t")
+
+    readers = [in_background(read) for _ in range(8)]
+    try:
+        time.sleep(0.2)
+        with pqpool.connect(conninfo, timeout=10) as other:
+            assert warm(other, "select 1") == [(1,)]
+    finally:
+        stop.set()
+        for reader in readers:
+            reader.result()
+
+
+def test_a_proxy_that_only_hides_the_process_id_loses_nothing(proxy, make_pool, table):
+    proxy.hides_pid = True
+    pool = make_pool(proxy.conninfo, settings={"work_mem": "7MB"})
+    sql = "select current_setting('work_mem') from t right join (select) s on note = $1"
+    assert (warm(pool, sql, ["a"]), prepared(pool)) == ([("7MB",)], [sql])
+    assert b"pqpool.lease" not in proxy.sent
+
+
+@pytest.mark.parametrize("hides_pid", [True, False])
+def test_settings_hold_behind_a_proxy_that_refuses_options_in_its_own_words(proxy, make_pool, face, hides_pid):
+    proxy.hides_pid = hides_pid
+    proxy.options_refusal = b"Feature not supported: RDS Proxy currently doesn't support command-line options."
+    conninfo = proxy.conninfo + r" options='--search-path=a,\\ b'"
+    shown = "select current_setting('work_mem'), current_setting('search_path')"
+    pool = make_pool(conninfo, settings={"work_mem": "7MB"})
+    pool.execute("set work_mem = '9MB'")
+    with face.connect(conninfo, settings={"work_mem": "7MB"}) as own:
+        assert pool.query_one(shown) == own.query_one(shown) == ("7MB", "a, b")
+    with pytest.raises(pqpool.ConnectError, match="no_such"):
+        make_pool(proxy.conninfo, settings={"no_such": 1})

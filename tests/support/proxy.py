@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import queue
+import re
 import socket
 import struct
 import threading
@@ -24,6 +25,8 @@ class Proxy:
         self.allowance = {}  # how many more bytes of "requests" or "answers" pass before a connection is ended
         # For each cancel request: the seconds by which it is late, "lost" or "unanswered".
         self.cancel_fate = lambda: 0
+        self.hides_pid = False  # as Neon's does, it hands out a process id of its own; cancels then do not work
+        self.options_refusal = None  # the words in which it refuses a start-up packet that has `options`
         self.resets = False  # whether a client's connection ends by a TCP reset
         self.sent = bytearray()  # all that clients have sent; None keeps no record
         self.links = []
@@ -125,6 +128,10 @@ class Link:
                         break
                     self.silent = fate == "unanswered"
                     time.sleep(0 if self.silent else fate)
+                if not self.depth and self.proxy.options_refusal and b"\0options\0" in data:
+                    fields = b"SFATAL\0VFATAL\0C0A000\0M%s\0\0" % self.proxy.options_refusal
+                    client.sendall(b"E" + struct.pack("!i", 4 + len(fields)) + fields)
+                    break
                 self.depth = self.heard + 1
                 if self.proxy.sent is not None:
                     self.proxy.sent += data
@@ -144,6 +151,8 @@ class Link:
     def _read_answers(self, client, server):
         with contextlib.suppress(OSError):
             while data := server.recv(65536):
+                if self.proxy.hides_pid:
+                    data = re.sub(rb"K\0\0\0\x0c....", b"K\0\0\0\x0c\x7f\1\2\3", data, flags=re.DOTALL)
                 self.answers.put((time.monotonic() + self.proxy.delay, self.depth, data))
         self.answers.put(None)
 

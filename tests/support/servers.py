@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -46,14 +47,42 @@ def secure_server(settings=None):
         yield server
 
 
+PGBOUNCER = shutil.which("pgbouncer", path=os.environ["PATH"] + ":/usr/sbin")
+
+
+def pgbouncer_version():
+    assert PGBOUNCER, "pgbouncer is not installed; `make test` installs it"
+    printed = subprocess.check_output([PGBOUNCER, "--version"], text=True)
+    return tuple(map(int, re.search(r"(\d+)\.(\d+)", printed).groups()))
+
+
+class Bouncer(str):
+    """The conninfo of a PgBouncer, which can be restarted."""
+
+    def start(self):
+        def listening():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+        self.process = subprocess.Popen([PGBOUNCER, "-q", self.config], **_unprivileged())
+        eventually(listening)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+
 @contextlib.contextmanager
-def pgbouncer(server, mode, backends=2, extra=""):
-    """Yields a conninfo."""
-    program = shutil.which("pgbouncer", path=os.environ["PATH"] + ":/usr/sbin")
-    assert program, "pgbouncer is not installed; `make test` installs it"
+def pgbouncer(server, mode, backends=2, extra="server_round_robin = 1"):
     port = _free_port()
-    config = server.folder / f"pgbouncer-{port}.ini"
-    config.write_text(f"""
+    bouncer = Bouncer(f"host=127.0.0.1 port={port} user=postgres dbname=postgres sslmode=disable")
+    bouncer.port, bouncer.config = port, server.folder / f"pgbouncer-{port}.ini"
+    bouncer.keeps_names = mode == "transaction" and pgbouncer_version() >= (1, 24)
+    bouncer.config.write_text(f"""
 [databases]
 postgres = host=127.0.0.1 port={server.port} user=postgres
 [pgbouncer]
@@ -63,17 +92,11 @@ unix_socket_dir =
 auth_type = any
 pool_mode = {mode}
 default_pool_size = {backends}
-server_round_robin = 1
+server_login_retry = 0
 {extra}
 """)
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([program, "-q", config], **_unprivileged()) as process:
-        try:
-            eventually(listening)
-            yield f"host=127.0.0.1 port={port} user=postgres dbname=postgres sslmode=disable"
-        finally:
-            process.kill()
+    try:
+        bouncer.start()
+        yield bouncer
+    finally:
+        bouncer.stop()

@@ -49,7 +49,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
         for request in requests:
             if request.statement.prepared_names:
                 await free_prepared_names(lease, request.statement, deadline, loop)
-    if first.shape == SIMPLE and (transaction.leading or (lease.setup and lease.session.state != SESSION_DIRTY)):
+    if first.shape == SIMPLE and not is_ready_for_script(lease):
         await perform_own(lease, "", deadline, loop)  # nothing can ride with a script
     try:
         while not settled:
@@ -61,7 +61,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
             session = lease.session
             check_sendable(session, requests, loop)
             place.behind_reset = session.state != SESSION_DIRTY
-            place.may_share_sync = first is not last and are_queries(requests)
+            place.may_share_sync = first is not last and may_share_sync(session, requests)
             for request in requests:
                 place.is_followed = request is not last
                 leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
@@ -112,8 +112,15 @@ async def outwait_drain(Lease lease, double deadline, loop):
         raise failure(session, [])
 
 
-cdef bint are_queries(list requests) except -1:
-    return all([(<Request>request).statement.kind == QUERY for request in requests])
+cdef bint is_ready_for_script(Lease lease) except -1:
+    cdef Session session = lease.session
+    if lease.transaction.leading or (lease.setup and session.state != SESSION_DIRTY):
+        return False
+    return session.has_backend()
+
+
+cdef bint may_share_sync(Session session, list requests) except -1:
+    return all([session.may_share_sync(request) for request in requests])
 
 
 cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:

@@ -128,7 +128,6 @@ cdef class Lease:
     cdef int refuse_pooled(self, str method) except -1
 
 
-cdef bytes PLAIN_BEGIN
 cdef bytes begin_sql(isolation, read_only, deferrable)
 cdef TransactionBlock last_block(Lease lease, bytes begin, timeout)
 cdef int check_face(bint blocking, bint used_blocking) except -1

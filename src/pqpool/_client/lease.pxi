@@ -213,6 +213,7 @@ cdef class Lease:
                 if self.activity is None or not self.activity.holds_wire():
                     fault = session.fault()
                     if fault is None:
+                        session.rest()
                         session.wire.hold(False)
                     elif not self.drain():
                         self.drop(fault)

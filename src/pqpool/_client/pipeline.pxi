@@ -156,9 +156,11 @@ cdef class Pipeline(Activity):
         cdef Request previous, following, first = (<Answer>batch[0]).request
         cdef bint controls = first.statement.controls_transaction, has_query = False
         cdef bint guarded = not is_ready(session, first) or first.is_typed_by_profile
-        while self.unsent and session.keeps_backend() and len(batch) < self.most:
+        while self.unsent and len(batch) < self.most:
             previous, following = (<Answer>batch[-1]).request, (<Answer>self.unsent[0]).request
             if previous.shape == SIMPLE or following.shape == SIMPLE or previous.statement.changes_session:
+                break
+            if not session.may_follow(previous, following, self.lease.has_transaction()):
                 break
             # The types of a query's rows may have to be asked afterwards, and DDL could change them first.
             has_query |= previous.statement.kind == QUERY

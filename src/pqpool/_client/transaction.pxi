@@ -11,7 +11,7 @@ cdef bytes TRANSACTION_MOVES = moves_of(TRANSACTION_TRANSITIONS)
 # A rollback needs no answer, but waiting a little means that its locks are free when the block is left.
 cdef double ROLLBACK_PATIENCE = 1.0
 cdef tuple ISOLATION_LEVELS = ("read uncommitted", "read committed", "repeatable read", "serializable")
-PLAIN_BEGIN = b"begin"
+cdef bytes PLAIN_BEGIN = b"begin"
 
 
 cdef bytes begin_sql(isolation, read_only, deferrable):
@@ -227,8 +227,6 @@ cdef class TransactionBlock(Block):
             return
         if session.fault() is not None:
             return
-        if patient and not session.keeps_backend():
-            await session.wire.settle(deadline, loop)
         if not session.in_transaction():
             return
         if not is_outermost:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pqpool._connect.conninfo import Conninfo, check_honoured, render
 from pqpool._connect.handshake import Cleaning, Handshake
 from pqpool._connect.hosts import Unreachable, targets, within
+from pqpool._connect.startup import as_options, split_options
 from pqpool._exceptions import ConnectError, ConnectionLost, DatabaseError
 from pqpool._io.io import call_either, clock
 from pqpool._options import ConnectKeywords, ConnectOptions, refuse_unknown
 from pqpool._policy import NEVER, Attempt
 from pqpool._session.session import PoolFacts, Session
 from pqpool._types.types import Conversions
-from pqpool._wire.wire import DialFailed, dial, effective_conninfo
+from pqpool._wire.wire import DialFailed, Wire, dial, effective_conninfo
 
 DEFAULT_TIMEOUT = 10.0
 DEFAULTS = {
@@ -31,10 +34,6 @@ DEFAULTS = {
 }
 STARTING_UP = "57P03"
 SERVER_REFUSAL = re.compile(r"(?:FATAL|ERROR|\w+):  ([0-9A-Z]{5}): ")
-
-
-def _startup_options(settings: Mapping[str, str]) -> str:
-    return " ".join("-c " + re.sub(r"([\s\\])", r"\\\1", f"{name}={value}") for name, value in settings.items())
 
 
 def _check_protections(effective: Mapping[str, str]) -> None:
@@ -63,7 +62,7 @@ class Connector:
         self.conversions = Conversions(options.codecs.values(), options.json_dumps)
         self.ask_conninfo: Callable[[], Conninfo] | None = None  # for credentials that change as a whole
         self._cleaning = cleaning
-        self._startup_settings = options.pooler is not True
+        self._options_are_refused = self._is_a_pooler = False
         if options.pooler and cleaning is Cleaning.LIGHT and (options.settings or options.setup):
             raise ValueError("settings and setup cannot be made to hold with pooler=True and reset=False")
 
@@ -118,26 +117,79 @@ class Connector:
         return {} if password is None else {"password": password.rstrip("\r\n")}
 
     def _open(self, given: dict[str, str], timeout: float, attempt: Attempt, facts: PoolFacts) -> Session:
-        attempt.dialling_since = clock()
-        deadline = attempt.dialling_since + timeout
-        send_settings = self._startup_settings and bool(self.options.settings)
-        options = f"{given.get('options', '')} {_startup_options(self.options.settings)}"
+        deadline = clock() + timeout
+        in_conninfo, routing = split_options(given.get("options", ""))
+
+        def greet(options: str, has_settings: bool) -> Handshake:
+            wire = _dial(given | {"options": options} if options or in_conninfo else given, deadline, attempt)
+            with _setting_up(wire):
+                return Handshake(wire, self.options, in_conninfo, has_settings, self._cleaning, facts, deadline)
+
+        sends_settings = self.options.pooler is not True
+        options = f"{given.get('options', '')} {as_options(self.options.settings) * sends_settings}".strip()
+        refusal = None
+        if not self._options_are_refused:
+            try:
+                handshake = greet(options, sends_settings)
+            except Unreachable as failure:
+                if options == routing or not _may_be_about_options(failure):
+                    raise
+                refusal = failure
+        if self._options_are_refused or refusal is not None:
+            handshake = greet(routing, False)
+            handshake.note_options_refused()
+        with _setting_up(handshake.wire):
+            is_in_doubt = not (self._is_a_pooler or self._options_are_refused or refusal) and handshake.may_be_a_relay()
+        if is_in_doubt:
+            handshake = self._past_a_relay(handshake, lambda probe: greet(f"{options} {as_options(probe)}", True))
+        with _setting_up(handshake.wire):
+            session = handshake.session()
+        self._options_are_refused |= refusal is not None
+        return session
+
+    def _past_a_relay(self, first: Handshake, greet: Callable[[Mapping[str, str]], Handshake]) -> Handshake:
+        """A proxy that has a backend started with a setting that only we know gives each client a backend of its own."""
+        probe = {"pqpool.connection": secrets.token_hex(8)}
         try:
-            conninfo = render(given | {"options": options} if send_settings else given)
-            wire = dial(os.fsencode(conninfo), deadline, attempt)
-        except DialFailed as failed:
-            if not (send_settings and "unsupported startup parameter" in failed.args[0]):
-                raise _refusal(failed) from None
-            self._startup_settings = False  # PgBouncer's words
-            return self._open(given, timeout, attempt, facts)
-        finally:
-            attempt.dialling_since = NEVER
-        try:
-            return Handshake(wire, self.options, self._cleaning, facts, deadline).session(send_settings)
-        except DatabaseError as error:
-            wire.close()
-            passing = isinstance(error, ConnectionLost)
-            raise Unreachable(f"setting up the session failed: {error}", error.sqlstate, not passing) from error
+            second = greet(probe)
+        except Unreachable:
+            second = None
+        if second is not None:
+            with _setting_up(second.wire), contextlib.ExitStack() as loser:
+                loser.callback(first.wire.close)
+                if second.was_started_with(probe):
+                    return second
+                loser.pop_all()
+            second.wire.close()
+        self._is_a_pooler = True
+        return first
+
+
+def _dial(given: Mapping[str, str], deadline: float, attempt: Attempt) -> Wire:
+    attempt.dialling_since = clock()
+    try:
+        return dial(os.fsencode(render(given)), deadline, attempt)
+    except DialFailed as failed:
+        raise _refusal(failed) from None
+    finally:
+        attempt.dialling_since = NEVER
+
+
+def _may_be_about_options(failure: Unreachable) -> bool:
+    """Each proxy has its own words and code for that. These are what cannot be about them, or a server's own verdict."""
+    if failure.sqlstate is None or failure.__cause__ is not None or "authentication" in str(failure).lower():
+        return False
+    return not failure.sqlstate.startswith(("22", "28", "3D", "42", "53", "55", "57"))
+
+
+@contextlib.contextmanager
+def _setting_up(wire: Wire) -> Iterator[None]:
+    try:
+        yield
+    except DatabaseError as error:
+        wire.close()
+        passing = isinstance(error, ConnectionLost)
+        raise Unreachable(f"setting up the session failed: {error}", error.sqlstate, not passing) from error
 
 
 def _connect_error(failures: Mapping[str, Unreachable]) -> ConnectError:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import functools
+import secrets
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
-from pqpool._exceptions import ProgrammingError
+from pqpool._exceptions import ConnectionLost, DatabaseError, ProgrammingError
 from pqpool._options import ConnectOptions
-from pqpool._quoting import qualified
+from pqpool._quoting import qualified, quote_literal
 from pqpool._session.catalog import Catalog
-from pqpool._session.plan import WATCH, WATCH_SETTING, WIPE, Plan, as_plpgsql, seeded, set_all
-from pqpool._session.session import DirectSession, PooledSession, PoolFacts, Session
+from pqpool._session.plan import WATCH, WATCH_SETTING, WIPE, Plan, seeded, set_all
+from pqpool._session.session import DirectSession, HeldSession, PoolFacts, Session, UnheldSession
 from pqpool._sql import split_statements, statement_for
 from pqpool._wire.wire import Result, Row, Wire
 from pqpool.errors import InsufficientPrivilege
@@ -35,16 +37,30 @@ START_WATCH = qualified(f""", case when @int4eq(@pg_backend_pid(), {{}}) and @te
 SOME_FUNCTION_PREPARES = (
     "select from pg_catalog.pg_proc where oid >= 16384 and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
 )
+OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(statement, @current_query())")
+TRANSACTION_TIMEOUTS = qualified("""select name from @pg_settings
+    where name in ('idle_in_transaction_session_timeout', 'transaction_timeout') and (setting, reset_val) <> ('0', '0')""")
 # What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
 POOLER_TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 
 
 class Handshake:
     def __init__(
-        self, wire: Wire, options: ConnectOptions, cleaning: Cleaning, facts: PoolFacts, deadline: float
+        self,
+        wire: Wire,
+        options: ConnectOptions,
+        in_conninfo: Mapping[str, str],
+        settings_sent: bool,
+        cleaning: Cleaning,
+        facts: PoolFacts,
+        deadline: float,
     ) -> None:
-        self._wire = wire
+        """`in_conninfo` are the settings in its `options`. `settings_sent` is about the start-up packet."""
+        self.wire = wire
         self._options = options
+        self._in_conninfo = in_conninfo
+        self._settings_sent = settings_sent
+        self._options_refused = False
         self._cleaning = cleaning
         self._facts = facts
         self._deadline = deadline
@@ -52,21 +68,53 @@ class Handshake:
         self._setup = [sql for script in options.setup for sql in split_statements(script)]
         may_watch = not options.pooler and WATCH_SETTING not in map(str.lower, options.settings)
         first = self._ask(FIRST_QUESTIONS + (START_WATCH.format(wire.backend_pid()) if may_watch else ", false"))[0]
-        self._pid, self._read_only, self._has_plpgsql, self._float_digits, self._watch, self._sets_watch = first
+        pid, self._read_only, self._has_plpgsql, self._float_digits, self._watch, self._sets_watch = first
+        self._is_pooled = pid != wire.backend_pid() if options.pooler is None else options.pooler
+        # Some proxies pin a client to a backend when they see a session statement.
+        self._avoids_pinning = bool(options.pooler) and cleaning is Cleaning.LIGHT
 
-    def session(self, settings_sent: bool) -> Session:
-        """`settings_sent` says whether the settings went in the start-up packet."""
-        facts, pooler = self._facts, self._options.pooler
+    def note_options_refused(self) -> None:
+        self._options_refused = True
+
+    def may_be_a_relay(self) -> bool:
+        """One that only passes a connection on, but hands out a process id of its own."""
+        with_doubt = self._is_pooled and self._options.pooler is None
+        return with_doubt and not self._keeps_names
+
+    def was_started_with(self, settings: Mapping[str, str]) -> bool:
+        """If so, the backend is this connection's own. Setting NULL brings back the value from the start."""
+        ((name, value),) = settings.items()
+        self._is_pooled = self._ask(f"select pg_catalog.set_config('{name}', null, true)")[0][0] != value
+        return not self._is_pooled
+
+    @functools.cached_property
+    def _keeps_names(self) -> bool:
+        """Whether the pooler keeps prepared statements for each client, which PgBouncer does under names of its own."""
+        if self._avoids_pinning:
+            return False
+        name = f"pqpool_probe_{secrets.token_hex(8)}"
+        self._ask("begin")
+        try:
+            found = [row[0] for row in self.wire.ask(OWN_NAME, self._deadline, name)]
+        except ConnectionLost:
+            raise
+        except DatabaseError:
+            found = []
+        self._ask(*[f"deallocate {name}"] * (name in found), "rollback")
+        return name not in found and any(other.startswith("PGBOUNCER_") for other in found)
+
+    def session(self) -> Session:
+        facts = self._facts
         facts.wants_primary |= not self._read_only
         if any("prepare" in sql.lower() for sql in self._setup):
             facts.hidden_prepares = True
         if self._cleaning is Cleaning.FULL and not facts.has_searched_functions:
             self._search_functions()
-        pooled = self._pid != self._wire.backend_pid() if pooler is None else pooler
-        plan, catalog_rows = self._plan_pooled() if pooled else self._plan_direct(settings_sent)
+        plan, catalog_rows = self._plan_pooled() if self._is_pooled else self._plan_direct()
         types = self._catalog.first_types(catalog_rows)
-        return (PooledSession if pooled else DirectSession)(
-            self._wire,
+        pooled = UnheldSession if self._cleaning is Cleaning.NONE else HeldSession
+        return (pooled if self._is_pooled else DirectSession)(
+            self.wire,
             facts,
             plan,
             self._catalog,
@@ -88,7 +136,7 @@ class Handshake:
             raise
 
     def _ask(self, *statements: str) -> Result[Row]:
-        return self._wire.ask("\n;".join(statements), self._deadline)
+        return self.wire.ask("\n;".join(statements), self._deadline)
 
     def _ask_codecs(self, *first: str) -> Sequence[Row]:
         return self._ask(*first, self._catalog.codecs_sql) if first or self._catalog.has_codecs else []
@@ -96,46 +144,60 @@ class Handshake:
     def _steps(self, *more: str) -> Sequence[str]:
         return {Cleaning.NONE: [], Cleaning.LIGHT: ["unlisten *"], Cleaning.FULL: [*WIPE, *more]}[self._cleaning]
 
-    def _styles_after(self, statements: Sequence[str]) -> list[str]:
+    def _styles_after(self, statements: Sequence[str]) -> dict[str, str]:
         """Runs them. Returns what must then be set so that text results can be read exactly: usually nothing."""
         digits = self._ask(*statements, "show extra_float_digits")[0][0] if statements else self._float_digits
         styles = {}
-        if not (self._wire.parameter("DateStyle") or "ISO").startswith("ISO"):
+        if not (self.wire.parameter("DateStyle") or "ISO").startswith("ISO"):
             styles["DateStyle"] = "ISO"
-        if (self._wire.parameter("IntervalStyle") or "postgres") != "postgres":
+        if (self.wire.parameter("IntervalStyle") or "postgres") != "postgres":
             styles["IntervalStyle"] = "postgres"
         if int(digits) < 1:
             styles["extra_float_digits"] = "1"
-        return set_all(styles)
+        return styles
 
-    def _plan_direct(self, settings_sent: bool) -> tuple[Plan, Sequence[Row]]:
-        restore = [*([] if settings_sent else set_all(self._options.settings)), *self._setup]
-        styles = self._styles_after(restore)
-        if self._wire.in_transaction():
+    def _all_settings(self) -> dict[str, str]:
+        """The conninfo's, but for words that only look like one and are meant for a proxy; and then the option's."""
+        lookups = [f"pg_catalog.current_setting({quote_literal(name)}, true)" for name in self._in_conninfo]
+        values = self._ask(f"select {', '.join(lookups)}")[0] if lookups else ()
+        pairs = zip(self._in_conninfo.items(), values, strict=True)
+        return {name: value for (name, value), now in pairs if now is not None or "." in name} | self._options.settings
+
+    def _plan_direct(self) -> tuple[Plan, Sequence[Row]]:
+        settings = (
+            self._all_settings() if self._options_refused else {} if self._settings_sent else self._options.settings
+        )
+        styles = self._styles_after([*set_all(settings), *self._setup])
+        if self.wire.in_transaction():
             raise ProgrammingError(OWN_TRANSACTION)
-        self._wire.is_watched = self._sets_watch or self._watch not in (None, "0")
-        return Plan(self._steps(), restore + styles, self._has_plpgsql, self._sets_watch), self._ask_codecs(*styles)
+        self.wire.is_watched = self._sets_watch or self._watch not in (None, "0")
+        plan = Plan(self._steps(), self._has_plpgsql, settings, self._setup, styles, self._sets_watch)
+        return plan, self._ask_codecs(*set_all(styles))
 
     def _plan_pooled(self) -> tuple[Plan, Sequence[Row]]:
         """The backend is not ours to change, so what is tried on it is rolled back."""
-        # A pooler can be told to ignore start-up options, so they are never taken on trust.
-        restore = [*set_all(self._options.settings), *self._setup]
+        # A pooler can be told to ignore start-up options, and takes our RESET ALL for a wish to drop those it tracks.
+        is_wiped = self._cleaning is not Cleaning.LIGHT or self._options_refused
+        settings = self._all_settings() if is_wiped else self._options.settings
+        restore = [*set_all(settings), *self._setup]
         if restore and self._cleaning is Cleaning.LIGHT:
             raise ProgrammingError("behind a pooler, settings and setup cannot be made to hold with reset=False")
         if any(statement_for(sql).controls_transaction for sql in self._setup):
             raise ProgrammingError(OWN_TRANSACTION)
-        tracked = set_all({name: value for name in POOLER_TRACKED if (value := self._wire.parameter(name))})
+        tracked = set_all({name: value for name in POOLER_TRACKED if (value := self.wire.parameter(name))})
         styles = self._styles_after(["begin", *restore] if restore else [])
         catalog_rows = self._ask_codecs()
+        timeouts = self._ask(TRANSACTION_TIMEOUTS)
         if restore:
             self._ask("rollback")
-        if self._options.pooler and self._cleaning is Cleaning.LIGHT:  # for proxies that pin on session statements
-            return Plan([], [], self._has_plpgsql), catalog_rows
-        plan = Plan(self._steps(*tracked), restore + styles, self._has_plpgsql)
-        if (plan.wipes or plan.restore) and not plan.has_plpgsql:
-            raise ProgrammingError("behind a pooler, cleaning needs PL/pgSQL; or pass pooler=True and reset=False")
-        if self._setup and plan.wipes and not self._facts.reset_works:
-            # A backend meets the set-up again and again, and at times inside PL/pgSQL.
+        lifts = [f"set local {name} = 0" for (name,) in timeouts]
+        if self._avoids_pinning:
+            return Plan([], self._has_plpgsql, lifts=lifts), catalog_rows
+        keeps_names = self._cleaning is not Cleaning.NONE and self._options.statement_cache > 0 and self._keeps_names
+        plan = Plan(self._steps(*tracked), self._has_plpgsql, settings, self._setup, styles, False, keeps_names, lifts)
+        if plan.restore and self._cleaning is Cleaning.NONE and not plan.has_plpgsql:
+            raise ProgrammingError("behind a pooler, settings and setup need PL/pgSQL, or a pool")
+        if self._setup and plan.wipes and not self._facts.reset_works:  # a backend meets the set-up again and again
             drop = plan.deallocate()
-            self._ask("begin", drop, *self._setup, *seeded(WIPE), drop, as_plpgsql(self._setup), drop, "rollback")
+            self._ask("begin", drop, *self._setup, *seeded(WIPE), drop, *self._setup, drop, "rollback")
         return plan, catalog_rows

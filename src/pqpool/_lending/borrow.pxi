@@ -39,18 +39,10 @@ async def call_alone(Lender lender, loop, Request request, double wait, timeout,
         return no_rows()
     cdef Lease lease = Lease.__new__(Lease)
     cdef Ending ending = RELEASE_AFTER_ERROR
-    cdef TransactionBlock block
     request.last = request.shape != SIMPLE
     await lender.lend(lease, wait, loop, False, started)
     try:
-        if request.shape == SIMPLE and not (lease.session.keeps_backend() or request.statement.controls_transaction):
-            # A script is one transaction anyway. As an open one it keeps its backend until the reset.
-            block = last_block(lease, PLAIN_BEGIN, timeout)
-            await call(lease, request, timeout, True, want, None, False)
-            await block._close(None)
-            request.mark_committed()
-        else:
-            await call(lease, request, timeout, True, want, None, False)
+        await call(lease, request, timeout, True, want, None, False)
         ending = RELEASE
     finally:
         lease.end(ending)

@@ -324,10 +324,8 @@ cdef class Lender(Owner):
         cdef bint is_running = reason is not None and reason != "detached" and not drains and session.is_running()
         if reason is None:
             try:
-                if session.hold_back_rollback():
+                if not slot.expired and session.hold_back_rollback():
                     self.write_held_back_soon()
-                elif not slot.expired:
-                    session.reset_if_used()
                 session.wire.hold(False)
             except MemoryError:
                 session.mark_tainted(NO_MEMORY)

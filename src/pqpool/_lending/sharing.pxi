@@ -4,9 +4,13 @@ cdef enum:
     MOST_SHARED_BYTES = 4096  # of a request's parameters
     MOST_STALLS = 2  # after which it waits for a connection of its own
     MOST_ATTEMPTS = 8
-    WORTH_OF_A_WRITE = 4  # in reads, that a newcomer would rather be behind than cause another write
 
 cdef double PATIENCE_TICK = 0.004
+
+
+cdef inline Py_ssize_t worth_of_a_write(Session session) noexcept:
+    """The reads that a newcomer would rather be behind than cause another. Behind a pooler each brings a claim."""
+    return 16 if session.cache.is_pooled else 4
 
 
 @cython.final
@@ -33,7 +37,7 @@ cdef class ReadGroup:
             if policy.has_room():
                 return False
             for lend in self.lends:
-                load = lend.due - (WORTH_OF_A_WRITE if lend.unsent else 0)
+                load = lend.due - (worth_of_a_write(lend.session) if lend.unsent else 0)
                 if load < least and lend.admits(read, moment) and policy.may_share(lend.slot):
                     if wait >= lend.patience():
                         best, least = lend, load
@@ -143,7 +147,7 @@ cdef class ReadGroup:
 
 
 cdef bint may_be_shared(Lender lender, Request request) except -1:
-    if not consult(lender.facts.knowledge, request) or lender.groups is None:
+    if not consult(lender.facts.knowledge, request) or lender.groups is None or lender.facts.cannot_share:
         return False
     return request.is_inert() and request.params.out.size <= MOST_SHARED_BYTES
 
@@ -154,6 +158,7 @@ cdef SharedRead new_read(Lender lender, Request request, loop):
         lender.start_afresh()
     read.group = lender.groups.get(loop) or lender.groups.setdefault(loop, ReadGroup(loop))
     read.request = request
+    request.last = True
     read.cost = request.usage.cost
     return read
 
@@ -173,7 +178,7 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
             if slot is None and not read.group.join(lender, read, started + wait - moment, moment):
                 slot = await lender.obtain(started, wait, loop, was_lost, read)
                 moment = now()
-            if slot is not None and not (<Session>slot.session).can_be_shared(request):
+            if slot is not None and not (<Session>slot.session).can_be_shared():
                 lender.put_back(slot, None)
                 break
             if slot is not None:

@@ -40,13 +40,12 @@ cdef class Shelf:
         entry.used_at = self.clock
         return entry
 
-    cdef bint name(self, Entry entry, bint in_transaction) except -1:
-        """Gives the entry a name to be prepared under, if there is room."""
-        # Names are dropped only outside transactions, where a failure harms nobody.
+    cdef bint name(self, Entry entry, bint must_keep) except -1:
+        """Gives the entry a name to be prepared under, if there is room. `must_keep` while none can be dropped."""
         if not self.capacity or entry.weight > self.most_bytes:
             return False
         while len(self.named) >= self.capacity or self.named_bytes + entry.weight > self.most_bytes:
-            if in_transaction and len(self.evicted) >= min(self.capacity, self.most_bytes // entry.weight):
+            if must_keep and len(self.evicted) >= min(self.capacity, self.most_bytes // entry.weight):
                 return False
             self.evict(self.least_recently_used())
         entry.name = b"%s%d" % (self.prefix, self.clock)
@@ -78,13 +77,17 @@ cdef class Shelf:
 
 @cython.final
 cdef class StatementCache:
-    def __cinit__(self, Py_ssize_t capacity):
+    def __cinit__(self, Py_ssize_t capacity, bint is_pooled=False):
+        self.is_pooled = is_pooled
+        self.can_evict = not is_pooled or can_close_statements()
         self.evicted = []
         self.statements = Shelf(b"pqpool_", capacity, self.evicted)
         self.helpers = Shelf(b"pqpool_helper_", capacity and 2 * capacity + 8, self.evicted)
 
     cdef int note_unparsed(self, Entry entry, bytes name) except -1:
         """The Parse that was to give it that name failed, or was skipped."""
+        if self.is_pooled:
+            return 0 if entry.name is not name else self.statements.evict(entry) + self.helpers.evict(entry)
         if entry.name is not name:  # and it has been evicted meanwhile
             if name in self.evicted:
                 self.evicted.remove(name)
@@ -93,6 +96,7 @@ cdef class StatementCache:
         return self.helpers.unname(entry)
 
     cdef int queue_evictions(self, Wire wire) except -1:
+        """Only outside transactions, where a failure harms nobody."""
         while self.evicted:
             wire.queue_close(self.evicted.pop())
         return 0

@@ -2,13 +2,17 @@
 
 @cython.final
 cdef class DirectSession(Session):
-    cdef bint keeps_backend(self) noexcept:
-        return True
+    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
+        self.cache = StatementCache(cache_size)
+        if self.plan.steps:
+            self.reset = Reset(self.plan, self.plan.restore if self.plan.wipes else (), b"pqpool_")
+            self.try_reset(deadline)
+        return 0
 
-    cdef int queue_entry(self, Request request, bint behind_reset, list setup) except -1:
+    cdef int queue_entry(self, Request request, Place place, list setup) except -1:
         # Even behind a reset that is known to have run: if the backend is dying, this shows that nothing else ran.
         # An inert statement needs no such proof to be sent again.
-        if behind_reset and self.reset is not None and not request.execution.in_transaction:
+        if place.behind_reset and self.reset is not None and not request.execution.in_transaction:
             if self.state != SESSION_CLEAN or not request.execution.is_inert:
                 self.reset.queue_fence(self.wire)
         return queue_setup(self, setup) if setup and request.execution.is_first else 0
@@ -29,9 +33,3 @@ cdef class DirectSession(Session):
             self.reset.queue_commit(self.wire, TRAILING)
         self.add_reset(request.execution, False)
         return self.wire.seal()
-
-    cdef int send_script(self, Request request) except -1:
-        return self.wire.send_script(request.execution, [], request.statement.sql, None)
-
-    cdef str free_names(self, frozenset names):
-        return self.plan.deallocate(names)

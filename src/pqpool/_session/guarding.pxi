@@ -7,7 +7,7 @@ cdef enum:
     CHECKS_PROOF = 8
 
 
-cdef bint choose_guards(Request request, bint is_covered) except -1:
+cdef bint choose_guards(Session session, Request request, bint is_covered) except -1:
     """True if there are any. It `is_covered` if they have just been queued for another, under the same Sync."""
     cdef Execution execution = request.execution
     cdef Profile profile = request.profile
@@ -17,8 +17,9 @@ cdef bint choose_guards(Request request, bint is_covered) except -1:
     if is_covered and execution.naming == CACHED:
         return False
     # For an inert statement it takes the locks, so that no table can change between the proof and the run.
+    # A pooler may parse the statement at any run, and keeps the result under the profile's salt.
     if profile.column_guard is not None and (
-        execution.is_inert or request.is_typed_by_profile or execution.entry.has_inferred_types
+        execution.is_inert or session.cache.is_pooled or request.is_typed_by_profile or execution.entry.has_inferred_types
     ):
         execution.checks |= CHECKS_COLUMNS
     if (profile.inert_guard if execution.is_inert else profile.name_guard) is not None:
@@ -43,16 +44,17 @@ cdef int queue_guards(Session session, Request request) except -1:
         else:
             wire.queue_describe(entry.name, GUARD)
     if execution.checks & CHECKS_NAMES and execution.is_inert:
-        entry = execution.inert_guard = prepared_helper(session, profile.inert_guard, b"", GUARD)
-        if execution.checks & CHECKS_PROOF:
-            entry.stamp = None
-        wire.queue_with_value(entry.name, profile.inert_guard, entry.stamp or b"0", GUARD, STAMP)
+        entry = prepared_helper(session, profile.inert_guard, b"", GUARD)
+        entry.stamps = entry.stamps or [b""]
+        execution.stamps = profile.stamps if session.cache.is_pooled else entry.stamps
+        stamps = b"" if execution.checks & CHECKS_PROOF else execution.stamps[0]
+        wire.queue_with_value(entry.name, profile.inert_guard, stamps, GUARD, STAMP)
     elif execution.checks & CHECKS_NAMES:
         queue_helper(session, profile.name_guard, GUARD)
     elif execution.checks & CHECKS_PROOF:
         wire.queue_sql(profile.proof, GUARD)
     if execution.checks & CHECKS_CENSUS:
-        queue_helper(session, profile.census.guard, GUARD)
+        queue_command(session, profile.census.guard, GUARD)
     return 0
 
 
@@ -60,7 +62,7 @@ cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
     """A statement of ours that is kept prepared if there is room. If it had no name yet, its Parse is queued."""
     cdef Execution execution = session.wire.tail
     cdef Entry entry = session.cache.helpers.find(sql, types)
-    if entry.name is None and session.cache.helpers.name(entry, execution.in_transaction):
+    if entry.name is None and session.cache.helpers.name(entry, execution.in_transaction or not session.cache.can_evict):
         execution.note_parse(entry)
         session.wire.queue_typed_parse(entry.name, sql, types, role)
     if role == GUARD:
@@ -68,10 +70,16 @@ cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
     return entry
 
 
-cdef Entry queue_helper(Session session, bytes sql, Role role):
-    cdef Entry entry = prepared_helper(session, sql, b"", role)
-    if entry.name is None:
+cdef bint queue_helper(Session session, bytes sql, Role role) except -1:
+    """True if it is run by name."""
+    cdef bytes name = prepared_helper(session, sql, b"", role).name
+    if name is None:
         session.wire.queue_sql(sql, role)
     else:
-        session.wire.queue_prepared(entry.name, role)
-    return entry
+        session.wire.queue_prepared(name, role)
+    return name is not None
+
+
+cdef bint queue_command(Session session, bytes sql, Role role) except -1:
+    """Likewise, for one whose text has no salt. If a pooler lost that, there would be no way to have it parsed again."""
+    return session.wire.queue_sql(sql, role) if session.cache.is_pooled else queue_helper(session, sql, role)

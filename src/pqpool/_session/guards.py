@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -39,6 +40,14 @@ class Guards(NamedTuple):
     # Only for an inert statement
     proof: bytes | None = None  # fails once there is a hazard
     inert: bytes | None = None  # takes the place of `names`, and runs the proof when that is due
+
+    def digest(self) -> bytes:
+        """The same in every process that finds the catalog in the same state."""
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:12].encode()
+
+    def salted(self, salt: bytes) -> Guards:
+        columns, names, inert = (sql and sql + salt for sql in (self.columns, self.names, self.inert))
+        return self._replace(columns=columns, names=names, inert=inert)
 
 
 def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
@@ -96,15 +105,16 @@ def _proof(found: Mapping[str, Any], mentions: Mentions) -> str:
 def _proving_when_analysed(checks: Sequence[str], proof: str) -> bytes:
     """The proof takes a millisecond. But it can only cease to hold by a change to a table or an operator, and then
     the server analyses this statement again: the OIDs in its checks make it depend on the tables. Analysis evaluates
-    'now', which so stamps each one. The parameter is the stamp under which the proof is known to hold. Under any other
-    the proof is run, and the answer is the stamp, or 1 while the transaction of the analysis lasts.
+    'now', which so stamps each one. The parameter lists the stamps under which the proof is known to hold. Under any
+    other the proof is run, and the answer is the stamp, or 1 while the transaction of the analysis lasts.
 
     ts_rewrite is there as a function that runs SQL: a subquery would cost its start-up at every run.
     """
     analysed = "'now'::pg_catalog.timestamptz"
-    stamp = f"pg_catalog.hash_array_extended(array[{analysed}], 0)"
+    stamp = f"pg_catalog.int48pl(pg_catalog.hash_array(array[{analysed}]), {3 * 2**31})"  # always of ten digits
     answer = f"case when {analysed} < pg_catalog.now() then {stamp} else 1 end"
-    condition = _if_all(checks or ["true"], f"case when pg_catalog.int8eq({stamp}, $1) then 'f' else 't' end")
+    is_known = f"pg_catalog.strpos($1::pg_catalog.text, {stamp}::pg_catalog.text)::pg_catalog.bool"
+    condition = _if_all(checks or ["true"], f"case when {is_known} then 'f' else 't' end")
     return f"select {answer}, pg_catalog.ts_rewrite('a', {quote_literal(proof)}) where {condition}".encode()
 
 

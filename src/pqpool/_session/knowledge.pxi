@@ -24,18 +24,19 @@ cdef class Census:
 cdef class Profile:
     """What a statement's names resolve to, as a guard; the types involved; and what its parameters should be."""
 
-    def __cinit__(self, Types types, guards, Census census):
+    def __cinit__(self, bytes sql, Types types, guards, Census census):
+        self.sql = sql
         self.types = types
         self.column_guard, self.column_types, self.name_guard = guards.columns, guards.column_types, guards.names
         self.census = census
         self.proof, self.inert_guard = guards.proof, guards.inert
         self.is_inert = guards.proof is not None or types is None
+        self.stamps = [b""]
         self.typings = {}
         self.learnt_at = now()
 
 
-# For a statement that mentions no name, literal, operator or cast.
-cdef Profile UNCHANGING = Profile(None, Guards(), None)
+cdef object NO_GUARDS = Guards()  # for a statement that mentions no name, literal, operator or cast
 
 
 @cython.final
@@ -58,11 +59,12 @@ cdef class Knowledge:
         usage = self.old.get(statement.text)
         if usage is None:
             usage = Usage.__new__(Usage)
+            usage.sql = statement.sql
             usage.weight = USAGE_BYTES + len(statement.sql)
             usage.learn_at_use = 2 if statement.can_be_guarded else ULONG_MAX
             usage.oids = frozenset()
             if statement.can_be_guarded and not statement.mentions_names:
-                usage.profile = Profile(None, Guards(), None) if statement.params else UNCHANGING
+                usage.profile = self.new_profile(usage, None, NO_GUARDS)
         if statement.can_be_guarded:
             self.young[statement.text] = usage
             self.grow(usage.weight)
@@ -87,6 +89,26 @@ cdef class Knowledge:
                 question, usage.question = usage.question, None
         guard_leave(&self.guard)
         return profile if question is None else self.adopt(usage, question)
+
+    cdef Profile new_profile(self, Usage usage, Types types, guards):
+        """A pooler shares a prepared statement among all who send its text, and keeps it as it was first parsed. So
+        there the text must say what it was parsed under, and how often one such has been found stale all the same.
+        """
+        cdef Census census = None if guards.census is None else self.census_for(guards.census)
+        if not self.is_salted:
+            return Profile(usage.sql, types, guards, census)
+        digest = guards.digest()
+        if int(digest, 16) != usage.digest:
+            usage.digest, usage.spoilt = int(digest, 16), 0
+        salt = b"\n-- pqpool %s.%d" % (digest, usage.spoilt)
+        return Profile(usage.sql + salt, types, guards.salted(salt), census)
+
+    cdef int start_salting(self) except -1:
+        if not self.is_salted:
+            self.is_salted = True
+            self.young.clear()
+            self.old.clear()
+        return 0
 
     cdef Census census_for(self, bytes guard):
         cdef Census census = Census.__new__(Census)
@@ -120,7 +142,7 @@ cdef class Knowledge:
         if guards is None:
             self.back_off(usage)
             return None
-        cdef Profile profile = Profile(types, guards, self.census_for(guards.census)), earlier
+        cdef Profile profile = self.new_profile(usage, types, guards), earlier
         cdef Py_ssize_t weight = 256 * len((<Types>types).known) + sum([len(part or b"") for part in guards])
         guard_enter(&self.guard)
         earlier, usage.profile = usage.profile, profile
@@ -146,7 +168,7 @@ cdef class Knowledge:
         """The server has refused the profile's guard, or it lacks the types of `oids`."""
         cdef frozenset wanted = frozenset(oids)
         guard_enter(&self.guard)
-        cdef bint is_current = usage.profile is profile and profile.types is not None
+        cdef bint is_current = usage.profile is profile and (profile.types is not None or not wanted)
         if is_current:
             usage.profile = None
             if wanted:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from pqpool._quoting import quote_literal
 from pqpool._wire.wire import WATCH_INTERVAL
@@ -44,14 +45,37 @@ IS_READ_ONLY = (
 )
 
 
+MARK = "pg_catalog.current_setting('pqpool.lease', true)"
+NOT_MARKED = "pqpool: this is not the backend that the borrow began on"
+
+
 @dataclass(frozen=True)
 class Plan:
     """`steps` undo what a borrower did, and `restore` then brings back what should hold. Either may be empty."""
 
     steps: Sequence[str]
-    restore: Sequence[str]
     has_plpgsql: bool
+    settings: Mapping[str, str] = field(default_factory=dict)
+    setup: Sequence[str] = ()
+    styles: Mapping[str, str] = field(default_factory=dict)  # that must hold whatever those two have set
     sets_watch: bool = False
+    # Behind a pooler
+    keeps_names: bool = False  # it keeps each client's prepared statements
+    lifts: Sequence[str] = ()  # spare a transaction of ours the timeouts that are meant for the borrower's
+
+    @cached_property
+    def restore(self) -> list[str]:
+        return [*set_all(self.settings), *self.setup, *set_all(self.styles)]
+
+    @cached_property
+    def restore_locally(self) -> list[str]:
+        """For one transaction, where there is no `setup`."""
+        return set_all({**self.settings, **self.styles}, locally=True)
+
+    @property
+    def keeps_state(self) -> bool:
+        """False for a proxy that is to be sent no session statement."""
+        return bool(self.steps)
 
     @property
     def unlock(self) -> str:
@@ -75,12 +99,22 @@ def seeded(steps: Iterable[str]) -> list[str]:
     return [sql.replace("$1", str(secrets.SystemRandom().random())) if sql == UNLOCK else sql for sql in steps]
 
 
-def set_all(settings: Mapping[str, str]) -> list[str]:
+def set_all(settings: Mapping[str, str], locally: bool = False) -> list[str]:
     calls = [
-        f"pg_catalog.set_config({quote_literal(name)}, {quote_literal(value)}, false)"
+        f"pg_catalog.set_config({quote_literal(name)}, {quote_literal(value)}, {str(locally).lower()})"
         for name, value in settings.items()
     ]
     return [f"select {', '.join(calls)}"] if calls else []
+
+
+def marking(mark: str) -> str:
+    return f"set pqpool.lease = '{mark}'"
+
+
+def mark_check(mark: str | None, is_a_setting: bool) -> str:
+    """Fails on another backend. Where nothing wipes a session, its process id serves as the mark."""
+    found = MARK if is_a_setting else "pg_catalog.pg_backend_pid()::pg_catalog.text"
+    return f"select (case when pg_catalog.texteq({found}, '{mark}') then 't' else '{NOT_MARKED}' end)::pg_catalog.bool"
 
 
 def as_plpgsql(statements: Iterable[str], condition: str = "true") -> str:

@@ -23,14 +23,16 @@ cdef class Execution(SessionExchange):
         self.guards = [entry] if self.guards is None else [*self.guards, entry]
         return 0
 
-    cdef bint note_proof(self) except -1:
+    cdef bint note_proof(self, Py_ssize_t most_stamps) except -1:
         """For an inert one that is done. False if its statement may have run, though the proof no longer holds."""
         cdef long long stamp = self.probe(STAMP)
         # The proof reads the catalog as of the transaction's snapshot, which an earlier statement may have taken.
         if self.in_transaction and (stamp == 1 or self.checks & CHECKS_PROOF):
+            if self.stamps is not None and self.checks & CHECKS_PROOF:
+                self.stamps[0] = b""
             return False
-        if stamp != 0 and stamp != 1:
-            self.inert_guard.stamp = b"%d" % stamp
+        if stamp > 1 and (text := b"%d," % stamp) not in self.stamps[0]:
+            self.stamps[0] = (text + self.stamps[0])[:most_stamps * len(text)]
         return self.failed_role != GUARD or not self.is_stale()
 
     cdef int take_back_assumptions(self, StatementCache cache) except -1:
@@ -46,7 +48,7 @@ cdef class Execution(SessionExchange):
         """Whether it failed, before the statement began to run, only because of what had been prepared or learnt."""
         if self.failed_role == GUARD:
             return not self.was_interrupted()
-        if self.naming != CACHED or self.failed_role != MAIN or self.result != NULL or self.failed_inside_function():
+        if self.naming == UNNAMED or self.failed_role != MAIN or self.result != NULL or self.failed_inside_function():
             return False
         sqlstate = self.sqlstate()
         return sqlstate == "26000" or (sqlstate == "0A000" and self.error_source() == "RevalidateCachedQuery")
@@ -232,10 +234,6 @@ cdef class Request:
         if error is not None:
             raise error
         return 0
-
-    cdef void mark_committed(self) noexcept:
-        """By a COMMIT of ours that followed it."""
-        self.execution.commits = True
 
     cdef int check_readable(self) except -1:
         if self.problem is not None:

@@ -11,12 +11,15 @@ cdef bytes FIND_LEFTOVERS = f"select 1 {plans.LEFTOVERS} limit 1".encode()
 
 @cython.final
 cdef class Reset:
-    """Without `by_name`, nothing is prepared and there is no fence."""
+    """It is prepared if it has a `prefix` for its names."""
 
-    def __cinit__(self, plan, restore, bint by_name):
+    def __cinit__(self, plan, restore, bytes prefix, bint is_pooled=False):
         steps = [plans.BEGIN, *plan.steps]
+        self.has_fence = not is_pooled
         self.steps = tuple([(plan.unlock if sql == plans.UNLOCK else sql).encode() for sql in steps])
-        self.names = tuple([b"pqpool_reset_%d" % i for i in range(len(steps))]) if by_name else None
+        if prefix is not None:
+            self.names = tuple([b"%sreset_%d" % (prefix, i) for i in range(len(steps))])
+            self.begin, self.commit = prefix + b"begin", prefix + b"commit"
         self.restore = tuple([sql.encode() for sql in restore])
         self.unlock_step = steps.index(plans.UNLOCK) if plan.wipes else -1
         self.deallocate = plan.deallocate().encode() if plan.wipes else None
@@ -31,35 +34,42 @@ cdef class Reset:
             return 0
         for name, sql in zip(self.names, self.steps):
             wire.queue_parse(name, sql, CLEANING)
-        for name, fence in zip(UNFENCES, FENCES):
-            wire.queue_parse(name, b"deallocate " + fence, CLEANING)
-        wire.queue_parse(b"pqpool_begin", b"begin", CLEANING)
-        wire.queue_parse(b"pqpool_commit", b"commit", CLEANING)
-        wire.queue_parse(FENCES[self.fence], b"", CLEANING)
+        wire.queue_parse(self.begin, b"begin", CLEANING)
+        wire.queue_parse(self.commit, b"commit", CLEANING)
+        if self.has_fence:
+            for name, fence in zip(UNFENCES, FENCES):
+                wire.queue_parse(name, b"deallocate " + fence, CLEANING)
+            wire.queue_parse(FENCES[self.fence], b"", CLEANING)
         self.is_prepared = True
         return 0
 
     cdef int queue_begin(self, Wire wire, Role role) except -1:
-        return wire.queue_sql(b"begin", role) if self.names is None else wire.queue_prepared(b"pqpool_begin", role)
+        return wire.queue_prepared(self.begin, role) if self.is_prepared else wire.queue_sql(b"begin", role)
 
     cdef int queue_commit(self, Wire wire, Role role) except -1:
-        return wire.queue_sql(b"commit", role) if self.names is None else wire.queue_prepared(b"pqpool_commit", role)
+        return wire.queue_prepared(self.commit, role) if self.is_prepared else wire.queue_sql(b"commit", role)
 
-    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced) except -1:
-        """Returns the position of the first command after which it is not known what is prepared."""
+    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced, bytes last=None) except -1:
+        """Returns the position of the first command after which it is not known what is prepared.
+
+        `last` is one more step.
+        """
         cdef int i
         cdef Py_ssize_t known_before = PY_SSIZE_T_MAX if self.is_prepared or self.names is None else 0
-        fenced &= self.names is not None
+        fenced &= self.has_fence
         self.queue_prepare(wire)
         for i in range(len(self.steps)):
             if i == self.unlock_step:
                 self.queue_unlock(wire)
-            elif self.names is None:
+            elif self.names is None or (i == 0 and not self.has_fence):
+                # Once inside its transaction, a reset that fails keeps a pooler's backend, which then ends with us.
                 wire.queue_sql(<bytes>self.steps[i], CLEANING)
             else:
                 wire.queue_prepared(<bytes>self.names[i], CLEANING)
         if deallocate:
             self.queue_deallocate(wire, CLEANING)
+        if last is not None:
+            wire.queue_sql(last, CLEANING)
         if fenced:
             known_before = min(known_before, wire.tail.commands.size)
             wire.queue_prepared(<bytes>UNFENCES[self.fence], CLEANING)

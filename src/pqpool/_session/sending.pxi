@@ -1,6 +1,6 @@
 # What is sent for a request: `begin_request`, `queue_rows` until it has queued them all, and `end_request`.
 #
-#     <fence or claim> <set-up> <leading SQL> [savepoint | begin] [guard] [Parse] [release] Bind... [commit] [probes]
+#     <fence or claim> <set-up> <leading SQL> [savepoint | begin] [guards] [Parse] [release] Bind... [commit] [probes]
 #
 # The savepoint or transaction of our own is there when the server may refuse the guard or the Parse, so that
 # `Session.undo` can make the refusal unseen.
@@ -8,7 +8,7 @@
 # Floats in text lose digits under a setting that the server does not report, so it is asked beside the statement.
 cdef bytes FLOAT_PROBE = b"show extra_float_digits"
 cdef bytes SAVEPOINT = b"savepoint pqpool_check", RELEASE = b"release pqpool_check"
-cdef tuple ROLL_BACK_TO = (b"rollback to pqpool_check", RELEASE)
+cdef tuple ROLL_BACK = (b"rollback",), ROLL_BACK_TO = (b"rollback to pqpool_check", RELEASE)
 
 
 cdef inline Mode mode_of(Shape shape) noexcept:
@@ -29,9 +29,11 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     execution.binary = request.shape == STREAM and request.columns.all_binary
     execution.is_first = session.state != SESSION_DIRTY
     execution.in_transaction = session.in_transaction()
+    execution.in_autocommit = not (execution.in_transaction or leading)
     # Behind another request, the state of the transaction is not known yet.
-    cdef bint autocommit = (is_behind and not request.batch) or not (execution.in_transaction or leading)
+    cdef bint autocommit = (is_behind and not request.batch) or execution.in_autocommit
     execution.may_share_sync = place.may_share_sync
+    execution.ends_borrow, execution.controls_transaction = request.last, request.statement.controls_transaction
     request.execution = execution
     if request.shape != SIMPLE:
         choose_name(session, request)
@@ -42,7 +44,7 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     if request.shape == SIMPLE:
         execution.next_row = request.params.rows
         return session.send_script(request)
-    if session.cache.evicted and not execution.in_transaction and not is_behind:
+    if session.cache.evicted and session.cache.can_evict and not execution.in_transaction and not is_behind:
         session.open_own()
         session.cache.queue_evictions(wire)
         wire.seal()
@@ -50,17 +52,15 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     if wire.holds_back and wire.tail is session.unawaited:
         wire.take_back_sync()
     wire.open(execution)
-    session.queue_entry(request, place.behind_reset, setup)
+    session.queue_entry(request, place, setup)
     if leading:
         for sql in leading:
-            if sql == b"begin" and session.reset is not None:
-                session.reset.queue_begin(wire, LEADING)
-            else:
-                wire.queue_sql(sql, LEADING)
+            wire.queue_sql(sql, LEADING)
     if request.shape == STREAM and request.columns.may_have_floats() and not execution.binary:
         wire.queue_sql(FLOAT_PROBE, LEADING, FLOAT_DIGITS)  # in front, as rows are read before the exchange has ended
-    session.queue_hold(request)
-    if setup:
+    if not place.is_followed:
+        session.queue_opening(request)
+    if wire.loaded is not <void*>request.params:
         wire.load(request.params, 0)
     if execution.in_transaction or (leading and is_behind):
         return queue_first_parse(session, request, UNDO_TO_SAVEPOINT, False)
@@ -95,28 +95,33 @@ cdef int queue_first_parse(Session session, Request request, Undo way, bint is_c
     cdef Statement statement = request.statement
     cdef Entry entry = execution.entry
     cdef bint has_run = entry.columns is not None and not request.was_refused
-    cdef bint may_be_refused = choose_guards(request, is_covered) or request.shape == DESCRIBE
+    cdef bint may_be_refused = choose_guards(session, request, is_covered) or request.shape == DESCRIBE
     may_be_refused |= execution.naming != CACHED and not has_run and request.can_be_retyped()
     if way == UNDO_OWN_TRANSACTION:
         may_be_refused = execution.may_share_sync or (may_be_refused and statement.kind == QUERY)
     if way == UNDO_ALL or may_be_refused:
         execution.undo = way
     if execution.undo == UNDO_TO_SAVEPOINT or execution.undo == UNDO_OWN_TRANSACTION:
-        queue_helper(session, SAVEPOINT if way == UNDO_TO_SAVEPOINT else b"begin", LEADING)
+        queue_command(session, SAVEPOINT if way == UNDO_TO_SAVEPOINT else b"begin", LEADING)
 
     if request.question is not None:
         request.question.queue(wire, GUARD)
         wire.load(request.params, 0)
     # Describing has the server take the statement's locks and check its result, which Bind would do too late to undo.
-    if execution.naming == CACHED and may_be_refused and (execution.undo == UNDO_TO_SAVEPOINT or statement.locks):
-        if entry.columns is None or entry.columns.names:
-            wire.queue_describe(entry.name, GUARD)
+    # A pooler may have an old one under a new name; and may parse it then, which must not be unless the guards hold.
+    cdef bint is_pooled = session.cache.is_pooled
+    cdef bint describes = may_be_refused and execution.naming >= (NEWLY_NAMED if is_pooled else CACHED)
+    describes &= (execution.undo == UNDO_TO_SAVEPOINT or statement.locks) and (not has_run or bool(entry.columns.names))
+    if describes and not is_pooled:
+        wire.queue_describe(entry.name, GUARD)
     queue_guards(session, request)
     if execution.naming != CACHED:
         queue_parse(session, request)
+    if describes and is_pooled:
+        wire.queue_describe(entry.name, GUARD)
     if execution.undo == UNDO_TO_SAVEPOINT and request.shape != DESCRIBE:
         # The statement stays outside the savepoint, so that it takes no transaction id of its own.
-        is_by_name = queue_helper(session, RELEASE, TRAILING).name is not None
+        is_by_name = queue_command(session, RELEASE, TRAILING)
         if not is_by_name and execution.naming == UNNAMED and request.cursor is None:
             wire.queue_loaded_parse(b"", statement.sql, MAIN)  # which an unnamed RELEASE has taken the place of
     return 0
@@ -127,10 +132,13 @@ cdef int choose_name(Session session, Request request) except -1:
     cdef Shelf shelf = session.cache.statements
     session.wire.load(request.params, 0)
     execution.types = session.wire.loaded_types()
-    cdef Entry entry = shelf.find(request.statement.sql, execution.types)
+    cdef bint is_kept = request.profile is not None and request.reuse and request.statement.reusable
+    is_kept &= session.wire.speaks_utf8()
+    execution.sql = request.profile.sql if is_kept else request.statement.sql
+    cdef Entry entry = shelf.find(execution.sql, execution.types)
     execution.entry = entry
     execution.name = b""
-    if request.profile is None or not (request.reuse and request.statement.reusable and session.wire.speaks_utf8()):
+    if not is_kept:
         return 0
     if entry.name is not None and entry.profile is not request.profile:
         shelf.evict(entry)
@@ -138,7 +146,7 @@ cdef int choose_name(Session session, Request request) except -1:
         execution.naming = CACHED
         # Binary is safe only now: were the columns to change, the server would refuse to run it.
         execution.binary = entry.columns is not None and entry.columns.all_binary
-    elif shelf.name(entry, execution.in_transaction):
+    elif shelf.name(entry, execution.in_transaction or not session.cache.can_evict):
         execution.naming = NEWLY_NAMED
         entry.profile = request.profile
         # The server fixes an inferred type at the parse and keeps it, whatever becomes of the column.
@@ -157,7 +165,7 @@ cdef int queue_parse(Session session, Request request) except -1:
         return session.wire.queue_loaded_sql(prefix + request.statement.sql, PARSE)
     if execution.naming == NEWLY_NAMED:
         execution.note_parse(execution.entry)
-    return session.wire.queue_loaded_parse(execution.name, request.statement.sql, PARSE)
+    return session.wire.queue_loaded_parse(execution.name, execution.sql, PARSE)
 
 
 cdef bint queue_rows(Session session, Request request) except -1:
@@ -195,9 +203,9 @@ cdef int queue_trailers(Session session, Request request) except -1:
     cdef Execution execution = request.execution
     cdef Columns known = execution.entry.columns
     if execution.undo == UNDO_OWN_TRANSACTION:
-        queue_helper(session, b"commit", TRAILING)
+        queue_command(session, b"commit", TRAILING)
     elif execution.undo == UNDO_TO_SAVEPOINT and request.shape == DESCRIBE:
-        queue_helper(session, RELEASE, TRAILING)
+        queue_command(session, RELEASE, TRAILING)
     if request.asks_if_written:
         session.wire.queue_sql(b"select pg_catalog.txid_current_if_assigned()", TRAILING, TRANSACTION_ID)
     if request.shape == ONCE and request.statement.kind in (QUERY, RETURNS_ROWS):

@@ -32,7 +32,7 @@ cdef enum Undo:  # how an execution's refusal can be made unseen
 cdef struct Place:  # of a request among those that are sent together
     bint behind_reset  # nothing of this borrow's has been answered yet
     bint is_followed
-    bint may_share_sync  # all of them are queries
+    bint may_share_sync  # each of them can have a transaction block of its own
     bint is_covered  # by the guards of the one before, whose Sync it shares
 
 
@@ -60,6 +60,8 @@ cdef class Census:
 
 @cython.final
 cdef class Profile:
+    cdef bytes sql  # to prepare
+    cdef object stamps  # behind a pooler; see `Entry`
     cdef Types types  # None if it mentions none
     cdef bytes column_guard, column_types, name_guard
     cdef bint is_inert
@@ -77,6 +79,9 @@ cdef class Usage:
     cdef unsigned long uses, learn_at_use
     cdef int misses
     cdef Py_ssize_t weight, profile_weight
+    cdef bytes sql
+    cdef unsigned long long digest  # behind a pooler, of its latest guards
+    cdef int spoilt  # how many statements that were prepared under those have been found stale
     cdef double cost  # about how long a shared run keeps its backend from the next
 
 
@@ -87,10 +92,13 @@ cdef class Knowledge:
     cdef Py_ssize_t weight  # of the young
     cdef double early_after
     cdef Census census  # the latest
+    cdef bint is_salted
 
     cdef Usage usage_of(self, Statement statement)
     cdef int grow(self, Py_ssize_t weight) except -1
     cdef Profile profile_of(self, Usage usage)
+    cdef Profile new_profile(self, Usage usage, Types types, guards)
+    cdef int start_salting(self) except -1
     cdef Census census_for(self, bytes guard)
     cdef bint is_due(self, Usage usage) noexcept
     cdef bint may_learn_early(self, Usage usage) noexcept
@@ -107,6 +115,7 @@ cdef class PoolFacts:
     cdef Knowledge knowledge
     cdef public bint hidden_prepares  # some function runs PREPARE where we cannot see it
     cdef public bint has_searched_functions  # for such a one
+    cdef bint cannot_share  # some connection cannot be
     cdef public bint reset_works  # it has been tried
     cdef public bint wants_primary  # some connection has reached a server that takes writes
 
@@ -116,7 +125,7 @@ cdef class Entry:
     cdef bytes name  # None unless prepared
     cdef Profile profile  # that it was prepared under
     cdef bint has_inferred_types
-    cdef bytes stamp  # of an inert guard: that of the latest analysis under which its proof has held
+    cdef object stamps  # of an inert guard: a list of one, the analyses under which its proof has held
     cdef Columns columns  # None until it has run
     cdef Py_ssize_t weight
     cdef unsigned long long used_at
@@ -132,7 +141,7 @@ cdef class Shelf:
     cdef unsigned long long clock
 
     cdef Entry find(self, bytes sql, bytes types)
-    cdef bint name(self, Entry entry, bint in_transaction) except -1
+    cdef bint name(self, Entry entry, bint must_keep) except -1
     cdef Entry least_recently_used(self)
     cdef int unname(self, Entry entry) except -1
     cdef int evict(self, Entry entry) except -1
@@ -140,6 +149,8 @@ cdef class Shelf:
 
 @cython.final
 cdef class StatementCache:
+    cdef bint is_pooled  # a pooler keeps the names, even of statements that failed to parse
+    cdef bint can_evict
     cdef Shelf statements
     cdef Shelf helpers  # guards, and the commands around them
     cdef list evicted  # names that the server has yet to be told to drop
@@ -169,6 +180,8 @@ cdef class Leftovers:
 @cython.final
 cdef class Reset:
     cdef tuple steps, names, restore
+    cdef bytes begin, commit
+    cdef bint has_fence
     cdef bytes deallocate  # None unless it wipes the session
     cdef int unlock_step  # -1 if there is none
     cdef int fence
@@ -180,7 +193,7 @@ cdef class Reset:
     cdef int queue_prepare(self, Wire wire) except -1
     cdef int queue_begin(self, Wire wire, Role role) except -1
     cdef int queue_commit(self, Wire wire, Role role) except -1
-    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced) except -1
+    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced, bytes last=*) except -1
     cdef void turn_fence(self) noexcept
     cdef int queue_unlock(self, Wire wire) except -1
     cdef int queue_deallocate(self, Wire wire, Role role) except -1
@@ -208,7 +221,11 @@ cdef class Execution(SessionExchange):
     cdef Profile profile  # whose guard is in front of it
     cdef int checks  # a bit for each of those guards
     cdef bint is_inert  # it changes nothing, or else its guard refuses it
-    cdef Entry inert_guard
+    cdef object stamps  # of its inert guard
+    cdef bint in_autocommit  # as far as is known before those in front of it are answered
+    cdef bint ends_borrow, controls_transaction
+    cdef bint began_in_hold, ends_in_hold  # behind a pooler
+    cdef bytes sql  # that is parsed
     cdef bytes name, types  # to bind; of the first row
     cdef list parses  # an (entry, name, position) for each named Parse in it
     cdef list guards  # their entries
@@ -216,7 +233,7 @@ cdef class Execution(SessionExchange):
 
     cdef int note_parse(self, Entry entry) except -1
     cdef int note_guard(self, Entry entry) except -1
-    cdef bint note_proof(self) except -1
+    cdef bint note_proof(self, Py_ssize_t most_stamps) except -1
     cdef int take_back_assumptions(self, StatementCache cache) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
@@ -275,7 +292,6 @@ cdef class Request:
     cdef bint may_move_transaction(self) noexcept
     cdef object exception(self)
     cdef int raise_error(self) except -1
-    cdef void mark_committed(self) noexcept
     cdef int check_readable(self) except -1
     cdef object answer(self, Want want, into)
 
@@ -322,12 +338,19 @@ cdef class Session:
     cdef bint born_writable
     cdef Drain drain  # until it has been collected
 
-    # How the backend is held: direct.pxi and pooled.pxi
-    cdef bint keeps_backend(self) noexcept
-    cdef int queue_entry(self, Request request, bint behind_reset, list setup) except -1
-    cdef int queue_hold(self, Request request) except -1
+    # How the backend is held: direct.pxi, held.pxi and unheld.pxi
+    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1
+    cdef int queue_entry(self, Request request, Place place, list setup) except -1
+    cdef int queue_opening(self, Request request) except -1
     cdef int seal_request(self, Request request, bint busy) except -1
     cdef int send_script(self, Request request) except -1
+    cdef bint has_backend(self) noexcept
+    cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1
+    cdef bint may_share_sync(self, Request request) noexcept
+    cdef bint may_stay(self) noexcept
+    cdef tuple ending(self, tuple statements)
+    cdef bint leave_backend(self) noexcept
+    cdef int rest(self) except -1
     cdef str free_names(self, frozenset names)
 
     cdef int move(self, SessionState to) except -1
@@ -346,25 +369,27 @@ cdef class Session:
     cdef bint drain_after_borrow(self) except -1
     cdef bint defer_rollback(self, tuple rollback, Status status) except -1
     cdef object wait_for_drain(self, double deadline, loop)
-    cdef bint can_be_shared(self, Request request) except -1
+    cdef bint can_be_shared(self) except -1
     cdef bint is_unspoilt(self) noexcept
     cdef bint must_settle(self, Request request) except -1
     cdef SessionExchange open_own(self)
     cdef SessionExchange send_own(self, statements, Role role=*)
-    cdef int queue_rollback(self) except -1
+    cdef int queue_rollback(self, tuple statements) except -1
     cdef int roll_back_soon(self) except -1
     cdef int close_cursor(self, bytes name) except -1
     cdef bint must_deallocate(self) noexcept
     cdef int add_reset(self, SessionExchange exchange, bint fenced) except -1
     cdef int queue_reset(self, bint roll_back) except -1
     cdef void note_lent(self, double moment) noexcept
-    cdef bint hold_back_rollback(self) noexcept
+    cdef bint hold_back_rollback(self) except -1
+    cdef int queue_ending(self) except -1
     cdef int reset_if_used(self) except -1
     cdef int tend(self, double idle_since) except -1
     cdef int learn(self, SessionExchange finished) except -1
     cdef int learn_from_call(self, Execution finished) except -1
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1
     cdef int lose_prepared(self) except -1
+    cdef int note_spoilt(self, Request request) except -1
     cdef Types types_for(self, Request request)
     cdef int digest(self, Request request) except -1
     cdef bint take_refusal(self, Request request) except -1

@@ -12,16 +12,16 @@ from libc.stdint cimport int64_t
 from pqpool._io cimport io
 from pqpool._io.io cimport now
 from pqpool._python cimport guard_enter, guard_leave
-from pqpool._sql cimport COMMIT, CONTROL, QUERY, RETURNS_ROWS, statement_for
+from pqpool._sql cimport COMMIT, QUERY, RETURNS_ROWS, statement_for
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport (
     BUILT_IN, NO_CONVERSIONS, STRING, Type, is_bytes, needs_target, snapshot,
 )
 from pqpool._wire.wire cimport (
-    CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS, GUARD,
+    BACKEND, CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS, GUARD,
     IN_FAILED_TRANSACTION, IN_TRANSACTION, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION, NOT_PROBED, NOT_RUN,
     OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, STAMP, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID,
-    UNKNOWN, WIRE_DRAINING, Mode,
+    UNKNOWN, WIRE_DRAINING, Mode, can_close_statements,
 )
 
 import os
@@ -45,4 +45,5 @@ include "drain.pxi"
 include "guarding.pxi"
 include "sending.pxi"
 include "direct.pxi"
-include "pooled.pxi"
+include "held.pxi"
+include "unheld.pxi"

@@ -8,6 +8,7 @@ SESSION_TRANSITIONS = {
 }
 cdef bytes SESSION_MOVES = moves_of(SESSION_TRANSITIONS)
 cdef Py_ssize_t MOST_TYPES = 1024  # that a session remembers
+cdef Py_ssize_t MOST_BACKENDS = 128  # of a pooler, that a statement is remembered to be proven on
 cdef double AT_ONCE = 0.001
 cdef double OWN_DEADLINE = 5.0  # for the answer to an exchange of ours, on an idle connection
 
@@ -23,20 +24,15 @@ cdef class PoolFacts:
 cdef class Session:
     def __init__(self, Wire wire, PoolFacts facts, plan, catalog, Types types, cache_size, writable, double deadline):
         """Blocks. The session is whole and clean when this returns."""
-        cdef bint direct = self.keeps_backend()  # behind a pooler, a name may mean another client's statement
         self.wire = wire
         self.facts = facts
         self.plan = plan
         self.catalog = catalog
         self.types = self.first_types = types
-        self.cache = StatementCache(cache_size if direct else 0)
         self.leftovers = Leftovers(facts)
         self.born = now()
         self.born_writable = writable
-        if plan.steps:
-            self.reset = Reset(plan, plan.restore if direct and plan.wipes else (), direct)
-            if direct or not facts.reset_works:
-                self.try_reset(deadline)
+        self.open(cache_size, deadline)
 
     cdef int try_reset(self, double deadline) except -1:
         """Prepares it, and once for the pool runs it: one that always fails would cost a connection for each borrow."""
@@ -56,30 +52,58 @@ cdef class Session:
         self.facts.reset_works = True
         return 0
 
-    # How the backend is held. These are all that differs between a direct and a pooled session.
+    # How the backend is held. The defaults are for one that is ours for life.
 
-    cdef bint keeps_backend(self) noexcept:
-        """Whether the backend stays ours past a Sync, so that one exchange can be sent behind another."""
-        return False
-
-    cdef int queue_entry(self, Request request, bint behind_reset, list setup) except -1:
-        """The first commands of a request's exchange, which see to it that it runs in a clean session."""
+    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
+        """Makes the cache and the reset."""
         raise NotImplementedError
 
-    cdef int queue_hold(self, Request request) except -1:
-        """The last commands before the statement."""
+    cdef int queue_entry(self, Request request, Place place, list setup) except -1:
+        """The first commands of a request's exchange, which see to it that it runs in the right session."""
+        raise NotImplementedError
+
+    cdef int queue_opening(self, Request request) except -1:
+        """The last commands before the statement and its guards."""
         return 0
 
     cdef int seal_request(self, Request request, bint busy) except -1:
         """Ends the exchange. The reset may ride with a borrow's last; `busy` says that other borrowers are active."""
-        raise NotImplementedError
+        return self.wire.seal()
 
     cdef int send_script(self, Request request) except -1:
-        raise NotImplementedError
+        return self.wire.send_script(request.execution, [], request.statement.sql, None)
+
+    cdef bint has_backend(self) noexcept:
+        """Whether a script can go out, which nothing else can ride with."""
+        return True
+
+    cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1:
+        """Whether a request reaches the same backend, if it is sent before the outcome of the one before is known."""
+        return True
+
+    cdef bint may_share_sync(self, Request request) noexcept:
+        """Whether it can be given a transaction block of its own in a pipeline."""
+        return request.statement.kind == QUERY
+
+    cdef bint may_stay(self) noexcept:
+        """Whether another borrower may send before the backend has had a rest."""
+        return True
+
+    cdef tuple ending(self, tuple statements):
+        """What to send for statements of ours, which may end the borrower's transaction but not the borrow."""
+        return statements
+
+    cdef bint leave_backend(self) noexcept:
+        """At the end of a borrow. True if that takes a rollback."""
+        return self.in_transaction()
+
+    cdef int rest(self) except -1:
+        """Between two calls of a borrow."""
+        return 0
 
     cdef str free_names(self, frozenset names):
         """Sees to it that no leftover has one of these names. Returns SQL if that must be run first."""
-        raise NotImplementedError
+        return self.plan.deallocate(names)
 
     # State
 
@@ -126,25 +150,27 @@ cdef class Session:
 
     cdef str retirement(self):
         """Why this can go on serving its borrower, but no other."""
+        if not self.cache.can_evict and len(self.cache.evicted) >= max(1, self.cache.statements.capacity):
+            return "evictions"
         return "huge_value" if self.wire.carried_huge else None
 
-    cdef bint can_be_shared(self, Request request) except -1:
+    cdef bint can_be_shared(self) except -1:
         """Whether inert requests can go out now, one behind another."""
         cdef Wire wire = self.wire
-        if not self.keeps_backend() or not self.cache.statements.capacity or not wire.speaks_utf8():
+        if self.facts.cannot_share or not wire.speaks_utf8() or wire.socket_failed:
             return False
-        return not wire.socket_failed and not self.must_settle(request)
+        return wire.is_settled() or wire.tail is self.resetting or wire.tail is self.unawaited
 
     cdef bint is_unspoilt(self) noexcept:
         """Whether nothing has happened that has to be dealt with at give-back."""
         cdef bint is_clean = self.state == SESSION_CLEAN or self.state == SESSION_RESETTING
-        return is_clean and self.wire.is_ready() and not self.wire.carried_huge
+        return is_clean and self.wire.is_ready() and self.retirement() is None and self.may_stay()
 
     cdef bint must_settle(self, Request request) except -1:
         """Whether the unanswered exchanges must be read before this one can be sent."""
         if self.wire.is_settled():
             return False
-        if not self.keeps_backend() or request.shape == SIMPLE or not self.wire.speaks_utf8():
+        if not self.may_stay() or request.shape == SIMPLE or not self.wire.speaks_utf8():
             return True
         return self.wire.tail is not self.resetting and self.wire.tail is not self.unawaited
 
@@ -201,21 +227,22 @@ cdef class Session:
     cdef SessionExchange send_own(self, statements, Role role=CLEANING):
         """Nobody has to wait for the answer. By default, an error taints the session."""
         cdef SessionExchange exchange = self.open_own()
-        for sql in statements:
+        for sql in self.ending(tuple(statements)):
             self.wire.queue_sql(sql, role)
         self.wire.seal()
         self.wire.flush()
         return exchange
 
-    cdef int queue_rollback(self) except -1:
+    cdef int queue_rollback(self, tuple statements) except -1:
         self.unawaited = self.open_own()
-        self.wire.queue_sql(b"rollback", CLEANING)
+        for sql in statements:
+            self.wire.queue_sql(sql, CLEANING)
         self.expect(NO_TRANSACTION)
         return self.wire.seal()
 
     cdef int roll_back_soon(self) except -1:
         """For a caller that does not wait. A give-back often follows at once, whose reset can share the write."""
-        self.queue_rollback()
+        self.queue_rollback(self.ending(ROLL_BACK))
         return 0 if self.wire.write_soon() else self.wire.flush()
 
     cdef int close_cursor(self, bytes name) except -1:
@@ -251,28 +278,32 @@ cdef class Session:
     cdef void note_lent(self, double moment) noexcept:
         self.was_awaited = moment - self.given_back_at < AT_ONCE
 
-    cdef bint hold_back_rollback(self) noexcept:
-        """At give-back. True if a rollback that frees only the locks of inert reads is left for the next borrower's
-        write. That is only where this borrower came at once, as the next then will.
-        """
-        cdef bint is_due = self.wire.owes_sync and self.state == SESSION_CLEAN and not self.in_transaction()
-        self.wire.holds_back = is_due and self.was_awaited
-        self.given_back_at = now()
-        return self.wire.holds_back
+    cdef int queue_ending(self) except -1:
+        """What ends a borrow: a rollback if a transaction is open, and the reset if anything but inert has run."""
+        cdef bint roll_back = self.leave_backend()
+        if self.state == SESSION_DIRTY and not roll_back and self.reset is None:
+            return self.move(SESSION_CLEAN)
+        if self.state != SESSION_DIRTY and not roll_back:
+            return 0
+        self.wire.take_back_sync()  # of `roll_back_soon`
+        return self.queue_reset(roll_back) if self.state == SESSION_DIRTY else self.queue_rollback(ROLL_BACK)
 
     cdef int reset_if_used(self) except -1:
-        """At give-back. It does not wait."""
-        cdef bint roll_back = self.in_transaction()
-        if self.state != SESSION_DIRTY:
-            if roll_back:
-                self.queue_rollback()
-            return self.wire.flush() if self.wire.owes_sync else 0
-        if not roll_back and self.reset is None:
-            self.move(SESSION_CLEAN)
-            return self.wire.flush()
-        self.wire.take_back_sync()  # of `roll_back_soon`
-        self.queue_reset(roll_back)
-        return self.wire.flush()
+        """It does not wait."""
+        self.queue_ending()
+        return self.wire.flush() if self.wire.owes_sync else 0
+
+    cdef bint hold_back_rollback(self) except -1:
+        """At give-back, in place of `reset_if_used`. True if a rollback that frees only the locks of inert reads is
+        left for the next borrower's write. That is only where this borrower came at once, as the next then will.
+        """
+        self.given_back_at = now()
+        self.queue_ending()
+        if self.wire.owes_sync and self.state == SESSION_CLEAN and self.was_awaited and self.may_stay():
+            self.wire.holds_back = True
+        elif self.wire.owes_sync:
+            self.wire.flush()
+        return self.wire.holds_back
 
     cdef int tend(self, double idle_since) except -1:
         """Looks after a session that was idle a moment ago, and may have been lent since."""
@@ -286,7 +317,7 @@ cdef class Session:
             if not wire.is_settled():
                 if now() - max(idle_since, self.leftovers.checked_at) > OWN_DEADLINE:
                     self.mark_tainted("the server did not answer it")
-            elif self.leftovers.is_overdue() and self.keeps_backend() and now() - idle_since > LEFTOVERS_INTERVAL / 4:
+            elif self.leftovers.is_overdue() and self.reset.has_fence and now() - idle_since > LEFTOVERS_INTERVAL / 4:
                 self.leftovers.mark_checked(True)
                 self.unawaited = self.open_own()
                 self.reset.queue_deallocate(wire, OPTIONAL)
@@ -336,7 +367,9 @@ cdef class Session:
             finished.take_back_assumptions(self.cache)
             if self.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
                 finished.disown()  # it came behind an earlier borrower's rollback, which has failed
-        return self.move(SESSION_DIRTY) if finished.is_inert and not finished.note_proof() else 0
+        if finished.is_inert and not finished.note_proof(MOST_BACKENDS if self.cache.is_pooled else 1):
+            self.move(SESSION_DIRTY)
+        return 0
 
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1:
         """Whether our cancel has hit the reset that rode behind its statement, so that it can simply run again."""
@@ -349,6 +382,10 @@ cdef class Session:
         if self.reset is not None:
             self.reset.forget_prepared()
         return self.cache.forget_all()
+
+    cdef int note_spoilt(self, Request request) except -1:
+        """The server has lost a statement that was prepared for it, or finds one stale."""
+        return self.lose_prepared() if request.execution.sqlstate() == "26000" else 0
 
     cdef Types types_for(self, Request request):
         cdef Profile profile = request.execution.profile
@@ -371,8 +408,8 @@ cdef class Session:
         cdef bint undoable = execution.undo != CANNOT_UNDO
         if execution.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
             undoable = False  # the savepoint has been released
-        if execution.lacked_name():
-            self.lose_prepared()
+        if execution.lacked_name() or execution.is_stale() and execution.sqlstate() == "0A000":
+            self.note_spoilt(request)
         if execution.is_stale() and (request.question is None or request.shape == DESCRIBE):
             self.cache.statements.evict(execution.entry)
             for entry in execution.guards or ():

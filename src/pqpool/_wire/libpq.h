@@ -20,8 +20,10 @@
 #endif
 
 #ifdef LIBPQ_HAS_CLOSE_PREPARED
+#define PQ_CLOSES_STATEMENTS 1
 #define pq_queue_close PQsendClosePrepared
 #else
+#define PQ_CLOSES_STATEMENTS 0
 static int
 pq_queue_close(PGconn *conn, const char *name)
 {

@@ -28,7 +28,7 @@ cdef extern from "_wire/libpq.h" nogil:
         PG_DIAG_MESSAGE_DETAIL, PG_DIAG_MESSAGE_HINT, PG_DIAG_STATEMENT_POSITION, PG_DIAG_CONTEXT
         PG_DIAG_SCHEMA_NAME, PG_DIAG_TABLE_NAME, PG_DIAG_COLUMN_NAME, PG_DIAG_DATATYPE_NAME
         PG_DIAG_CONSTRAINT_NAME, PG_DIAG_SOURCE_FUNCTION
-        PQ_CANCEL_POLLS
+        PQ_CANCEL_POLLS, PQ_CLOSES_STATEMENTS
 
     ctypedef void (*PQnoticeReceiver)(void* arg, const PGresult* notice) noexcept
 

@@ -334,12 +334,21 @@ cdef class Wire(Sender):
         """An awaitable that ends when no answer is due, or the deadline has passed."""
         return NO_WAIT if self.tail is None else self.wait(self.tail, deadline, loop)
 
-    def ask(self, str sql, double deadline):
-        """Blocks for the rows of a script's last statement. It is for setting up a new connection."""
+    def ask(self, str sql, double deadline, str name=None):
+        """Blocks for the rows of a script's last statement, or of one that is prepared under that `name`.
+
+        It is for setting up a new connection.
+        """
         cdef Exchange exchange = Exchange.__new__(Exchange)
-        exchange.mode = SCRIPT
+        exchange.mode = SCRIPT if name is None else LAST_RESULT
         exchange.is_call = True
-        self.send_script(exchange, [], sql.encode(), None)
+        if name is None:
+            self.send_script(exchange, [], sql.encode(), None)
+        else:
+            self.open(exchange)
+            self.queue_parse(name.encode(), sql.encode(), MAIN)
+            self.queue_prepared(name.encode(), MAIN)
+            self.seal()
         self.wait(exchange, deadline, None)
         log_notices(self.take_notices())
         if exchange.state == EXCHANGE_COPYING_IN or exchange.arrived.size:

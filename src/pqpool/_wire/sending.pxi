@@ -43,7 +43,7 @@ cdef class Sender(Channel):
         cdef Py_ssize_t below, size = 8 * count
         cdef bint retyped = row == 0
         if row == 0:
-            self.width = count
+            self.loaded, self.width = <void*>params, count
             self.arrays.size = 0
             self.values = <const char**>extend(&self.arrays, count * (sizeof(char*) + 3 * sizeof(int)))
             self.types = <Oid*>(self.values + count)
@@ -161,3 +161,8 @@ cdef class Sender(Channel):
 
     cdef int flush(self) except -1:
         return 0 if self.write() else self.lose()
+
+
+cdef bint can_close_statements() noexcept:
+    """By the protocol's own message, which a pooler understands. Otherwise `queue_close` sends DEALLOCATE."""
+    return pq.PQ_CLOSES_STATEMENTS

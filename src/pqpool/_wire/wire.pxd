@@ -23,7 +23,7 @@ cdef enum Role:  # of a command in its exchange
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
 cdef enum Probe:  # what a command's one value is kept as
-    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP
+    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP, BACKEND
     CATALOG  # the only one that is no number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
@@ -86,7 +86,7 @@ cdef class Answers(Awaited):
     cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
     cdef long long total_count
     cdef long long streamed  # rows so far; from libpq 17 on, the last result of a stream may have no tag to tell that
-    cdef long long[6] probed
+    cdef long long[7] probed
     cdef str catalog_answer
     cdef tuple param_types  # of a statement that was described
     cdef bint utf8  # whether the session's encoding was UTF8
@@ -163,6 +163,7 @@ cdef class Sender(Channel):
     cdef bint owes_sync
     cdef bint carried_huge
     # The parameters of one run, as libpq takes them
+    cdef void* loaded  # only ever compared
     cdef Buffer arrays
     cdef int width
     cdef const char** values
@@ -244,4 +245,5 @@ cdef class Wire(Sender):
 
 cdef Result no_rows()
 cdef int log_notices(list notices) except -1
+cdef bint can_close_statements() noexcept
 cdef int check_ascii(bint is_ascii) except -1

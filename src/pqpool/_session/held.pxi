@@ -1,0 +1,238 @@
+# A session of a pool behind a pooler, which gives the backend away at any Sync outside a transaction.
+#
+# A borrow's first exchange *claims* whichever backend it lands on: it cleans and marks it. From then on each exchange
+# ends inside a transaction. Where the borrower has none, that is an empty one of ours, the *hold*:
+#
+#     rollback; begin; <statement>; commit and chain; Sync
+#
+# A statement that fails leaves its own block open, which then serves as the hold. Only a failure outside any block, or
+# in a commit, lets the backend go. The next exchange then goes no further unless it finds the mark.
+
+cdef bytes CHECK_CONSTRAINTS = b"set constraints all immediate"  # a failure here keeps the backend; in COMMIT it does not
+cdef bytes CHAIN = b"commit and chain"
+cdef double LONGEST_STAY = 0.02  # on one backend, for borrowers that follow one another; other clients may be waiting
+cdef str BACKEND_LOST = "the pooler gave this borrow's backend to another client, after an error had ended a transaction"
+
+
+@cython.final
+cdef class HeldSession(Session):
+    cdef bint is_claimed, has_hold
+    cdef bint is_lifted  # the hold is spared the server's timeouts
+    cdef bint is_plain_hold  # it has followed an inert statement in autocommit, and so has the defaults
+    cdef bint chains  # the request being queued ends the hold and begins its own block in one command
+    cdef tuple lifts
+    cdef str mark  # None while it has yet to be set
+    cdef double stay_began
+    cdef int resets_made
+
+    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
+        self.cache = StatementCache(cache_size if self.plan.keeps_names else 0, self.plan.keeps_names)
+        self.lifts = tuple([sql.encode() for sql in self.plan.lifts])
+        self.facts.cannot_share |= not self.plan.keeps_names or bool(self.plan.setup)
+        if self.plan.keeps_names:
+            self.facts.knowledge.start_salting()
+        self.lose_prepared()
+        return self.try_reset(deadline) if self.reset is not None and not self.facts.reset_works else 0
+
+    cdef int lose_prepared(self) except -1:
+        if self.plan.steps:  # under new names, as a pooler hangs up on one that it knows
+            self.resets_made += 1
+            prefix = b"pqpool_%d_" % self.resets_made if self.plan.keeps_names else None
+            self.reset = Reset(self.plan, (), prefix, True)
+        return self.cache.forget_all()
+
+    cdef int note_spoilt(self, Request request) except -1:
+        cdef Profile profile = request.execution.profile
+        if profile is not None and self.facts.knowledge.profile_of(request.usage) is profile:
+            request.usage.spoilt += 1
+            self.facts.knowledge.forget(request.usage, profile, ())
+        return 0
+
+    cdef Status status(self) noexcept:
+        return NO_TRANSACTION if self.has_hold and self.drain is None else Session.status(self)
+
+    cdef str cause(self):
+        return BACKEND_LOST if self.taint is not None and plans.NOT_MARKED in self.taint else Session.cause(self)
+
+    # What goes in front of a statement
+
+    cdef int queue_entry(self, Request request, Place place, list setup) except -1:
+        for command in setup or ():
+            self.facts.hidden_prepares |= (<Request>command).statement.prepares
+        self.facts.hidden_prepares |= request.statement.prepares  # another client may have left that name
+        # A chain keeps the isolation level and the like, which only inert statements are sure to have left alone.
+        self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request) and not place.is_followed
+        if self.chains:
+            self.end_hold()
+        elif self.is_claimed:
+            for sql in self.way_back(request):
+                self.wire.queue_sql(sql, LEADING if sql is ROLL_BACK[0] else CLEANING)
+        elif not place.is_covered:
+            self.queue_claim(request)
+        return queue_setup(self, setup) if setup and request.execution.is_first else 0
+
+    cdef int queue_claim(self, Request request) except -1:
+        cdef Wire wire = self.wire
+        cdef bint is_final = self.is_final(request)
+        self.is_claimed = not is_final
+        if wire.head is request.execution:
+            self.stay_began = now()
+        elif wire.head.next is request.execution and wire.head.shares_sync and self.mark is not None:
+            return 0  # behind the held-back rollback of a borrow that changed nothing, so the backend is as it was left
+        if self.wipes():
+            self.mark = None if is_final or request.last else secrets.token_hex(8)
+            marking = None if self.mark is None else plans.marking(self.mark).encode()
+            self.reset.queue(wire, self.facts.hidden_prepares, False, marking)
+        elif not request.last:
+            wire.queue_sql(b"begin", CLEANING)
+            wire.queue_sql(b"select pg_catalog.pg_backend_pid()", CLEANING, BACKEND)
+            wire.queue_sql(b"commit", CLEANING)
+        if not self.plan.restore:
+            return 0
+        if not is_final:
+            self.move(SESSION_DIRTY)  # as other clients must not meet the settings
+        for sql in self.plan.restore_locally if is_final else ["begin", *self.plan.restore, "commit"]:
+            wire.queue_sql(sql.encode(), CLEANING)
+        return 0
+
+    cdef bint is_final(self, Request request) except -1:
+        """Whether it is all of its borrow, and needs no reset, so that its Sync may let the backend go."""
+        if not request.last or self.is_claimed or not request.execution.in_autocommit:
+            return False
+        return self.reset is None or (request.execution.is_inert and self.state != SESSION_DIRTY and not self.plan.setup)
+
+    cdef list way_back(self, Request request):
+        """Ends the hold; or makes sure of a backend that was let go."""
+        cdef list commands = []
+        if self.has_hold:
+            commands.append(ROLL_BACK[0])
+            self.end_hold()
+            if self.mark is None and self.wipes():
+                self.mark = secrets.token_hex(8)
+                commands += [b"begin", plans.marking(self.mark).encode(), b"commit"]
+        elif not request.execution.in_transaction and self.wire.calls == (request.shape != SIMPLE):
+            commands += [b"begin", plans.mark_check(self.mark, self.wipes()).encode(), b"commit"]
+        return commands
+
+    cdef void end_hold(self) noexcept:
+        self.has_hold = False
+        self.expect(NO_TRANSACTION)
+
+    cdef bint may_share_sync(self, Request request) noexcept:
+        return not (request.statement.controls_transaction or request.statement.stands_alone)
+
+    cdef bint is_wrapped(self, Request request) noexcept:
+        return self.is_claimed and request.execution.in_autocommit and self.may_share_sync(request)
+
+    cdef int queue_opening(self, Request request) except -1:
+        if self.is_wrapped(request):
+            self.wire.queue_sql(b"rollback and chain" if self.chains else b"begin", LEADING)
+        elif request.ends_block and self.state == SESSION_DIRTY and self.plan.keeps_state:
+            self.wire.queue_sql(CHECK_CONSTRAINTS, LEADING)
+        return 0
+
+    # What goes behind it
+
+    cdef int seal_request(self, Request request, bint busy) except -1:
+        cdef Wire wire = self.wire
+        cdef Execution execution = request.execution
+        cdef Statement statement = request.statement
+        cdef bint is_wrapped = self.is_wrapped(request)
+        cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
+        lets_go &= not self.wants_learning(request)
+        if is_wrapped and statement.kind == QUERY and not execution.is_inert and self.plan.keeps_state:
+            wire.queue_sql(CHECK_CONSTRAINTS, TRAILING)
+        if lets_go:
+            if is_wrapped:
+                wire.queue_sql(b"commit", TRAILING)
+            if self.state == SESSION_DIRTY:
+                self.add_reset(execution, False)
+        elif self.is_claimed:
+            for sql in self.way_to_hold(request):
+                wire.queue_sql(sql, TRAILING)
+            for sql in self.lifts if execution.ends_in_hold else ():
+                wire.queue_sql(sql, TRAILING)
+        return wire.seal()
+
+    cdef tuple way_to_hold(self, Request request):
+        cdef Execution execution = request.execution
+        cdef Statement statement = request.statement
+        if statement.changes_session and self.wipes():
+            self.mark = None  # a borrower's own RESET ALL takes it away
+        execution.ends_in_hold = statement.ends_transaction or (execution.in_autocommit and not statement.controls_transaction)
+        if not execution.ends_in_hold:
+            return ()
+        if statement.ends_transaction:
+            return (b"begin",)
+        # A BEGIN takes in what has run before it since the last commit.
+        return (CHAIN,) if self.is_wrapped(request) else (b"begin", CHAIN)
+
+    cdef int send_script(self, Request request) except -1:
+        cdef Execution execution = request.execution
+        execution.began_in_hold = self.has_hold
+        cdef list in_front = self.way_back(request)
+        cdef tuple behind = self.way_to_hold(request)
+        self.facts.hidden_prepares |= request.statement.prepares
+        if behind and behind[-1] is CHAIN:  # several statements are one transaction anyway
+            in_front.append(b"begin")
+        return self.wire.send_script(execution, in_front, request.statement.sql, behind[-1] if behind else None)
+
+    cdef int learn(self, SessionExchange finished) except -1:
+        cdef Execution execution = finished if type(finished) is Execution else None
+        if finished.probe(BACKEND):
+            self.mark = str(finished.probe(BACKEND))
+        if execution is not None and self.is_claimed:
+            self.note_hold(execution)
+        if self.wire.is_settled() and self.wire.status == NO_TRANSACTION:
+            self.has_hold = False
+            self.is_claimed &= execution is None or not execution.ends_borrow or execution.outcome != SUCCEEDED
+        return Session.learn(self, finished)
+
+    cdef void note_hold(self, Execution finished) noexcept:
+        cdef bint succeeded = finished.outcome == SUCCEEDED
+        self.is_plain_hold = succeeded and finished.in_autocommit and self.state != SESSION_DIRTY
+        self.is_lifted = succeeded and finished.mode != SCRIPT
+        if succeeded:
+            self.has_hold = finished.ends_in_hold
+        elif finished.mode == SCRIPT and finished.failed_position == 0:  # it could not be parsed, so none of it ran
+            self.has_hold = finished.began_in_hold
+        else:
+            self.has_hold = finished.in_autocommit and not finished.controls_transaction
+        self.wire.transactions_ended += self.has_hold
+
+    # Between statements
+
+    cdef tuple ending(self, tuple statements):
+        if not self.is_claimed or statements not in (ROLL_BACK, (b"commit",)):
+            return statements
+        self.has_hold, self.is_lifted, self.is_plain_hold = True, True, False
+        self.wire.transactions_ended += 1
+        return (statements[0] + b" and chain", *self.lifts)
+
+    cdef int rest(self) except -1:
+        if self.lifts and self.has_hold and not self.is_lifted and self.wire.is_settled():
+            self.unawaited = self.send_own(ROLL_BACK)
+        return 0
+
+    cdef bint leave_backend(self) noexcept:
+        cdef bint is_open = self.has_hold or self.in_transaction()
+        self.is_claimed = self.has_hold = False
+        return is_open
+
+    cdef bint has_backend(self) noexcept:
+        return self.is_claimed
+
+    cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1:
+        if in_transaction:
+            return not (previous.statement.controls_transaction or following.statement.controls_transaction)
+        return self.may_share_sync(previous) and self.may_share_sync(following)
+
+    cdef bint may_stay(self) noexcept:
+        """An older pooler may let the backend go at one exchange's end, though it has been sent a part of the next."""
+        if self.is_claimed:
+            return True
+        return self.cache.is_pooled and now() - self.stay_began < max(LONGEST_STAY, 10 * self.wire.round_trip)
+
+    cdef str free_names(self, frozenset names):
+        self.facts.hidden_prepares = True  # so each claim frees them
+        return self.plan.deallocate(names) if self.is_claimed else None

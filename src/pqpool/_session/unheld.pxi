@@ -1,0 +1,32 @@
+# A connection of the caller's own behind a pooler. It has no borrow to keep a backend for, so each transaction may
+# land on another, and restores the settings there unless it finds its own mark.
+
+@cython.final
+cdef class UnheldSession(Session):
+    cdef list claim
+
+    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
+        self.cache = StatementCache(0)
+        self.claim = []
+        if self.plan.restore:
+            mark = secrets.token_hex(8)
+            restore = plans.as_plpgsql([*self.plan.restore, plans.marking(mark)], f"{plans.MARK} is distinct from '{mark}'")
+            self.claim = [sql.encode() for sql in (plans.BEGIN, "set local statement_timeout = 0", restore, "commit")]
+        return 0
+
+    cdef int queue_entry(self, Request request, Place place, list setup) except -1:
+        if request.execution.in_transaction:
+            return 0
+        for sql in self.claim:
+            self.wire.queue_sql(sql, CLEANING)
+        return queue_setup(self, setup) if setup else 0
+
+    cdef int send_script(self, Request request) except -1:
+        cdef Execution execution = request.execution
+        return self.wire.send_script(execution, [] if execution.in_transaction else self.claim, request.statement.sql, None)
+
+    cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1:
+        return in_transaction and not (previous.statement.controls_transaction or following.statement.controls_transaction)
+
+    cdef bint may_stay(self) noexcept:
+        return False

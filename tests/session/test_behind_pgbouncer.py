@@ -1,0 +1,92 @@
+"""The suites of a direct connection, behind PgBouncer, with a careless psycopg client on the same backends."""
+
+import contextlib
+import threading
+
+import psycopg
+import pytest
+
+import pqpool
+from tests.client import test_bulk, test_queries, test_streams, test_transactions
+from tests.session import test_clean_lend, test_guard, test_statement_cache
+from tests.support.faces import FACES
+from tests.support.helpers import in_background, warm
+from tests.support.servers import pgbouncer
+
+ONLY_DIRECT = {
+    # They count one backend's prepared statements; test_poolers.py has their like.
+    "test_a_statement_is_cached_with_or_without_casts_and_each_int_size_apart",
+    "test_statements_stay_prepared_in_every_kind_of_call",
+    "test_what_is_kept_prepared_is_bounded_in_bytes",
+    "test_a_role_with_few_privileges_has_its_statements_prepared",
+    "test_the_drivers_statements_survive_and_are_shared",
+    "test_they_do_show_when_a_part_of_the_guard_is_taken_out",
+    "test_eviction_frees_the_servers_memory",
+    "test_a_triggers_prepare_is_found_on_an_idle_connection",
+    # They need the same backend from one borrow to the next, or for a connection outside a pool.
+    "test_without_the_reset_the_same_check_sees_the_state",
+    "test_a_temporary_table_hides_the_real_one_at_once",
+    "test_a_temporary_table_that_a_cached_call_makes_is_noticed",
+    "test_notifications_arrive_in_order_and_a_lost_connection_raises",
+    # The reset is sent in front as well, fails otherwise, or is run as another role.
+    "test_a_borrow_that_sends_nothing_needs_no_reset",
+    "test_dropped_statements_are_prepared_again",
+    "test_after_a_failed_reset_nothing_runs_on_the_dirty_connection",
+    "test_a_reset_that_always_fails_is_refused_by_create_or_else_gives_clean_lends",
+    "test_a_setup_that_cannot_hold_is_refused",
+    "test_a_setup_that_leaves_a_transaction_open_is_refused_without_a_reset_too",
+}
+SUITES = (test_clean_lend, test_transactions, test_statement_cache, test_guard, test_bulk, test_queries, test_streams)
+for suite in SUITES:
+    globals().update(
+        {name: it for name, it in vars(suite).items() if name.startswith("test_") and name not in ONLY_DIRECT}
+    )
+left_prepared, charges = test_clean_lend.left_prepared, test_streams.charges
+
+
+@pytest.fixture(params=["session", "transaction"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def face(mode):
+    made = FACES["threads" if mode == "session" else "uvloop"]()
+    yield made
+    made.stop()
+
+
+@pytest.fixture
+def server(shared_server, admin, mode):
+    def meddle():
+        while not stop.wait(0.01):
+            with contextlib.suppress(psycopg.OperationalError, psycopg.errors.InvalidSqlStatementName):
+                with psycopg.connect(
+                    bouncer, autocommit=True, prepare_threshold=0 if bouncer.keeps_names else None
+                ) as conn:
+                    while not stop.wait(0.003):
+                        conn.execute("select set_config('work_mem', '77MB', false)")
+
+    stop = threading.Event()
+    with pgbouncer(shared_server, mode, 12) as bouncer:
+        meddler = in_background(meddle)
+        try:
+            yield bouncer
+        finally:
+            stop.set()
+            meddler.result()
+
+
+@pytest.mark.parametrize("way", test_guard.WAYS)
+@pytest.mark.parametrize("change", test_guard.MIGRATIONS)
+def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, change, way):
+    schema, sql, params, migration, expected = test_guard.MIGRATIONS[change]
+    if way is test_guard.later_in_a_transaction and not server.keeps_names:
+        pytest.skip("a fresh parse takes in others' changes only with a new lock")
+    admin.execute(f"create schema front; create table log (n int); {schema}")
+    with pqpool.Pool.create(server, size=1, settings=test_guard.PATH | {"TimeZone": "America/New_York"}) as pool:
+        warm(pool, sql, params)
+        value = way(pool, lambda: admin.execute(migration), sql, params)[0][0]
+        assert (repr(value) if isinstance(value, pqpool.Row) else value) == expected
+        warm(pool, sql, params)
+        assert pool.stats().replaced == 0
