@@ -1,7 +1,7 @@
 """The lexer: what the text of a statement shows. Where it leaves doubt, each answer errs to the safe side."""
 
 cimport cython
-from libc.string cimport strcspn, strlen, strncmp, strstr
+from libc.string cimport strcspn, strlen, strncmp, strspn, strstr
 
 import re
 from collections import namedtuple

@@ -61,6 +61,12 @@ cdef inline const char* past_name(const char* at) noexcept:
     return past_quoted(at, False) if at[0] == c'"' else past_word(at) if starts_word(at[0]) else at
 
 
+cdef const char* past_number(const char* at, bint may_have_point) noexcept:
+    """An exponent or a prefix may be left over as a name, which harms nothing. A keyword must not be taken in."""
+    at += strspn(at, "0123456789")
+    return at + 1 + strspn(at + 1, "0123456789") if may_have_point and at[0] == c"." else at
+
+
 cdef object find_mentions(bytes sql, bint is_plain_select):
     cdef const char* at = past_blanks(sql)
     cdef const char* end
@@ -96,8 +102,11 @@ cdef object find_mentions(bytes sql, bint is_plain_select):
                 names[None, key[1]] = names.get((None, key[1]), 0) | <int>MAYBE_CALLED
             if previous != b"as":  # after which even a reserved word is a label
                 in_list[-1] = token in STARTS_LIST or (in_list[-1] and token not in ENDS_LIST)
+        elif is_digit(at[at[0] == c"$"]):
+            end = past_number(at + 1, at[0] != c"$")
+            token = b"0"
         else:
-            end = max(past_word(at + (at[0] == c"$")), at + 1)
+            end = at + 1
             token = at[:1]
             after = at
             while is_in_operator(after[0]) and after - at < LONGEST_NAME:  # where the server cuts a run is subtle
@@ -116,7 +125,7 @@ cdef object find_mentions(bytes sql, bint is_plain_select):
 
 
 cdef int uses_of(bytes token, bytes previous, const char* after, bint at_relation, bint at_target) except -1:
-    cdef int uses = TYPE if previous == b":" or past_literal(after) != after else 0
+    cdef int uses = TYPE if previous in (b":", b"setof") or past_literal(after) != after else 0
     if at_relation and token not in (b"only", b"select", b"lateral", b"with"):
         if at_target or after[0] != c"(":
             return uses | <int>RELATION | (<int>WRITTEN if at_target else 0)

@@ -5,6 +5,7 @@ import gc
 import json
 import pickle
 import re
+import typing
 import weakref
 
 import msgspec
@@ -87,6 +88,11 @@ class Struct(msgspec.Struct):
     id: int = 0
 
 
+@dataclasses.dataclass
+class Box(typing.Generic[typing.TypeVar("T")]):
+    id: int
+
+
 class Keywords:
     def __init__(self, id, *, name, **rest):
         self.seen = id, name, rest
@@ -103,6 +109,8 @@ def test_into_passes_a_class_the_columns_that_it_takes(pool):
     assert pool.query_one("select 'a' as name, 2 as other, 1 as id", into=Keywords).seen == (1, "a", {"other": 2})
     with pool.connection() as conn, conn.stream(sql, into=Point) as rows:
         assert list(rows) == [(1, "a")]
+    assert pool.query_one(sql, into=Box[int]) == Box(1)
+    assert pool.query_one(sql, into=typing.TypedDict("Named", {"name": str})) == {"name": "a"}
     with pytest.raises(TypeError, match="name"):
         pool.query("select 1 as id", into=Point)
     with pytest.raises(pqpool.ProgrammingError, match="'id' stands more than once"):

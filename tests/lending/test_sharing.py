@@ -119,6 +119,41 @@ def test_time_behind_a_blocked_one_counts_as_waiting(admin, server, distant):
     assert (leader.result(), patient.result(), pool.stats().timeouts) == (0, "note-1", 2)
 
 
+def test_a_read_that_a_migration_has_kept_waiting_keeps_its_connection(admin, make_pool):
+    pool = warmed(make_pool(wait=0.1))
+    admin.execute("begin; alter table t add more int")
+    read = in_background(pool.query_value, READ, ["note-1"])
+    eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+    other = in_background(pool.execute, "select pg_sleep(1.2)", wait=30)
+    time.sleep(0.2)
+    admin.execute("commit")
+    assert (read.result(), other.done()) == ("note-1", False)
+    other.result()
+
+
+def test_reads_that_are_sent_again_keep_their_place_and_are_no_sign_of_overload(server, caplog):
+    count = "select count(*) from generate_series(1, $1::int)"
+
+    async def borrow(pool):
+        await pool.execute("select pg_sleep(0.01)")
+        order.append("borrower")
+
+    async def read(pool, sql, value):
+        with contextlib.suppress(errors.DivisionByZero):
+            await pool.query(sql, [value])
+            order.append(value)
+
+    async def queue(pool):
+        reads = [read(pool, *read_of) for read_of in [(DIVIDE, 0), (DIVIDE, 5), (count, 200_000), (count, 1)]]
+        await asyncio.gather(pool.execute("select pg_sleep(0.1)"), *reads, *[borrow(pool) for _ in range(10)])
+
+    order = []
+    with pqpool.Pool.create(server, size=1) as pool:
+        warm(warmed(pool), count, [1])
+        asyncio.run(queue(pool.aio))
+    assert (order[-8:], "overloaded" in caplog.text) == (["borrower"] * 8, False)
+
+
 def test_a_leader_that_times_out_is_cancelled_and_harms_no_follower(admin, server, distant):
     pool = distant()
     with blocked_leader(admin, server, pool, timeout=0.3) as leader:

@@ -99,6 +99,18 @@ TRICKS = {
         "select to_json(x) from m",
         f"create function f(mood) returns json {MARK.format(1)}; create cast (mood as json) with function f",
     ),
+    "a cast behind ||": (
+        "create type mood as enum ('a'); create table m as select 'a'::mood x",
+        "select x || ''::text from m where $1::int > 0",
+        f"create function f(mood) returns text {MARK.format(1)}; create cast (mood as text) with function f",
+    ),
+    "a cast of a row": (
+        "",
+        "select t::text from t",
+        f"create function f(t) returns text {MARK.format(1)}; create cast (t as text) with function f",
+    ),
+    "a view behind a number": ("create view v as select mark()", "select *, 100. from v", ""),
+    "a set of a domain": (CHECKED, "select id::setof d from t", ADD_CHECK),
     "a domain": (CHECKED, "select id::d from t", ADD_CHECK),
     "a domain's built-in": (
         CHECKED,
@@ -237,6 +249,8 @@ EVERYDAY = """
         at timestamptz check (at > '2000-01-01'));
     create table orders (id int, user_id int references users, total numeric); create index on users (lower(email));
     create schema auth; create function auth.email() returns text language sql return 'a';
+    create type other as enum (); create function other(varchar) returns other return null::other;
+    create cast (varchar as other) with function other as implicit;
     create materialized view totals as select 1 n;
     insert into users values (1, 'a@b', 'ok', '{}', now())"""
 READS = [

@@ -229,7 +229,8 @@ def test_the_conninfos_options_hold(bouncer, make_pool, table, mode, extra):
 
 def test_a_borrow_keeps_its_backend_whatever_it_does(admin, crowded, make_pool, table):
     admin.execute(
-        "create table d (x int unique deferrable initially deferred); create procedure p() as $$ begin commit; end $$ language plpgsql"
+        "create table d (x int unique deferrable initially deferred);"
+        "create procedure p() as $$ begin commit; end $$ language plpgsql"
     )
 
     def in_transaction(sql):

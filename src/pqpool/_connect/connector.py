@@ -148,7 +148,7 @@ class Connector:
         return session
 
     def _past_a_relay(self, first: Handshake, greet: Callable[[Mapping[str, str]], Handshake]) -> Handshake:
-        """A proxy that has a backend started with a setting that only we know gives each client a backend of its own."""
+        """A proxy that has a backend started with a setting that only we know gives each client its own."""
         probe = {"pqpool.connection": secrets.token_hex(8)}
         try:
             second = greet(probe)
@@ -176,7 +176,7 @@ def _dial(given: Mapping[str, str], deadline: float, attempt: Attempt) -> Wire:
 
 
 def _may_be_about_options(failure: Unreachable) -> bool:
-    """Each proxy has its own words and code for that. These are what cannot be about them, or a server's own verdict."""
+    """Each proxy has its own words and code for that. This rules out a server's own verdicts."""
     if failure.sqlstate is None or failure.__cause__ is not None or "authentication" in str(failure).lower():
         return False
     return not failure.sqlstate.startswith(("22", "28", "3D", "42", "53", "55", "57"))

@@ -39,7 +39,8 @@ SOME_FUNCTION_PREPARES = (
 )
 OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(statement, @current_query())")
 TRANSACTION_TIMEOUTS = qualified("""select name from @pg_settings
-    where name in ('idle_in_transaction_session_timeout', 'transaction_timeout') and (setting, reset_val) <> ('0', '0')""")
+    where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')
+    and (setting, reset_val) <> ('0', '0')""")
 # What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
 POOLER_TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 

@@ -31,16 +31,24 @@ cdef object shortcut(Lender lender, bint blocking, Request request, wait, timeou
     cdef double duration = lender.timeout if timeout is Ellipsis else seconds("timeout", timeout)
     if may_be_shared(lender, request):
         return call_shared(lender, loop_for(blocking), request, patience, duration, want, into)
-    return call_alone(lender, loop_for(blocking), request, patience, timeout, want, into, 0)
+    return call_alone(lender, loop_for(blocking), request, patience, timeout, want, into, 0, None)
 
 
-async def call_alone(Lender lender, loop, Request request, double wait, timeout, Want want, into, double started):
+async def call_alone(
+    Lender lender, loop, Request request, double wait, timeout, Want want, into, double started, Slot slot
+):
+    """One that has tried to share `started` earlier, and may have a `slot` already."""
     if not request.rows and not lender.policy.closed:
         return no_rows()
     cdef Lease lease = Lease.__new__(Lease)
     cdef Ending ending = RELEASE_AFTER_ERROR
     request.last = request.shape != SIMPLE
-    await lender.lend(lease, wait, loop, False, started)
+    if slot is None and started:
+        slot = await lender.obtain(started, wait, loop, True, None)
+    if slot is None:
+        await lender.lend(lease, wait, loop, False)
+    else:
+        lender.hand_over(lease, slot, wait, loop, started)
     try:
         await call(lease, request, timeout, True, want, None, False)
         ending = RELEASE

@@ -174,23 +174,26 @@ cdef class Lender(Owner):
 
     # Lending
 
-    async def lend(self, Lease lease, double wait, loop, bint again, double started=0):
+    async def lend(self, Lease lease, double wait, loop, bint again):
         """Puts a working connection under the lease. `again` is for a lease whose first did not work."""
-        cdef double moment = now()
-        started = started or moment
-        cdef Slot slot = self.take_if_ready(moment, True)
+        cdef double started = now()
+        cdef Slot slot = self.take_if_ready(started, True)
         if slot is None:
             slot = await self.obtain(started, wait, loop, again, None)
-            moment = now()
+        self.hand_over(lease, slot, wait, loop, 0 if again else started)
+
+    cdef int hand_over(self, Lease lease, Slot slot, double wait, loop, double started) except -1:
+        """Without the time at which it `started` to wait, this is no new borrow."""
         cdef Session session = slot.session
+        cdef double moment = now()
         session.wire.hold(False)
         session.note_lent(moment)
         lease.attach(slot)
-        if again:
-            return
+        if not started:
+            return 0
         lease.begin_borrow(self, loop is None, wait, moment)
         try:
-            note_borrowed(self, moment - started)
+            return note_borrowed(self, moment - started)
         except BaseException:
             lease.end(RELEASE_AFTER_ERROR)
             raise

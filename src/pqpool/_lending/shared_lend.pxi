@@ -58,6 +58,7 @@ cdef class SharedLend(Attendant):
     cdef double backlog  # the sum of their costs
     cdef double progress_at  # of the latest answer, or of the send that ended a pause
     cdef SharedRead reader  # whose thread is reading for all
+    cdef bint has_lost_patience  # some read was sent elsewhere, so a late answer is no sign of overload
     cdef str cause, sqlstate  # of the connection's loss
 
     def __cinit__(self, Slot slot, loop):
@@ -197,7 +198,7 @@ cdef class SharedLend(Attendant):
     cdef int wake(self, list settled, bint at_once) except -1:
         """Outside the guard: the `signal` of a settled read is not written again."""
         cdef SharedRead read
-        if self.watcher is not None:
+        if self.watcher is not None and self.wire.attendant is self:  # a task that was woken may have ended it
             self.watcher.watch_writes(self.wire.writing)
         if settled is None:
             return 0
@@ -226,17 +227,19 @@ cdef class SharedLend(Attendant):
 
     cdef object wait(self, SharedRead read, double deadline):
         """An awaitable that ends when there may be news for the read, or its patience is up."""
-        cdef Signal signal = None
-        cdef bint is_first
+        cdef bint may_read = self.loop is None and (self.reader is None or self.reader is read), is_first
+        cdef Signal signal = None if may_read else Signal(self.loop)  # which may run Python code
         guard_enter(&self.wire.guard)
         try:
             if read.state > READ_SEATED:
                 return NO_WAIT
             is_first = self.first() is read
             if self.loop is None and (self.reader is None or self.reader is read):
-                self.reader = read
+                self.reader, signal = read, None
+            elif signal is None:
+                return NO_WAIT
             else:
-                signal = read.signal = Signal(self.loop)
+                read.signal = signal
         finally:
             guard_leave(&self.wire.guard)
         if self.loop is None and not is_first:  # tasks have one timer for all, in their group

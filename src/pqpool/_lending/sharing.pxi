@@ -95,11 +95,13 @@ cdef class ReadGroup:
                 read.lend, read.sent_at = lend, moment
         return along
 
-    cdef int leave(self, Lender lender, SharedRead read) except -1:
-        """The last to leave gives the connection back, which stops whatever may still be running."""
+    cdef Slot leave(self, Lender lender, SharedRead read):
+        """The last to leave gives the slot back, which stops whatever may still be running. But one that needs a lease
+        keeps it if it can, and then this returns it.
+        """
         cdef SharedLend lend = read.lend
         if lend.wire.is_inherited():
-            return 0
+            return None
         lend.unseat(read)
         guard_enter(&lender.guard)
         lend.members -= 1
@@ -107,11 +109,16 @@ cdef class ReadGroup:
         if is_last:
             self.lends.remove(lend)
         guard_leave(&lender.guard)
-        if is_last:
-            lend.wire.attendant = None
-            lend.sent.clear()
-            lender.put_back(lend.slot, None)
-        return 0
+        if not is_last:
+            return None
+        lend.wire.attendant = None
+        lend.sent.clear()
+        if read.state == READ_REFUSED and lend.session.fault() is None:
+            return lend.slot
+        if lend.has_lost_patience:
+            lend.slot.waited = 0
+        lender.put_back(lend.slot, None)
+        return None
 
     cdef int send_soon(self, SharedLend lend, bint at_once=False) except -1:
         """Among tasks, the requests that are made in one turn of the loop share a write."""
@@ -169,19 +176,18 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
     cdef SharedRead read
     cdef Slot slot
     cdef int attempts = 0, stalls = 0
-    cdef bint was_lost = False, was_skipped = False, has_timed_out = False
+    cdef bint was_skipped = False, has_timed_out = False
     while True:
         read = new_read(lender, request, loop)
         read.has_own_sync = was_skipped
         try:
             slot = lender.take_if_ready(moment, False)
             if slot is None and not read.group.join(lender, read, started + wait - moment, moment):
-                slot = await lender.obtain(started, wait, loop, was_lost, read)
+                slot = await lender.obtain(started, wait, loop, attempts > 0, read)
                 moment = now()
-            if slot is not None and not (<Session>slot.session).can_be_shared():
-                lender.put_back(slot, None)
-                break
             if slot is not None:
+                if not (<Session>slot.session).can_be_shared():
+                    break
                 read.group.open(lender, slot, read, moment)
             deadline = min(deadline, moment + duration)
             while True:
@@ -191,14 +197,16 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
                 moment = now()
                 if moment >= min(deadline, read.sent_at + read.lend.patience()):
                     has_timed_out = read.lend.is_running(read)
+                    read.lend.has_lost_patience |= not has_timed_out
                     if moment >= deadline or not has_timed_out:
                         break
         except BaseException as error:
             if read.lend is not None:
-                read.group.leave(lender, read)
+                if (slot := read.group.leave(lender, read)) is not None:
+                    lender.put_back(slot, None)
                 note_shared_call(lender, read, started, error)
             raise
-        read.group.leave(lender, read)
+        slot = read.group.leave(lender, read)
         if read.state == READ_ANSWERED:
             note_shared_call(lender, read, started, request.exception() if request.failed() else None)
             return request.answer(want, into)
@@ -209,20 +217,27 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
 
         moment = now()
         attempts += 1
-        was_lost, was_skipped = read.state == READ_LOST, read.state == READ_SKIPPED
-        if was_lost:
-            lender.note_lost()
-            wait = moment - started + min(max(wait, SHORTEST_SWAP_WAIT), deadline - moment)
-        else:
-            stalls += read.state == READ_LEFT
+        was_skipped = read.state == READ_SKIPPED
+        if read.state == READ_LEFT:
+            stalls += 1
             deadline = INFINITY
-        request.start_again()
-        if read.state == READ_REFUSED or stalls >= MOST_STALLS or attempts >= MOST_ATTEMPTS:
-            break
-        if not may_be_shared(lender, request):
-            break
+        else:  # it has had a connection, so that time was no waiting, and it is owed another
+            started += moment - read.seated_at
+            wait = min(max(wait, moment - started + SHORTEST_SWAP_WAIT), deadline - started)
+        if read.state == READ_LOST:
+            lender.note_lost()
+        try:
+            request.start_again()
+            if read.state == READ_REFUSED or stalls >= MOST_STALLS or attempts >= MOST_ATTEMPTS:
+                break
+            if not may_be_shared(lender, request):
+                break
+        except BaseException:
+            if slot is not None:
+                lender.put_back(slot, None)
+            raise
     timeout = None if duration == INFINITY else max(min(duration, deadline - now()), 1e-6)
-    return await call_alone(lender, loop, request, wait, timeout, want, into, started)
+    return await call_alone(lender, loop, request, wait, timeout, want, into, started, slot)
 
 
 cdef int note_shared_call(Lender lender, SharedRead read, double started, error) except -1:

@@ -18,9 +18,8 @@ cdef bint choose_guards(Session session, Request request, bint is_covered) excep
         return False
     # For an inert statement it takes the locks, so that no table can change between the proof and the run.
     # A pooler may parse the statement at any run, and keeps the result under the profile's salt.
-    if profile.column_guard is not None and (
-        execution.is_inert or session.cache.is_pooled or request.is_typed_by_profile or execution.entry.has_inferred_types
-    ):
+    cdef bint fixes_types = request.is_typed_by_profile or execution.entry.has_inferred_types
+    if profile.column_guard is not None and (fixes_types or execution.is_inert or session.cache.is_pooled):
         execution.checks |= CHECKS_COLUMNS
     if (profile.inert_guard if execution.is_inert else profile.name_guard) is not None:
         execution.checks |= CHECKS_NAMES
@@ -62,7 +61,8 @@ cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
     """A statement of ours that is kept prepared if there is room. If it had no name yet, its Parse is queued."""
     cdef Execution execution = session.wire.tail
     cdef Entry entry = session.cache.helpers.find(sql, types)
-    if entry.name is None and session.cache.helpers.name(entry, execution.in_transaction or not session.cache.can_evict):
+    cdef bint must_keep = execution.in_transaction or not session.cache.can_evict
+    if entry.name is None and session.cache.helpers.name(entry, must_keep):
         execution.note_parse(entry)
         session.wire.queue_typed_parse(entry.name, sql, types, role)
     if role == GUARD:
@@ -81,5 +81,5 @@ cdef bint queue_helper(Session session, bytes sql, Role role) except -1:
 
 
 cdef bint queue_command(Session session, bytes sql, Role role) except -1:
-    """Likewise, for one whose text has no salt. If a pooler lost that, there would be no way to have it parsed again."""
+    """Likewise, for one whose text has no salt. A pooler that lost it could not be made to parse it again."""
     return session.wire.queue_sql(sql, role) if session.cache.is_pooled else queue_helper(session, sql, role)

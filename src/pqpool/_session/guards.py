@@ -82,7 +82,7 @@ def _late_binding_checks(found: Mapping[str, Any], mentions: Mentions) -> list[s
     types = _array([entry["oid"] for entry in found["types"]], "oid")
     if any(entry["kind"] == "domain" for entry in found["types"]):
         checks.append(f"({CHECKS.format(types)}) = {found['checks']}")
-    if found["types"] and any("json" in name for name in inertness.functions_in(mentions)):
+    if found["types"] and inertness.casts_late(mentions):
         checks.append(f"({CASTS.format(types)}) = {found['casts']}")
     if of_extensions := [name for name, _, oid, is_own in found["functions"] if is_own and oid is not None]:
         checks.append(f"({OVERLOADS.format(_array(of_extensions, 'name'))}) = {found['extensions']}")

@@ -8,10 +8,15 @@
 # A statement that fails leaves its own block open, which then serves as the hold. Only a failure outside any block, or
 # in a commit, lets the backend go. The next exchange then goes no further unless it finds the mark.
 
-cdef bytes CHECK_CONSTRAINTS = b"set constraints all immediate"  # a failure here keeps the backend; in COMMIT it does not
+# A failure here keeps the backend; in COMMIT it does not.
+cdef bytes CHECK_CONSTRAINTS = b"set constraints all immediate"
 cdef bytes CHAIN = b"commit and chain"
 cdef double LONGEST_STAY = 0.02  # on one backend, for borrowers that follow one another; other clients may be waiting
-cdef str BACKEND_LOST = "the pooler gave this borrow's backend to another client, after an error had ended a transaction"
+cdef str BACKEND_LOST = "the pooler gave this borrow's backend to another client, after an error let it go"
+
+
+cdef bint stays_in_transaction(Request previous, Request following) noexcept:
+    return not (previous.statement.controls_transaction or following.statement.controls_transaction)
 
 
 @cython.final
@@ -20,15 +25,18 @@ cdef class HeldSession(Session):
     cdef bint is_lifted  # the hold is spared the server's timeouts
     cdef bint is_plain_hold  # it has followed an inert statement in autocommit, and so has the defaults
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
-    cdef tuple lifts
+    cdef tuple lifts, restore, restore_locally
+    cdef bint has_setup
     cdef str mark  # None while it has yet to be set
     cdef double stay_began
     cdef int resets_made
 
     cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
         self.cache = StatementCache(cache_size if self.plan.keeps_names else 0, self.plan.keeps_names)
-        self.lifts = tuple([sql.encode() for sql in self.plan.lifts])
-        self.facts.cannot_share |= not self.plan.keeps_names or bool(self.plan.setup)
+        self.lifts, self.restore_locally = encoded(self.plan.lifts), encoded(self.plan.restore_locally)
+        self.restore = encoded(["begin", *self.plan.restore, "commit"] if self.plan.restore else ())
+        self.has_setup = bool(self.plan.setup)
+        self.facts.cannot_share |= self.has_setup or not self.plan.keeps_names
         if self.plan.keeps_names:
             self.facts.knowledge.start_salting()
         self.lose_prepared()
@@ -43,7 +51,7 @@ cdef class HeldSession(Session):
 
     cdef int note_spoilt(self, Request request) except -1:
         cdef Profile profile = request.execution.profile
-        if profile is not None and self.facts.knowledge.profile_of(request.usage) is profile:
+        if profile is not None and request.usage.profile is profile:
             request.usage.spoilt += 1
             self.facts.knowledge.forget(request.usage, profile, ())
         return 0
@@ -87,19 +95,20 @@ cdef class HeldSession(Session):
             wire.queue_sql(b"begin", CLEANING)
             wire.queue_sql(b"select pg_catalog.pg_backend_pid()", CLEANING, BACKEND)
             wire.queue_sql(b"commit", CLEANING)
-        if not self.plan.restore:
+        if not self.restore:
             return 0
         if not is_final:
             self.move(SESSION_DIRTY)  # as other clients must not meet the settings
-        for sql in self.plan.restore_locally if is_final else ["begin", *self.plan.restore, "commit"]:
-            wire.queue_sql(sql.encode(), CLEANING)
+        for sql in self.restore_locally if is_final else self.restore:
+            wire.queue_sql(sql, CLEANING)
         return 0
 
     cdef bint is_final(self, Request request) except -1:
         """Whether it is all of its borrow, and needs no reset, so that its Sync may let the backend go."""
         if not request.last or self.is_claimed or not request.execution.in_autocommit:
             return False
-        return self.reset is None or (request.execution.is_inert and self.state != SESSION_DIRTY and not self.plan.setup)
+        cdef bint changes_nothing = request.execution.is_inert and not self.has_setup
+        return self.reset is None or (changes_nothing and self.state != SESSION_DIRTY)
 
     cdef list way_back(self, Request request):
         """Ends the hold; or makes sure of a backend that was let go."""
@@ -127,7 +136,7 @@ cdef class HeldSession(Session):
     cdef int queue_opening(self, Request request) except -1:
         if self.is_wrapped(request):
             self.wire.queue_sql(b"rollback and chain" if self.chains else b"begin", LEADING)
-        elif request.ends_block and self.state == SESSION_DIRTY and self.plan.keeps_state:
+        elif request.ends_block and self.state == SESSION_DIRTY and self.reset is not None:
             self.wire.queue_sql(CHECK_CONSTRAINTS, LEADING)
         return 0
 
@@ -140,7 +149,7 @@ cdef class HeldSession(Session):
         cdef bint is_wrapped = self.is_wrapped(request)
         cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
         lets_go &= not self.wants_learning(request)
-        if is_wrapped and statement.kind == QUERY and not execution.is_inert and self.plan.keeps_state:
+        if is_wrapped and statement.kind == QUERY and not execution.is_inert and self.reset is not None:
             wire.queue_sql(CHECK_CONSTRAINTS, TRAILING)
         if lets_go:
             if is_wrapped:
@@ -159,7 +168,7 @@ cdef class HeldSession(Session):
         cdef Statement statement = request.statement
         if statement.changes_session and self.wipes():
             self.mark = None  # a borrower's own RESET ALL takes it away
-        execution.ends_in_hold = statement.ends_transaction or (execution.in_autocommit and not statement.controls_transaction)
+        execution.ends_in_hold = statement.ends_transaction or execution.stays_in_autocommit
         if not execution.ends_in_hold:
             return ()
         if statement.ends_transaction:
@@ -197,7 +206,7 @@ cdef class HeldSession(Session):
         elif finished.mode == SCRIPT and finished.failed_position == 0:  # it could not be parsed, so none of it ran
             self.has_hold = finished.began_in_hold
         else:
-            self.has_hold = finished.in_autocommit and not finished.controls_transaction
+            self.has_hold = finished.stays_in_autocommit
         self.wire.transactions_ended += self.has_hold
 
     # Between statements
@@ -207,7 +216,8 @@ cdef class HeldSession(Session):
             return statements
         self.has_hold, self.is_lifted, self.is_plain_hold = True, True, False
         self.wire.transactions_ended += 1
-        return (statements[0] + b" and chain", *self.lifts)
+        checks = (CHECK_CONSTRAINTS,) if statements != ROLL_BACK and self.reset is not None else ()
+        return (*checks, statements[0] + b" and chain", *self.lifts)
 
     cdef int rest(self) except -1:
         if self.lifts and self.has_hold and not self.is_lifted and self.wire.is_settled():
@@ -224,7 +234,7 @@ cdef class HeldSession(Session):
 
     cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1:
         if in_transaction:
-            return not (previous.statement.controls_transaction or following.statement.controls_transaction)
+            return stays_in_transaction(previous, following)
         return self.may_share_sync(previous) and self.may_share_sync(following)
 
     cdef bint may_stay(self) noexcept:

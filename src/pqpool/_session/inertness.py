@@ -33,6 +33,8 @@ _IN_C = "prolang in (12, 13)"
 _IS_HARMLESS = f"""provolatile <> 'v' and case when p.oid < 16384 then proname !~ '{DECEPTIVE}' else {_IN_C}
     and (provolatile = 'i' or not proretset) and prorettype not in (2249, 2283)
     and exists(select from @pg_depend where classid = 1255 and objid = p.oid and deptype in ('e', 'i') offset 0) end"""
+_IS_ROW_TYPE = """or exists(select from @pg_class c join @pg_type t on t.oid = reltype
+    where c.oid = any({relations}) and castsource in (t.oid, typarray))"""
 # Only the stored tree of a domain's check shows the built-in functions that it calls.
 _IN_CHECKS = """select (@regexp_matches(conbin::@text, '{} ([0-9]+)', 'g'))[1]::@oid as id
     from @pg_constraint where contypid = any({{types}})"""
@@ -57,6 +59,11 @@ def schemas_in(mentions: Mentions) -> list[str]:
     return sorted({schema for (schema, _), uses in mentions.names.items() if schema and uses & Use.MAYBE_CALLED})
 
 
+def casts_late(mentions: Mentions) -> bool:
+    """Whether a cast may be looked up as it runs or is planned, and not only when it is analysed."""
+    return "||" in mentions.operators or any("json" in name or "quote_" in name for name in functions_in(mentions))
+
+
 def operators_in(mentions: Mentions) -> list[str]:
     return sorted(
         mentions.operators.union(COMPARISONS, *(IMPLIED_OPERATORS.get(name, ()) for _, name in mentions.names))
@@ -73,8 +80,10 @@ def hazard(arrays: Mapping[str, str]) -> str:
     ]
     code = [
         "select oprcode::@oid from @pg_operator where oid >= 16384 and oprname = any({operators})",
-        """select castfunc from @pg_cast where oid >= 16384 and (castsource < 16384 or castsource = any({types}))
-            and (casttarget < 16384 or casttarget = any({types}) or castcontext = 'i')""",
+        # An extension's operator can bring in an implicit cast to its own type.
+        f"""select castfunc from @pg_cast where oid >= 16384 and (castsource < 16384 or castsource = any({{types}})
+            {_IS_ROW_TYPE if "relations" in arrays else ""}) and (casttarget < 16384 or casttarget = any({{types}})
+            or castcontext = 'i' and (select typtype from @pg_type where oid = casttarget) = 'b')""",
     ]
     if "relations" in arrays:
         hazards.append("""select from @pg_class where oid = any({relations})
@@ -87,7 +96,8 @@ def hazard(arrays: Mapping[str, str]) -> str:
     if "functions" in arrays:  # with what they are made of, if they are aggregates
         code.append("""select @unnest(oid || array(
             select refobjid from @pg_depend where classid = 1255 and objid = pg_proc.oid and refclassid = 1255))
-            from @pg_proc where proname = any({functions}) and (pronamespace = @pg_my_temp_schema() or
+            from @pg_proc where proname = any({functions}) and 2281 <> all(proargtypes)
+            and (pronamespace = @pg_my_temp_schema() or
             (select nspname from @pg_namespace where oid = pronamespace) = any(@current_schemas(true) || {schemas}))""")
     if "types" in arrays:
         code.append("select rngsubdiff from @pg_range where rngtypid = any({types})")

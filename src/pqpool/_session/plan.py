@@ -5,7 +5,6 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from pqpool._quoting import quote_literal
 from pqpool._wire.wire import WATCH_INTERVAL
@@ -63,19 +62,14 @@ class Plan:
     keeps_names: bool = False  # it keeps each client's prepared statements
     lifts: Sequence[str] = ()  # spare a transaction of ours the timeouts that are meant for the borrower's
 
-    @cached_property
+    @property
     def restore(self) -> list[str]:
         return [*set_all(self.settings), *self.setup, *set_all(self.styles)]
 
-    @cached_property
+    @property
     def restore_locally(self) -> list[str]:
         """For one transaction, where there is no `setup`."""
         return set_all({**self.settings, **self.styles}, locally=True)
-
-    @property
-    def keeps_state(self) -> bool:
-        """False for a proxy that is to be sent no session statement."""
-        return bool(self.steps)
 
     @property
     def unlock(self) -> str:

@@ -9,6 +9,10 @@ cdef tuple UNFENCES = (b"pqpool_unfence_0", b"pqpool_unfence_1")
 cdef bytes FIND_LEFTOVERS = f"select 1 {plans.LEFTOVERS} limit 1".encode()
 
 
+cdef tuple encoded(statements):
+    return tuple([sql.encode() for sql in statements])
+
+
 @cython.final
 cdef class Reset:
     """It is prepared if it has a `prefix` for its names."""
@@ -16,11 +20,11 @@ cdef class Reset:
     def __cinit__(self, plan, restore, bytes prefix, bint is_pooled=False):
         steps = [plans.BEGIN, *plan.steps]
         self.has_fence = not is_pooled
-        self.steps = tuple([(plan.unlock if sql == plans.UNLOCK else sql).encode() for sql in steps])
+        self.steps = encoded([plan.unlock if sql == plans.UNLOCK else sql for sql in steps])
         if prefix is not None:
             self.names = tuple([b"%sreset_%d" % (prefix, i) for i in range(len(steps))])
             self.begin, self.commit = prefix + b"begin", prefix + b"commit"
-        self.restore = tuple([sql.encode() for sql in restore])
+        self.restore = encoded(restore)
         self.unlock_step = steps.index(plans.UNLOCK) if plan.wipes else -1
         self.deallocate = plan.deallocate().encode() if plan.wipes else None
         self.seed = Params.__new__(Params)

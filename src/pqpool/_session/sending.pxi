@@ -33,7 +33,8 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     # Behind another request, the state of the transaction is not known yet.
     cdef bint autocommit = (is_behind and not request.batch) or execution.in_autocommit
     execution.may_share_sync = place.may_share_sync
-    execution.ends_borrow, execution.controls_transaction = request.last, request.statement.controls_transaction
+    execution.stays_in_autocommit = execution.in_autocommit and not request.statement.controls_transaction
+    execution.ends_borrow = request.last
     request.execution = execution
     if request.shape != SIMPLE:
         choose_name(session, request)

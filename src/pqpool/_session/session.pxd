@@ -223,7 +223,7 @@ cdef class Execution(SessionExchange):
     cdef bint is_inert  # it changes nothing, or else its guard refuses it
     cdef object stamps  # of its inert guard
     cdef bint in_autocommit  # as far as is known before those in front of it are answered
-    cdef bint ends_borrow, controls_transaction
+    cdef bint stays_in_autocommit, ends_borrow
     cdef bint began_in_hold, ends_in_hold  # behind a pooler
     cdef bytes sql  # that is parsed
     cdef bytes name, types  # to bind; of the first row

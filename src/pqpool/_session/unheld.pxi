@@ -10,8 +10,9 @@ cdef class UnheldSession(Session):
         self.claim = []
         if self.plan.restore:
             mark = secrets.token_hex(8)
-            restore = plans.as_plpgsql([*self.plan.restore, plans.marking(mark)], f"{plans.MARK} is distinct from '{mark}'")
-            self.claim = [sql.encode() for sql in (plans.BEGIN, "set local statement_timeout = 0", restore, "commit")]
+            is_unmarked = f"{plans.MARK} is distinct from '{mark}'"
+            restore = plans.as_plpgsql([*self.plan.restore, plans.marking(mark)], is_unmarked)
+            self.claim += encoded([plans.BEGIN, "set local statement_timeout = 0", restore, "commit"])
         return 0
 
     cdef int queue_entry(self, Request request, Place place, list setup) except -1:
@@ -22,11 +23,11 @@ cdef class UnheldSession(Session):
         return queue_setup(self, setup) if setup else 0
 
     cdef int send_script(self, Request request) except -1:
-        cdef Execution execution = request.execution
-        return self.wire.send_script(execution, [] if execution.in_transaction else self.claim, request.statement.sql, None)
+        cdef list in_front = [] if request.execution.in_transaction else self.claim
+        return self.wire.send_script(request.execution, in_front, request.statement.sql, None)
 
     cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1:
-        return in_transaction and not (previous.statement.controls_transaction or following.statement.controls_transaction)
+        return stays_in_transaction(previous, following) and in_transaction
 
     cdef bint may_stay(self) noexcept:
         return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ class Fit(NamedTuple):
 
 
 def fit(into: Callable[..., Any], names: tuple[str, ...]) -> Fit:
-    return _fit_class(into, names) if isinstance(into, type) and into is not dict else _by_keyword(names, names)
+    cls = typing.get_origin(into) or into
+    return _fit_class(cls, names) if isinstance(cls, type) and cls is not dict else _by_keyword(names, names)
 
 
 def _by_keyword(wanted: Sequence[str], names: tuple[str, ...]) -> Fit:
@@ -30,6 +32,8 @@ def _by_keyword(wanted: Sequence[str], names: tuple[str, ...]) -> Fit:
 @functools.lru_cache(512)
 def _fit_class(cls: Any, names: tuple[str, ...]) -> Fit:
     """By position where it can be, which is the quicker call. Columns that the class does not take are left out."""
+    if hasattr(cls, "__required_keys__"):  # a TypedDict
+        return _by_keyword([name for name in names if name in cls.__required_keys__ | cls.__optional_keys__], names)
     parameters = _parameters_of(cls)
     taken = [each for each in parameters if each.name in names and each.kind is not each.VAR_POSITIONAL]
     if not taken or any(each.kind is each.VAR_KEYWORD for each in parameters):
