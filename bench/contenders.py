@@ -35,6 +35,9 @@ LOOKUP = "select id, email, name, joined from customers where email = $1"
 JOIN = """select c.name, o.placed, p.title, p.price, i.quantity from customers c
     join orders o on o.customer_id = c.id join items i on i.order_id = o.id join products p on p.id = i.product_id
     where c.email = $1"""
+NAMED_LOOKUP = LOOKUP.replace("$1", "$email")
+NOTES = "select id, tenant, body from notes"
+AS_TENANT = "select set_config('app.tenant', $1, {0}), set_config('role', 'member', {0})"
 PAGE = "select id, email, name, joined from customers where id < $1"
 DOCUMENTS = "select id, doc from documents where id < $1"
 FILE = "select data from files where id = $1"
@@ -127,6 +130,9 @@ class Ours(Contender):
     def lookup(self, email):
         return self.pool.query_one(LOOKUP, [email])
 
+    def tenant(self, name):
+        return self.pool.query(NOTES, settings={"app.tenant": name, "role": "member"})
+
     def three(self, emails):
         with self.pool.connection() as conn:
             return [conn.query_one(LOOKUP, [email]) for email in emails]
@@ -196,6 +202,14 @@ class OursAsync(Contender):
     async def lookup(self, email):
         return await self.pool.query_one(LOOKUP, [email])
 
+    look_up_by = lookup
+
+    async def read_columns(self, count):
+        return sum(1 for row in await self.pool.query(PAGE, [count]) if row[0] >= 0 and row[1] and row[2] and row[3])
+
+    async def tenant(self, name):
+        return await self.pool.query(NOTES, settings={"app.tenant": name, "role": "member"})
+
     async def start(self, n):
         async with pqpool.AsyncPool.create(self.url, size=SIZE) as pool:
             return await pool.query_value(ONE, [n])
@@ -243,6 +257,19 @@ class OursAsync(Contender):
 
 class OursStockLoop(OursAsync):
     name, new_loop = "pqpool, stock loop", staticmethod(asyncio.new_event_loop)
+    look_up_by = read_columns = None
+
+
+class OursByName(Contender):
+    name, cleans, new_loop = "by name", "yes", staticmethod(uvloop.new_event_loop)
+    open, close = OursAsync.open, OursAsync.close
+
+    async def look_up_by(self, email):
+        return await self.pool.query_one(NAMED_LOOKUP, {"email": email})
+
+    async def read_columns(self, count):
+        rows = await self.pool.query(PAGE, [count])
+        return sum(1 for row in rows if row.id >= 0 and row.email and row.name and row.joined)
 
 
 class Asyncpg(Contender):
@@ -281,6 +308,11 @@ class Asyncpg(Contender):
 
     async def lookup(self, email):
         return await self.pool.fetchrow(LOOKUP, email)
+
+    async def tenant(self, name):
+        async with self.pool.acquire() as conn:
+            await conn.execute(AS_TENANT.format(False), name)
+            return await conn.fetch(NOTES)
 
     async def count(self, rows):
         return await self.pool.fetchval(COUNT, rows)
@@ -323,6 +355,7 @@ class Asyncpg(Contender):
 
 class AsyncpgNoReset(Asyncpg):
     name, cleans = "asyncpg, reset off", "no"
+    tenant = None  # the next borrower would be that tenant
 
     async def reset(self, conn):
         pass
@@ -445,6 +478,11 @@ class Psycopg(Contender):
         with self.pool.connection() as conn:
             return [conn.execute(self.lookup_sql, [email]).fetchone() for email in emails]
 
+    def tenant(self, name):
+        with self.pool.connection() as conn, conn.transaction():
+            conn.execute(percent_style(AS_TENANT.format(True)), [name])
+            return conn.execute(NOTES).fetchall()
+
     def rows(self, sql, value, make=tuple_row):
         with self.pool.connection() as conn:
             return conn.cursor(row_factory=make, binary=True).execute(percent_style(sql), [value]).fetchall()
@@ -521,6 +559,11 @@ JOINED = (
     .join(products, products.c.id == items.c.product_id)
     .where(customers.c.email == sa.bindparam("email"))
 )
+SET_TENANT, READ_NOTES = sa.text(AS_TENANT.format(True).replace("$1", ":name")), sa.text(NOTES)
+
+
+def tenant_option(name):
+    return {"pqpool_settings": {"app.tenant": name, "role": "member"}}
 
 
 class QueuePool(Contender):
@@ -550,6 +593,11 @@ class QueuePool(Contender):
         with orm.Session(self.engine) as session:
             return session.execute(JOINED, {"email": email}).all()
 
+    def as_tenant(self, name):
+        with orm.Session(self.engine) as session:
+            session.execute(SET_TENANT, {"name": name})
+            return session.execute(READ_NOTES).all()
+
     def add(self, values):
         with orm.Session(self.engine) as session, session.begin():
             session.add(Event(kind=values[0], note=values[1], payload=values[2]))
@@ -557,6 +605,10 @@ class QueuePool(Contender):
 
 class OursUnderSession(QueuePool):
     name, driver, cleans, one, tpcb = "SQLAlchemy on pqpool", "pqpool", "yes", None, None
+
+    def as_tenant(self, name):
+        with orm.Session(self.engine, execution_options=tenant_option(name)) as session:
+            return session.execute(READ_NOTES).all()
 
 
 class AsyncpgUnderSession(Contender):
@@ -577,6 +629,11 @@ class AsyncpgUnderSession(Contender):
         async with AsyncSession(self.engine) as session:
             return (await session.execute(JOINED, {"email": email})).all()
 
+    async def as_tenant(self, name):
+        async with AsyncSession(self.engine) as session:
+            await session.execute(SET_TENANT, {"name": name})
+            return (await session.execute(READ_NOTES)).all()
+
     async def add(self, values):
         async with AsyncSession(self.engine) as session, session.begin():
             session.add(Event(kind=values[0], note=values[1], payload=values[2]))
@@ -585,9 +642,13 @@ class AsyncpgUnderSession(Contender):
 class OursUnderAsyncSession(AsyncpgUnderSession):
     name, driver, cleans = "SQLAlchemy on pqpool, asyncio", "pqpool", "yes"
 
+    async def as_tenant(self, name):
+        async with AsyncSession(self.engine, execution_options=tenant_option(name)) as session:
+            return (await session.execute(READ_NOTES)).all()
+
 
 ALL = (
     *(Ours, OursAsync, OursStockLoop, Asyncpg, AsyncpgNoReset, AsyncpgStockLoop, Psqlpy, Psycopg, PsycopgAutocommit),
     *(Fastpg,) * HAS_FASTPG,
-    *(OursUnderSession, OursUnderAsyncSession, QueuePool, AsyncpgUnderSession),
+    *(OursByName, OursUnderSession, OursUnderAsyncSession, QueuePool, AsyncpgUnderSession),
 )

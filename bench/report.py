@@ -25,6 +25,9 @@ TARGETS = (
     ("lookups", POOLED, "rate", UVLOOP, "asyncpg", 1.25),
     ("many_joins", POOLED, "rate", UVLOOP, "asyncpg", 1.25),
     ("lookup_block", POOLED, "rate", UVLOOP, "asyncpg", 1),
+    ("tenant", RELAYED, "median", UVLOOP, "asyncpg", 0.4),
+    ("named", LOOPBACK, "median", "by name", UVLOOP, 1.05),
+    ("attributes", LOOPBACK, "median", "by name", UVLOOP, 1.05),
     ("joins", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
     ("insert", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
     ("uuids", LOOPBACK, "median", UVLOOP, "asyncpg", 0.8),
@@ -125,7 +128,7 @@ def in_brief(run):
         against_the_best(run, workload, network)
         for workload, networks in run["results"].items()
         for network in networks
-        if network in (LOOPBACK, POOLED) or (network == RELAYED and workload in ("lookup", "lookups", "blocks"))
+        if network in (LOOPBACK, POOLED) or (network == RELAYED and workload in ("lookup", "lookups", "tenant", "blocks"))
     ]
     header = ["Work", "Measure", "asyncio", "Speed against the best peer", "Threads", "Speed against the best peer"]
     parts = [run["setting"] + "\n", "![Latency and throughput of a lookup](chart.svg)\n", table(header, rows)]

@@ -31,6 +31,11 @@ DATA = """
     ) as doc from generate_series(0, 999) n;
     create table files (id int primary key, data bytea); alter table files alter data set storage external;
     insert into files values (1, decode(repeat(md5('a'), 65536), 'hex'));
+    create table notes as select n as id, 'tenant-' || n % 1000 as tenant, md5(n::text) as body
+        from generate_series(0, 9999) n;
+    create index on notes (tenant); create role member; grant select on notes to member;
+    alter table notes enable row level security;
+    create policy own on notes using (tenant = current_setting('app.tenant'));
     create index on orders (customer_id); create index on items (order_id);
 """
 START = datetime(2020, 1, 1, tzinfo=timezone.utc)
@@ -101,6 +106,14 @@ def is_customer(address, row):
     return row[1] == address
 
 
+def tenant(n):
+    return f"tenant-{n * 7 % 1000}"
+
+
+def are_its_notes(name, rows):
+    return len(rows) == 10 and rows[0][1] == rows[-1][1] == name
+
+
 def is_page(count, customers):
     return len(customers) == count and all(customer.joined is not None for customer in customers)
 
@@ -139,6 +152,12 @@ WORKLOADS = {
         lambda addresses, rows: all(map(is_customer, addresses, rows)),
         pooled=True,
     ),
+    "tenant": Workload(
+        "a tenant's request under row-level security", "tenant", 1, tenant, are_its_notes, everywhere=True, pooled=True
+    ),
+    "alchemy_tenant": Workload("the tenant's request, through SQLAlchemy", "as_tenant", 1, tenant, are_its_notes),
+    "named": Workload("the lookup with `$1`, against `$email`", "look_up_by", 1, email, is_customer),
+    "attributes": Workload("1,000 rows read as `row[1]`, against `row.email`", "read_columns", 1, lambda _: 1000),
     "join": Workload("a join of four tables, by e-mail address", "join", 1, email, is_one_order, everywhere=True),
     "many_joins": Workload("the join, 32 callers", "join", 32, email, is_one_order, pooled=True),
     "joins": Workload(

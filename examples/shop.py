@@ -1,11 +1,12 @@
 """A small multi-tenant shop: `async def` and plain endpoints on one pool, under row-level security.
 
     psql ADMIN_URL -f examples/shop.sql
-    DATABASE_URL=postgres://shop@localhost/DB gunicorn --preload -w 4 -k uvicorn.workers.UvicornWorker examples.shop:app
+    DATABASE_URL=postgres://shop@localhost/DB gunicorn -c examples/shop_gunicorn.py -w 4 examples.shop:app
 
 The tenant comes from a header only to keep this short. A real service takes it from the caller's credentials.
 """
 
+import contextlib
 import os
 from collections.abc import AsyncIterator
 from dataclasses import asdict
@@ -13,7 +14,8 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
 from pydantic import BaseModel
 
 import pqpool
@@ -21,12 +23,32 @@ from pqpool.prometheus import PoolCollector
 
 # Made before the workers are forked; each gets connections of its own.
 pool = pqpool.Pool.create(os.environ["DATABASE_URL"], size=4, min_size=0, wait=2, timeout=10, name="shop")
-REGISTRY.register(PoolCollector(pool))
-app = FastAPI()
+registry = CollectorRegistry()
+registry.register(PoolCollector(pool))
+MultiProcessCollector(registry)
 
-# Set for the whole session, and never unset: the pool wipes it before the next borrower.
-SET_TENANT = "select set_config('shop.tenant', $1::text, false)"
-Tenant = Annotated[str, Header(alias="X-Tenant")]
+
+@contextlib.asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    await pool.aio.close(wait=10)  # lets whatever is still borrowed finish
+
+
+app = FastAPI(lifespan=lifespan)
+
+
+async def tenant_settings(tenant: Annotated[str, Header(alias="X-Tenant")]) -> dict[str, str]:
+    """They ride with a borrow's first statement, and the pool wipes them before the next borrower."""
+    return {"shop.tenant": tenant}
+
+
+Tenant = Annotated[dict[str, str], Depends(tenant_settings)]
+
+
+async def tenant_connection(tenant: Tenant) -> AsyncIterator[pqpool.Connection]:
+    """For plain endpoints. Were this a plain `def`, its waiters would take the threads that the borrowers need."""
+    async with pool.aio.connection(settings=tenant) as conn:
+        yield conn.sync
 
 
 class NewOrder(BaseModel):
@@ -38,22 +60,14 @@ class Order(NewOrder):
     tenant: str
 
 
-async def tenant_connection(tenant: Tenant) -> AsyncIterator[pqpool.AsyncConnection]:
-    async with pool.aio.connection() as conn:
-        await conn.execute(SET_TENANT, [tenant])
-        yield conn
-
-
 @app.get("/orders")
-async def list_orders(conn: Annotated[pqpool.AsyncConnection, Depends(tenant_connection)]) -> list[Order]:
-    return await conn.query("select * from orders order by id", into=Order)
+async def list_orders(tenant: Tenant) -> list[Order]:
+    return await pool.aio.query("select * from orders order by id", into=Order, settings=tenant)  # one round trip
 
 
 @app.post("/orders", status_code=201)
-def place_order(order: NewOrder, tenant: Tenant) -> Order | None:
-    with pool.transaction() as conn:
-        conn.execute(SET_TENANT, [tenant])
-        return conn.query_one("insert into orders (item) values ($1) returning *", [order.item], into=Order)
+def place_order(order: NewOrder, conn: Annotated[pqpool.Connection, Depends(tenant_connection)]) -> Order | None:
+    return conn.query_one("insert into orders (item) values ($item) returning *", order.model_dump(), into=Order)
 
 
 @app.get("/orders/count")
@@ -75,5 +89,5 @@ async def health() -> Response:
 
 @app.get("/metrics")
 async def metrics() -> Response:
-    """This worker's numbers."""
-    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+    """The totals of all workers, whichever of them answers."""
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

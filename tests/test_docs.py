@@ -69,6 +69,7 @@ def test_each_diagram_shows_its_tables_transitions(owner, table):
 
 def test_type_checkers_see_what_into_builds(tmp_path):
     (tmp_path / "use.py").write_text("""
+from typing import Any
 from typing_extensions import assert_type
 import pqpool
 
@@ -79,6 +80,15 @@ async def use(pool: pqpool.Pool) -> None:
     assert_type(await pool.aio.query_one("", into=User), User | None)
     async with pool.aio.transaction() as conn, conn.stream("") as rows:
         assert_type(await anext(rows), pqpool.Row)
+        assert_type(conn.sync.query_one("", {"a": 1}, into=dict), dict[str, Any] | None)
+        assert_type((await conn.execute_many("", [], into=User))[0], User)
+    found = pool.query("", into=dict, settings={"role": "a"})
+    assert_type(found[0], dict[str, Any])
+    assert_type(pool.query("")[0].total, Any)
+    assert_type(pool.transact(lambda conn: User(), isolation="repeatable read"), User)
+    # --strict refuses an ignore that has no error to hide.
+    pool.transaction("serialisable")  # type: ignore[arg-type]
+    pool.query("", timeuot=1)  # type: ignore[call-overload]
 """)
     command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path, tmp_path / "use.py"]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -23,17 +23,19 @@ from pqpool._exceptions import (
     QueryTimeout,
     TransactionAborted,
 )
+from pqpool._listener import AsyncListener, Listener
 from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_identifier
 from pqpool._stats import Observer, Stats
-from pqpool._values import Codec, Interval, Json, Notification, Range
+from pqpool._values import Codec, Gap, Interval, Json, Notification, Range
 from pqpool._wire.wire import Result, Row, libpq_version
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AsyncConnection",
+    "AsyncListener",
     "AsyncPool",
     "Codec",
     "CommitUnknown",
@@ -45,11 +47,13 @@ __all__ = [
     "DataError",
     "DatabaseError",
     "Error",
+    "Gap",
     "IntegrityError",
     "InterfaceError",
     "InternalError",
     "Interval",
     "Json",
+    "Listener",
     "NotSupportedError",
     "Notification",
     "Observer",

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pqpool._client import client, sources
-from pqpool._connect.connector import own_connector
-from pqpool._connect.conninfo import Conninfo
+from pqpool._connect.connector import ConninfoSource, own_connector
 from pqpool._io.io import clock, run
-from pqpool._options import ConnectKeywords, Duration, Limit, seconds
+from pqpool._options import CallKeywords, ConnectKeywords, Duration, Isolation, Limit, Params, seconds
 from pqpool._quoting import quote_identifier
 from pqpool._values import Notification
 from pqpool._wire.wire import Result, Row, Want
@@ -18,67 +17,95 @@ from pqpool._wire.wire import Result, Row, Want
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from pqpool._connection_async import AsyncConnection
+
 T = TypeVar("T")
-Params: TypeAlias = Sequence[Any]
 ALL_ROWS, FIRST_ROW, FIRST_VALUE = Want
 
 
 class Connection(client.Lease):
     """A connection for threads, borrowed from a `Pool` or made by `connect`. One caller uses it at a time.
 
-    It is in autocommit unless a transaction is open. Placeholders are `$1`, `$2`. `timeout` overrides the
-    connection's own for one call, and `cache=False` has the statement parsed and planned afresh.
+    It is in autocommit unless a transaction is open. Placeholders are `$1` or `$name`. `timeout` overrides
+    the connection's own for one call, and `cache=False` has the statement parsed and planned afresh.
     """
 
     __slots__ = ()
     __module__ = "pqpool"
 
+    @property
+    def aio(self) -> AsyncConnection:
+        """The same borrow, for asyncio."""
+        from pqpool._connection_async import AsyncConnection
+
+        return client.other_face(self, AsyncConnection)
+
     @overload
     def query(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[CallKeywords]
     ) -> Result[Row]: ...
     @overload
     def query(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[CallKeywords]
+    ) -> Result[dict[str, Any]]: ...
+    @overload
+    def query(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[CallKeywords]
     ) -> Result[T]: ...
     def query(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
         """All rows. `into` builds each from its columns as keywords."""
-        return run(self._query(sql, params, timeout, cache, ALL_ROWS, into))
+        return run(client.query(self, sql, params, timeout, cache, ALL_ROWS, into))
 
     @overload
     def query_one(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[CallKeywords]
     ) -> Row | None: ...
     @overload
     def query_one(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[CallKeywords]
+    ) -> dict[str, Any] | None: ...
+    @overload
+    def query_one(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[CallKeywords]
     ) -> T | None: ...
     def query_one(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
         """The first row, or None."""
-        return run(self._query(sql, params, timeout, cache, FIRST_ROW, into))
+        return run(client.query(self, sql, params, timeout, cache, FIRST_ROW, into))
 
     def query_value(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Any:
         """The first column of the first row, or None."""
-        return run(self._query(sql, params, timeout, cache, FIRST_VALUE, None))
+        return run(client.query(self, sql, params, timeout, cache, FIRST_VALUE, None))
 
     def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
         """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
-        result: Result[Row] = run(self._query(sql, params, timeout, cache, ALL_ROWS, None, True))
+        result: Result[Row] = run(client.query(self, sql, params, timeout, cache, ALL_ROWS, None, True))
         return result
 
+    @overload
     def execute_many(
-        self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True
-    ) -> Result[Row]:
-        """Runs a statement for each row of parameters: all or nothing. `rowcount` is the total."""
-        return run(self._execute_many(sql, rows, timeout, cache))
+        self, sql: str, rows: Iterable[Params], *, into: None = None, **options: Unpack[CallKeywords]
+    ) -> Result[Row]: ...
+    @overload
+    def execute_many(
+        self, sql: str, rows: Iterable[Params], *, into: type[dict[Any, Any]], **options: Unpack[CallKeywords]
+    ) -> Result[dict[str, Any]]: ...
+    @overload
+    def execute_many(
+        self, sql: str, rows: Iterable[Params], *, into: Callable[..., T], **options: Unpack[CallKeywords]
+    ) -> Result[T]: ...
+    def execute_many(
+        self, sql: str, rows: Iterable[Params], *, into: Any = None, timeout: Limit = ..., cache: bool = True
+    ) -> Any:
+        """Runs a statement for each row of parameters: all or nothing. The result has all their rows, in order."""
+        return run(client.execute_many(self, sql, rows, timeout, cache, into))
 
     def transaction(
         self,
-        isolation: str | None = None,
+        isolation: Isolation | None = None,
         read_only: bool | None = None,
         deferrable: bool | None = None,
         *,
@@ -93,11 +120,15 @@ class Connection(client.Lease):
 
     @overload
     def stream(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[CallKeywords]
     ) -> client.Stream[Row]: ...
     @overload
     def stream(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[CallKeywords]
+    ) -> client.Stream[dict[str, Any]]: ...
+    @overload
+    def stream(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[CallKeywords]
     ) -> client.Stream[T]: ...
     def stream(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
@@ -121,25 +152,25 @@ class Connection(client.Lease):
 
     def listen(self, channel: str, *, timeout: Limit = ...) -> None:
         """Subscribes a connection of one's own to a channel. The name is quoted."""
-        run(self._listen(f"listen {quote_identifier(channel)}", timeout))
+        run(client.listen(self, f"listen {quote_identifier(channel)}", timeout))
 
     def notifications(self, timeout: Duration = None) -> Iterator[Notification]:
         """Iterates notifications until `timeout` has passed in all. A lost connection raises."""
         deadline = clock() + seconds("timeout", timeout, True)
-        while notification := run(self._next_notification(deadline)):
+        while notification := run(client.next_notification(self, deadline)):
             yield notification
 
     def close(self) -> None:
         """Closes the connection. If it was borrowed, its pool opens another."""
-        self._close()
+        client.close(self)
 
     def __enter__(self) -> Connection:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        run(self._end_block(error_type))
+        run(client.end_block(self, error_type))
 
 
-def connect(conninfo: str | Conninfo = "", **options: Unpack[ConnectKeywords]) -> Connection:
+def connect(conninfo: ConninfoSource = "", **options: Unpack[ConnectKeywords]) -> Connection:
     """Opens a connection outside any pool. The options are those of a pool's connections."""
     return run(client.connect(Connection, own_connector(conninfo, options), True))

@@ -7,12 +7,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pqpool._client import client, sources
-from pqpool._connect.connector import own_connector
-from pqpool._connect.conninfo import Conninfo
-from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Params
+from pqpool._connect.connector import ConninfoSource, own_connector
+from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Connection
 from pqpool._io.io import clock
 from pqpool._io.opening import Opening
-from pqpool._options import ConnectKeywords, Duration, Limit, seconds
+from pqpool._options import CallKeywords, ConnectKeywords, Duration, Isolation, Limit, Params, seconds
 from pqpool._quoting import quote_identifier
 from pqpool._values import Notification
 from pqpool._wire.wire import Result, Row
@@ -26,59 +25,84 @@ T = TypeVar("T")
 class AsyncConnection(client.Lease):
     """A connection for asyncio, borrowed from an `AsyncPool` or made by `connect_async`. One task uses it at a time.
 
-    It is in autocommit unless a transaction is open. Placeholders are `$1`, `$2`. `timeout` overrides the
-    connection's own for one call, and `cache=False` has the statement parsed and planned afresh.
+    It is in autocommit unless a transaction is open. Placeholders are `$1` or `$name`. `timeout` overrides
+    the connection's own for one call, and `cache=False` has the statement parsed and planned afresh.
     """
 
     __slots__ = ()
     __module__ = "pqpool"
 
+    @property
+    def sync(self) -> Connection:
+        """The same borrow, for a thread."""
+        return client.other_face(self, Connection)
+
     @overload
     async def query(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[CallKeywords]
     ) -> Result[Row]: ...
     @overload
     async def query(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[CallKeywords]
+    ) -> Result[dict[str, Any]]: ...
+    @overload
+    async def query(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[CallKeywords]
     ) -> Result[T]: ...
     async def query(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
         """All rows. `into` builds each from its columns as keywords."""
-        return await self._query(sql, params, timeout, cache, ALL_ROWS, into)
+        return await client.query(self, sql, params, timeout, cache, ALL_ROWS, into)
 
     @overload
     async def query_one(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[CallKeywords]
     ) -> Row | None: ...
     @overload
     async def query_one(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[CallKeywords]
+    ) -> dict[str, Any] | None: ...
+    @overload
+    async def query_one(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[CallKeywords]
     ) -> T | None: ...
     async def query_one(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
         """The first row, or None."""
-        return await self._query(sql, params, timeout, cache, FIRST_ROW, into)
+        return await client.query(self, sql, params, timeout, cache, FIRST_ROW, into)
 
     async def query_value(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Any:
         """The first column of the first row, or None."""
-        return await self._query(sql, params, timeout, cache, FIRST_VALUE, None)
+        return await client.query(self, sql, params, timeout, cache, FIRST_VALUE, None)
 
     async def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
         """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
-        result: Result[Row] = await self._query(sql, params, timeout, cache, ALL_ROWS, None, True)
+        result: Result[Row] = await client.query(self, sql, params, timeout, cache, ALL_ROWS, None, True)
         return result
 
+    @overload
     async def execute_many(
-        self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True
-    ) -> Result[Row]:
-        """Runs a statement for each row of parameters: all or nothing. `rowcount` is the total."""
-        return await self._execute_many(sql, rows, timeout, cache)
+        self, sql: str, rows: Iterable[Params], *, into: None = None, **options: Unpack[CallKeywords]
+    ) -> Result[Row]: ...
+    @overload
+    async def execute_many(
+        self, sql: str, rows: Iterable[Params], *, into: type[dict[Any, Any]], **options: Unpack[CallKeywords]
+    ) -> Result[dict[str, Any]]: ...
+    @overload
+    async def execute_many(
+        self, sql: str, rows: Iterable[Params], *, into: Callable[..., T], **options: Unpack[CallKeywords]
+    ) -> Result[T]: ...
+    async def execute_many(
+        self, sql: str, rows: Iterable[Params], *, into: Any = None, timeout: Limit = ..., cache: bool = True
+    ) -> Any:
+        """Runs a statement for each row of parameters: all or nothing. The result has all their rows, in order."""
+        return await client.execute_many(self, sql, rows, timeout, cache, into)
 
     def transaction(
         self,
-        isolation: str | None = None,
+        isolation: Isolation | None = None,
         read_only: bool | None = None,
         deferrable: bool | None = None,
         *,
@@ -93,11 +117,15 @@ class AsyncConnection(client.Lease):
 
     @overload
     def stream(
-        self, sql: str, params: Params = (), *, into: None = None, timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[CallKeywords]
     ) -> client.Stream[Row]: ...
     @overload
     def stream(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], timeout: Limit = ..., cache: bool = True
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[CallKeywords]
+    ) -> client.Stream[dict[str, Any]]: ...
+    @overload
+    def stream(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[CallKeywords]
     ) -> client.Stream[T]: ...
     def stream(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
@@ -119,7 +147,7 @@ class AsyncConnection(client.Lease):
         self,
         table: str | Sequence[str],
         columns: Sequence[str],
-        rows: sources.Rows | AsyncIterable[Params],
+        rows: sources.Rows | AsyncIterable[Sequence[Any]],
         *,
         timeout: Limit = ...,
     ) -> Result[Row]:
@@ -128,25 +156,25 @@ class AsyncConnection(client.Lease):
 
     async def listen(self, channel: str, *, timeout: Limit = ...) -> None:
         """Subscribes a connection of one's own to a channel. The name is quoted."""
-        await self._listen(f"listen {quote_identifier(channel)}", timeout)
+        await client.listen(self, f"listen {quote_identifier(channel)}", timeout)
 
     async def notifications(self, timeout: Duration = None) -> AsyncIterator[Notification]:
         """Iterates notifications until `timeout` has passed in all. A lost connection raises."""
         deadline = clock() + seconds("timeout", timeout, True)
-        while notification := await self._next_notification(deadline):
+        while notification := await client.next_notification(self, deadline):
             yield notification
 
     async def close(self) -> None:
         """Closes the connection. If it was borrowed, its pool opens another."""
-        self._close()
+        client.close(self)
 
     async def __aenter__(self) -> AsyncConnection:
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        await self._end_block(error_type)
+        await client.end_block(self, error_type)
 
 
-def connect_async(conninfo: str | Conninfo = "", **options: Unpack[ConnectKeywords]) -> Opening[AsyncConnection]:
+def connect_async(conninfo: ConninfoSource = "", **options: Unpack[ConnectKeywords]) -> Opening[AsyncConnection]:
     """Opens a connection outside any pool. Await it, or use it in `async with`."""
     return Opening(client.connect(AsyncConnection, own_connector(conninfo, options), False))

@@ -1,4 +1,5 @@
 import queue
+import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, final
 
@@ -6,14 +7,14 @@ from typing_extensions import Self
 
 from pqpool._client.client import Lease, _Block
 from pqpool._connect.connector import Connector
-from pqpool._options import Limit, PoolOptions
+from pqpool._options import Limit, PoolOptions, Settings
 from pqpool._stats import Observer, Stats
 from pqpool._wire.wire import Result, Row, Want
 
 _L = TypeVar("_L", bound=Lease)
 
 def tick(lender: Lender) -> float | None: ...
-async def acquire(lender: Lender, face: type[_L], blocking: bool, wait: Limit) -> _L: ...
+async def acquire(lender: Lender, face: type[_L], blocking: bool, wait: Limit, settings: Settings) -> _L: ...
 def query(
     lender: Lender,
     blocking: bool,
@@ -22,20 +23,36 @@ def query(
     wait: Limit,
     timeout: Limit,
     cache: bool,
+    settings: Settings,
     want: Want,
     into: Any,
 ) -> Coroutine[Any, Any, Any]: ...
 def execute(
-    lender: Lender, blocking: bool, sql: str, params: Any, wait: Limit, timeout: Limit, cache: bool
+    lender: Lender, blocking: bool, sql: str, params: Any, wait: Limit, timeout: Limit, cache: bool, settings: Settings
 ) -> Coroutine[Any, Any, Result[Row]]: ...
 def execute_many(
-    lender: Lender, blocking: bool, sql: str, rows: Any, wait: Limit, timeout: Limit, cache: bool
-) -> Coroutine[Any, Any, Result[Row]]: ...
+    lender: Lender,
+    blocking: bool,
+    sql: str,
+    rows: Any,
+    wait: Limit,
+    timeout: Limit,
+    cache: bool,
+    settings: Settings,
+    into: Any,
+) -> Coroutine[Any, Any, Result[Any]]: ...
+async def transact(borrow: Borrow[Any], fn: Callable[[Any], Any], attempts: int) -> Any: ...
 
 @final
 class Borrow(_Block[_L]):
     def __new__(
-        cls, lender: Lender, face: type[_L], blocking: bool, wait: Limit, transaction: tuple[Any, ...] | None = None
+        cls,
+        lender: Lender,
+        face: type[_L],
+        blocking: bool,
+        wait: Limit,
+        settings: Settings,
+        transaction: tuple[Any, ...] | None = None,
     ) -> Self: ...
 
 @final
@@ -54,6 +71,8 @@ class Lender:
     def connector(self) -> Connector: ...
     @property
     def inbox(self) -> queue.SimpleQueue[Callable[[], None] | Lender | Disposal | None] | None: ...
+    @property
+    def listeners(self) -> weakref.WeakSet[Any]: ...
     @property
     def name(self) -> str: ...
     @property

@@ -7,31 +7,35 @@ from libc.string cimport memset
 
 from pqpool._client.client cimport (
     RELEASE, RELEASE_AFTER_ERROR, Activity, Ending, Lease, Owner, TransactionBlock, begin_sql, check_face,
-    last_block, no_answer,
+    last_block, no_answer, settings_for,
 )
 from pqpool._io cimport io
 from pqpool._io.io cimport NO_WAIT, Attendant, Signal, Watcher, Will, loop_for, now
 from pqpool._policy cimport Attempt, Policy, Slot, Waiter
 from pqpool._python cimport Guard, guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    MANY, SIMPLE, Execution, PoolFacts, Request, Session, consult, new_request, queue_shared, request_for,
+    MANY, SIMPLE, BorrowSettings, Execution, PoolFacts, Request, Session, consult, new_request, queue_shared,
+    request_for,
 )
 from pqpool._states cimport check_move, moves_of
 from pqpool._wire.wire cimport ALL_ROWS, NOT_RUN, Want, Wire, log_notices, no_rows
 
 import contextvars
+import inspect
 import queue
 import random
+import weakref
 from collections import OrderedDict
 from functools import partial
 
 from pqpool._client.client import call
-from pqpool._exceptions import NO_MEMORY, InterfaceError, PoolClosed, PoolTimeout
-from pqpool._options import seconds
+from pqpool._exceptions import NO_MEMORY, CommitUnknown, ConnectionLost, InterfaceError, PoolClosed, PoolTimeout
+from pqpool._options import count, seconds
 from pqpool._policy import LONGEST_STOP, OVERLOAD, State
 from pqpool._stats import Stats, Warnings
 from pqpool._types.types import _restore_row  # no-cython-lint: pickles name it as this module's
 from pqpool._wire.wire import Result  # no-cython-lint: likewise
+from pqpool.errors import DeadlockDetected, SerializationFailure
 
 include "_lending/lender.pxi"
 include "_lending/accounts.pxi"

@@ -80,15 +80,15 @@ class CommitUnknown(ConnectionLost):
     """The connection ended with a commit in flight: the work may or may not be stored."""
 
 
-class QueryTimeout(OperationalError):
-    """A call outlasted its `timeout`. Its statement is cancelled and its connection closed."""
+class QueryTimeout(OperationalError, TimeoutError):
+    """A call outlasted its `timeout`. Its statement is cancelled."""
 
 
 class CommitTimeout(QueryTimeout, CommitUnknown):
     """A timeout with a commit in flight, so that handlers of either meaning see it."""
 
 
-class PoolTimeout(OperationalError):
+class PoolTimeout(OperationalError, TimeoutError):
     """No connection came free within `wait`, or `max_waiting` callers were waiting already."""
 
 

@@ -5,16 +5,25 @@ from __future__ import annotations
 import difflib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from types import EllipsisType
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
+from uuid import UUID
 
 from pqpool._values import Codec
 
 Duration: TypeAlias = "float | timedelta | None"
 # Where a call can override a default, `...` stands for that default, as None already means no limit.
 Limit: TypeAlias = "float | timedelta | EllipsisType | None"
+
+Params: TypeAlias = "Sequence[Any] | Mapping[str, Any]"
+Settings: TypeAlias = "Mapping[str, str | int | float | bool | timedelta | UUID] | None"
+Isolation: TypeAlias = Literal[
+    "read uncommitted", "read committed", "repeatable read", "serializable",
+    "read_uncommitted", "read_committed", "repeatable_read",
+    "READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE",
+]  # fmt: skip
 
 # What other drivers call our options and libpq's keys.
 OTHER_NAMES = {
@@ -34,13 +43,23 @@ class ConnectKeywords(TypedDict, total=False):
     timeout: Duration
     connect_timeout: Duration
     password: str | Callable[[], Any] | None
-    settings: Mapping[str, str | int | float | bool] | None
+    settings: Settings
     setup: str | Iterable[str] | None
     statement_cache: int
     pooler: bool | None
     codecs: Mapping[str, Codec] | None
     json_dumps: Callable[[Any], str | bytes] | None
     json_loads: Callable[[str], Any] | None
+
+
+class CallKeywords(TypedDict, total=False):
+    timeout: Limit
+    cache: bool
+
+
+class ShortcutKeywords(CallKeywords, total=False):
+    wait: Limit
+    settings: Settings
 
 
 class PoolKeywords(ConnectKeywords, total=False):
@@ -70,7 +89,7 @@ def seconds(name: str, value: object, zero_allowed: bool = False) -> float:
     return float(value)
 
 
-def _count(name: str, value: object, least: int) -> int:
+def count(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     if not least <= value < 2**31:
@@ -103,10 +122,14 @@ def _setting(name: str, value: object) -> str:
         return "on" if value else "off"
     if isinstance(value, timedelta):
         return f"{math.ceil(value / timedelta(milliseconds=1))}ms"
-    text = _text(f"settings[{name!r}]", str(value) if isinstance(value, int | float) else value)
+    text = _text(f"settings[{name!r}]", str(value) if isinstance(value, int | float | UUID) else value)
     if name.lower() == "client_encoding" and text.lower().replace("-", "") != "utf8":
         raise ValueError("settings: client_encoding is always UTF8, and the server converts")
     return text
+
+
+def checked_settings(settings: object) -> dict[str, str]:
+    return {name: _setting(name, value) for name, value in _mapping("settings", settings).items()}
 
 
 def refuse_unknown(given: Mapping[str, object], known: Iterable[str]) -> None:
@@ -124,7 +147,7 @@ class ConnectOptions:
         self.timeout = seconds("timeout", given.get("timeout"))
         # Infinity here means that the conninfo decides.
         self.connect_timeout = seconds("connect_timeout", given.get("connect_timeout"))
-        self.statement_cache = _count("statement_cache", given.get("statement_cache", 256), 0)
+        self.statement_cache = count("statement_cache", given.get("statement_cache", 256), 0)
 
         self.password: str | Callable[[], Any] | None = given.get("password")
         if self.password is not None and not callable(self.password):
@@ -134,8 +157,7 @@ class ConnectOptions:
         self.pooler: bool | None = given.get("pooler")
         _expect("pooler", self.pooler is None or isinstance(self.pooler, bool), "a bool or None", self.pooler)
 
-        settings = _mapping("settings", given.get("settings"))
-        self.settings = {name: _setting(name, value) for name, value in settings.items()}
+        self.settings = checked_settings(given.get("settings"))
 
         setup = given.get("setup")
         setup = () if setup is None else [setup] if isinstance(setup, str) else setup
@@ -156,7 +178,7 @@ class PoolOptions:
         self._least: int | None = None  # the latest min_size that was given
         self.resize(given.get("size", 8), given.get("min_size"))
         max_waiting = given.get("max_waiting")
-        self.max_waiting = math.inf if max_waiting is None else _count("max_waiting", max_waiting, 0)
+        self.max_waiting = math.inf if max_waiting is None else count("max_waiting", max_waiting, 0)
 
         self.wait = seconds("wait", given.get("wait", 5), True)
         self.max_lifetime = seconds("max_lifetime", given.get("max_lifetime", 1800))
@@ -174,9 +196,9 @@ class PoolOptions:
 
     def resize(self, size: int, min_size: int | None) -> tuple[int, int]:
         """Returns both as they now are."""
-        size = _count("size", size, 1)
+        size = count("size", size, 1)
         if min_size is not None:
-            if _count("min_size", min_size, 0) > size:
+            if count("min_size", min_size, 0) > size:
                 raise ValueError(f"min_size ({min_size}) cannot be above size ({size})")
             self._least = min_size
         self.size, self.min_size = size, size if self._least is None else min(self._least, size)

@@ -7,11 +7,12 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from pqpool._connect.conninfo import Conninfo
-from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Connection, Params
-from pqpool._core import Borrow, acquire, execute, execute_many, query
+from pqpool._connect.connector import ConninfoSource
+from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Connection
+from pqpool._core import Borrow, acquire, execute, execute_many, query, transact
 from pqpool._io.io import run
-from pqpool._options import Limit, PoolKeywords
+from pqpool._listener import Listener, open_listener
+from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
 from pqpool._pool_base import PoolBase
 from pqpool._wire.wire import Result, Row
 
@@ -26,14 +27,15 @@ T = TypeVar("T")
 class Pool(PoolBase):
     """A pool for threads. Every connection that it lends has a clean session.
 
-    `wait` overrides, for one borrow, how long to wait for a connection before `PoolTimeout`.
+    `wait` overrides, for one borrow, how long to wait for a connection before `PoolTimeout`. `settings` are
+    server settings for that borrow alone.
     """
 
     __slots__ = ()
     __module__ = "pqpool"
 
     @classmethod
-    def create(cls, conninfo: str | Conninfo = "", **options: Unpack[PoolKeywords]) -> Pool:
+    def create(cls, conninfo: ConninfoSource = "", **options: Unpack[PoolKeywords]) -> Pool:
         """Makes a pool and opens `min_size` connections, or raises the first error."""
         pool = cls._unopened(conninfo, options)
         run(pool._lender.open(True))
@@ -46,50 +48,64 @@ class Pool(PoolBase):
 
         return self._twin(AsyncPool)
 
-    def connection(self, wait: Limit = ...) -> AbstractContextManager[Connection]:
+    def connection(self, wait: Limit = ..., *, settings: Settings = None) -> AbstractContextManager[Connection]:
         """A block that borrows a connection, in autocommit, and gives it back however the block ends."""
-        return Borrow(self._lender, Connection, True, wait)
+        return Borrow(self._lender, Connection, True, wait, settings)
 
     def transaction(
         self,
-        isolation: str | None = None,
+        isolation: Isolation | None = None,
         read_only: bool | None = None,
         deferrable: bool | None = None,
         wait: Limit = ...,
+        *,
+        settings: Settings = None,
     ) -> AbstractContextManager[Connection]:
         """A block that borrows a connection for one transaction."""
-        return Borrow(self._lender, Connection, True, wait, (isolation, read_only, deferrable))
+        return Borrow(self._lender, Connection, True, wait, settings, (isolation, read_only, deferrable))
 
-    def use(self, fn: Callable[[Connection], T], wait: Limit = ...) -> T:
+    def transact(
+        self,
+        fn: Callable[[Connection], T],
+        *,
+        attempts: int = 5,
+        isolation: Isolation | None = None,
+        read_only: bool | None = None,
+        deferrable: bool | None = None,
+        wait: Limit = ...,
+        settings: Settings = None,
+    ) -> T:
+        """The value of `fn(conn)` in a transaction. It is tried again after a serialization failure, a deadlock,
+        or a lost connection that stored nothing.
+        """
+        borrow = Borrow(self._lender, Connection, True, wait, settings, (isolation, read_only, deferrable))
+        value: T = run(transact(borrow, fn, attempts))
+        return value
+
+    def use(self, fn: Callable[[Connection], T], wait: Limit = ..., *, settings: Settings = None) -> T:
         """Calls `fn` with a borrowed connection, and returns its value."""
-        with self.connection(wait) as conn:
+        with self.connection(wait, settings=settings) as conn:
             return fn(conn)
 
-    def acquire(self, wait: Limit = ...) -> Connection:
+    def acquire(self, wait: Limit = ..., *, settings: Settings = None) -> Connection:
         """Borrows a connection, which `release` must give back."""
-        return run(acquire(self._lender, Connection, True, wait))
+        return run(acquire(self._lender, Connection, True, wait, settings))
+
+    def listen(self, *channels: str) -> Listener:
+        """A listener on a connection of its own, which it replaces when that is lost."""
+        return run(open_listener(Listener, self._lender, channels, True))
 
     @overload
     def query(
-        self,
-        sql: str,
-        params: Params = (),
-        *,
-        into: None = None,
-        timeout: Limit = ...,
-        cache: bool = True,
-        wait: Limit = ...,
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[ShortcutKeywords]
     ) -> Result[Row]: ...
     @overload
     def query(
-        self,
-        sql: str,
-        params: Params = (),
-        *,
-        into: Callable[..., T],
-        timeout: Limit = ...,
-        cache: bool = True,
-        wait: Limit = ...,
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[ShortcutKeywords]
+    ) -> Result[dict[str, Any]]: ...
+    @overload
+    def query(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[ShortcutKeywords]
     ) -> Result[T]: ...
     def query(
         self,
@@ -100,31 +116,22 @@ class Pool(PoolBase):
         timeout: Limit = ...,
         cache: bool = True,
         wait: Limit = ...,
+        settings: Settings = None,
     ) -> Any:
         """The connection's `query`, on a borrow of its own."""
-        return run(query(self._lender, True, sql, params, wait, timeout, cache, ALL_ROWS, into))
+        return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, ALL_ROWS, into))
 
     @overload
     def query_one(
-        self,
-        sql: str,
-        params: Params = (),
-        *,
-        into: None = None,
-        timeout: Limit = ...,
-        cache: bool = True,
-        wait: Limit = ...,
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[ShortcutKeywords]
     ) -> Row | None: ...
     @overload
     def query_one(
-        self,
-        sql: str,
-        params: Params = (),
-        *,
-        into: Callable[..., T],
-        timeout: Limit = ...,
-        cache: bool = True,
-        wait: Limit = ...,
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[ShortcutKeywords]
+    ) -> dict[str, Any] | None: ...
+    @overload
+    def query_one(
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[ShortcutKeywords]
     ) -> T | None: ...
     def query_one(
         self,
@@ -135,27 +142,62 @@ class Pool(PoolBase):
         timeout: Limit = ...,
         cache: bool = True,
         wait: Limit = ...,
+        settings: Settings = None,
     ) -> Any:
         """The connection's `query_one`, on a borrow of its own."""
-        return run(query(self._lender, True, sql, params, wait, timeout, cache, FIRST_ROW, into))
+        return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, FIRST_ROW, into))
 
     def query_value(
-        self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
+        settings: Settings = None,
     ) -> Any:
         """The connection's `query_value`, on a borrow of its own."""
-        return run(query(self._lender, True, sql, params, wait, timeout, cache, FIRST_VALUE, None))
+        return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, FIRST_VALUE, None))
 
     def execute(
-        self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
+        self,
+        sql: str,
+        params: Params = (),
+        *,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
+        settings: Settings = None,
     ) -> Result[Row]:
         """The connection's `execute`, on a borrow of its own."""
-        return run(execute(self._lender, True, sql, params, wait, timeout, cache))
+        return run(execute(self._lender, True, sql, params, wait, timeout, cache, settings))
 
+    @overload
     def execute_many(
-        self, sql: str, rows: Iterable[Params], *, timeout: Limit = ..., cache: bool = True, wait: Limit = ...
-    ) -> Result[Row]:
+        self, sql: str, rows: Iterable[Params], *, into: None = None, **options: Unpack[ShortcutKeywords]
+    ) -> Result[Row]: ...
+    @overload
+    def execute_many(
+        self, sql: str, rows: Iterable[Params], *, into: type[dict[Any, Any]], **options: Unpack[ShortcutKeywords]
+    ) -> Result[dict[str, Any]]: ...
+    @overload
+    def execute_many(
+        self, sql: str, rows: Iterable[Params], *, into: Callable[..., T], **options: Unpack[ShortcutKeywords]
+    ) -> Result[T]: ...
+    def execute_many(
+        self,
+        sql: str,
+        rows: Iterable[Params],
+        *,
+        into: Any = None,
+        timeout: Limit = ...,
+        cache: bool = True,
+        wait: Limit = ...,
+        settings: Settings = None,
+    ) -> Any:
         """The connection's `execute_many`, on a borrow of its own."""
-        return run(execute_many(self._lender, True, sql, rows, wait, timeout, cache))
+        return run(execute_many(self._lender, True, sql, rows, wait, timeout, cache, settings, into))
 
     def close(self, wait: float | timedelta | None = 0) -> None:
         """Closes idle connections now, and borrowed ones when they come back, for which it can `wait`."""

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pqpool import _core
-from pqpool._connect.connector import Connector
-from pqpool._connect.conninfo import Conninfo
+from pqpool._connect.connector import Connector, ConninfoSource
 from pqpool._connect.handshake import Cleaning
 from pqpool._lending import housekeeping
 from pqpool._options import ConnectOptions, PoolKeywords, PoolOptions, refuse_unknown
@@ -28,7 +27,7 @@ class PoolBase:
         raise TypeError(f"make a pool with {type(self).__name__}.create(conninfo, ...)")
 
     @classmethod
-    def _unopened(cls: type[F], conninfo: str | Conninfo, given: Mapping[str, Any]) -> F:
+    def _unopened(cls: type[F], conninfo: ConninfoSource, given: Mapping[str, Any]) -> F:
         refuse_unknown(given, PoolKeywords.__annotations__)
         options = PoolOptions(given)
         connector = Connector(conninfo, ConnectOptions(given), Cleaning.FULL if options.reset else Cleaning.LIGHT)

@@ -13,6 +13,8 @@ cdef class Statement:
     cdef str text, shown
     cdef bytes sql
     cdef StatementKind kind  # of the first statement
+    cdef tuple names  # of the placeholders, in the order of their numbers; None unless they were written as $name
+    cdef Statement numbered  # the same with those numbers in place of the names, once that has been needed
     cdef list ends  # the offset of each statement's end
     cdef readonly int params  # the highest placeholder, or -1 if that depends on a server setting
     # For each placeholder, from 0: the built-in type that it is always cast to, or -1 for other casts, or 0 for none
@@ -20,6 +22,8 @@ cdef class Statement:
     cdef bint ascii
     cdef bint is_script
     cdef readonly bint controls_transaction
+    cdef bint left_transaction  # an earlier statement ended one, and none since has controlled any
+    cdef bint may_reset  # a setting, to what the backend began with
     cdef bint ends_transaction  # its last statement does, and begins no other
     cdef bint stands_alone  # it may refuse to run inside a transaction block, or commit by itself
     cdef bint writes
@@ -45,6 +49,8 @@ cdef class Statement:
     cdef bint may_commit(self, bint autocommit) noexcept
     cdef bint uses_once(self, int position) except -1
     cdef int check_row(self, row) except -1
+    cdef Statement for_mapping(self)
+    cdef tuple values_in(self, mapping)
 
 
 cpdef Statement statement_for(text)

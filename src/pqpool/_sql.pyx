@@ -21,8 +21,8 @@ cdef dict KINDS = {
     **dict.fromkeys(b"create do call execute explain fetch".split(), <int>RETURNS_ROWS),
 }
 cdef frozenset WRITING_WORDS = frozenset(b"insert update delete merge into".split())
-cdef frozenset ALWAYS_ALONE = frozenset(b"call cluster discard reindex repack vacuum".split())
-cdef frozenset OFTEN_ALONE = frozenset(b"concurrently database subscription system tablespace".split())
+cdef frozenset ALWAYS_ALONE = frozenset(b"call cluster discard lock reindex repack vacuum".split())
+cdef frozenset OFTEN_ALONE = frozenset(b"database subscription system tablespace".split())  # as the second word
 cdef object MAY_COMMIT = re.compile(rb"\b(call|commit|rollback)\b", re.IGNORECASE).search
 # Words that stand before a bracket, and are no function's name.
 cdef frozenset NOT_CALLS = frozenset(b"""
@@ -221,8 +221,10 @@ cdef class Statement:
             kind = COMMIT
         if not self.ends:
             self.kind = kind
+        self.left_transaction = (self.left_transaction or self.ends_transaction) and kind != COMMIT and kind != CONTROL
         self.ends_transaction = kind == COMMIT or word in (b"rollback", b"abort")
         self.stands_alone |= word in ALWAYS_ALONE
+        self.may_reset |= word in (b"reset", b"discard")
         self.controls_transaction |= kind == COMMIT or kind == CONTROL
         self.prepares |= word in (b"prepare", b"do")
         self.calls |= kind == RETURNS_ROWS
@@ -236,7 +238,9 @@ cdef class Statement:
             self.writes |= word in WRITING_WORDS
             self.assigns |= word in (b"insert", b"update", b"merge")
         self.ends_transaction &= word != b"to" and (word != b"chain" or previous == b"no")
-        self.stands_alone |= first in (b"create", b"alter", b"drop") and word in OFTEN_ALONE
+        if first in (b"create", b"alter", b"drop"):
+            self.stands_alone |= word == b"concurrently" or (previous == first and word in OFTEN_ALONE)
+        self.may_reset |= first == b"set" and word == b"default"
         self.calls |= following == c"(" and word not in NOT_CALLS and word not in PLAIN_CALLS and previous != b"into"
         if first == b"copy" and word in (b"stdin", b"stdout") and previous in (b"from", b"to"):
             self.copies = b"stdin" if previous == b"from" else b"stdout"
@@ -289,7 +293,7 @@ cdef class Statement:
 
     cdef bint uses_once(self, int position) except -1:
         """Whether a placeholder certainly stands in one place only."""
-        return len(re.findall(rf"\$0*{position + 1}(?!\d)", self.text)) == 1
+        return len(re.findall(rb"\$0*%d(?!\d)" % (position + 1), self.sql)) == 1
 
     def mentions(self):
         """The names and literals in it."""
@@ -297,8 +301,9 @@ cdef class Statement:
 
     cdef int check_row(self, row) except -1:
         if not isinstance(row, (list, tuple)):
-            hint = "placeholders are $1, $2, in order" if isinstance(row, dict) else "for one value, write [value]"
-            raise ProgrammingError(f"params must be a list or tuple, not {type(row).__name__}; {hint}")
+            raise ProgrammingError(
+                f"params must be a list, a tuple or a mapping, not {type(row).__name__}; for one value, write [value]"
+            )
         cdef Py_ssize_t count = len(row)
         if count > MAX_PARAMS:
             raise ProgrammingError(
@@ -310,9 +315,76 @@ cdef class Statement:
         message = f"the statement takes {self.params} parameter(s), but {count} were given"
         if count < self.params:
             message += f": ${count + 1} has no value"
+        elif not self.params and (names := number_placeholders(self.sql)[1]):
+            message = f"the statement has named placeholders, such as ${names[0]}, so params must be a mapping"
         elif not self.params and (found := OTHER_PLACEHOLDER(self.text)):
             message += f": placeholders are written $1, $2, not {found[0]}"
         raise ProgrammingError(message)
+
+    cdef Statement for_mapping(self):
+        if self.numbered is None:
+            sql, names = number_placeholders(self.sql)
+            if self.params > 0:
+                cause = "$1 and $name cannot be mixed" if names else "$1, $2 take a list or tuple, and not a mapping"
+                raise ProgrammingError(f"placeholders such as {cause}")
+            if not names and (found := OTHER_PLACEHOLDER(self.without_literals)) and found[0] != "?":
+                raise ProgrammingError(f"named placeholders are written $name, not {found[0]}")
+            if len(names) > MAX_PARAMS:
+                raise ProgrammingError(f"a statement takes at most 65535 parameters, not {len(names)}")
+            numbered = new_statement(self.text, sql)
+            numbered.names = names
+            self.numbered = numbered
+        return self.numbered
+
+    cdef tuple values_in(self, mapping):
+        try:
+            return tuple([mapping[name] for name in self.names])
+        except KeyError:
+            for name in self.names:
+                if name not in mapping:
+                    raise ProgrammingError(f"${name} has no value: params has no key {name!r}") from None
+            raise
+
+
+cdef tuple number_placeholders(bytes sql):
+    """The text with a number for each $name, and the names. Blanks keep the positions in the server's errors right."""
+    cdef const char* at = past_blanks(sql)
+    cdef const char* copied = sql
+    cdef const char* end
+    cdef list parts = []
+    cdef dict numbers = {}
+    while at[0]:
+        end = past_literal(at)
+        if end == at and at[0] == c"$" and starts_word(at[1]):
+            end = past_word(at + 1, False)
+            name = (at + 1)[:end - at - 1].decode()
+            parts += [copied[:at - copied], (b"$%d" % numbers.setdefault(name, len(numbers) + 1)).ljust(len(name) + 1)]
+            copied = end
+        elif end == at:
+            end = max(past_name(at), at + 1)
+        at = past_blanks(end)
+    return b"".join([*parts, <bytes>copied]), tuple(numbers)
+
+
+cdef Statement new_statement(str text, bytes sql):
+    cdef Statement statement = Statement.__new__(Statement)
+    statement.text, statement.sql = text, sql
+    statement.kind = UTILITY
+    statement.ends = []
+    statement.casts = {}
+    statement.ascii = sql.isascii()
+    statement.reusable = statement.can_be_guarded = len(sql) <= LONGEST_CACHED_SQL
+    statement.scan()
+    statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in sql)
+    statement.can_be_guarded &= statement.kind == QUERY and not statement.is_script
+    statement.reusable &= statement.can_be_guarded
+    if statement.prepares:  # as a DO may
+        statement.stands_alone |= MAY_COMMIT(sql) is not None
+        statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])
+        statement.prepares = "prepare" in text.lower()
+    if statement.kind != QUERY or statement.is_script or b"set_config" in sql.lower():
+        statement.changes_session = CHANGES_SESSION(sql) is not None
+    return statement
 
 
 cdef dict statements = {}
@@ -327,30 +399,14 @@ cpdef Statement statement_for(text):
         return statement
     if not isinstance(text, str):
         raise ProgrammingError(f"sql must be a str, not {type(text).__name__}")
-    statement = Statement.__new__(Statement)
-    statement.text = str.__str__(text)
-    text = statement.text.removeprefix("\N{BYTE ORDER MARK}")  # as editors on Windows save a script
-    if "\0" in statement.text:
+    text = str.__str__(text)
+    if "\0" in text:
         raise ProgrammingError("sql cannot hold a NUL character")
     try:
-        statement.sql = text.encode()
+        sql = text.removeprefix("\N{BYTE ORDER MARK}").encode()  # as editors on Windows save a script
     except UnicodeError:
         raise ProgrammingError("sql holds a lone surrogate, which UTF-8 cannot carry") from None
-    statement.kind = UTILITY
-    statement.ends = []
-    statement.casts = {}
-    statement.ascii = text.isascii()
-    statement.reusable = statement.can_be_guarded = len(statement.sql) <= LONGEST_CACHED_SQL
-    statement.scan()
-    statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in statement.sql)
-    statement.can_be_guarded &= statement.kind == QUERY and not statement.is_script
-    statement.reusable &= statement.can_be_guarded
-    if statement.prepares:  # as a DO may
-        statement.stands_alone |= MAY_COMMIT(statement.sql) is not None
-        statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])
-        statement.prepares = "prepare" in text.lower()
-    if statement.kind != QUERY or statement.is_script or b"set_config" in statement.sql.lower():
-        statement.changes_session = CHANGES_SESSION(statement.sql) is not None
+    statement = new_statement(text, sql)
     if len(statement.sql) <= LONGEST_CACHED_SQL:
         kept_bytes += STATEMENT_BYTES + 2 * len(statement.sql)
         if kept_bytes > MOST_KEPT_BYTES:

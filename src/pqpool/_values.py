@@ -111,3 +111,10 @@ class Notification(NamedTuple):
     channel: str
     payload: str
     pid: int
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Stands where a listener may have missed notifications. It is listening again by the time this is seen."""
+
+    cause: str

@@ -1,4 +1,4 @@
-"""PEP 249 over pqpool. Placeholders are `$1`, `$2`, and a transaction begins with the first statement."""
+"""PEP 249 over pqpool. Placeholders are `$1` or `$name`, and a transaction begins with the first statement."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import builtins
 import datetime
 import functools
 import itertools
-from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Coroutine, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pqpool
@@ -61,6 +61,7 @@ __all__ = [
 
 T = TypeVar("T")
 
+_CONNECTION_CLOSED = "the connection is closed"
 _CURSOR_CLOSED = "the cursor is closed"
 
 apilevel = "2.0"
@@ -122,6 +123,10 @@ class Connection:
     `isolation_level`, `read_only` and `deferrable` apply from the next transaction on.
     """
 
+    Warning, Error, InterfaceError, DatabaseError, DataError = Warning, Error, InterfaceError, DatabaseError, DataError
+    OperationalError, IntegrityError, InternalError = OperationalError, IntegrityError, InternalError
+    ProgrammingError, NotSupportedError = ProgrammingError, NotSupportedError
+
     def __init__(self, connection: driver.AnyConnection) -> None:
         self._autocommit = False
         self.isolation_level: str | None = None
@@ -133,7 +138,7 @@ class Connection:
         """Goes on with another connection, which becomes `driver_connection`."""
         self.driver_connection = connection
         self.transaction: driver.Transaction | None = None
-        self._may_hold_locks = False
+        self._may_hold_locks = self._was_closed = False
         self._cursor_numbers = itertools.count()
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
@@ -160,6 +165,8 @@ class Connection:
 
     def cursor(self, server_side: bool = False) -> Cursor:
         """A new cursor. One that is `server_side` fetches its rows only when asked for them."""
+        if self._was_closed:
+            raise InterfaceError(_CONNECTION_CLOSED)
         return _ServerCursor(self) if server_side else Cursor(self)
 
     def begin(self) -> None:
@@ -178,12 +185,14 @@ class Connection:
     def commit(self) -> None:
         """Commits. Raises `TransactionAborted` if a statement of the transaction had failed."""
         if self.transaction is None and self.closed:
-            raise InterfaceError("the connection is closed")
+            raise InterfaceError(_CONNECTION_CLOSED)
         if transaction := self._take_transaction("commit"):
             self.wait(transaction.commit())
 
     def rollback(self) -> None:
         """Rolls back."""
+        if self._was_closed:
+            raise InterfaceError(_CONNECTION_CLOSED)
         # After plain reads there is nothing that anyone could be waiting for, so we do not wait either.
         if self.transaction is not None or self.driver_connection.in_transaction:
             self._roll_back(self._may_hold_locks)
@@ -192,11 +201,11 @@ class Connection:
         """Closes the connection, or gives it back. An open transaction is rolled back."""
         if not self.closed:
             self._roll_back(False)
+        self._was_closed = True
         driver.let_go(self.driver_connection)
 
     def run(self, sql: str, params: Any = (), *, begin: bool = True, many: bool = False) -> Result[Row]:
         """Runs a statement without a cursor; if not `begin`, in whatever transaction is open, or in none."""
-
         return self.wait(self._run(sql, params, begin, many))
 
     async def _run(self, sql: str, params: Any, begin: bool, many: bool) -> Result[Row]:
@@ -241,16 +250,16 @@ class Cursor:
         self.rowcount = -1
         self._rows: Iterator[Row] | None = iter(())  # None once it is closed
 
-    def execute(self, operation: str, parameters: Sequence[Any] | None = None) -> Cursor:
+    def execute(self, operation: str, parameters: driver.Params | None = None) -> Cursor:
         """Runs a statement."""
         self._forget()
-        self._take(self.connection.run(operation, parameters or ()))
+        self._take(self.connection.run(operation, parameters))
         return self
 
-    def executemany(self, operation: str, seq_of_parameters: Iterable[Sequence[Any]]) -> None:
-        """Runs a statement for each row of parameters, pipelined."""
+    def executemany(self, operation: str, seq_of_parameters: Iterable[driver.Params]) -> None:
+        """Runs a statement for each row of parameters, pipelined. What they all return can be fetched."""
         self._forget()
-        self.rowcount = self.connection.run(operation, seq_of_parameters, many=True).rowcount
+        self._take(self.connection.run(operation, seq_of_parameters, many=True))
 
     def fetchone(self) -> Row | None:
         """The next row, or None."""
@@ -310,13 +319,13 @@ class _ServerCursor(Cursor):
 
     _name: str | None = None
 
-    def execute(self, operation: str, parameters: Sequence[Any] | None = None) -> Cursor:
+    def execute(self, operation: str, parameters: driver.Params | None = None) -> Cursor:
         self._forget()
         self._close_at_server()
         connection = self.connection
         name = f"pqpool_cursor_{next(connection._cursor_numbers)}"
         hold = "with hold" if connection.autocommit else ""
-        connection.run(f"declare {name} no scroll cursor {hold} for {operation}", parameters or ())
+        connection.run(f"declare {name} no scroll cursor {hold} for {operation}", parameters)
         self._name, self._opened_on, self._opened_in = name, connection.driver_connection, connection.transaction
         self._take(connection.run(f"fetch 0 from {name}"))
         self.rowcount = -1

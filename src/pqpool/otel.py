@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import time
 import weakref
@@ -16,7 +17,14 @@ from pqpool import driver
 __all__ = ["instrument"]
 
 POOL_NAME = "db.client.connection.pool.name"
-OPERATION = re.compile(r"\s*([A-Za-z]+)")
+_NAME = r'(?:[^\W\d]\w*|"[^"]+")'
+SUMMARY_PARTS = re.compile(
+    rf"""(?:^|;)[\s(]*([a-z]+)|(?<!for\s)\b(select|insert|update|delete|merge)\b
+    |(?:(?<=\bfrom\s)|(?<=\bjoin\s)|(?<=\binto\s)|(?<=\bupdate\s)|(?<=\bcall\s))
+    (?!(?:set|skip|of|nowait|lateral|only)\b)({_NAME}(?:\.{_NAME})*)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+LONGEST_SUMMARY = 255
 
 # The SDK keeps only the first callback given for an instrument's name, so one must serve every pool.
 _observed: weakref.WeakKeyDictionary[metrics.Meter, weakref.WeakSet[_Tracing]] = weakref.WeakKeyDictionary()
@@ -64,6 +72,14 @@ def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> N
     add("overloaded", "{pool}", lambda pool: {"": int(pool.stats().overloaded)}, "pqpool")
 
 
+@functools.lru_cache(1024)
+def _summary(start: str) -> str:
+    """The operations and their targets, as in `INSERT orders SELECT carts`."""
+    parts = SUMMARY_PARTS.findall(" ".join(start.split()))
+    summary = " ".join(target or (first or verb).upper() for first, verb, target in parts)
+    return summary if len(summary) <= LONGEST_SUMMARY else summary[: LONGEST_SUMMARY + 1].rpartition(" ")[0]
+
+
 class _Tracing(pqpool.Observer):
     def __init__(self, pool: driver.AnyPool, tracer: trace.Tracer, meter: metrics.Meter) -> None:
         def histogram(name: str) -> metrics.Histogram:
@@ -79,13 +95,6 @@ class _Tracing(pqpool.Observer):
         self._use_time = histogram("connection.use_time")
         self._create_time = histogram("connection.create_time")
         self._timeouts = meter.create_counter("db.client.connection.timeouts", "{timeout}")
-
-        conninfo = driver.conninfo_of(pool)
-        self._of_server: dict[str, str | int] = {"db.system.name": "postgresql"}
-        if "dbname" in conninfo:
-            self._of_server["db.namespace"] = conninfo["dbname"]
-        if "," not in conninfo.get("host", ","):  # of several hosts, we do not know which ran a statement
-            self._of_server |= {"server.address": conninfo["host"], "server.port": int(conninfo.get("port") or 5432)}
 
     def borrowed(self, waited: float) -> None:
         self._wait_time.record(waited, self.of_pool)
@@ -103,9 +112,12 @@ class _Tracing(pqpool.Observer):
     def queried(self, sql: str, took: float, error: BaseException | None) -> None:
         ended = time.time_ns()
         text = driver.statement_for(sql).without_literals
-        attributes = dict(self._of_server)
-        if operation := OPERATION.match(text):
-            attributes["db.operation.name"] = operation[1].upper()
+        attributes: dict[str, str | int] = {"db.system.name": "postgresql"}
+        address, batch_size = driver.query_details()
+        if address:
+            attributes |= zip(("server.address", "server.port", "db.namespace"), address, strict=True)
+        if summary := _summary(text[:4096]):
+            attributes["db.query.summary"] = summary
         if error is not None:
             # Not its message, which can quote a parameter.
             sqlstate = error.sqlstate if isinstance(error, pqpool.DatabaseError) else None
@@ -113,8 +125,10 @@ class _Tracing(pqpool.Observer):
             if sqlstate:
                 attributes["db.response.status_code"] = sqlstate
         self._operation_duration.record(took, attributes)
+        if batch_size > 1:
+            attributes["db.operation.batch.size"] = batch_size
         span = self._tracer.start_span(
-            str(attributes.get("db.operation.name", "postgresql")),
+            summary or str(attributes.get("db.namespace", "postgresql")),
             kind=trace.SpanKind.CLIENT,
             attributes=attributes | {"db.query.text": text},
             start_time=ended - int(took * 1e9),

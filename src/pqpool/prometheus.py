@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import threading
+import time
+import weakref
 from collections.abc import Iterator
 
-from prometheus_client import Histogram
+from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 import pqpool
-from pqpool.driver import DURATION_BUCKETS
+from pqpool.driver import DURATION_BUCKETS, AnyPool
 
 __all__ = ["PoolCollector"]
 
@@ -28,6 +32,12 @@ COUNTERS = {
     "connects": "Connections opened.",
     "connect_failures": "Attempts to open a connection that failed.",
 }
+DISCARDS = "Connections given up."
+GAUGE_INTERVAL = 1.0
+
+# prometheus_client has a lock for its files, which a fork must not find held by a thread of ours.
+_writing = threading.RLock()
+os.register_at_fork(before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release)
 
 
 class _Timing(pqpool.Observer):
@@ -42,28 +52,102 @@ class _Timing(pqpool.Observer):
         self._hold.observe(held)
 
 
-class PoolCollector(Collector):
-    """Reports pools, each under the label `pool`. Register one for all: `REGISTRY.register(PoolCollector(pool))`."""
+class _Worker(pqpool.Observer):
+    """Keeps one process's share of a pool's numbers in the files that all workers are scraped from."""
 
-    def __init__(self, *pools: pqpool.Pool | pqpool.AsyncPool) -> None:
+    def __init__(self, pool: AnyPool) -> None:
+        self._pool = weakref.ref(pool)
+        self._name = pool.name
+        self._counters = {
+            field: Counter(f"pqpool_{field}", meaning, ["pool"], registry=None).labels(pool.name)
+            for field, meaning in COUNTERS.items()
+        }
+        self._discards = Counter("pqpool_discards", DISCARDS, ["pool", "reason"], registry=None)
+        self._gauges = {
+            field: Gauge(f"pqpool_{field}", meaning, ["pool"], registry=None, multiprocess_mode="livesum")
+            for field, meaning in GAUGES.items()
+        }
+        self._pid = 0
+        stats = pool.stats()
+        for field, counter in self._counters.items():
+            counter.inc(getattr(stats, field))
+        for reason, count in stats.discards.items():
+            self._discards.labels(self._name, reason).inc(count)
+        if stats.open:
+            self._start()
+
+    def borrowed(self, waited: float) -> None:
+        self._counters["borrows"].inc()
+        if self._pid != os.getpid():
+            self._start()
+
+    def timed_out(self, waited: float) -> None:
+        self._counters["timeouts"].inc()
+        self._start()
+
+    def connected(self, took: float, error: BaseException | None) -> None:
+        with _writing:
+            self._counters["connects" if error is None else "connect_failures"].inc()
+
+    def discarded(self, reason: str) -> None:
+        with _writing:
+            self._discards.labels(self._name, reason).inc()
+
+    def _start(self) -> None:
+        """Only where the pool is used, so that a parent that merely made it adds nothing to the gauges."""
+        with _writing:
+            was_started, self._pid = self._pid == os.getpid(), os.getpid()
+        if not was_started:
+            threading.Thread(target=self._keep_gauges, name=f"pqpool-{self._name}-gauges", daemon=True).start()
+
+    def _keep_gauges(self) -> None:
+        shown = dict.fromkeys(GAUGES, 0)
+        while True:
+            stats = self._stats()
+            with _writing:
+                for field, gauge in self._gauges.items():  # by the change, as a successor may have the same name
+                    value = getattr(stats, field, 0)
+                    gauge.labels(self._name).inc(value - shown[field])
+                    shown[field] = value
+            if stats is None:
+                return
+            time.sleep(GAUGE_INTERVAL)
+
+    def _stats(self) -> pqpool.Stats | None:
+        pool = self._pool()
+        return None if pool is None or pool.closed else pool.stats()
+
+
+class PoolCollector(Collector):
+    """Reports pools, each under the label `pool`. Register one for all: `REGISTRY.register(PoolCollector(pool))`.
+
+    In prometheus_client's multiprocess mode, it is `MultiProcessCollector` that reports them, summed over the workers.
+    """
+
+    def __init__(self, *pools: AnyPool) -> None:
         def histogram(name: str, meaning: str) -> Histogram:
             return Histogram(f"pqpool_{name}_seconds", meaning, ["pool"], buckets=DURATION_BUCKETS, registry=None)
 
-        self._pools: dict[str, pqpool.Pool | pqpool.AsyncPool] = {}
+        self._is_multiprocess = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+        self._pools: dict[str, AnyPool] = {}
         self._wait = histogram("wait", "How long borrowers waited for a connection.")
         self._hold = histogram("hold", "How long borrowers kept a connection.")
         for pool in pools:
             self.add(pool)
 
-    def add(self, pool: pqpool.Pool | pqpool.AsyncPool) -> None:
+    def add(self, pool: AnyPool) -> None:
         """Reports one more pool. It may take the name of one that has been closed."""
         if pool.name in self._pools and not self._pools[pool.name].closed:
             raise ValueError(f"a pool named {pool.name!r} is being reported already")
         self._pools[pool.name] = pool
         pool.add_observer(_Timing(self._wait.labels(pool.name), self._hold.labels(pool.name)))
+        if self._is_multiprocess:
+            pool.add_observer(_Worker(pool))
 
     def collect(self) -> Iterator[Metric]:
         """The current samples."""
+        if self._is_multiprocess:
+            return
         snapshots = {name: pool.stats() for name, pool in list(self._pools.items())}
         for kind, fields in ((GaugeMetricFamily, GAUGES), (CounterMetricFamily, COUNTERS)):
             for field, meaning in fields.items():
@@ -71,7 +155,7 @@ class PoolCollector(Collector):
                 for name, stats in snapshots.items():
                     family.add_metric([name], getattr(stats, field))
                 yield family
-        discards = CounterMetricFamily("pqpool_discards", "Connections given up.", labels=["pool", "reason"])
+        discards = CounterMetricFamily("pqpool_discards", DISCARDS, labels=["pool", "reason"])
         for name, stats in snapshots.items():
             for reason, count in stats.discards.items():
                 discards.add_metric([name, reason], count)

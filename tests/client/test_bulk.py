@@ -32,7 +32,7 @@ def test_execute_many_counts_and_takes_rows_of_mixed_types(admin, conn):
         (lambda: [[n] for n in (1, 2, 1, *range(3, 20_000))], errors.UniqueViolation, "t_pkey"),
         (lambda: [[1], [object()]], pqpool.ProgrammingError, r"rows\[1\]: parameter \$1"),
         (lambda: [[1], [2, 3]], pqpool.ProgrammingError, r"rows\[1\].*takes 1"),
-        (lambda: [1, 2], pqpool.ProgrammingError, "list or tuple"),
+        (lambda: [1, 2], pqpool.ProgrammingError, "a list, a tuple or a mapping"),
         (lambda: failing([1]), Mine, None),
     ],
 )

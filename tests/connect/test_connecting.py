@@ -218,3 +218,23 @@ def test_a_demand_for_authentication_is_met_or_refused(server, monkeypatch):
 def test_a_missing_file_of_authorities_does_not_turn_the_check_off(secure):
     with pytest.raises(pqpool.ConnectError, match=r"cannot be verified.*missing\.crt"):
         pqpool.connect(f"{secure}?sslmode=require&sslrootcert={secure.folder}/missing.crt")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_conninfo_function_is_asked_for_each_connection(admin, server, proxy, make_pool, is_async):
+    admin.execute("create role first login; create role second login")
+    current = [server.replace("postgres@", "first:Xyzzy@")]
+
+    async def ask():
+        return current[-1]
+
+    pool = make_pool(ask if is_async else lambda: current[-1], wait=1)
+    assert (pool.query_value("select current_user::text"), proxy.accepted) == ("first", 0)
+    current.append(f"{proxy.conninfo} user=second\n")
+    pool.expire()
+    assert (pool.query_value("select current_user::text", wait=15), proxy.accepted) == ("second", 1)
+    for unreadable in ("password=Xyzzy host='", None):
+        current.append(unreadable)
+        with pytest.raises(pqpool.ConnectError, match="conninfo function") as raised:
+            make_pool(ask if is_async else lambda: current[-1])
+        assert "Xyzzy" not in f"{raised.value} {pool!r}"

@@ -54,3 +54,15 @@ def test_no_write_is_dropped_by_a_late_autocommit_or_a_late_commit(server):
     conn.close()
     with pytest.raises(dbapi.InterfaceError, match="closed"):
         conn.commit()
+    for call in (conn.cursor, conn.rollback):
+        with pytest.raises(conn.InterfaceError, match="closed"):
+            call()
+
+
+def test_parameters_may_be_named_and_executemany_gives_what_it_returns(server, table):
+    with dbapi.connect(server) as conn, conn.cursor() as cursor:
+        cursor.executemany("insert into t values ($id) returning id", [{"id": 2}, {"id": 1}])
+        assert (cursor.rowcount, cursor.fetchall()) == (2, [(2,), (1,)])
+        assert cursor.execute("select $n + $n", {"n": 2}).fetchone() == (4,)
+        with pytest.raises(conn.ProgrammingError, match=r"\$n has no value"):
+            cursor.execute("select $n", {})

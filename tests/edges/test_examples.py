@@ -1,14 +1,21 @@
+import contextlib
 import http.client
 import json
 import os
+import random
 import re
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pytest
 
-from tests.support.helpers import PYTHON, ROOT, eventually, in_background, run_program
+import pqpool
+from examples import jobs
+from pqpool.testing import temporary_server
+from tests.support.helpers import PYTHON, ROOT, backends, eventually, in_background, run_program, terminate_all
 
 OBJECTS = "select count(*) from pg_class where relpersistence <> 't'"
 
@@ -27,9 +34,7 @@ def shop(admin, server, cleanup):
     """Calls the example service, which runs in three forked workers."""
     admin.execute((ROOT / "examples/shop.sql").read_text())
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=256))
-    command = (
-        f"-m gunicorn --preload -w 3 -k uvicorn.workers.UvicornWorker -b fd://{listener.fileno()} examples.shop:app"
-    )
+    command = f"-m gunicorn -c examples/shop_gunicorn.py -w 3 -b fd://{listener.fileno()} examples.shop:app"
     environment = os.environ | {"DATABASE_URL": server.replace("postgres@", "shop@"), "HOME": str(server.folder)}
     service = subprocess.Popen([*PYTHON, *command.split()], cwd=ROOT, env=environment, pass_fds=[listener.fileno()])
     cleanup.enter_context(service)
@@ -44,10 +49,11 @@ def shop(admin, server, cleanup):
         client.close()
         return response.status, text if path == "/metrics" else json.loads(text)
 
+    call.service = service
     return call
 
 
-def test_no_tenant_of_the_shop_ever_sees_anothers_rows(shop):
+def test_no_tenant_of_the_shop_ever_sees_anothers_rows(admin, shop):
     workers = set()
 
     def customer(tenant):
@@ -67,7 +73,35 @@ def test_no_tenant_of_the_shop_ever_sees_anothers_rows(shop):
     with ThreadPoolExecutor(16) as customers:
         list(customers.map(customer, [f"tenant{number}" for number in range(16)]))
     assert len(workers) > 1
-    assert 'pqpool_wait_seconds_count{pool="shop"}' in shop("/metrics")[1]
+    for _ in range(6):
+        lines = shop("/metrics")[1].splitlines()
+        for name in ("borrows_total", "wait_seconds_count"):
+            assert [line for line in lines if line.startswith(f"pqpool_{name}")] == [
+                f'pqpool_{name}{{pool="shop"}} 720.0'
+            ]
+    for name in ("idle", "connects_total"):
+        eventually(lambda name=name: f'pqpool_{name}{{pool="shop"}} {len(backends(admin))}.0' in shop("/metrics")[1])
+
+
+def test_a_crowd_cannot_take_the_threads_of_the_shops_plain_endpoint(admin, shop):
+    for _ in range(6):
+        shop("/orders/count")
+    with admin.transaction():
+        admin.execute("lock table orders")
+        calls = [in_background(shop, "/orders", "acme", {"item": "pen"}) for _ in range(150)]  # 40 threads each
+        time.sleep(0.3)
+    assert {call.result()[0] for call in calls} == {201}
+
+
+def test_the_shop_finishes_its_requests_when_it_is_stopped(admin, shop):
+    with admin.transaction():
+        admin.execute("lock table orders")
+        call = in_background(shop, "/orders", "acme", {"item": "pen"})
+        eventually(lambda: admin.query("select from pg_locks where not granted"))
+        shop.service.terminate()
+        time.sleep(0.5)
+    assert (call.result()[0], shop.service.wait(30), admin.query_value("select count(*) from orders")) == (201, 0, 1)
+    eventually(lambda: not backends(admin))
 
 
 def test_the_shop_answers_503_when_overloaded_and_reports_an_outage(admin, shop):
@@ -84,3 +118,34 @@ def test_the_shop_answers_503_when_overloaded_and_reports_an_outage(admin, shop)
         lambda: (health := shop("/health"))[0] == 503 and health[1]["connect_error"]
     )
     assert {call.result()[0] for call in calls} == {503}
+
+
+def test_each_job_is_done_exactly_once_through_kills_and_a_restart():
+    def produce():
+        for n in range(400):
+            time.sleep(0.004)
+            while True:
+                with contextlib.suppress(pqpool.OperationalError):
+                    jobs.enqueue(pool, f"job-{n:03}", jobs.Transfer(f'a, "{n}"', Decimal(n) / 4))
+                    break
+
+    rng = random.Random(0)
+    with temporary_server() as server, pqpool.Pool.create(server, size=4) as pool:
+        pool.execute((ROOT / "examples/jobs.sql").read_text())
+        workers = [in_background(jobs.work, pool) for _ in range(3)]
+        eventually(lambda: pool.query_value("select count(*) from pg_stat_activity where query ~ '^listen'") == 3)
+        producer = in_background(produce)
+        for turn in range(12):
+            time.sleep(rng.random() / 5)
+            with pqpool.connect(server) as admin:
+                terminate_all(admin)
+            if turn == 6:
+                server.restart()
+        producer.result()
+        with pqpool.connect(server) as admin:
+            eventually(lambda: admin.query_value("select count(*) from jobs where done") == 400, 60)
+            booked = admin.query("select * from ledger order by job")
+        pool.close()
+        for worker in workers:
+            worker.result()
+    assert booked == [(f"job-{n:03}", f'a, "{n}"', Decimal(n) / 4) for n in range(400)]

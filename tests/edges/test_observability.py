@@ -30,7 +30,7 @@ def test_spans_follow_the_conventions_and_hold_no_value(server):
     assert dict(good.attributes) == {
         db_attributes.DB_SYSTEM_NAME: "postgresql",
         db_attributes.DB_NAMESPACE: "postgres",
-        db_attributes.DB_OPERATION_NAME: "SELECT",
+        db_attributes.DB_QUERY_SUMMARY: "SELECT",
         db_attributes.DB_QUERY_TEXT: 'select $1, ?, ?, ?, ? as "a 1"',
         "server.address": "127.0.0.1",
         "server.port": server.port,
@@ -40,6 +40,43 @@ def test_spans_follow_the_conventions_and_hold_no_value(server):
         "22P02",
     )
     assert "Xyzzy" not in good.to_json() + bad.to_json()
+
+
+@pytest.mark.parametrize(
+    ("sql", "summary"),
+    [
+        ("select id\n  from  t join public.t u using (id) for update skip locked", "SELECT t public.t"),
+        ("insert into t select 1 on conflict (id) do update set note = 'from Xyzzy'", "INSERT t SELECT UPDATE"),
+        ('/* select */ with d as (delete from "t") update t set id = 2', 'WITH DELETE "t" UPDATE t'),
+        (" union all ".join(["select from t"] * 50), " ".join(["SELECT t"] * 28)),
+        ("", "postgres"),
+    ],
+    ids=range(5),
+)
+def test_a_span_is_named_for_its_operations_and_tables(server, table, sql, summary):
+    spans, tracing = InMemorySpanExporter(), TracerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    with pqpool.Pool.create(server, size=1) as pool:
+        otel.instrument(pool, tracing, MeterProvider())
+        pool.execute(sql)
+    assert [span.name for span in spans.get_finished_spans()] == [summary]
+
+
+def test_a_span_has_the_address_that_the_environment_gave_and_the_size_of_a_batch(server, monkeypatch):
+    for name, value in {"HOST": "localhost", "PORT": server.port, "USER": "postgres"}.items():
+        monkeypatch.setenv(f"PG{name}", str(value))
+    spans, tracing = InMemorySpanExporter(), TracerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    with pqpool.Pool.create(size=1) as pool:
+        otel.instrument(pool, tracing, MeterProvider())
+        pool.execute_many("select $1", [[1], [2], [3]])
+    names = ("server.address", "server.port", db_attributes.DB_NAMESPACE, db_attributes.DB_OPERATION_BATCH_SIZE)
+    assert [spans.get_finished_spans()[0].attributes[name] for name in names] == [
+        "localhost",
+        server.port,
+        "postgres",
+        3,
+    ]
 
 
 def exercise(pool):

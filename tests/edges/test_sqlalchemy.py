@@ -6,6 +6,7 @@ import json
 import subprocess
 from decimal import Decimal
 
+import pydantic
 import pytest
 import sqlalchemy as sa
 from sqlalchemy import orm
@@ -14,10 +15,12 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.util import greenlet_spawn
 
 import pqpool
+from pqpool import dbapi
 from tests.support.helpers import PYTHON, backends, eventually, terminate_all
 from tests.support.servers import PASSWORD, pgbouncer
 
 PID = sa.text("select pg_backend_pid()")
+WHO = "coalesce(current_setting('app.who', true), '')"
 
 
 def url_of(server, port=None):
@@ -117,11 +120,11 @@ def test_the_orm_with_postgresqls_types_and_reflection(engines):
 @on_both_engines
 def test_every_checkout_is_clean_and_keeps_what_the_connect_event_set(engines, admin):
     admin.execute("create table connects (at timestamptz)")
-    engine = engines()
+    engine, connects = engines(), []
 
     @sa.event.listens_for(engine, "connect")
     def set_up(connection, record):
-        cursor = connection.cursor()
+        connects.append(cursor := connection.cursor())
         cursor.execute("set work_mem = '9MB'")
         connection.rollback()
         cursor.execute("set search_path = shop; create temp table mine (n int)")
@@ -138,7 +141,7 @@ def test_every_checkout_is_clean_and_keeps_what_the_connect_event_set(engines, a
             assert conn.exec_driver_sql(shown).one() == ("shop", "clerk", "4MB", 3)
             conn.exec_driver_sql(f"set search_path = other; set work_mem = '77MB'; {sabotage}")
             conn.commit()
-    assert admin.query_value("select count(*) from connects") == 1
+    assert admin.query_value("select count(*) from connects") == len(connects) < 3
     assert engine.pool.pqpool.query_value("show search_path") != "shop"
 
 
@@ -404,3 +407,149 @@ def test_a_rollback_that_is_not_waited_for_reaches_the_server_without_another_ca
         await engine.dispose()
 
     asyncio.run(main())
+
+
+HANDLERS = {
+    "a function that writes": (["select log_in()"], "''", "", 1),
+    "a value set through WITH": (["with v as (select set_config('app.who', 'w', false)) select * from v"], WHO, "w", 0),
+    "a function that does both": (["select log_in_as('b')"], WHO, "b", 1),
+    "a block that writes": (["do $$ begin insert into log default values; end $$", "set app.who = d"], WHO, "d", 1),
+    "a view that sets": (["select * from sets_who"], WHO, "v", 0),
+    "a function that makes a table": (["select make_temp()", "select log_in()"], "(select n from mine)", 7, 1),
+    "an indexed table": (
+        ["create temp table mine as select 7 n", "create index i on mine (n)", "create table if not exists t ()"],
+        "to_regclass('i') is not null",
+        True,
+        0,
+    ),
+    "a prepared statement": (
+        ["prepare p as select 1"],
+        "(select name from pg_prepared_statements where from_sql)",
+        "p",
+        0,
+    ),
+    "a role": (["select log_in()", "set role clerk"], "current_user::text", "clerk", 1),
+}
+
+
+@pytest.mark.parametrize("handler", HANDLERS)
+@on_both_engines
+def test_a_connect_handlers_writes_happen_once_and_its_session_state_holds(engines, admin, handler):
+    statements, shown, expected, writes = HANDLERS[handler]
+    admin.execute("""create table log (at timestamptz); create role clerk;
+        create function log_in() returns void language sql as 'insert into log default values';
+        create function log_in_as(who text) returns text language sql
+            as $$ select log_in(); select set_config('app.who', who, false) $$;
+        create function make_temp() returns void language plpgsql as 'begin create temp table mine as select 7 n; end';
+        create view sets_who as select set_config('app.who', 'v', false); listen hello""")
+    engine = engines()
+
+    @sa.event.listens_for(engine, "connect")
+    def set_up(connection, record):
+        for sql in [*statements, "select pg_notify('hello', '')"]:
+            connection.cursor().execute(sql)
+
+    for _ in range(3):
+        with engine.connect() as conn:
+            assert conn.exec_driver_sql(f"select {shown}").scalar() == expected
+    assert admin.query_value("select count(*) from log") == writes
+    assert len(list(admin.notifications(timeout=0))) == 1
+
+
+@on_both_engines
+def test_a_statement_that_can_be_neither_repeated_nor_left_out_is_refused(engines, admin):
+    admin.execute("create table log (n int)")
+    engine = engines()
+    both = "do $$ begin create temp table mine (); insert into log values (1); end $$"
+    sa.event.listen(engine, "connect", lambda connection, _: connection.cursor().execute(both))
+    with pytest.raises(sa.exc.InvalidRequestError, match="make it two"):
+        engine.connect()
+    assert (admin.query_value("select count(*) from log"), engine.pool.checkedout()) == (1, 0)
+
+
+@on_both_engines
+def test_connect_and_close_fire_once_for_each_backend(engines, admin):
+    engine, events = engines(pool_timeout=7), []
+
+    @sa.event.listens_for(engine, "connect")
+    def connected(connection, record):
+        record.info["pid"] = connection.driver_connection.backend_pid
+        events.append(("connect", record.info["pid"]))
+
+    sa.event.listen(engine, "close", lambda connection, record: events.append(("close", record.info["pid"])))
+    pids = []
+    for _ in range(2):
+        for _ in range(3):
+            with engine.connect() as conn:
+                pid = conn.scalar(PID)
+                assert conn.info["pid"] == pid
+        pids.append(pid)
+        terminate_all(admin)
+        eventually(lambda pid=pid: backends(admin) - {pid} and engine.pool.checkedin())
+    assert engine.pool.timeout() == 7
+    engine.dispose()
+    assert events == [(event, pid) for pid in pids for event in ("connect", "close")]
+
+
+@on_both_engines
+def test_a_creator_supplies_the_connections(engines, server):
+    if engines.is_async:
+        engine = engines("postgresql+pqpool://", async_creator=lambda: pqpool.connect_async(server))
+    else:
+        engine = engines("postgresql+pqpool://", creator=lambda: dbapi.connect(server))
+    pids = set()
+    for _ in range(2):
+        with engine.connect() as conn:
+            pids.add(conn.scalar(PID))
+    assert len(pids) == 1
+    with pytest.raises((sa.exc.ArgumentError, pqpool.InterfaceError), match="pool"), engine.connect() as conn:
+        conn.execution_options(pqpool_settings={"app.who": "a"})
+    engine.dispose()
+
+
+@on_both_engines
+def test_settings_hold_across_a_sessions_commits_and_for_nobody_else(engines, admin, server, proxy):
+    engine, who = engines(url_of(server, proxy.port)), sa.text(f"select {WHO}")
+    option = {"pqpool_settings": {"app.who": "acme"}}
+    sessions = [orm.Session(engine.execution_options(**option))]
+    if sa.__version__ >= "2.1":
+        sessions.append(orm.Session(engine, execution_options=option))
+    for session in sessions:
+        for end in (session.commit, session.rollback, session.close):
+            assert session.scalar(who) == "acme"
+            end()
+            with engine.connect() as conn:
+                assert conn.scalar(who) == ""
+    with engine.execution_options(**option).connect() as conn:
+        conn.execution_options(pqpool_settings={"work_mem": "9MB"})
+        both = sa.text(f"select {WHO}, current_setting('work_mem')")
+        assert proxy.round_trips(lambda: conn.execute(both)) == 1
+        conn.rollback()
+        assert conn.execute(both).one() == ("acme", "9MB")
+        with pytest.raises(sa.exc.ArgumentError, match="whole checkout"):
+            conn.execute(who, execution_options={"pqpool_settings": {"app.who": "other"}})
+    with engine.execution_options(**option).connect() as conn:
+        conn.invalidate()
+        assert conn.scalar(who) == "acme"
+
+
+@on_both_engines
+def test_a_timeout_is_an_operational_error_and_keeps_the_backend(engines):
+    engine = engines(connect_args={"timeout": 0.3})
+    with engine.connect() as conn:
+        pid = conn.scalar(PID)
+        with pytest.raises(sa.exc.OperationalError) as caught:
+            conn.exec_driver_sql("select pg_sleep($seconds)", {"seconds": 60})
+    with engine.connect() as conn:
+        assert (type(caught.value.orig), conn.scalar(PID)) == (pqpool.QueryTimeout, pid)
+
+
+@on_both_engines
+def test_the_checklist_for_moving_over_is_true(engines, server):
+    with pytest.raises(pydantic.ValidationError, match="scheme"):
+        pydantic.PostgresDsn(str(url_of(server)))
+    url = sa.make_url(str(pydantic.PostgresDsn(server))).set(drivername="postgresql+pqpool")
+    with engines(url, connect_args={"settings": {"TimeZone": "Asia/Tokyo"}}).connect() as conn:
+        assert conn.scalar(sa.select(sa.func.now())).utcoffset() == dt.timedelta(0)
+        assert conn.exec_driver_sql("select '%%', $n % 2", {"n": 3}).one() == ("%%", 1)
+        assert conn.execute(sa.text("select '%', :size"), {"size": Size.large}).one() == ("%", 2)

@@ -338,7 +338,7 @@ class Stress:
             assert timeout is not None
         except asyncio.TimeoutError:
             self.outcomes.append("cancelled")
-        except pqpool.CommitUnknown:  # for the moment, it was not known to be inert
+        except pqpool.ConnectionLost:  # for the moment, it was not known to be inert
             self.outcomes.append("lost")
 
     def thread(self, rng):

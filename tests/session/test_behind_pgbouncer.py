@@ -8,6 +8,7 @@ import pytest
 
 import pqpool
 from tests.client import test_bulk, test_queries, test_streams, test_transactions
+from tests.lending import test_settings
 from tests.session import test_clean_lend, test_guard, test_statement_cache
 from tests.support.faces import FACES
 from tests.support.helpers import in_background, warm
@@ -28,6 +29,8 @@ ONLY_DIRECT = {
     "test_a_temporary_table_hides_the_real_one_at_once",
     "test_a_temporary_table_that_a_cached_call_makes_is_noticed",
     "test_notifications_arrive_in_order_and_a_lost_connection_raises",
+    "test_they_follow_a_borrow_to_another_connection",
+    "test_a_tenants_request_takes_one_round_trip_and_stays_prepared",
     # The reset is sent in front as well, fails otherwise, or is run as another role.
     "test_a_borrow_that_sends_nothing_needs_no_reset",
     "test_dropped_statements_are_prepared_again",
@@ -37,7 +40,7 @@ ONLY_DIRECT = {
     "test_a_setup_that_leaves_a_transaction_open_is_refused_without_a_reset_too",
 }
 SUITES = (test_clean_lend, test_transactions, test_statement_cache, test_guard, test_bulk, test_queries, test_streams)
-for suite in SUITES:
+for suite in (*SUITES, test_settings):
     globals().update(
         {name: it for name, it in vars(suite).items() if name.startswith("test_") and name not in ONLY_DIRECT}
     )

@@ -230,7 +230,7 @@ def test_the_conninfos_options_hold(bouncer, make_pool, table, mode, extra):
 def test_a_borrow_keeps_its_backend_whatever_it_does(admin, crowded, make_pool, table):
     admin.execute(
         "create table d (x int unique deferrable initially deferred);"
-        "create procedure p() as $$ begin commit; end $$ language plpgsql"
+        "create table subscription (n int); create procedure p() as $$ begin commit; end $$ language plpgsql"
     )
 
     def in_transaction(sql):
@@ -262,6 +262,15 @@ def test_a_borrow_keeps_its_backend_whatever_it_does(admin, crowded, make_pool, 
             *[(False, conn.execute, sql) for sql in ("vacuum t", "create index concurrently on t (note)", "call p()")],
             *[(False, conn.execute, sql) for sql in ("select 1; select 2", "begin; select 1; commit", "discard all")],
             *[(True, conn.execute, sql) for sql in (fail, "selec", "select 1; selec", twice, "create table t ()")],
+            *[
+                (False, conn.execute, sql)
+                for sql in ("begin; select 1; commit; analyze t", "commit; reset all; select")
+            ],
+            *[(True, conn.execute, sql) for sql in (f"{twice}; select", f"do $$ begin {twice}; end $$")],
+            (True, conn.execute, "alter table subscription add n int"),
+            (True, conn.copy_rows, "d", ["x"], [(1,), (1,)]),
+            (True, in_pipeline, twice, "select 1"),
+            (True, by_hand, "begin", twice, "commit"),
             (True, conn.execute, "do $$ begin raise exception 'no'; end $$"),
             (True, lambda: conn.execute("select pg_sleep(60)", timeout=0.05)),
             (False, in_transaction, "select 1"),
@@ -312,9 +321,15 @@ def test_a_borrower_whose_backend_is_lost_is_told_before_anything_runs(bouncer, 
     assert (type(raised.value), table()) == (pqpool.ConnectionLost, [])
 
 
-def test_the_hold_is_no_idle_transaction_of_the_borrowers(bouncer, make_pool):
-    pool = make_pool(bouncer("transaction"), settings={"idle_in_transaction_session_timeout": 150})
+@pytest.mark.parametrize("is_configured", [True, False])
+def test_the_hold_is_no_idle_transaction_of_the_borrowers(bouncer, make_pool, is_configured):
+    pool = make_pool(bouncer("transaction"), settings={"idle_in_transaction_session_timeout": 150 * is_configured})
     with pool.connection() as conn:
+        if not is_configured:
+            conn.execute("set idle_in_transaction_session_timeout = 150")
+        with pytest.raises(errors.DivisionByZero), conn.stream("select 1 / (random() * 0)") as rows:
+            list(rows)
+        time.sleep(0.3)
         for sql in ("select 1", "select 1 / 0", "select 1; select 2"):
             with contextlib.suppress(errors.DivisionByZero):
                 conn.execute(sql)
@@ -335,7 +350,8 @@ def test_a_pipeline_and_a_shortcut_take_one_round_trip(bouncer, make_proxy, make
             for n in range(50):
                 pipeline.query("select $1::int", [n])
 
-    assert [proxy.round_trips(work) for work in (fifty, lambda: pool.query("select random()"))] == [1, 1]
+    shortcuts = (lambda: pool.query("select random()"), lambda: pool.query(TENANT, settings={"app.tenant": "a"}))
+    assert [proxy.round_trips(work) for work in (fifty, *shortcuts)] == [1, 1, 1]
 
 
 @pytest.fixture
@@ -440,3 +456,114 @@ def test_settings_hold_behind_a_proxy_that_refuses_options_in_its_own_words(prox
         assert pool.query_one(shown) == own.query_one(shown) == ("7MB", "a, b")
     with pytest.raises(pqpool.ConnectError, match="no_such"):
         make_pool(proxy.conninfo, settings={"no_such": 1})
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_default_isolation_holds_for_every_statement(server, bouncer, make_pool, table, is_pooled):
+    conninfo = bouncer("transaction") if is_pooled else server
+    pool = make_pool(conninfo, settings={"default_transaction_isolation": "serializable"})
+    assert warm(pool, "select current_setting('transaction_isolation'), count(*) from t") == [("serializable", 0)]
+
+
+def test_a_pool_opens_on_a_database_whose_default_isolation_is_high(admin, server, bouncer, make_pool):
+    admin.execute("alter role postgres set default_transaction_isolation = 'repeatable read'")
+    for conninfo in (server, bouncer("transaction")):
+        assert warm(make_pool(conninfo), "show transaction_isolation") == [("repeatable read",)]
+
+
+def test_shared_reads_outlive_migrations(admin, modern, make_pool, table):
+    pool, stop = make_pool(modern, size=2, wait=60), threading.Event()
+
+    def read():
+        while not stop.is_set():
+            assert pool.query("select id from t where id < $1", [5]) == []
+
+    readers = [in_background(read) for _ in range(20)]
+    for _ in range(15):
+        for sql in ("alter table t add extra int", "alter table t drop extra"):
+            time.sleep(0.03)
+            admin.execute(sql)
+    stop.set()
+    for reader in readers:
+        reader.result()
+
+
+def test_a_deferred_trigger_keeps_its_own_constraints_deferred(admin, bouncer, make_pool):
+    conninfo = bouncer("transaction")
+    earlier = make_pool(conninfo)
+    admin.execute("""create table parent (id int primary key); create table event (id serial);
+        create table child (id int references parent deferrable initially deferred);
+        create function f() returns trigger language plpgsql
+            as $$ begin insert into child values (new.id); insert into parent values (new.id); return null; end $$;
+        create constraint trigger t after insert on event deferrable initially deferred
+            for each row execute function f()""")
+    insert = "insert into event default values"
+    with contextlib.suppress(errors.ForeignKeyViolation):
+        earlier.execute(insert)
+    admin.execute("truncate parent cascade")
+    for pool in (earlier, make_pool(conninfo)):
+        pool.execute(insert)
+        with pool.transaction() as conn:
+            conn.execute(insert)
+    assert admin.query_value("select count(*) from child") == 4
+
+
+def test_a_call_whose_parameter_is_retyped_costs_no_connection(admin, crowded, make_pool):
+    admin.execute("create procedure p(n smallint) as $$ begin commit; end $$ language plpgsql")
+    pool = make_pool(crowded)
+    for _ in range(3):
+        pool.execute("call p($1)", [1])
+        with pool.connection() as conn:
+            conn.execute("call p($1)", [1])
+    assert pool.stats().replaced == 0
+
+
+def test_the_hold_keeps_no_snapshot(admin, bouncer, make_pool, table):
+    with make_pool(bouncer("transaction")).connection() as conn:
+        for _ in range(4):
+            conn.query("select * from t where id = $1", [1])
+            eventually(lambda: not backends(admin, "state = 'active' or backend_xmin is not null"))
+
+
+def test_reset_goes_back_to_what_is_configured_and_a_lock_needs_a_transaction(bouncer, make_pool, table, mode):
+    pool = make_pool(bouncer(mode, 1), settings={"Search_Path": "app", "app.tenant": "none of them"})
+    shown = "select current_setting('search_path'), current_setting('app.tenant'), current_setting('work_mem')"
+    with pool.connection() as conn:
+        for sql in ("reset all", "discard all", "reset search_path; set app.tenant to default; reset work_mem"):
+            conn.execute("set search_path = other; set app.tenant = 1; set work_mem = '9MB'")
+            conn.execute(sql)
+            assert conn.query_one(shown) == ("app", "none of them", "4MB")
+        conn.execute("set search_path = mine; reset work_mem")
+        assert conn.query_one(shown)[0] == "mine"
+        with pytest.raises(errors.NoActiveSqlTransaction):
+            conn.execute("lock table public.t")
+
+
+def test_a_client_that_changes_our_settings_on_a_backend_that_was_let_go_is_noticed(bouncer, make_pool, face):
+    conninfo = bouncer("transaction", 1)
+    with psycopg.connect(conninfo, autocommit=True) as other:
+        for pool, settings in [
+            (make_pool(conninfo, settings={"search_path": "app"}), None),
+            (make_pool(conninfo), {"search_path": "app"}),
+        ]:
+            with pool.connection(settings=settings) as conn:
+                for _ in range(2):
+                    assert conn.query_value("show search_path") == "app"
+                    with pytest.raises(errors.UndefinedTable):
+                        conn.execute("vacuum missing")
+                other.execute("set search_path = other")
+                with pytest.raises(pqpool.ConnectionLost, match="another client"):
+                    conn.query("show search_path")
+        with face.connect(conninfo, settings={"search_path": "app"}) as own:
+            own.query("select")
+            other.execute("set search_path = other")
+            assert not conninfo.keeps_names or own.query_value("show search_path") == "app"
+
+
+def test_in_session_mode_every_backend_can_be_used_and_a_detached_connection_listens(admin, bouncer, make_pool):
+    pool = make_pool(bouncer("session", 3, "ignore_startup_parameters = options"), size=3, connect_timeout=5)
+    with pool.acquire().detach() as conn:
+        conn.listen("jobs")
+        admin.execute("notify jobs")
+        assert next(conn.notifications(timeout=15)).channel == "jobs"
+        assert conn.query_value("select 1") == 1

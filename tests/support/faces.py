@@ -91,10 +91,13 @@ class Driven:
             raise StopIteration from None
 
     def use(self, fn, **keywords):
-        async def on_a_thread(conn):
-            return await asyncio.to_thread(fn, Driven(self.face, conn))
+        return self.face.call(self.target.use, self._on_a_thread(fn), **keywords)
 
-        return self.face.call(self.target.use, on_a_thread, **keywords)
+    def transact(self, fn, **keywords):
+        return self.face.call(self.target.transact, self._on_a_thread(fn), **keywords)
+
+    def _on_a_thread(self, fn):
+        return lambda conn: asyncio.to_thread(fn, Driven(self.face, conn))
 
 
 FACES = {

@@ -35,7 +35,7 @@ def in_background(function, *args, **keywords):
 
 def backends(admin, where="true"):
     """The pids of the other sessions."""
-    return {row[0] for row in admin.query(f"select pid {OTHERS} and {where}")}
+    return {row[0] for row in admin.query(f"select pid {OTHERS} and ({where})")}
 
 
 def sleeping(admin):

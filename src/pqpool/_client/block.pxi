@@ -3,15 +3,18 @@
 cdef class Block:
     """A context manager for either face."""
 
+    cdef void bind(self, Lease face) noexcept:
+        self.face, self.lease = face, face.actual()
+
     def __enter__(self):
-        check_face(self.lease.blocking, True)
+        check_face(self.face.blocking, True)
         return run_to_end(self._open())
 
     def __exit__(self, error_type, error, traceback):
         run_to_end(self._close(error_type))
 
     def __aenter__(self):
-        check_face(self.lease.blocking, False)
+        check_face(self.face.blocking, False)
         return self._open()
 
     def __aexit__(self, error_type, error, traceback):

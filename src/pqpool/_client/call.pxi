@@ -4,10 +4,11 @@
 cdef list STILL_OPEN = [b"savepoint pqpool_guard", b"release pqpool_guard"]
 
 
-async def call(Lease lease, Request request, timeout, bint just_lent, Want want, into, bint reads=True):
+async def call(Lease face, Request request, timeout, bint just_lent, Want want, into, bint reads=True):
     """One whole call on a lease. Raises the statement's error, or returns its answer if it `reads`."""
+    cdef Lease lease = face.actual()
     cdef double started = 0, deadline = lease.deadline_of(timeout)
-    loop = lease.enter()
+    loop = face.enter()
     try:
         if lease.activity is not None:
             await lease.activity._make_way(deadline, loop)
@@ -54,7 +55,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     try:
         while not settled:
             last = requests[-1]
-            if first.wants_retyping or not consult(session.facts.knowledge, first):
+            if first.wants_retyping or not consult(session.facts.knowledge, first, session.search_path):
                 await Inference(lease, first, deadline, loop).run()
             if not is_ready_for(lease, first, just_lent):
                 await get_ready_for(lease, first, deadline, loop)
@@ -66,6 +67,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
                 place.is_followed = request is not last
                 leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
                 begin_request(session, request, lease.setup, leading, place)
+                lease.note_sent(request)
                 if leading and request is first:
                     transaction.note_carrier(request.execution)
                 while not queue_rows(session, request):
@@ -114,7 +116,7 @@ async def outwait_drain(Lease lease, double deadline, loop):
 
 cdef bint is_ready_for_script(Lease lease) except -1:
     cdef Session session = lease.session
-    if lease.transaction.leading or (lease.setup and session.state != SESSION_DIRTY):
+    if lease.transaction.leading or session.settings is not None or (lease.setup and session.state != SESSION_DIRTY):
         return False
     return session.has_backend()
 
@@ -129,6 +131,11 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
     cdef Request request, first = requests[0], failed_parser = None
     cdef Execution undone = None
     cdef Py_ssize_t settled = 0
+    if first.execution.was_refused_settings():  # all is as it was, and the next statement will meet the same
+        lease.transaction.note_carrier(None)
+        for request in requests[1:]:
+            request.start_again()
+        return 1
     for request in requests:
         if request.failed() and failed_parser is not None and request.execution.lacked_name():
             # It was sent before we could know that the Parse of that name would fail.
@@ -231,31 +238,6 @@ async def follow_up(Lease lease, Request request, double deadline, loop):
             execution.describe(await look_up_types(lease, execution.columns.oids, deadline, loop), None)
     except DatabaseError as error:
         request.problem = f"the statement ran, but what is needed to read its rows could not be asked: {error}"
-
-
-async def next_notification(Lease lease, double deadline):
-    """None once the deadline has passed."""
-    cdef Session session = lease.session
-    if session is not None and session.wire.notifications.received:
-        return session.wire.notifications.received.popleft()
-    loop = lease.enter()
-    cdef Wire wire = lease.session.wire
-    try:
-        await lease.session.wait_for_drain(deadline, loop)
-        if lease.session.is_draining():
-            return None
-        if lease.activity is not None:
-            await lease.activity._make_way(lease.deadline_of(Ellipsis), loop)
-        wire.look()
-        await wire.settle(deadline, loop)  # a reset, which drops what came for the borrower before
-        if wire.is_settled():
-            await wire.wait(wire.notifications, deadline, loop)
-        if wire.notifications.received:
-            return wire.notifications.received.popleft()
-        if lease.session.fault() is not None:
-            raise failure(lease.session, [])
-    finally:
-        lease.leave()
 
 
 cdef int note_failure(Lease lease, Request request) except -1:

@@ -3,7 +3,7 @@ cimport cython
 from pqpool._io.io cimport Will
 from pqpool._policy cimport Slot
 from pqpool._python cimport Guard
-from pqpool._session.session cimport Execution, Request, Session
+from pqpool._session.session cimport BorrowSettings, Execution, Request, Session
 from pqpool._types.types cimport Conversions
 
 cpdef enum LeaseState:
@@ -23,6 +23,7 @@ cdef class Owner:
     cdef readonly str name
     cdef public tuple observers
     cdef double timeout
+    cdef bint wipes  # each borrow's session
     cdef Conversions conversions
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1
@@ -30,6 +31,7 @@ cdef class Owner:
     cdef object replace(self, Lease lease, Slot slot, double deadline, loop)
     cdef Py_ssize_t size(self) noexcept
     cdef bint is_busy(self) except -1
+    cdef int report_query(self, Session session, Request request, double took, error) except -1
     cdef int report(self, str event, tuple args) except -1
     cdef int note_read_only(self) except -1
     cdef int note_lost(self) except -1
@@ -37,7 +39,9 @@ cdef class Owner:
 
 
 cdef class Block:
-    cdef Lease lease
+    cdef Lease face, lease
+
+    cdef void bind(self, Lease face) noexcept
 
 
 cdef class Activity(Block):
@@ -87,6 +91,7 @@ cdef class TransactionBlock(Block):
 
 
 cdef class Lease:
+    cdef Lease main  # in the other face of a connection, which has nothing else but `blocking`
     cdef LeaseState state
     cdef Ending ending
     cdef Guard guard  # guards `state`
@@ -101,9 +106,13 @@ cdef class Lease:
     cdef Transaction transaction
     cdef Activity activity
     cdef list setup  # requests that run in front of the first statement
+    cdef BorrowSettings settings
+    cdef bint may_have_stored  # apart from the commit of a transaction block
     cdef object tracer  # if set, is given each request that has succeeded
     cdef Will will
 
+    cdef Lease actual(self)
+    cdef void note_sent(self, Request request) noexcept
     cdef int move(self, LeaseState to) except -1
     cdef void attach(self, Slot slot) noexcept
     cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept
@@ -125,10 +134,10 @@ cdef class Lease:
     cdef void clear_activity(self, Activity activity) noexcept
     cdef double start_timing(self) noexcept
     cdef int report(self, Request request, double started, error) except -1
-    cdef int refuse_pooled(self, str method) except -1
 
 
 cdef bytes begin_sql(isolation, read_only, deferrable)
 cdef TransactionBlock last_block(Lease lease, bytes begin, timeout)
 cdef int check_face(bint blocking, bint used_blocking) except -1
+cdef BorrowSettings settings_for(Owner owner, settings)
 cdef object no_answer(str cause, str sqlstate, bint in_doubt)

@@ -8,15 +8,15 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport INFINITY
 
 from pqpool._io cimport io
-from pqpool._io.io cimport loop_for, now
+from pqpool._io.io cimport Bell, loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, UNDO_ALL, Knowledge, Place, PoolFacts, Profile,
+    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, UNDO_ALL, BorrowSettings, Knowledge, Place, PoolFacts, Profile,
     Question, aborted_transaction, begin_request, consult, description_of, end_request, new_request, note_committed,
     open_positions, queue_rows, request_for, targets_by_cast,
 )
-from pqpool._sql cimport COMMIT, QUERY, Statement
+from pqpool._sql cimport COMMIT, QUERY, Statement, statement_for
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport (
     BUILT_IN, NO_CONVERSIONS, STRING, Type, Types, is_bytes, is_float, is_list, may_be_retyped, suits,
@@ -29,6 +29,7 @@ from pqpool._wire.wire cimport (
 
 import inspect
 import logging
+import threading
 import warnings
 from codecs import BOM_UTF8
 from collections import deque
@@ -45,7 +46,9 @@ from pqpool._types.types import CopyEncoder
 from pqpool._wire.wire import cancel
 
 include "block.pxi"
+include "owner.pxi"
 include "lease.pxi"
+include "face.pxi"
 include "call.pxi"
 include "typing.pxi"
 include "transaction.pxi"

@@ -7,15 +7,16 @@ cdef int check_copy(Statement statement, bytes direction) except -1:
     return 0
 
 
-async def copy_in(Lease lease, sql, chunks, timeout, bint is_file):
+async def copy_in(Lease face, sql, chunks, timeout, bint is_file):
     """`chunks` iterates bytes or str, under asyncio maybe asynchronously. If it raises, nothing is written.
 
     The start of a file may be a byte order mark; that of Python rows is data.
     """
+    cdef Lease lease = face.actual()
     cdef double started = lease.start_timing(), deadline = lease.deadline_of(timeout)
     cdef Request request = new_request(sql, (), SIMPLE, NO_CONVERSIONS)
     check_copy(request.statement, b"stdin")
-    loop = lease.enter()
+    loop = face.enter()
     try:
         if lease.activity is not None:
             await lease.activity._make_way(deadline, loop)

@@ -16,7 +16,7 @@ cdef str COUNT_WRITES = """select case
 
 
 def copy_out(Lease lease, sql, timeout):
-    lease.live_session()
+    lease.actual().live_session()
     cdef Request request = new_request(sql, (), SIMPLE, NO_CONVERSIONS)
     check_copy(request.statement, b"stdout")
     return CopyOut(lease, request, None, timeout)

@@ -15,42 +15,6 @@ cdef bytes LEASE_MOVES = moves_of(LEASE_TRANSITIONS)
 cdef int MOST_SWAPS = 256
 
 
-cdef class Owner:
-    """What a lease needs of its pool."""
-
-    cdef int take_back(self, Slot slot, str reason, double since) except -1:
-        """Ends a borrow without waiting. With a `reason`, the connection is not kept."""
-        raise NotImplementedError
-
-    cdef int recover(self, Slot slot) except -1:
-        """For a lease that nobody ended. This can run anywhere, as the garbage collector can."""
-        raise NotImplementedError
-
-    cdef object replace(self, Lease lease, Slot slot, double deadline, loop):
-        """An awaitable that gives up the slot, and attaches another to the lease."""
-        raise NotImplementedError
-
-    cdef Py_ssize_t size(self) noexcept:
-        return 0
-
-    cdef bint is_busy(self) except -1:
-        raise NotImplementedError
-
-    cdef int report(self, str event, tuple args) except -1:
-        raise NotImplementedError
-
-    cdef int note_read_only(self) except -1:
-        """A write was refused, which the borrower had not asked for."""
-        raise NotImplementedError
-
-    cdef int note_lost(self) except -1:
-        """A connection has ended with no warning, as the others may have."""
-        raise NotImplementedError
-
-    cdef int note_left_open(self) except -1:
-        raise NotImplementedError
-
-
 cdef class Lease:
     def __cinit__(self):
         self.transaction = Transaction.__new__(Transaction)
@@ -62,6 +26,11 @@ cdef class Lease:
         if self.session is not None:
             self.will = Will(_recover, self.session, self.slot, self.owner)
 
+    # What the caller sees. The other face of a connection stands for its `main` one.
+
+    cdef Lease actual(self):
+        return self if self.main is None else self.main
+
     def __repr__(self):
         state = "closed" if self.closed else f"backend_pid={self.backend_pid}"
         return f"<pqpool.{type(self).__name__} {state}>"
@@ -69,57 +38,59 @@ cdef class Lease:
     @property
     def closed(self):
         """True once it has been closed, given back or lost."""
-        cdef Session session = self.session
-        if session is None or self.state >= LEASE_LOST:
+        cdef Session session = self.actual().session
+        if session is None or self.actual().state >= LEASE_LOST:
             return True
         return session.wire.is_lost() or session.wire.cause is not None or session.wire.is_inherited()
 
     @property
     def backend_pid(self):
         """The process id that the server gave when we connected."""
-        return self.live_session().wire.backend_pid()
+        return self.actual().live_session().wire.backend_pid()
 
     @property
     def server_version(self):
         """The server's version, as it numbers it: 150008 is 15.8."""
-        return self.live_session().wire.server_version()
+        return self.actual().live_session().wire.server_version()
 
     @property
     def in_transaction(self):
         """True inside a transaction, even a failed one."""
-        if self.session is None and (self.state < LEASE_ENDING or self.ending == CLOSE):
+        cdef Lease lease = self.actual()
+        if lease.session is None and (lease.state < LEASE_ENDING or lease.ending == CLOSE):
             return False
-        self.live_session()
-        return self.has_transaction() and not (self.activity is not None and self.activity.hides_transaction())
+        lease.live_session()
+        return lease.has_transaction() and not (lease.activity is not None and lease.activity.hides_transaction())
 
     @property
     def timeout(self):
         """The deadline of each call, in seconds, or None. The next borrower gets the pool's again."""
-        return None if self.default_timeout == INFINITY else self.default_timeout
+        return None if self.actual().default_timeout == INFINITY else self.actual().default_timeout
 
     @timeout.setter
     def timeout(self, value):
-        self.live_session()
-        self.default_timeout = seconds("timeout", value)
+        self.actual().live_session()
+        self.actual().default_timeout = seconds("timeout", value)
 
     def release(self):
         """Gives a borrowed connection back. It never waits, works from any thread, and may be repeated."""
-        if self.owner is not None:
-            self.end(RELEASE)
+        if self.actual().owner is not None:
+            self.actual().end(RELEASE)
 
     def detach(self):
         """Takes the connection out of its pool for good, and returns it. The caller must close it."""
-        cdef Owner owner = self.owner
-        self.enter(False)
+        cdef Lease lease = self.actual()
+        cdef Owner owner = lease.owner
+        lease.enter(False)
         try:
             if owner is not None:
-                slot, self.slot, self.owner = self.slot, None, None
-                if self.will is not None:
-                    self.will.revoke()
-                    self.will = Will(_recover, self.session, None, None)
-                owner.take_back(slot, "detached", self.since)
+                slot, lease.slot, lease.owner = lease.slot, None, None
+                if lease.will is not None:
+                    lease.will.revoke()
+                    lease.will = Will(_recover, lease.session, None, None)
+                owner.take_back(slot, "detached", lease.since)
         finally:
-            self.leave()
+            lease.leave()
         return self
 
     # State
@@ -133,6 +104,10 @@ cdef class Lease:
     cdef void attach(self, Slot slot) noexcept:
         self.slot = slot
         self.session = <Session>slot.session
+        self.session.expect_settings(self.settings)
+
+    cdef void note_sent(self, Request request) noexcept:
+        self.may_have_stored |= not request.ends_block and request.statement.may_commit(request.execution.in_autocommit)
 
     cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept:
         self.owner = owner
@@ -181,6 +156,9 @@ cdef class Lease:
         """Begins a call, which `leave` must end. Returns the loop to wait on, or None to block."""
         loop = loop_for(self.blocking or not may_wait)
         cdef bint free
+        if self.main is not None:
+            self.main.enter(False)
+            return loop
         guard_enter(&self.guard)
         try:
             free = self.state in (LEASE_FRESH, LEASE_IDLE) and self.session is not None
@@ -318,95 +296,13 @@ cdef class Lease:
         if not started:
             return 0
         if self.owner is not None and self.owner.observers:
-            self.owner.report("queried", (request.statement.text, now() - started, error))
+            self.owner.report_query(self.session, request, now() - started, error)
         if self.tracer is not None and error is None and not request.statement.copies:
             try:
                 self.tracer(request)
             except Exception:  # which must not pass for a failure of the statement
                 logging.getLogger("pqpool.pool").exception("a tracer raised")
         return 0
-
-    # For the faces and `driver`, which give these their public signatures
-
-    def _query(self, sql, params, timeout, bint cache, Want want, into, bint may_be_script=False):
-        self.live_session()
-        return call(self, request_for(sql, params, may_be_script, cache, self.conversions), timeout, False, want, into)
-
-    async def _execute_many(self, sql, rows, timeout, bint cache):
-        self.live_session()
-        cdef Request request = new_request(sql, rows, MANY, self.conversions, cache)
-        if not request.rows:
-            return no_rows()
-        return await call(self, request, timeout, False, ALL_ROWS, None)
-
-    async def _listen(self, sql, timeout):
-        self.refuse_pooled("listen")
-        await self._query(sql, (), timeout, False, ALL_ROWS, None)
-
-    def _next_notification(self, double deadline):
-        self.refuse_pooled("notifications")
-        return next_notification(self, deadline)
-
-    cdef int refuse_pooled(self, str method) except -1:
-        if self.owner is not None:
-            self.live_session()
-            raise InterfaceError(
-                f"{method}() needs a connection of its own, as a pooled one stops listening when it is given"
-                " back; use pqpool.connect() or pqpool.connect_async()"
-            )
-        return 0
-
-    def _close(self):
-        self.end(CLOSE)
-
-    def _let_go(self):
-        self.end(CLOSE if self.owner is None else RELEASE)
-
-    async def _end_block(self, error_type):
-        cdef Activity activity = self.activity
-        try:
-            if activity is not None:
-                await activity._close(error_type)
-        finally:
-            if self.activity is not None and not self.is_busy():
-                self.activity.abandon()  # what that loses must not take the place of the block's own exception
-            self._let_go()
-
-    def _trace(self, tracer):
-        self.tracer = tracer
-
-    def _set_up(self, commands):
-        self.setup = [
-            new_request(command, (), ONCE, NO_CONVERSIONS) if isinstance(command, str) else <Request?>command
-            for command in ("begin", *commands, "commit")
-        ]
-
-    @property
-    def _blocking(self):
-        return self.blocking
-
-    @property
-    def _is_draining(self):
-        return self.session is not None and self.session.drain is not None
-
-    @property
-    def _has_begun(self):
-        hidden = self.activity is not None and self.activity.hides_transaction()
-        return self.session is not None and self.session.in_transaction() and not hidden
-
-
-async def connect(type face, connector, bint blocking):
-    """A lease on a new connection that belongs to no pool."""
-    cdef Lease lease = Lease.__new__(face)
-    cdef Attempt attempt = Attempt(now())
-    lease.blocking = blocking
-    lease.default_timeout = connector.options.timeout
-    lease.conversions = connector.conversions
-    try:
-        lease.session = await offload(connector.connect, (attempt, PoolFacts()), INFINITY, loop_for(blocking))
-    finally:
-        attempt.abandoned = True
-    return lease
 
 
 cdef int close_own(Session session) except -1:

@@ -11,7 +11,7 @@ cdef class Answer:
 
     def result(self):
         """The statement's `Result`, or its error. Sends what is queued, if need be. Awaited, under asyncio."""
-        return run_to_end(self._result()) if self.pipeline.lease.blocking else self._result()
+        return run_to_end(self._result()) if self.pipeline.face.blocking else self._result()
 
     async def _result(self):
         if not self.settled:
@@ -40,7 +40,7 @@ cdef class Pipeline(Activity):
     cdef Py_ssize_t most  # in one batch; it shrinks when the server skips the rest of one
 
     def __init__(self, Lease lease, timeout):
-        self.lease = lease
+        self.bind(lease)
         self.timeout = timeout
         self.unsent = deque()
         self.failed = []
@@ -67,7 +67,7 @@ cdef class Pipeline(Activity):
         return answer
 
     async def _open(self):
-        loop = self.lease.enter()
+        loop = self.face.enter()
         try:
             await take_over(self.lease, self, self.lease.deadline_of(self.timeout), loop)
         finally:
@@ -114,7 +114,7 @@ cdef class Pipeline(Activity):
 
     async def _flush(self):
         cdef double deadline = self.lease.deadline_of(self.timeout)
-        loop = self.lease.enter()
+        loop = self.face.enter()
         try:
             await self._make_way(deadline, loop)
         finally:
@@ -162,6 +162,8 @@ cdef class Pipeline(Activity):
                 break
             if not session.may_follow(previous, following, self.lease.has_transaction()):
                 break
+            if session.settings is not None and not may_share_sync(session, [first, following]):
+                break  # under one Sync, a setting that is refused stops them all
             # The types of a query's rows may have to be asked afterwards, and DDL could change them first.
             has_query |= previous.statement.kind == QUERY
             if has_query and following.statement.kind != QUERY and following.statement.writes:
@@ -190,6 +192,6 @@ cdef object interruption_of(list batch):
 cdef bint is_ready(Session session, Request request) except -1:
     """If its values do not fit their targets, that is raised when its turn comes."""
     try:
-        return not request.wants_retyping and consult(session.facts.knowledge, request)
+        return not request.wants_retyping and consult(session.facts.knowledge, request, session.search_path)
     except DatabaseError:
         return False

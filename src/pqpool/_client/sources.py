@@ -27,7 +27,7 @@ Rows: TypeAlias = "Iterable[Sequence[Any]]"
 
 
 def _check_iterable(lease: client.Lease, name: str, value: object) -> None:
-    if not isinstance(value, Iterable) and (lease._blocking or not isinstance(value, AsyncIterable)):
+    if not isinstance(value, Iterable) and (client.is_blocking(lease) or not isinstance(value, AsyncIterable)):
         raise ProgrammingError(f"{name} must be iterable, which {type(value).__name__} is not")
 
 

@@ -11,8 +11,8 @@ cdef tuple OWN_BEGIN = (b"begin", b"set local idle_in_transaction_session_timeou
 
 
 def stream(Lease lease, sql, params, into, timeout, bint cache):
-    lease.live_session()
-    cdef Request request = new_request(sql, params, STREAM, lease.conversions, cache)
+    lease.actual().live_session()
+    cdef Request request = new_request(sql, params, STREAM, lease.actual().conversions, cache)
     request.keep_values()
     request.reuse = False  # its targets may be known, but it is never prepared
     fits_cursor = request.statement.kind == QUERY and not request.statement.writes
@@ -42,11 +42,11 @@ cdef class Stream(Activity):
     cdef Exchange commit  # of the stream's own transaction, once sent
 
     def __init__(self, Lease lease, Request request, into, timeout):
-        self.lease = lease
+        self.bind(lease)
         self.request = self.query = request
         self.into = into
         self.items = []
-        self.budget = lease.deadline_of(timeout) - now()
+        self.budget = self.lease.deadline_of(timeout) - now()
 
     @property
     def columns(self):
@@ -58,11 +58,11 @@ cdef class Stream(Activity):
         return self._close(Exception if error_type is GeneratorExit and may_await(traceback) else error_type)
 
     def __iter__(self):
-        check_face(self.lease.blocking, True)
+        check_face(self.face.blocking, True)
         return self
 
     def __aiter__(self):
-        check_face(self.lease.blocking, False)
+        check_face(self.face.blocking, False)
         return self
 
     def __next__(self):
@@ -101,7 +101,7 @@ cdef class Stream(Activity):
             self.request.raise_error()
             return False
         cdef double deadline = now() + self.budget
-        loop = lease.enter()
+        loop = self.face.enter()
         try:
             self.items = []
             self.taken = 0
@@ -131,7 +131,7 @@ cdef class Stream(Activity):
     async def _start(self, double deadline, loop):
         # Nothing can be asked while rows flow, so what is needed to read them is asked first.
         cdef Request description
-        while not consult(self.lease.session.facts.knowledge, self.request):
+        while not consult(self.lease.session.facts.knowledge, self.request, self.lease.session.search_path):
             await Inference(self.lease, self.request, deadline, loop).run()
         description = description_of(self.request, [])
         description.params, description.rows = self.request.params, self.request.rows
@@ -197,7 +197,7 @@ cdef class Stream(Activity):
 
     async def _close(self, error_type):
         cdef Lease lease = self.lease
-        cdef bint patient = is_patient(error_type) or (lease.blocking and error_type is GeneratorExit)
+        cdef bint patient = is_patient(error_type) or (self.face.blocking and error_type is GeneratorExit)
         if lease.activity is not self:
             self.abandon()
             return
@@ -206,7 +206,7 @@ cdef class Stream(Activity):
         self.in_block = False
         self.items = []
         try:
-            loop = lease.enter(patient)
+            loop = self.face.enter(patient)
         except (InterfaceError, ConnectionLost):
             if error_type is None:
                 raise

@@ -112,14 +112,14 @@ cdef class Transaction:
 @cython.final
 cdef class TransactionBlock(Block):
     def __init__(self, Lease lease not None, isolation, read_only, deferrable, timeout):
-        self.lease = lease
+        self.bind(lease)
         self.begin = begin_sql(isolation, read_only, deferrable)
         self.timeout = timeout
 
     async def _open(self):
         cdef Lease lease = self.lease
         cdef double deadline = lease.deadline_of(self.timeout)
-        loop = lease.enter()
+        loop = self.face.enter()
         try:
             if lease.session.drain is not None:
                 await outwait_drain(lease, deadline, loop)
@@ -128,7 +128,7 @@ cdef class TransactionBlock(Block):
             self.open()
         finally:
             lease.leave()
-        return lease
+        return self.face
 
     cdef int open(self) except -1:
         cdef Transaction transaction = self.lease.transaction
@@ -154,7 +154,7 @@ cdef class TransactionBlock(Block):
         if not self.depth:
             raise InterfaceError("this transaction block is not open")
         try:
-            loop = lease.enter(patient)
+            loop = self.face.enter(patient)
         except (InterfaceError, ConnectionLost):
             # If another caller is still inside the block, only closing keeps its work from a later commit.
             if lease.is_busy() and session is not None and not session.wire.is_inherited():
@@ -271,7 +271,7 @@ async def begin(conn, isolation=None, read_only=None, deferrable=None):
 cdef TransactionBlock last_block(Lease lease, bytes begin, timeout):
     """Opens a transaction whose end is the end of the borrow, so that the reset can ride with it."""
     cdef TransactionBlock block = TransactionBlock.__new__(TransactionBlock)
-    block.lease = lease
+    block.bind(lease)
     block.begin = begin
     block.timeout = timeout
     block.ends_borrow = True

@@ -138,7 +138,7 @@ cdef class Inference:
             raise ProfileChanged
         self.sqlstate = description.execution.sqlstate()
         if description.failed():
-            if description.execution.was_interrupted():
+            if description.execution.was_interrupted() or description.execution.was_refused_settings():
                 description.raise_error()
             return [] if self.sqlstate in TYPE_ERRORS else None
         if oid:
@@ -182,12 +182,13 @@ async def types_of(Lease lease, list oids, double deadline, loop):
     return [types.find(oid) for oid in oids]
 
 
-async def copy_encoder(Lease lease, str insert, list columns, timeout):
+async def copy_encoder(Lease face, str insert, list columns, timeout):
     """An encoder for the rows of a COPY, which stores what the INSERT of those columns would."""
+    cdef Lease lease = face.actual()
     cdef double deadline = lease.deadline_of(timeout)
     cdef Request request = new_request(insert, [None] * len(columns), ONCE, NO_CONVERSIONS)
     cdef Request description = description_of(request, [0] * len(columns))
-    loop = lease.enter()
+    loop = face.enter()
     try:
         if lease.activity is not None:
             await lease.activity._make_way(deadline, loop)

@@ -7,20 +7,22 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 from pqpool._connect.conninfo import Conninfo, check_honoured, render
 from pqpool._connect.handshake import Cleaning, Handshake
 from pqpool._connect.hosts import Unreachable, targets, within
 from pqpool._connect.startup import as_options, split_options
-from pqpool._exceptions import ConnectError, ConnectionLost, DatabaseError
+from pqpool._exceptions import ConnectError, ConnectionLost, ConninfoError, DatabaseError
 from pqpool._io.io import call_either, clock
 from pqpool._options import ConnectKeywords, ConnectOptions, refuse_unknown
 from pqpool._policy import NEVER, Attempt
 from pqpool._session.session import PoolFacts, Session
 from pqpool._types.types import Conversions
 from pqpool._wire.wire import DialFailed, Wire, dial, effective_conninfo
+
+ConninfoSource: TypeAlias = "str | Conninfo | Callable[[], str | Conninfo | Awaitable[str | Conninfo]]"
 
 DEFAULT_TIMEOUT = 10.0
 DEFAULTS = {
@@ -55,20 +57,24 @@ def _refusal(failed: DialFailed) -> Unreachable:
 
 
 class Connector:
-    def __init__(self, conninfo: str | Conninfo, options: ConnectOptions, cleaning: Cleaning) -> None:
-        self.conninfo = Conninfo.parse(conninfo)
+    def __init__(self, conninfo: ConninfoSource, options: ConnectOptions, cleaning: Cleaning) -> None:
+        self._ask_conninfo = conninfo if callable(conninfo) else None
+        self.conninfo = Conninfo() if callable(conninfo) else Conninfo.parse(conninfo)  # the latest
         check_honoured(self.conninfo)
         self.options = options
         self.conversions = Conversions(options.codecs.values(), options.json_dumps)
-        self.ask_conninfo: Callable[[], Conninfo] | None = None  # for credentials that change as a whole
         self._cleaning = cleaning
         self._options_are_refused = self._is_a_pooler = False
         if options.pooler and cleaning is Cleaning.LIGHT and (options.settings or options.setup):
             raise ValueError("settings and setup cannot be made to hold with pooler=True and reset=False")
 
+    def for_own_use(self) -> Connector:
+        """For connections like these, that are outside the pool."""
+        return Connector(self._ask_conninfo or self.conninfo, self.options, Cleaning.NONE)
+
     def connect(self, attempt: Attempt, facts: PoolFacts) -> Session:
         """Blocks, so it belongs on a thread of its own. Raises ConnectError."""
-        given = dict(self.conninfo if self.ask_conninfo is None else within(DEFAULT_TIMEOUT, self.ask_conninfo))
+        given = dict(self._fresh_conninfo())
         balance = given.pop("load_balance_hosts", None)
         effective = effective_conninfo(os.fsencode(render(given)))
         _check_protections(effective)
@@ -91,8 +97,21 @@ class Connector:
                         raise _connect_error(failures) from failure.__cause__
                 else:
                     facts.wants_primary &= wanted != "prefer-standby"
+                    host = target.get("host") or target.get("hostaddr") or effective.get("host", "")
+                    session.address = host, int(target.get("port") or 5432), effective.get("dbname", "")
                     return session
         raise _connect_error(failures)
+
+    def _fresh_conninfo(self) -> Conninfo:
+        if self._ask_conninfo is None:
+            return self.conninfo
+        answer = _answer_of("conninfo", self._ask_conninfo, self._timeout({}))
+        try:
+            self.conninfo = conninfo = Conninfo.parse(answer)
+        except (ConninfoError, TypeError) as error:
+            raise ConnectError(f"the conninfo function gave what cannot be read: {error}") from None
+        check_honoured(conninfo)
+        return conninfo
 
     def _timeout(self, effective: Mapping[str, str]) -> float:
         if self.options.connect_timeout != math.inf:
@@ -106,11 +125,7 @@ class Connector:
     def _password(self, timeout: float) -> dict[str, str]:
         password = self.options.password
         if callable(password):
-            try:
-                password = within(timeout, call_either, password)
-            except Exception as error:
-                # Its message could hold the secret. Its type and its traceback cannot.
-                raise ConnectError(f"the password function failed: {type(error).__name__}") from error
+            password = _answer_of("password", password, timeout)
             if not isinstance(password, str) or "\0" in password:
                 raise ConnectError("the password function must return a str, with no NUL in it")
         # A secret read from a file usually ends in a newline.
@@ -141,28 +156,34 @@ class Connector:
         with _setting_up(handshake.wire):
             is_in_doubt = not (self._is_a_pooler or self._options_are_refused or refusal) and handshake.may_be_a_relay()
         if is_in_doubt:
-            handshake = self._past_a_relay(handshake, lambda probe: greet(f"{options} {as_options(probe)}", True))
+            handshake.wire.close()  # a pooler in session mode may have no second backend for us
+            handshake = self._past_a_relay(lambda probe: greet(f"{options} {as_options(probe)}".strip(), True))
         with _setting_up(handshake.wire):
             session = handshake.session()
         self._options_are_refused |= refusal is not None
         return session
 
-    def _past_a_relay(self, first: Handshake, greet: Callable[[Mapping[str, str]], Handshake]) -> Handshake:
+    def _past_a_relay(self, greet: Callable[[Mapping[str, str]], Handshake]) -> Handshake:
         """A proxy that has a backend started with a setting that only we know gives each client its own."""
         probe = {"pqpool.connection": secrets.token_hex(8)}
         try:
-            second = greet(probe)
+            handshake = greet(probe)
         except Unreachable:
-            second = None
-        if second is not None:
-            with _setting_up(second.wire), contextlib.ExitStack() as loser:
-                loser.callback(first.wire.close)
-                if second.was_started_with(probe):
-                    return second
-                loser.pop_all()
-            second.wire.close()
+            handshake = greet({})
+        else:
+            with _setting_up(handshake.wire):
+                if handshake.was_started_with(probe):
+                    return handshake
         self._is_a_pooler = True
-        return first
+        return handshake
+
+
+def _answer_of(name: str, function: Callable[[], Any], timeout: float) -> Any:
+    try:
+        return within(timeout, call_either, function)
+    except Exception as error:
+        # Its message could hold the secret. Its type and its traceback cannot.
+        raise ConnectError(f"the {name} function failed: {type(error).__name__}") from error
 
 
 def _dial(given: Mapping[str, str], deadline: float, attempt: Attempt) -> Wire:
@@ -198,6 +219,6 @@ def _connect_error(failures: Mapping[str, Unreachable]) -> ConnectError:
     return error
 
 
-def own_connector(conninfo: str | Conninfo, given: Mapping[str, Any]) -> Connector:
+def own_connector(conninfo: ConninfoSource, given: Mapping[str, Any]) -> Connector:
     refuse_unknown(given, ConnectKeywords.__annotations__)
     return Connector(conninfo, ConnectOptions(given), Cleaning.NONE)

@@ -38,9 +38,9 @@ SOME_FUNCTION_PREPARES = (
     "select from pg_catalog.pg_proc where oid >= 16384 and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
 )
 OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(statement, @current_query())")
-TRANSACTION_TIMEOUTS = qualified("""select name from @pg_settings
-    where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')
-    and (setting, reset_val) <> ('0', '0')""")
+TRANSACTION_TIMEOUTS = qualified("""select name, (setting, reset_val) <> ('0', '0') from @pg_settings
+    where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')""")
+DEFERRED_TRIGGERS = qualified("select from @pg_trigger where tgdeferrable and not tgisinternal limit 1")
 # What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
 POOLER_TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 
@@ -191,11 +191,15 @@ class Handshake:
         timeouts = self._ask(TRANSACTION_TIMEOUTS)
         if restore:
             self._ask("rollback")
-        lifts = [f"set local {name} = 0" for (name,) in timeouts]
+        all_lifts = {f"set local {name} = 0": is_set for name, is_set in timeouts}
+        lifts = [sql for sql, is_set in all_lifts.items() if is_set]
         if self._avoids_pinning:
-            return Plan([], self._has_plpgsql, lifts=lifts), catalog_rows
-        keeps_names = self._cleaning is not Cleaning.NONE and self._options.statement_cache > 0 and self._keeps_names
-        plan = Plan(self._steps(*tracked), self._has_plpgsql, settings, self._setup, styles, False, keeps_names, lifts)
+            return Plan([], self._has_plpgsql, lifts=lifts, all_lifts=lifts), catalog_rows
+        if self._ask(DEFERRED_TRIGGERS):
+            self._facts.has_deferred_triggers = True
+        keeps_names = self._options.statement_cache > 0 and self._keeps_names
+        steps = self._steps(*tracked)
+        plan = Plan(steps, self._has_plpgsql, settings, self._setup, styles, False, keeps_names, lifts, [*all_lifts])
         if plan.restore and self._cleaning is Cleaning.NONE and not plan.has_plpgsql:
             raise ProgrammingError("behind a pooler, settings and setup need PL/pgSQL, or a pool")
         if self._setup and plan.wipes and not self._facts.reset_works:  # a backend meets the set-up again and again

@@ -69,6 +69,13 @@ cdef class Signal:
     cdef int block(self, double deadline) except -1
 
 
+@cython.final
+cdef class Bell:
+    cdef int heard, rung  # the ends of a pipe
+
+    cdef int wait(self, int fd, double deadline) except -1
+
+
 cdef class Awaited:
     cdef Wait waiter  # of the task that waits for this, if one does
 

@@ -15,7 +15,7 @@ from cpython.ref cimport Py_DECREF, PyObject
 from libc.errno cimport errno
 from libc.math cimport INFINITY, ceil
 from posix.fcntl cimport fcntl
-from posix.unistd cimport close
+from posix.unistd cimport close, read, write
 
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 
@@ -24,10 +24,12 @@ import asyncio
 import atexit
 import contextvars
 import os
+import select
 import sys
 import threading
 import time
 import weakref
+from collections import deque
 
 from pqpool._exceptions import NO_MEMORY, OperationalError
 
@@ -85,6 +87,7 @@ def clock():
 include "threads.pxi"
 include "tasks.pxi"
 include "signal.pxi"
+include "mailbox.pxi"
 include "channel.pxi"
 include "watcher.pxi"
 include "background.pxi"

@@ -1,47 +1,55 @@
 # The ways to borrow. They are compiled so that no signal can fall between a lend and the promise to give back.
 
+cdef double FIRST_RETRY_PAUSE = 0.01, LONGEST_RETRY_PAUSE = 1.0
+cdef object jitter = random.SystemRandom()  # as forked workers would share the state of any other
+
+
 cdef inline double wait_of(Lender lender, wait) except? -1:
     return lender.wait if wait is Ellipsis else seconds("wait", wait, True)
 
 
-async def acquire(Lender lender, type face, bint blocking, wait):
+async def acquire(Lender lender, type face, bint blocking, wait, settings):
     cdef Lease lease = Lease.__new__(face)
+    lease.settings = settings_for(lender, settings)
     await lender.lend(lease, wait_of(lender, wait), loop_for(blocking), False)
     return lease
 
 
-def query(Lender lender, bint blocking, sql, params, wait, timeout, bint cache, Want want, into):
+def query(Lender lender, bint blocking, sql, params, wait, timeout, bint cache, settings, Want want, into):
     cdef Request request = request_for(sql, params, False, cache, lender.conversions)
-    return shortcut(lender, blocking, request, wait, timeout, want, into)
+    return shortcut(lender, blocking, request, wait, timeout, settings, want, into)
 
 
-def execute(Lender lender, bint blocking, sql, params, wait, timeout, bint cache):
+def execute(Lender lender, bint blocking, sql, params, wait, timeout, bint cache, settings):
     cdef Request request = request_for(sql, params, True, cache, lender.conversions)
-    return shortcut(lender, blocking, request, wait, timeout, ALL_ROWS, None)
+    return shortcut(lender, blocking, request, wait, timeout, settings, ALL_ROWS, None)
 
 
-def execute_many(Lender lender, bint blocking, sql, rows, wait, timeout, bint cache):
+def execute_many(Lender lender, bint blocking, sql, rows, wait, timeout, bint cache, settings, into):
     cdef Request request = new_request(sql, rows, MANY, lender.conversions, cache)
-    return shortcut(lender, blocking, request, wait, timeout, ALL_ROWS, None)
+    return shortcut(lender, blocking, request, wait, timeout, settings, ALL_ROWS, into)
 
 
-cdef object shortcut(Lender lender, bint blocking, Request request, wait, timeout, Want want, into):
+cdef object shortcut(Lender lender, bint blocking, Request request, wait, timeout, settings, Want want, into):
     """One call on a borrow of its own. Parameters are encoded before the borrow if they can be, and rows after it."""
     cdef double patience = wait_of(lender, wait)
     cdef double duration = lender.timeout if timeout is Ellipsis else seconds("timeout", timeout)
-    if may_be_shared(lender, request):
+    cdef BorrowSettings own = settings_for(lender, settings)
+    if own is None and may_be_shared(lender, request):
         return call_shared(lender, loop_for(blocking), request, patience, duration, want, into)
-    return call_alone(lender, loop_for(blocking), request, patience, timeout, want, into, 0, None)
+    return call_alone(lender, loop_for(blocking), request, patience, timeout, want, into, own, 0, None)
 
 
 async def call_alone(
-    Lender lender, loop, Request request, double wait, timeout, Want want, into, double started, Slot slot
+    Lender lender, loop, Request request, double wait, timeout, Want want, into, BorrowSettings settings,
+    double started, Slot slot,
 ):
     """One that has tried to share `started` earlier, and may have a `slot` already."""
     if not request.rows and not lender.policy.closed:
         return no_rows()
     cdef Lease lease = Lease.__new__(Lease)
     cdef Ending ending = RELEASE_AFTER_ERROR
+    lease.settings = settings
     request.last = request.shape != SIMPLE
     if slot is None and started:
         slot = await lender.obtain(started, wait, loop, True, None)
@@ -65,15 +73,17 @@ cdef class Borrow:
     cdef type face
     cdef bint blocking
     cdef double wait
+    cdef BorrowSettings settings
     cdef bytes begin
     cdef Lease lease
     cdef TransactionBlock block
 
-    def __cinit__(self, Lender lender, type face, bint blocking, wait, tuple transaction=None):
+    def __cinit__(self, Lender lender, type face, bint blocking, wait, settings, tuple transaction=None):
         self.lender = lender
         self.face = face
         self.blocking = blocking
         self.wait = wait_of(lender, wait)
+        self.settings = settings_for(lender, settings)
         if transaction is not None:
             self.begin = begin_sql(transaction[0], transaction[1], transaction[2])
 
@@ -95,6 +105,7 @@ cdef class Borrow:
         if self.lease is not None:
             raise InterfaceError("this block is in use already; call connection() or transaction() for each borrow")
         cdef Lease lease = Lease.__new__(self.face)
+        lease.settings = self.settings
         self.lease = lease
         try:
             await self.lender.lend(lease, self.wait, loop_for(blocking), False)
@@ -136,3 +147,32 @@ cdef class Borrow:
         cdef Lease lease = self.lease
         self.lease = self.block = None
         return 0 if lease is None or lease.owner is None else lease.end(RELEASE if normal else RELEASE_AFTER_ERROR)
+
+
+async def transact(Borrow borrow, fn, attempts):
+    """Calls `fn` in the borrow's transaction, again for as long as that is safe and may help."""
+    cdef Lease lease
+    cdef int attempt
+    for attempt in range(count("attempts", attempts, 1)):
+        if attempt:
+            pause = min(LONGEST_RETRY_PAUSE, FIRST_RETRY_PAUSE * 2.0 ** min(attempt - 1, 20))
+            await Signal(loop_for(borrow.blocking)).wait(now() + pause * jitter.uniform(0.5, 1.5))
+        lease = await borrow._open(borrow.blocking)
+        try:
+            try:
+                value = value_of_blocking(fn(lease)) if borrow.blocking else await fn(lease)
+            except BaseException as error:
+                await borrow._close(type(error))
+                raise
+            await borrow._close(None)
+            return value
+        except (SerializationFailure, DeadlockDetected, ConnectionLost) as error:
+            if attempt + 1 == attempts or isinstance(error, CommitUnknown) or lease.may_have_stored:
+                raise
+
+
+cdef object value_of_blocking(value):
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("an async function needs the asyncio face: await pool.aio.transact(fn)")
+    return value

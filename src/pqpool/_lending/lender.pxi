@@ -23,7 +23,7 @@ cdef class Lender(Owner):
     cdef Guard guard  # guards the policy and the totals
     cdef Policy policy
     cdef unsigned int forks
-    cdef readonly object options, connector, inbox
+    cdef readonly object options, connector, inbox, listeners
     cdef PoolFacts facts
     cdef object start_housekeeping
     cdef bint has_housekeeping
@@ -47,6 +47,8 @@ cdef class Lender(Owner):
         self.wait = options.wait
         self.warn_wait = options.warn_wait
         self.warn_hold = options.warn_hold
+        self.wipes = options.reset
+        self.listeners = weakref.WeakSet()
         self.timeout = connector.options.timeout
         self.conversions = connector.conversions
         self.facts = PoolFacts()
@@ -413,6 +415,8 @@ cdef class Lender(Owner):
     def close(self):
         cdef Signal opening = self.opening
         self.tell("close", (now(),))
+        for listener in list(self.listeners):
+            listener.close()
         if opening is not None:  # its attempts are abandoned, and will not report
             opening.set()
         if self.inbox is not None:

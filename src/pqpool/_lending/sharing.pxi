@@ -154,7 +154,7 @@ cdef class ReadGroup:
 
 
 cdef bint may_be_shared(Lender lender, Request request) except -1:
-    if not consult(lender.facts.knowledge, request) or lender.groups is None or lender.facts.cannot_share:
+    if not consult(lender.facts.knowledge, request, None) or lender.groups is None or lender.facts.cannot_share:
         return False
     return request.is_inert() and request.params.out.size <= MOST_SHARED_BYTES
 
@@ -237,7 +237,7 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
                 lender.put_back(slot, None)
             raise
     timeout = None if duration == INFINITY else max(min(duration, deadline - now()), 1e-6)
-    return await call_alone(lender, loop, request, wait, timeout, want, into, started, slot)
+    return await call_alone(lender, loop, request, wait, timeout, want, into, None, started, slot)
 
 
 cdef int note_shared_call(Lender lender, SharedRead read, double started, error) except -1:
@@ -245,5 +245,5 @@ cdef int note_shared_call(Lender lender, SharedRead read, double started, error)
     cdef double seated_at = read.seated_at or read.sent_at, took = now() - seated_at
     note_borrowed(lender, seated_at - started)
     if lender.observers:
-        lender.report("queried", (read.request.statement.text, took, error))
+        lender.report_query(read.lend.session, read.request, took, error)
     return note_given_back(lender, took)

@@ -106,7 +106,7 @@ cdef class Drain:
 
     cdef int mend_transaction(self) except -1:
         cdef Execution carrier = self.carrier
-        if carrier is not None and (carrier.outcome == NOT_RUN or carrier.failed() and carrier.failed_role == LEADING):
+        if carrier is not None and (carrier.outcome == NOT_RUN or carrier.failed() and carrier.failed_role <= LEADING):
             return self.session.wire.abandon("a call was given up before its transaction or savepoint had begun")
         if self.rollbacks or self.is_given_back:  # either undoes the statement
             return 0

@@ -8,7 +8,8 @@
 # A statement that fails leaves its own block open, which then serves as the hold. Only a failure outside any block, or
 # in a commit, lets the backend go. The next exchange then goes no further unless it finds the mark.
 
-# A failure here keeps the backend; in COMMIT it does not.
+# A failure here keeps the backend; in COMMIT it does not. But it is no stand-in for COMMIT where a deferred trigger
+# runs statements, whose own constraints would no longer be deferred.
 cdef bytes CHECK_CONSTRAINTS = b"set constraints all immediate"
 cdef bytes CHAIN = b"commit and chain"
 cdef double LONGEST_STAY = 0.02  # on one backend, for borrowers that follow one another; other clients may be waiting
@@ -25,8 +26,8 @@ cdef class HeldSession(Session):
     cdef bint is_lifted  # the hold is spared the server's timeouts
     cdef bint is_plain_hold  # it has followed an inert statement in autocommit, and so has the defaults
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
-    cdef tuple lifts, restore, restore_locally
-    cdef bint has_setup
+    cdef tuple lifts, all_lifts, restore, restore_locally
+    cdef bint restores_for_session  # what is configured cannot be made to hold for one transaction alone
     cdef str mark  # None while it has yet to be set
     cdef double stay_began
     cdef int resets_made
@@ -35,8 +36,9 @@ cdef class HeldSession(Session):
         self.cache = StatementCache(cache_size if self.plan.keeps_names else 0, self.plan.keeps_names)
         self.lifts, self.restore_locally = encoded(self.plan.lifts), encoded(self.plan.restore_locally)
         self.restore = encoded(["begin", *self.plan.restore, "commit"] if self.plan.restore else ())
-        self.has_setup = bool(self.plan.setup)
-        self.facts.cannot_share |= self.has_setup or not self.plan.keeps_names
+        self.all_lifts = encoded(self.plan.all_lifts)
+        self.restores_for_session = not self.plan.can_restore_locally
+        self.facts.cannot_share |= self.restores_for_session or not self.plan.keeps_names
         if self.plan.keeps_names:
             self.facts.knowledge.start_salting()
         self.lose_prepared()
@@ -70,6 +72,7 @@ cdef class HeldSession(Session):
         self.facts.hidden_prepares |= request.statement.prepares  # another client may have left that name
         # A chain keeps the isolation level and the like, which only inert statements are sure to have left alone.
         self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request) and not place.is_followed
+        self.chains &= self.settings is None
         if self.chains:
             self.end_hold()
         elif self.is_claimed:
@@ -88,10 +91,11 @@ cdef class HeldSession(Session):
         elif wire.head.next is request.execution and wire.head.shares_sync and self.mark is not None:
             return 0  # behind the held-back rollback of a borrow that changed nothing, so the backend is as it was left
         if self.wipes():
-            self.mark = None if is_final or request.last else secrets.token_hex(8)
+            is_all = request.last and self.may_share_sync(request)  # even if it fails, and is sent again
+            self.mark = None if is_final or is_all else secrets.token_hex(8)
             marking = None if self.mark is None else plans.marking(self.mark).encode()
             self.reset.queue(wire, self.facts.hidden_prepares, False, marking)
-        elif not request.last:
+        elif not is_final:
             wire.queue_sql(b"begin", CLEANING)
             wire.queue_sql(b"select pg_catalog.pg_backend_pid()", CLEANING, BACKEND)
             wire.queue_sql(b"commit", CLEANING)
@@ -107,89 +111,116 @@ cdef class HeldSession(Session):
         """Whether it is all of its borrow, and needs no reset, so that its Sync may let the backend go."""
         if not request.last or self.is_claimed or not request.execution.in_autocommit:
             return False
-        cdef bint changes_nothing = request.execution.is_inert and not self.has_setup
-        return self.reset is None or (changes_nothing and self.state != SESSION_DIRTY)
+        if self.reset is None or request.execution.is_shared:
+            return True
+        cdef bint is_plain = not self.restores_for_session and self.settings is None
+        return request.execution.is_inert and is_plain and self.state != SESSION_DIRTY
 
     cdef list way_back(self, Request request):
         """Ends the hold; or makes sure of a backend that was let go."""
-        cdef list commands = []
         if self.has_hold:
-            commands.append(ROLL_BACK[0])
-            self.end_hold()
-            if self.mark is None and self.wipes():
-                self.mark = secrets.token_hex(8)
-                commands += [b"begin", plans.marking(self.mark).encode(), b"commit"]
-        elif not request.execution.in_transaction and self.wire.calls == (request.shape != SIMPLE):
-            commands += [b"begin", plans.mark_check(self.mark, self.wipes()).encode(), b"commit"]
-        return commands
+            return self.way_out_of_hold()
+        if request.execution.in_transaction or self.wire.calls != (request.shape != SIMPLE):
+            return []
+        taken = self.plan.settings | (self.borrow_settings if self.borrow_settings and self.settings is None else {})
+        return [b"begin", plans.mark_check(self.mark, self.wipes(), taken).encode(), b"commit"]
+
+    cdef list way_out_of_hold(self):
+        self.end_hold()
+        if self.mark is not None or not self.wipes():
+            return [ROLL_BACK[0]]
+        self.mark = secrets.token_hex(8)
+        return [ROLL_BACK[0], b"begin", plans.marking(self.mark).encode(), b"commit"]
+
+    cdef tuple lifts_due(self):
+        """A borrower may have set a timeout of its own."""
+        return self.all_lifts if self.state == SESSION_DIRTY else self.lifts
 
     cdef void end_hold(self) noexcept:
         self.has_hold = False
         self.expect(NO_TRANSACTION)
 
     cdef bint may_share_sync(self, Request request) noexcept:
-        return not (request.statement.controls_transaction or request.statement.stands_alone)
+        cdef Statement statement = request.statement
+        return not (statement.controls_transaction or (statement.stands_alone and request.shape != DESCRIBE))
 
     cdef bint is_wrapped(self, Request request) noexcept:
         return self.is_claimed and request.execution.in_autocommit and self.may_share_sync(request)
 
     cdef int queue_opening(self, Request request) except -1:
+        cdef Wire wire = self.wire
+        cdef Statement statement = request.statement
         if self.is_wrapped(request):
-            self.wire.queue_sql(b"rollback and chain" if self.chains else b"begin", LEADING)
-        elif request.ends_block and self.state == SESSION_DIRTY and self.reset is not None:
-            self.wire.queue_sql(CHECK_CONSTRAINTS, LEADING)
+            wire.queue_sql(b"rollback and chain" if self.chains else b"begin", LEADING)
+        elif statement.kind == COMMIT and self.status() == IN_TRANSACTION and wire.calls == 1:
+            for sql in self.before_commit(request):
+                wire.queue_sql(sql, LEADING)
+        elif statement.stands_alone and request.params.width and request.execution.in_autocommit and self.is_claimed:
+            wire.queue_sql(b"begin", LEADING)  # as the server may refuse a parameter's type
+            wire.load(request.params, 0)
+            wire.queue_loaded_parse(b"", statement.sql, PARSE)
+            wire.queue_sql(b"commit", LEADING)
         return 0
 
     # What goes behind it
 
+    cdef tuple before_commit(self, Request request):
+        return () if request.execution.is_inert or request.shape == DESCRIBE else self.checks()
+
+    cdef tuple checks(self):
+        return () if self.reset is None or self.facts.has_deferred_triggers else (CHECK_CONSTRAINTS,)
+
     cdef int seal_request(self, Request request, bint busy) except -1:
         cdef Wire wire = self.wire
         cdef Execution execution = request.execution
-        cdef Statement statement = request.statement
         cdef bint is_wrapped = self.is_wrapped(request)
-        cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
-        lets_go &= not self.wants_learning(request)
-        if is_wrapped and statement.kind == QUERY and not execution.is_inert and self.reset is not None:
-            wire.queue_sql(CHECK_CONSTRAINTS, TRAILING)
-        if lets_go:
-            if is_wrapped:
-                wire.queue_sql(b"commit", TRAILING)
+        cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and request.statement.kind == QUERY))
+        if lets_go and not self.wants_learning(request):
+            for sql in (*self.before_commit(request), b"commit") if is_wrapped else ():
+                wire.queue_sql(sql, TRAILING)
             if self.state == SESSION_DIRTY:
                 self.add_reset(execution, False)
         elif self.is_claimed:
-            for sql in self.way_to_hold(request):
+            for sql in self.way_to_hold(request, is_wrapped):
                 wire.queue_sql(sql, TRAILING)
-            for sql in self.lifts if execution.ends_in_hold else ():
+            for sql in self.lifts_due() if execution.ends_in_hold else ():
                 wire.queue_sql(sql, TRAILING)
         return wire.seal()
 
-    cdef tuple way_to_hold(self, Request request):
+    cdef tuple way_to_hold(self, Request request, bint is_wrapped):
         cdef Execution execution = request.execution
         cdef Statement statement = request.statement
+        cdef tuple refill = ()
         if statement.changes_session and self.wipes():
             self.mark = None  # a borrower's own RESET ALL takes it away
-        execution.ends_in_hold = statement.ends_transaction or execution.stays_in_autocommit
+        if statement.may_reset and self.plan.settings:  # which a backend of our own would have begun with
+            refill = (plans.refill(self.plan.settings).encode(),)
+        execution.ends_in_hold = execution.stays_in_autocommit
+        if statement.params >= 0 or self.wire.parameter("standard_conforming_strings") == "on":  # as the lexer takes it
+            execution.ends_in_hold |= statement.ends_transaction or statement.left_transaction
         if not execution.ends_in_hold:
-            return ()
-        if statement.ends_transaction:
+            return refill
+        if statement.ends_transaction and not refill:
             return (b"begin",)
         # A BEGIN takes in what has run before it since the last commit.
-        return (CHAIN,) if self.is_wrapped(request) else (b"begin", CHAIN)
+        return (*(() if is_wrapped else (b"begin",)), *refill, *self.before_commit(request), CHAIN)
 
     cdef int send_script(self, Request request) except -1:
         cdef Execution execution = request.execution
+        cdef bint is_wrapped = execution.stays_in_autocommit  # several statements are one transaction anyway
         execution.began_in_hold = self.has_hold
-        cdef list in_front = self.way_back(request)
-        cdef tuple behind = self.way_to_hold(request)
+        cdef list in_front = self.way_back(request) + [b"begin"] * is_wrapped
         self.facts.hidden_prepares |= request.statement.prepares
-        if behind and behind[-1] is CHAIN:  # several statements are one transaction anyway
-            in_front.append(b"begin")
-        return self.wire.send_script(execution, in_front, request.statement.sql, behind[-1] if behind else None)
+        return self.wire.send_script(execution, in_front, request.statement.sql, self.way_to_hold(request, is_wrapped))
 
     cdef int learn(self, SessionExchange finished) except -1:
         cdef Execution execution = finished if type(finished) is Execution else None
         if finished.probe(BACKEND):
             self.mark = str(finished.probe(BACKEND))
+        if finished.error != NULL:
+            self.is_lifted = False
+            if finished.failed_role == LEADING or finished.failed_role == TRAILING:
+                self.facts.has_deferred_triggers |= finished.failed_inside_function()
         if execution is not None and self.is_claimed:
             self.note_hold(execution)
         if self.wire.is_settled() and self.wire.status == NO_TRANSACTION:
@@ -206,7 +237,8 @@ cdef class HeldSession(Session):
         elif finished.mode == SCRIPT and finished.failed_position == 0:  # it could not be parsed, so none of it ran
             self.has_hold = finished.began_in_hold
         else:
-            self.has_hold = finished.stays_in_autocommit
+            self.has_hold = finished.stays_in_autocommit or finished.was_refused_settings()
+            self.has_hold |= finished.ends_in_hold and finished.failed_role == LEADING  # the check in front of a COMMIT
         self.wire.transactions_ended += self.has_hold
 
     # Between statements
@@ -216,18 +248,29 @@ cdef class HeldSession(Session):
             return statements
         self.has_hold, self.is_lifted, self.is_plain_hold = True, True, False
         self.wire.transactions_ended += 1
-        checks = (CHECK_CONSTRAINTS,) if statements != ROLL_BACK and self.reset is not None else ()
-        return (*checks, statements[0] + b" and chain", *self.lifts)
+        return (*(() if statements == ROLL_BACK else self.checks()), statements[0] + b" and chain", *self.lifts_due())
 
     cdef int rest(self) except -1:
-        if self.lifts and self.has_hold and not self.is_lifted and self.wire.is_settled():
+        if self.has_hold and not self.is_lifted and self.lifts_due() and self.wire.is_settled():
             self.unawaited = self.send_own(ROLL_BACK)
         return 0
+
+    cdef bint is_holding(self) noexcept:
+        return self.has_hold
+
+    cdef int lift_hold(self) except -1:
+        if not self.has_hold:
+            return 0
+        self.queue_rollback(tuple(self.way_out_of_hold()))
+        return self.wire.flush()
 
     cdef bint leave_backend(self) noexcept:
         cdef bint is_open = self.has_hold or self.in_transaction()
         self.is_claimed = self.has_hold = False
         return is_open
+
+    cdef bint can_fail_outside_a_block(self) noexcept:
+        return False
 
     cdef bint has_backend(self) noexcept:
         return self.is_claimed

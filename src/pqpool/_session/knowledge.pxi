@@ -52,21 +52,25 @@ cdef class Knowledge:
         self.young, self.old = {}, {}
         self.early_after = now() - EARLY_BURST / <double>EARLY_RATE
 
-    cdef Usage usage_of(self, Statement statement):
-        cdef Usage usage = self.young.get(statement.text)
+    cdef Usage usage_of(self, Statement statement, str search_path):
+        """Under each `search_path` that borrows name, it is learnt and prepared as another statement."""
+        key = statement.text if search_path is None else (statement.text, search_path)
+        cdef Usage usage = self.young.get(key)
         if usage is not None:
             return usage
-        usage = self.old.get(statement.text)
+        usage = self.old.get(key)
         if usage is None:
             usage = Usage.__new__(Usage)
             usage.sql = statement.sql
+            if search_path is not None:
+                usage.sql += b"\n-- " + hashlib.sha256(search_path.encode()).hexdigest()[:12].encode()
             usage.weight = USAGE_BYTES + len(statement.sql)
             usage.learn_at_use = 2 if statement.can_be_guarded else ULONG_MAX
             usage.oids = frozenset()
             if statement.can_be_guarded and not statement.mentions_names:
                 usage.profile = self.new_profile(usage, None, NO_GUARDS)
         if statement.can_be_guarded:
-            self.young[statement.text] = usage
+            self.young[key] = usage
             self.grow(usage.weight)
         return usage
 

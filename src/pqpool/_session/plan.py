@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pqpool._quoting import quote_literal
+from pqpool._quoting import qualified, quote_literal
 from pqpool._wire.wire import WATCH_INTERVAL
 
 # Under a default of serializable and deferrable, a plain BEGIN would wait for other sessions' writers.
@@ -61,14 +61,20 @@ class Plan:
     # Behind a pooler
     keeps_names: bool = False  # it keeps each client's prepared statements
     lifts: Sequence[str] = ()  # spare a transaction of ours the timeouts that are meant for the borrower's
+    all_lifts: Sequence[str] = ()  # for those that are not set as well
 
     @property
     def restore(self) -> list[str]:
         return [*set_all(self.settings), *self.setup, *set_all(self.styles)]
 
     @property
+    def can_restore_locally(self) -> bool:
+        """A transaction has taken its isolation by the time that the default for it could be set."""
+        return not self.setup and "default_transaction_isolation" not in map(str.lower, self.settings)
+
+    @property
     def restore_locally(self) -> list[str]:
-        """For one transaction, where there is no `setup`."""
+        """For one transaction."""
         return set_all({**self.settings, **self.styles}, locally=True)
 
     @property
@@ -94,10 +100,7 @@ def seeded(steps: Iterable[str]) -> list[str]:
 
 
 def set_all(settings: Mapping[str, str], locally: bool = False) -> list[str]:
-    calls = [
-        f"pg_catalog.set_config({quote_literal(name)}, {quote_literal(value)}, {str(locally).lower()})"
-        for name, value in settings.items()
-    ]
+    calls = [f"pg_catalog.set_config({name}, {value}, {str(locally).lower()})" for name, value in _literals(settings)]
     return [f"select {', '.join(calls)}"] if calls else []
 
 
@@ -105,10 +108,29 @@ def marking(mark: str) -> str:
     return f"set pqpool.lease = '{mark}'"
 
 
-def mark_check(mark: str | None, is_a_setting: bool) -> str:
-    """Fails on another backend. Where nothing wipes a session, its process id serves as the mark."""
+def mark_check(mark: str | None, is_a_setting: bool, settings: Mapping[str, str]) -> str:
+    """Fails on another backend, and where a client that knows of no marks has changed the settings.
+
+    Where nothing wipes a session, its process id serves as the mark.
+    """
     found = MARK if is_a_setting else "pg_catalog.pg_backend_pid()::pg_catalog.text"
-    return f"select (case when pg_catalog.texteq({found}, '{mark}') then 't' else '{NOT_MARKED}' end)::pg_catalog.bool"
+    tests = [f"pg_catalog.texteq({found}, '{mark or '-'}')"] + [
+        f"pg_catalog.texteq(pg_catalog.current_setting({name}, true), pg_catalog.set_config({name}, {value}, true))"
+        for name, value in _literals(settings)
+    ]
+    return f"select (case when {' and '.join(tests)} then 't' else '{NOT_MARKED}' end)::pg_catalog.bool"
+
+
+def refill(settings: Mapping[str, str]) -> str:
+    """Sets those that have been reset. `pg_settings` has neither the role nor a custom setting."""
+    rows = ", ".join(f"({name}, {value})" for name, value in _literals(settings))
+    return qualified("""select @set_config(name, value, false) from (values {}) wanted (name, value) where coalesce(
+        (select @textne(source, 'session') from @pg_settings s where @texteq(@lower(s.name), @lower(wanted.name))),
+        @array_position(array['', 'none'], @current_setting(name, true)) is not null)""").format(rows)
+
+
+def _literals(settings: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(quote_literal(name), quote_literal(value)) for name, value in settings.items()]
 
 
 def as_plpgsql(statements: Iterable[str], condition: str = "true") -> str:

@@ -57,6 +57,9 @@ cdef class Execution(SessionExchange):
         """Whether it failed because the server has no statement under one of our names."""
         return self.sqlstate() == "26000" and (self.failed_role != MAIN or self.is_stale())
 
+    cdef bint was_refused_settings(self) noexcept:
+        return self.error != NULL and self.failed_role == SETTING
+
     cdef bint stopped_followers(self) noexcept:
         """Once it has failed: whether that was under their Sync, or inside the transaction that we put around it."""
         return self.shares_sync or (self.undo == UNDO_OWN_TRANSACTION and GUARD <= self.failed_role <= MAIN)
@@ -77,6 +80,11 @@ cdef class Request:
     def has_params(self):
         """Whether parameters go with it."""
         return self.params.width > 0
+
+    @property
+    def runs(self):
+        """A sequence of values for each of its runs."""
+        return self.rows
 
     # Its parameters
 
@@ -175,7 +183,7 @@ cdef class Request:
 
     cdef bint wants_rows(self) noexcept:
         """A description has no values of its own, unless it is for a stream."""
-        return self.shape != MANY and self.rows is not None
+        return self.rows is not None
 
     cdef bint is_failed_description(self) except -1:
         """Asking for a statement's types must not harm a transaction."""
@@ -243,7 +251,7 @@ cdef class Request:
     cdef object answer(self, Want want, into):
         self.raise_error()
         try:
-            if self.shape != MANY and self.execution.row_count():
+            if self.execution.row_count():
                 self.check_readable()
             return self.execution.read(want, into)
         except MemoryError as error:
@@ -274,34 +282,49 @@ cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint c
     """Checks the parameters, and encodes them if it can. `rows` is one row of them unless the shape is MANY."""
     cdef Request request = Request.__new__(Request)
     cdef Statement statement = statement_for(sql)
+    if shape == MANY:
+        statement, request.rows = checked_rows(statement, rows)
+    elif is_mapping(rows):
+        statement = statement.for_mapping()
+        request.rows = (statement.values_in(rows),)
+    else:
+        request.rows = (() if rows is None else rows,)
+        statement.check_row(request.rows[0])
     request.statement = statement
     request.shape = shape
     request.may_learn = request.reuse = cache
     request.params = Params.__new__(Params)
-    request.params.conversions = conversions
+    request.params.conversions, request.params.names = conversions, statement.names
     if statement.copies and shape != SIMPLE:
         raise ProgrammingError("COPY from STDIN or to STDOUT needs copy_in(), copy_rows() or copy_out()")
-    if shape == MANY:
-        request.rows = checked_rows(statement, rows)
-    else:
-        request.rows = (() if rows is None else rows,)
-        statement.check_row(request.rows[0])
     request.encode(None)
     return request
 
 
-cdef list checked_rows(Statement statement, rows):
+cdef inline bint is_mapping(params) except -1:
+    if type(params) is list or type(params) is tuple:
+        return False
+    return type(params) is dict or isinstance(params, Mapping)
+
+
+cdef tuple checked_rows(Statement written, rows):
+    """The statement as it is sent, and the rows as sequences."""
+    cdef Statement statement = written
     cdef list checked = []
     cdef bint may_reuse_objects = type(rows) is not list and type(rows) is not tuple  # as a generator may
     for row in rows:
         try:
-            statement.check_row(row)
+            if is_mapping(row):
+                statement = written.for_mapping()
+                row = statement.values_in(row)
+            else:
+                written.check_row(row)
             if checked and len(row) != len(checked[0]):
                 raise ProgrammingError(f"it has {len(row)} parameter(s), but the first row has {len(checked[0])}")
         except DatabaseError as error:
             raise type(error)(f"rows[{len(checked)}]: {error}") from None
         checked.append(snapshot(tuple(row)) if may_reuse_objects else row)
-    return checked
+    return statement, checked
 
 
 cdef Request request_for(sql, params, bint may_be_script, bint cache, Conversions conversions):

@@ -36,6 +36,7 @@ cdef class Reset:
     cdef int queue_prepare(self, Wire wire) except -1:
         if self.names is None or self.is_prepared:
             return 0
+        wire.queue_sql(<bytes>self.steps[0], CLEANING)  # as a Parse takes a snapshot
         for name, sql in zip(self.names, self.steps):
             wire.queue_parse(name, sql, CLEANING)
         wire.queue_parse(self.begin, b"begin", CLEANING)
@@ -45,7 +46,7 @@ cdef class Reset:
                 wire.queue_parse(name, b"deallocate " + fence, CLEANING)
             wire.queue_parse(FENCES[self.fence], b"", CLEANING)
         self.is_prepared = True
-        return 0
+        return self.queue_commit(wire, CLEANING)
 
     cdef int queue_begin(self, Wire wire, Role role) except -1:
         return wire.queue_prepared(self.begin, role) if self.is_prepared else wire.queue_sql(b"begin", role)

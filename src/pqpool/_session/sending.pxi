@@ -35,6 +35,7 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     execution.may_share_sync = place.may_share_sync
     execution.stays_in_autocommit = execution.in_autocommit and not request.statement.controls_transaction
     execution.ends_borrow = request.last
+    execution.is_shared = wire.attendant is not None
     request.execution = execution
     if request.shape != SIMPLE:
         choose_name(session, request)
@@ -54,6 +55,8 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
         wire.take_back_sync()
     wire.open(execution)
     session.queue_entry(request, place, setup)
+    if session.settings is not None and not is_behind and not execution.in_transaction:
+        queue_settings(session, not session.can_fail_outside_a_block())
     if leading:
         for sql in leading:
             wire.queue_sql(sql, LEADING)
@@ -147,7 +150,7 @@ cdef int choose_name(Session session, Request request) except -1:
         execution.naming = CACHED
         # Binary is safe only now: were the columns to change, the server would refuse to run it.
         execution.binary = entry.columns is not None and entry.columns.all_binary
-    elif shelf.name(entry, execution.in_transaction or not session.cache.can_evict):
+    elif shelf.name(entry, not execution.is_shared and (execution.in_transaction or not session.cache.can_evict)):
         execution.naming = NEWLY_NAMED
         entry.profile = request.profile
         # The server fixes an inferred type at the parse and keeps it, whatever becomes of the column.
@@ -204,12 +207,14 @@ cdef int queue_trailers(Session session, Request request) except -1:
     cdef Execution execution = request.execution
     cdef Columns known = execution.entry.columns
     if execution.undo == UNDO_OWN_TRANSACTION:
+        for sql in session.before_commit(request):
+            session.wire.queue_sql(sql, TRAILING)
         queue_command(session, b"commit", TRAILING)
     elif execution.undo == UNDO_TO_SAVEPOINT and request.shape == DESCRIBE:
         queue_command(session, RELEASE, TRAILING)
     if request.asks_if_written:
         session.wire.queue_sql(b"select pg_catalog.txid_current_if_assigned()", TRAILING, TRANSACTION_ID)
-    if request.shape == ONCE and request.statement.kind in (QUERY, RETURNS_ROWS):
+    if request.shape in (ONCE, MANY) and request.statement.kind in (QUERY, RETURNS_ROWS):
         unknown = known is None or request.statement.kind == RETURNS_ROWS
         if unknown or (known.may_have_floats() and not execution.binary):
             session.wire.queue_sql(FLOAT_PROBE, TRAILING, FLOAT_DIGITS)

@@ -94,7 +94,7 @@ cdef class Knowledge:
     cdef Census census  # the latest
     cdef bint is_salted
 
-    cdef Usage usage_of(self, Statement statement)
+    cdef Usage usage_of(self, Statement statement, str search_path)
     cdef int grow(self, Py_ssize_t weight) except -1
     cdef Profile profile_of(self, Usage usage)
     cdef Profile new_profile(self, Usage usage, Types types, guards)
@@ -115,6 +115,7 @@ cdef class PoolFacts:
     cdef Knowledge knowledge
     cdef public bint hidden_prepares  # some function runs PREPARE where we cannot see it
     cdef public bint has_searched_functions  # for such a one
+    cdef public bint has_deferred_triggers  # of the user's own
     cdef bint cannot_share  # some connection cannot be
     cdef public bint reset_works  # it has been tried
     cdef public bint wants_primary  # some connection has reached a server that takes writes
@@ -200,6 +201,14 @@ cdef class Reset:
     cdef int queue_fence(self, Wire wire) except -1
 
 
+@cython.final
+cdef class BorrowSettings:
+    cdef bytes sql
+    cdef Params params
+    cdef dict by_name
+    cdef str search_path  # if it is among them
+
+
 cdef class SessionExchange(Exchange):
     cdef Session session  # until it has finished
     cdef bint resets  # a reset is part of it
@@ -210,6 +219,7 @@ cdef class SessionExchange(Exchange):
 
 @cython.final
 cdef class Execution(SessionExchange):
+    cdef bint is_shared  # other callers' go out beside it, so it must go as inert
     cdef bint is_first  # of its borrow
     cdef bint in_transaction  # before it
     cdef bint commits  # the work is stored if all of it runs
@@ -223,6 +233,7 @@ cdef class Execution(SessionExchange):
     cdef bint is_inert  # it changes nothing, or else its guard refuses it
     cdef object stamps  # of its inert guard
     cdef bint in_autocommit  # as far as is known before those in front of it are answered
+    cdef bint carries_settings
     cdef bint stays_in_autocommit, ends_borrow
     cdef bint began_in_hold, ends_in_hold  # behind a pooler
     cdef bytes sql  # that is parsed
@@ -237,6 +248,7 @@ cdef class Execution(SessionExchange):
     cdef int take_back_assumptions(self, StatementCache cache) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
+    cdef bint was_refused_settings(self) noexcept
     cdef bint stopped_followers(self) noexcept
 
 
@@ -319,6 +331,7 @@ cdef class Drain:
 
 cdef class Session:
     cdef readonly Wire wire
+    cdef public object address  # the server's host and port, and the database
     cdef SessionState state
     cdef str taint  # why it cannot be trusted to be clean
     cdef PoolFacts facts
@@ -330,6 +343,9 @@ cdef class Session:
     cdef SessionExchange resetting  # while unanswered
     cdef SessionExchange unawaited  # the latest exchange of ours that no borrower has to wait for
     cdef Leftovers leftovers
+    cdef BorrowSettings settings  # of the borrow, until the server has taken them
+    cdef str search_path  # that they have named
+    cdef dict borrow_settings  # taken or not
     cdef bint has_temp  # a temporary schema, which it then keeps for life
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
@@ -342,8 +358,10 @@ cdef class Session:
     cdef int open(self, Py_ssize_t cache_size, double deadline) except -1
     cdef int queue_entry(self, Request request, Place place, list setup) except -1
     cdef int queue_opening(self, Request request) except -1
+    cdef tuple before_commit(self, Request request)
     cdef int seal_request(self, Request request, bint busy) except -1
     cdef int send_script(self, Request request) except -1
+    cdef bint can_fail_outside_a_block(self) noexcept
     cdef bint has_backend(self) noexcept
     cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1
     cdef bint may_share_sync(self, Request request) noexcept
@@ -351,6 +369,8 @@ cdef class Session:
     cdef tuple ending(self, tuple statements)
     cdef bint leave_backend(self) noexcept
     cdef int rest(self) except -1
+    cdef bint is_holding(self) noexcept
+    cdef int lift_hold(self) except -1
     cdef str free_names(self, frozenset names)
 
     cdef int move(self, SessionState to) except -1
@@ -381,6 +401,7 @@ cdef class Session:
     cdef int add_reset(self, SessionExchange exchange, bint fenced) except -1
     cdef int queue_reset(self, bint roll_back) except -1
     cdef void note_lent(self, double moment) noexcept
+    cdef void expect_settings(self, BorrowSettings settings) noexcept
     cdef bint hold_back_rollback(self) except -1
     cdef int queue_ending(self) except -1
     cdef int reset_if_used(self) except -1
@@ -405,7 +426,7 @@ cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint c
 cdef Request request_for(sql, params, bint may_be_script, bint cache, Conversions conversions)
 cdef object aborted_transaction()
 cdef int note_committed(error) except -1
-cdef bint consult(Knowledge knowledge, Request request) except -1
+cdef bint consult(Knowledge knowledge, Request request, str search_path) except -1
 cdef list targets_by_cast(Request request)
 cdef list open_positions(Request request)
 cdef Request description_of(Request request, list types)

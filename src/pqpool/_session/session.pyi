@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import final
 
 from typing_extensions import disjoint_base
@@ -11,6 +11,7 @@ from pqpool._wire.wire import Wire
 @final
 class PoolFacts:
     hidden_prepares: bool
+    has_deferred_triggers: bool
     has_searched_functions: bool
     reset_works: bool
     wants_primary: bool
@@ -22,9 +23,14 @@ class Request:
     def sql(self) -> str: ...
     @property
     def has_params(self) -> bool: ...
+    @property
+    def runs(self) -> Sequence[Sequence[object]]: ...
 
 @disjoint_base
 class Session:
+    address: tuple[str, int, str]
+    @property
+    def closed(self) -> bool: ...
     def __init__(
         self,
         wire: Wire,

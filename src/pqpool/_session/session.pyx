@@ -20,15 +20,18 @@ from pqpool._types.types cimport (
 from pqpool._wire.wire cimport (
     BACKEND, CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS, GUARD,
     IN_FAILED_TRANSACTION, IN_TRANSACTION, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION, NOT_PROBED, NOT_RUN,
-    OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, STAMP, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID,
+    OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, SETTING, STAMP, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID,
     UNKNOWN, WIRE_DRAINING, Mode, can_close_statements,
 )
 
+import hashlib
 import os
 import secrets
+from collections.abc import Mapping
 
 from pqpool._exceptions import NO_MEMORY, CommitUnknown, DatabaseError, DataError, ProgrammingError, TransactionAborted
 from pqpool._io.io import spawn
+from pqpool._options import checked_settings
 from pqpool._session import catalog as catalogs
 from pqpool._session import plan as plans
 from pqpool._session.guards import Guards
@@ -43,6 +46,7 @@ include "reset.pxi"
 include "state.pxi"
 include "drain.pxi"
 include "guarding.pxi"
+include "settings.pxi"
 include "sending.pxi"
 include "direct.pxi"
 include "held.pxi"

@@ -66,12 +66,20 @@ cdef class Session:
         """The last commands before the statement and its guards."""
         return 0
 
+    cdef tuple before_commit(self, Request request):
+        """What goes between a statement and the commit of the transaction that we have put around it."""
+        return ()
+
     cdef int seal_request(self, Request request, bint busy) except -1:
         """Ends the exchange. The reset may ride with a borrow's last; `busy` says that other borrowers are active."""
         return self.wire.seal()
 
     cdef int send_script(self, Request request) except -1:
-        return self.wire.send_script(request.execution, [], request.statement.sql, None)
+        return self.wire.send_script(request.execution, [], request.statement.sql, ())
+
+    cdef bint can_fail_outside_a_block(self) noexcept:
+        """And keep the backend."""
+        return True
 
     cdef bint has_backend(self) noexcept:
         """Whether a script can go out, which nothing else can ride with."""
@@ -101,11 +109,23 @@ cdef class Session:
         """Between two calls of a borrow."""
         return 0
 
+    cdef bint is_holding(self) noexcept:
+        """Whether a transaction of ours is open, which `status` hides."""
+        return False
+
+    cdef int lift_hold(self) except -1:
+        """Before a wait for notifications, which come only outside transactions."""
+        return 0
+
     cdef str free_names(self, frozenset names):
         """Sees to it that no leftover has one of these names. Returns SQL if that must be run first."""
         return self.plan.deallocate(names)
 
     # State
+
+    @property
+    def closed(self):
+        return self.wire.is_lost() or self.wire.is_inherited()
 
     cdef int move(self, SessionState to) except -1:
         if to != self.state and self.state != SESSION_TAINTED:
@@ -277,6 +297,12 @@ cdef class Session:
 
     cdef void note_lent(self, double moment) noexcept:
         self.was_awaited = moment - self.given_back_at < AT_ONCE
+        self.settings = self.search_path = self.borrow_settings = None
+
+    cdef void expect_settings(self, BorrowSettings settings) noexcept:
+        if settings is not None:
+            self.settings, self.search_path = settings, settings.search_path or self.search_path
+            self.borrow_settings = settings.by_name
 
     cdef int queue_ending(self) except -1:
         """What ends a borrow: a rollback if a transaction is open, and the reset if anything but inert has run."""
@@ -363,6 +389,8 @@ cdef class Session:
         return self.learn_from_call(<Execution>finished) if type(finished) is Execution else 0
 
     cdef int learn_from_call(self, Execution finished) except -1:
+        if finished.carries_settings and finished.outcome != NOT_RUN and not finished.was_refused_settings():
+            self.settings = None
         if finished.outcome != SUCCEEDED:
             finished.take_back_assumptions(self.cache)
             if self.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
@@ -459,6 +487,8 @@ cdef class Session:
                 self.wire.seal()
                 if status == IN_TRANSACTION:
                     self.unawaited = self.send_own(ROLL_BACK_TO)
+                elif self.is_holding():  # which would keep the question's snapshot
+                    self.unawaited = self.send_own(ROLL_BACK)
                 self.wire.flush()
                 self.facts.knowledge.expect(request.usage, question)
         request.usage.uses += 1

@@ -1,12 +1,12 @@
 # Giving a request's parameters their targets: the types that the SQL wants for them.
 
-cdef bint consult(Knowledge knowledge, Request request) except -1:
+cdef bint consult(Knowledge knowledge, Request request, str search_path) except -1:
     """Gives the request what the pool knows of its statement. False if the server must be asked for its targets."""
     cdef tuple targets
     if request.usage is None:
         if request.shape == SIMPLE or request.shape == DESCRIBE:
             return True
-        request.usage = knowledge.usage_of(request.statement)
+        request.usage = knowledge.usage_of(request.statement, search_path)
     if request.profile is not None and request.is_encoded:
         return True
     if request.has_asked:

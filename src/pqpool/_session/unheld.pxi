@@ -12,6 +12,9 @@ cdef class UnheldSession(Session):
             mark = secrets.token_hex(8)
             is_unmarked = f"{plans.MARK} is distinct from '{mark}'"
             restore = plans.as_plpgsql([*self.plan.restore, plans.marking(mark)], is_unmarked)
+            if self.plan.keeps_names and not self.plan.setup:
+                # No SET of the caller's own lasts in transaction mode, and another client's may have changed ours.
+                restore = plans.as_plpgsql(self.plan.restore)
             self.claim += encoded([plans.BEGIN, "set local statement_timeout = 0", restore, "commit"])
         return 0
 
@@ -24,7 +27,7 @@ cdef class UnheldSession(Session):
 
     cdef int send_script(self, Request request) except -1:
         cdef list in_front = [] if request.execution.in_transaction else self.claim
-        return self.wire.send_script(request.execution, in_front, request.statement.sql, None)
+        return self.wire.send_script(request.execution, in_front, request.statement.sql, ())
 
     cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1:
         return stays_in_transaction(previous, following) and in_transaction

@@ -69,7 +69,7 @@ cdef str described(int kind):
     return "bytes" if kind == BYTES else "a list" if kind == ARRAY else "a dict" if kind == MAPPING else "a dataclass"
 
 
-cdef str mend_for(int kind, int position):
+cdef str mend_for(int kind, str placeholder):
     if kind == ARRAY:
-        return f"to test membership write = any(${position + 1}), or <> all(${position + 1}) for its opposite"
-    return "decode it to a str" if kind == BYTES else f"to send it as JSON text write ${position + 1}::text"
+        return f"to test membership write = any({placeholder}), or <> all({placeholder}) for its opposite"
+    return "decode it to a str" if kind == BYTES else f"to send it as JSON text write {placeholder}::text"

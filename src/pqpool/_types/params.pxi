@@ -20,6 +20,9 @@ cdef class Params(Encoder):
         self.may_retype = False
         self.misfit = None
 
+    cdef str placeholder(self, Py_ssize_t position):
+        return f"${position + 1 if self.names is None else self.names[position]}"
+
     cdef bint add_row(self, row, tuple targets) except -1:
         """`targets` has a Type or None for each value. Without it, this is False at a value that needs one."""
         cdef Py_ssize_t position = 0, start = self.out.size
@@ -32,7 +35,7 @@ cdef class Params(Encoder):
                 if self.out.size - start > MAX_ROW_BYTES:
                     raise ValueError("a statement's parameters must together stay under 1 GB")
         except (TypeError, ValueError) as error:
-            raise blame(error, f"parameter ${position + 1}") from None
+            raise blame(error, f"parameter {self.placeholder(position)}") from None
         self.rows += 1
         return True
 
@@ -81,8 +84,9 @@ cdef class Params(Encoder):
             self.write_for(value, kind, target)
             return target.oid
         if target is not None and self.misfit is None:
-            self.misfit = f"parameter ${position + 1} is {described(kind)}, but the SQL wants another type there"
-            self.misfit += f"; {mend_for(kind, position)}" if kind == ARRAY else ""
+            name = self.placeholder(position)
+            self.misfit = f"parameter {name} is {described(kind)}, but the SQL wants another type there"
+            self.misfit += f"; {mend_for(kind, name)}" if kind == ARRAY else ""
         if kind == ARRAY:
             return array_type(put_array(self, value, None, c","), None)
         put_json(self, value)
@@ -104,8 +108,8 @@ cdef class Params(Encoder):
             self.adapt(row[position], &kind)
             if kind == BYTES or (kind == ARRAY and lists_too) or (kind > ARRAY and not is_cast):
                 raise ProgrammingError(
-                    f"parameter ${position + 1} is {described(kind)}, but the SQL wants text there; "
-                    + mend_for(kind, position)
+                    f"parameter {self.placeholder(position)} is {described(kind)}, but the SQL wants text there; "
+                    + mend_for(kind, self.placeholder(position))
                     + ("" if is_cast else ". If it is meant as it is, cast it to its own type")
                 )
         return 0
@@ -123,7 +127,7 @@ cdef class Params(Encoder):
                         if found[position] == NULL_KIND or needs_target(kind):
                             found[position] = INT4 if kind == INT8 else kind
         except (TypeError, ValueError) as error:
-            raise blame(error, f"parameter ${position + 1}") from None
+            raise blame(error, f"parameter {self.placeholder(position)}") from None
         for position in range(width):
             if found[position] == NULL_KIND or found[position] == RANGE:
                 found[position] = UNTYPED

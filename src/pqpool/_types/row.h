@@ -16,9 +16,10 @@ row_dealloc(PyObject *row)
 }
 
 static inline PyObject *
-row_type_new(binaryfunc subscript)
+row_type_new(binaryfunc subscript, getattrofunc attribute)
 {
-    PyType_Slot slots[] = {{Py_tp_dealloc, row_dealloc}, {Py_mp_subscript, subscript}, {0, NULL}};
+    PyType_Slot slots[] = {
+        {Py_tp_dealloc, row_dealloc}, {Py_mp_subscript, subscript}, {Py_tp_getattro, attribute}, {0, NULL}};
     PyType_Spec spec = {"pqpool.Row", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     return PyType_FromSpecWithBases(&spec, (PyObject *)&PyTuple_Type);
 }

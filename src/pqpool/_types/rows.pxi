@@ -1,7 +1,8 @@
 # Row: a tuple that knows the names of its values.
 
 cdef extern from "_types/row.h":
-    object row_type_new(object (*subscript)(object, object))
+    object row_type_new(object (*subscript)(object, object), object (*attribute)(object, object))
+    object PyObject_GenericGetAttr(object row, object name)
     void* row_columns(object row)
     object tuple_subscript(object row, object key)
 
@@ -12,6 +13,10 @@ cdef class RowNames:
         self.positions = {}
         for position, name in enumerate(names):
             self.positions[name] = -1 if name in self.positions else position
+        self.attributes = {
+            name: position for name, position in self.positions.items()
+            if name not in ("keys", "get", "items") and not name.startswith("__")
+        }
         return 0
 
 
@@ -22,9 +27,22 @@ cdef object row_subscript(row, key):
         if position is None:
             raise KeyError(key)
         if <Py_ssize_t>position < 0:
-            raise KeyError(f"{key!r} names more than one column; give each an alias, or use its position")
+            raise KeyError(stands_twice(key))
         key = position
     return tuple_subscript(row, key)
+
+
+cdef object row_attribute(row, name):
+    position = (<RowNames>row_columns(row)).attributes.get(name)
+    if position is None:
+        return PyObject_GenericGetAttr(row, name)
+    if <Py_ssize_t>position < 0:
+        raise AttributeError(stands_twice(name))
+    return (<tuple>row)[<Py_ssize_t>position]
+
+
+cdef str stands_twice(name):
+    return f"{name!r} names more than one column; give each an alias, or use its position"
 
 
 cdef tuple names_of(row):
@@ -36,6 +54,16 @@ cdef tuple names_of(row):
 def _row_keys(self):
     """The names of the columns."""
     return names_of(self)
+
+
+def _row_get(self, name, default=None):
+    """The value of the column with that name, if there is one."""
+    return row_subscript(self, name) if name in names_of(self) else default
+
+
+def _row_items(self):
+    """The name and the value of each column."""
+    return list(zip(names_of(self), self))
 
 
 def _row_repr(self):
@@ -59,10 +87,10 @@ def _restore_row(tuple names, tuple values):
     return make_row(known, values)
 
 
-ROW = row_type_new(row_subscript)
+ROW = row_type_new(row_subscript, row_attribute)
 Row = ROW
-Row.__doc__ = """One row: a tuple that also answers to `row["name"]`, `row.keys()` and `dict(row)`."""
-Row.keys = _row_keys
+Row.__doc__ = 'One row: a tuple that also answers to `row.name`, `row["name"]`, `get`, `keys`, `items` and `dict(row)`.'
+Row.keys, Row.get, Row.items = _row_keys, _row_get, _row_items
 Row.__repr__ = _row_repr
 Row.__reduce__ = _row_reduce
 _restore_row.__module__ = "pqpool._core"  # pickles must open in every later version, wherever this code then is

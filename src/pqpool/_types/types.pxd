@@ -17,6 +17,7 @@ cdef object ROW
 cdef class RowNames:
     cdef tuple names
     cdef dict positions  # -1 for a name that stands twice
+    cdef dict attributes  # the same, but for the names that a Row keeps for itself
 
     cdef int set_names(self, tuple names) except -1
 
@@ -81,9 +82,11 @@ cdef class Params(Encoder):
     cdef int width
     cdef Py_ssize_t rows
     cdef bint may_retype  # the server may know a better type for a number or a boolean among them
+    cdef tuple names  # of the placeholders, if they have any
     cdef str misfit  # says which container is not what its place in the SQL wants
 
     cdef void start(self, Conversions conversions, bint ascii) noexcept
+    cdef str placeholder(self, Py_ssize_t position)
     cdef bint add_row(self, row, tuple targets) except -1
     cdef bint add(self, value, Type target, int position, bint has_targets) except -1
     cdef unsigned int add_container(self, value, int kind, Type target, int position, int* format) except? 0

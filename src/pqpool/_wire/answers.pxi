@@ -6,8 +6,12 @@ cdef class Answers(Awaited):
         self.probed[<int>FLOAT_DIGITS] = self.probed[<int>TEMP_SCHEMA] = NOT_PROBED
 
     def __dealloc__(self):
+        cdef size_t i
+        for i in range(self.earlier.size // sizeof(PGresult*)):
+            pq.PQclear((<PGresult**>self.earlier.data)[i])
         pq.PQclear(self.result)
         self.drop_arrived()
+        PyMem_RawFree(self.earlier.data)
         PyMem_RawFree(self.arrived.data)
 
     cdef long long probe(self, Probe asked) noexcept:
@@ -60,8 +64,34 @@ cdef class Answers(Awaited):
                     check_ascii(pq.PQgetvalue(result, row, column)[:pq.PQgetlength(result, row, column)].isascii())
         return 0
 
+    cdef int gather(self, PGresult* result) except -1:
+        """Takes over the answer to one run of a batch. Its rows are copied, as a result takes 3 kB however small."""
+        cdef int row, column, count = pq.PQntuples(self.result)
+        if count and pq.PQntuples(result) and not are_alike(self.result, result):
+            put(&self.earlier, <const char*>&self.result, sizeof(PGresult*))
+            self.result, count = NULL, 0
+        if not count:
+            result, self.result = self.result, result
+        try:
+            for row in range(pq.PQntuples(result)):
+                for column in range(pq.PQnfields(result)):
+                    length = -1 if pq.PQgetisnull(result, row, column) else pq.PQgetlength(result, row, column)
+                    value = <char*>pq.PQgetvalue(result, row, column)
+                    if not pq.PQsetvalue(self.result, count + row, column, value, length):
+                        raise MemoryError
+        finally:
+            pq.PQclear(result)
+        return 0
+
+    cdef int add_rows(self, PGresult* result, list rows, into) except -1:
+        if not self.columns.describes(result, self.columns.types):
+            self.columns = columns_of(result, self.columns.types)
+        self.check_readable(result)
+        return self.columns.read_rows(result, pq.PQntuples(result), rows, into)
+
     cdef object read(self, Want want, into):
-        cdef int count = pq.PQntuples(self.result) if self.mode != TOTAL_COUNT else 0
+        cdef int count = pq.PQntuples(self.result)
+        cdef size_t i
         cdef Result result
         if count:
             self.check_readable(self.result)
@@ -80,7 +110,12 @@ cdef class Answers(Awaited):
         if self.total_count >= 0:
             result.rowcount = self.total_count
             result.tag = f"{result.tag.rpartition(' ')[0]} {self.total_count}"
-        self.columns.read_rows(self.result, count, <list>result, into)
+        if not self.earlier.size:
+            self.columns.read_rows(self.result, count, <list>result, into)
+            return result
+        for i in range(self.earlier.size // sizeof(PGresult*)):
+            self.add_rows((<PGresult**>self.earlier.data)[i], <list>result, into)
+        self.add_rows(self.result, <list>result, into)
         return result
 
     cdef Py_ssize_t take_rows(self, bint utf8, list rows) except -1:
@@ -110,6 +145,14 @@ cdef class Answers(Awaited):
             for i in range(self.arrived.size // sizeof(PGresult*)):
                 pq.PQclear((<PGresult**>self.arrived.data)[i])
         self.arrived.size = 0
+
+
+cdef bint are_alike(PGresult* first, PGresult* second) noexcept:
+    cdef int i
+    for i in range(pq.PQnfields(first)):
+        if pq.PQftype(first, i) != pq.PQftype(second, i) or pq.PQfformat(first, i) != pq.PQfformat(second, i):
+            return False
+    return pq.PQnfields(first) == pq.PQnfields(second)
 
 
 cdef Py_ssize_t python_size(PGresult* result) noexcept:

@@ -22,7 +22,8 @@ cdef class Exchange(Answers):
 
     def __dealloc__(self):
         pq.PQclear(self.error)
-        pq.PQclear(self.held_back)
+        for position in range(self.own_tail):
+            pq.PQclear(self.held_back[position])
         PyMem_RawFree(self.commands.data)
 
     cdef int move(self, ExchangeState to) except -1:
@@ -54,7 +55,7 @@ cdef class Exchange(Answers):
 
     cdef bint failed(self) noexcept:
         """Whether there is an error for the caller."""
-        return self.error != NULL and self.failed_role >= LEADING
+        return self.error != NULL and self.failed_role >= SETTING
 
     cdef bint cleaning_failed(self) noexcept:
         return self.error != NULL and self.failed_role == CLEANING
@@ -70,7 +71,7 @@ cdef class Exchange(Answers):
             probe = self.commands.data[self.position] >> ROLE_BITS
         if role == MAIN:
             text = pq.PQcmdStatus(result)
-            if self.result == NULL and self.held_back == NULL and strcmp(text, "ROLLBACK") == 0:
+            if self.result == NULL and self.held_back[0] == NULL and strcmp(text, "ROLLBACK") == 0:
                 self.tags |= SAID_ROLLBACK
             elif strcmp(text, "DEALLOCATE ALL") == 0 or strcmp(text, "DISCARD ALL") == 0:
                 self.tags |= SAID_DEALLOCATE_ALL
@@ -78,9 +79,13 @@ cdef class Exchange(Answers):
                 self.total_count = max(self.total_count, 0) + atoll(text)
             if pq.PQnparams(result):
                 self.param_types = tuple([pq.PQparamtype(result, position) for position in range(pq.PQnparams(result))])
-            if self.own_tail:
-                result, self.held_back = self.held_back, result
-            result, self.result = self.result, result
+            for position in range(self.own_tail):
+                result, self.held_back[position] = self.held_back[position], result
+            if self.mode == TOTAL_COUNT:
+                self.gather(result)
+                result = NULL
+            else:
+                result, self.result = self.result, result
         elif probe == CATALOG:
             self.catalog_answer = readable(pq.PQgetvalue(result, 0, 0))
         elif probe and pq.PQntuples(result):

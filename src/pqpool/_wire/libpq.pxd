@@ -69,6 +69,7 @@ cdef extern from "_wire/libpq.h" nogil:
     int pq_queue_sync(PGconn* conn)
     int pq_stream_rows(PGconn* conn)
     int PQsendFlushRequest(PGconn* conn)
+    int PQsetvalue(PGresult* result, int row, int column, char* value, int length)
     int PQflush(PGconn* conn)
     int PQconsumeInput(PGconn* conn)
     int PQisBusy(PGconn* conn)

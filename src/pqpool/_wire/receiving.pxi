@@ -343,7 +343,7 @@ cdef class Wire(Sender):
         exchange.mode = SCRIPT if name is None else LAST_RESULT
         exchange.is_call = True
         if name is None:
-            self.send_script(exchange, [], sql.encode(), None)
+            self.send_script(exchange, [], sql.encode(), ())
         else:
             self.open(exchange)
             self.queue_parse(name.encode(), sql.encode(), MAIN)

@@ -125,15 +125,17 @@ cdef class Sender(Channel):
             self.owes_sync = False
             self.tail.shares_sync = True
 
-    cdef int send_script(self, Exchange exchange, list in_front, bytes sql, bytes behind) except -1:
+    cdef int send_script(self, Exchange exchange, list in_front, bytes sql, tuple behind) except -1:
         """A whole exchange, on a wire where no answer is due. What is `in_front` and `behind` is ours."""
         cdef bytes prefix = b"".join([command + b"\n;" for command in in_front])
         exchange.own_text = len(prefix.decode())
-        exchange.own_tail = behind is not None
+        if len(behind) > <int>(sizeof(exchange.held_back) // sizeof(PGresult*)):
+            raise AssertionError("too many statements behind a script")
+        exchange.own_tail = len(behind)
         self.open(exchange)
         for _ in in_front:
             put_byte(&exchange.commands, CLEANING)
-        sql = prefix + sql + (b"" if behind is None else b"\n;" + behind)
+        sql = b"\n;".join([prefix + sql, *behind])
         pq.PQexitPipelineMode(self.conn)
         self.queued(pq.PQsendQuery(self.conn, sql), MAIN, NO_PROBE, len(sql))
         return self.seal()

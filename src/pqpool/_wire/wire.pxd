@@ -20,6 +20,7 @@ cdef enum Status:  # of the transaction
 cdef enum Role:  # of a command in its exchange
     CLEANING  # ours; an error in it means that the session is not clean
     OPTIONAL  # ours; an error in it is ignored
+    SETTING  # of the borrow; an error in it is the caller's, and nothing of the caller's has run
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
 cdef enum Probe:  # what a command's one value is kept as
@@ -28,7 +29,7 @@ cdef enum Probe:  # what a command's one value is kept as
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
     LAST_RESULT
-    TOTAL_COUNT  # of the rows of all of them
+    TOTAL_COUNT  # the rows of all of them, and their count
     ROW_BY_ROW  # for the caller to take as they come
     SCRIPT  # outside pipeline mode, as several statements in one string and COPY need
 
@@ -83,6 +84,7 @@ cdef class Result(list):
 cdef class Answers(Awaited):
     cdef Mode mode
     cdef PGresult* result  # of the last MAIN
+    cdef Buffer earlier  # PGresult pointers: the rows of a batch that came before those of `result`, in other types
     cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
     cdef long long total_count
     cdef long long streamed  # rows so far; from libpq 17 on, the last result of a stream may have no tag to tell that
@@ -100,6 +102,8 @@ cdef class Answers(Awaited):
     cdef Py_ssize_t result_size(self) noexcept
     cdef bint looks_like_container(self, int column) noexcept
     cdef int check_readable(self, PGresult* result) except -1
+    cdef int gather(self, PGresult* result) except -1
+    cdef int add_rows(self, PGresult* result, list rows, into) except -1
     cdef object read(self, Want want, into)
     cdef Py_ssize_t take_rows(self, bint utf8, list rows) except -1
     cdef bytes take_bytes(self)
@@ -116,8 +120,8 @@ cdef class Exchange(Answers):
     cdef Py_ssize_t position  # of the command that is being answered
     cdef int answered_roles  # a bit for each
     cdef int tags  # a bit for each command tag of note
-    cdef int own_tail  # 1 if a script ends with a statement of ours
-    cdef PGresult* held_back  # the script's latest result, which may be that statement's
+    cdef int own_tail  # how many statements of ours a script ends with
+    cdef PGresult* held_back[4]  # the script's latest results, newest first, which may be theirs
     cdef PGresult* error  # the first
     cdef Role failed_role
     cdef Py_ssize_t failed_position
@@ -189,7 +193,7 @@ cdef class Sender(Channel):
     cdef int seal(self) except -1
     cdef void take_back_sync(self) noexcept
     cdef int seal_without_sync(self, bint is_urgent) except -1
-    cdef int send_script(self, Exchange exchange, list in_front, bytes sql, bytes behind) except -1
+    cdef int send_script(self, Exchange exchange, list in_front, bytes sql, tuple behind) except -1
     cdef int put_copy_data(self, const char* data, int size) except -1
     cdef int end_copy(self, Exchange exchange, bytes failure) except -1
     cdef bint queue_sync(self) noexcept nogil

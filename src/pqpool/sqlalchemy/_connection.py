@@ -9,43 +9,35 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import re
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any, TypeVar
 
+from sqlalchemy import exc
 from sqlalchemy.util import await_only
 
 from pqpool import dbapi, driver
+from pqpool.sqlalchemy._set_up import Step, session_part
 from pqpool.sqlalchemy._waiting import await_eagerly
 
 T = TypeVar("T")
-
-SHAPES_SESSION = re.compile(r"^(set|reset|load|prepare|do|call)\b|\b(pg_temp|pg_settings)\b")
-MAKES_TEMP = re.compile(r"\btemp(?:orary)? +(?:table|view|sequence) +(?:if +not +exists +)?([^ (]+)")
-
-
-def session_part(journal: Iterable[driver.Request]) -> list[str | driver.Request]:
-    """Of the statements that ran, those whose effect a reset wipes. What is stored for good must not be repeated."""
-    kept: list[str | driver.Request] = []
-    temp_names: set[str] = set()
-    for request in journal:
-        for sql in [request.sql] if request.has_params else driver.split_statements(request.sql):
-            statement = driver.statement_for(sql)
-            text = statement.without_literals.lower().replace('"', "")
-            temp_names.update(MAKES_TEMP.findall(text))
-            calls_a_function = text.startswith("select") and not statement.only_reads
-            if calls_a_function or SHAPES_SESSION.search(text) or not temp_names.isdisjoint(re.findall(r"\w+", text)):
-                kept.append(request if request.has_params else sql)
-    return kept
 
 
 class EngineConnection(dbapi.Connection):
     def __init__(self, connection: driver.AnyConnection) -> None:
         super().__init__(connection)
-        self._set_up: list[str | driver.Request] = []
+        self._set_up: list[Step] = []
         self._journal: list[driver.Request] | None = None
         self._recorded_before_transaction = 0
+        self.settings: dict[str, Any] = {}  # of this checkout
+
+    def add_settings(self, settings: driver.Settings) -> None:
+        if not isinstance(settings, Mapping | None):
+            raise exc.ArgumentError(f"pqpool_settings must be a mapping, not {type(settings).__name__}")
+        merged = {**self.settings, **(settings or {})}
+        if merged != self.settings:
+            driver.apply_settings(self.driver_connection, merged)
+            self.settings = merged
 
     def _record_into(self, journal: list[driver.Request] | None) -> None:
         self._journal = journal
@@ -68,11 +60,12 @@ class EngineConnection(dbapi.Connection):
         if journal is not None:
             self.commit()
             self._record_into(None)
-            self._set_up = session_part(journal)
+            self._set_up = self.wait(session_part(self.driver_connection, journal))
             self.resume(self.driver_connection)  # behind a pooler, even this borrow's next transaction may need it
 
     def resume(self, connection: driver.AnyConnection) -> None:
         self.attach(connection)
+        self.settings = {}
         if self._set_up:
             driver.set_up(connection, self._set_up)
 

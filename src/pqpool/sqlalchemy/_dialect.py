@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import types
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from sqlalchemy import URL
+from sqlalchemy import URL, exc
 from sqlalchemy.dialects.postgresql.base import PGDialect, PGExecutionContext
+from sqlalchemy.engine.characteristics import ConnectionCharacteristic
 from sqlalchemy.util import await_only
 
 import pqpool
@@ -19,9 +22,41 @@ from pqpool.sqlalchemy._source import wants_arguments
 from pqpool.sqlalchemy._types import COLSPECS
 
 LIBPQS_TOO = ("password", "connect_timeout")
+SETTINGS_OPTION = "pqpool_settings"
+
+
+class _Settings(ConnectionCharacteristic):
+    transactional = True
+
+    def set_characteristic(self, dialect: Any, dbapi_conn: Any, value: Any) -> None:
+        _stand_in(dbapi_conn).add_settings(value)
+
+    def get_characteristic(self, dialect: Any, dbapi_conn: Any) -> Any:
+        return _stand_in(dbapi_conn).settings
+
+    def reset_characteristic(self, dialect: Any, dbapi_conn: Any) -> None:
+        """The reset sees to that."""
+
+
+def _stand_in(dbapi_connection: Any) -> EngineConnection:
+    if not isinstance(dbapi_connection, EngineConnection):
+        raise exc.ArgumentError(f"{SETTINGS_OPTION} needs pqpool's own pooling, which a creator replaces")
+    return dbapi_connection
 
 
 class _ExecutionContext(PGExecutionContext):
+    def pre_exec(self) -> None:
+        """No statement may run without the settings that its options name."""
+        if not (wanted := self.execution_options.get(SETTINGS_OPTION)):
+            return
+        stand_in = _stand_in(self._dbapi_connection.dbapi_connection)
+        if not stand_in.settings:  # SQLAlchemy does not set a connection up again that it has had to replace
+            stand_in.add_settings(self.root_connection.get_execution_options().get(SETTINGS_OPTION))
+        if {**stand_in.settings, **wanted} != stand_in.settings:
+            raise exc.ArgumentError(
+                f"{SETTINGS_OPTION} holds for a whole checkout; give it to the engine or connection, not to a statement"
+            )
+
     def create_server_side_cursor(self) -> Any:
         return self._dbapi_connection.cursor(server_side=True)
 
@@ -37,6 +72,7 @@ class Dialect(PGDialect):
     has_terminate = True
     poolclass = EnginePool
     execution_ctx_cls = _ExecutionContext
+    connection_characteristics = PGDialect.connection_characteristics.union({SETTINGS_OPTION: _Settings()})
     colspecs = {**PGDialect.colspecs, **COLSPECS}  # noqa: RUF012
 
     @classmethod
@@ -92,7 +128,7 @@ class Dialect(PGDialect):
         # These queries run inside the first `connect` event, but are no part of the application's set-up.
         stand_in = connection.connection.dbapi_connection
         stand_in.commit()  # SQLAlchemy rolls back after this, which would undo an earlier handler's SET
-        with stand_in.not_recording():
+        with stand_in.not_recording() if isinstance(stand_in, EngineConnection) else contextlib.nullcontext():
             super().initialize(connection)  # type: ignore[no-untyped-call]
             stand_in.rollback()
 
@@ -161,10 +197,16 @@ class Dialect(PGDialect):
             getattr(stand_in, verb)()
 
 
+def _connect_async(async_creator_fn: Callable[[], Awaitable[pqpool.AsyncConnection]]) -> AsyncEngineConnection:
+    return AsyncEngineConnection(await_only(async_creator_fn()))
+
+
 class AsyncDialect(Dialect):
     is_async = True
     supports_statement_cache = True
 
     @classmethod
     def import_dbapi(cls) -> Any:
-        return dbapi
+        """SQLAlchemy hands an engine's `async_creator` to its `connect`."""
+        names = {name: getattr(dbapi, name) for name in dbapi.__all__}
+        return types.SimpleNamespace(**names | {"connect": _connect_async})

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
+import time
 from collections.abc import Callable
 from typing import Any, cast
 
 from sqlalchemy import exc
-from sqlalchemy.pool import ConnectionPoolEntry
+from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry, QueuePool
 from sqlalchemy.pool import Pool as SQLAlchemyPool
 from sqlalchemy.pool.base import _ConnectionRecord
 
@@ -17,10 +17,14 @@ from pqpool.sqlalchemy._source import Source
 from pqpool.sqlalchemy._waiting import await_eagerly
 
 UNLIMITED = 100_000
+SWEEP_INTERVAL = 1.0
 
 
 class _Record(_ConnectionRecord):
+    """It stands for one connection to the server, so that `connect` and `close` fire once for each."""
+
     borrowed: driver.AnyConnection | None = None
+    session: driver.Session
 
     def get_connection(self) -> Any:
         connection: Any = super().get_connection()
@@ -30,6 +34,14 @@ class _Record(_ConnectionRecord):
 
 class EnginePool(SQLAlchemyPool):
     """What `engine.pool` is."""
+
+    def __new__(cls, creator: Callable[..., Any] | Source, **kw: Any) -> Any:
+        if isinstance(creator, Source) or str(getattr(creator, "__module__", "")).startswith("sqlalchemy.engine"):
+            return super().__new__(cls)
+        if kw.get("pqpool") is not None:
+            raise exc.ArgumentError("pass a creator or a pqpool, not both")
+        # A creator's connections are its own, so SQLAlchemy pools them.
+        return (AsyncAdaptedQueuePool if kw["dialect"].is_async else QueuePool)(creator, **kw)
 
     def __init__(
         self,
@@ -45,7 +57,9 @@ class EnginePool(SQLAlchemyPool):
     ) -> None:
         # pre_ping and use_lifo ask for nothing that pqpool does not do already.
         super().__init__(self._new_connection, **kw)
-        self._records: deque[_Record] = deque()
+        self._idle: dict[driver.Session, _Record] = {}
+        self._sweep_at = 0.0
+        self._is_disposed = False
         if pqpool is not None and getattr(self._dialect, "codecs", None):
             raise exc.ArgumentError("over an existing pool, json_deserializer and native_inet_types are its `codecs`")
         options: dict[str, Any] = {
@@ -72,16 +86,22 @@ class EnginePool(SQLAlchemyPool):
         record = cast(_Record, rec)
         if record.borrowed is None or record.borrowed.closed:  # a `checkout` handler has refused the first
             record.borrowed = self._borrow()
+        record.session = driver.session_of(record.borrowed)
         connection = (AsyncEngineConnection if self._dialect.is_async else EngineConnection)(record.borrowed)
         connection.start_recording()
         return connection
 
     def _do_get(self) -> ConnectionPoolEntry:
-        borrowed = self._borrow()  # first, so that there are never more records than connections
-        try:
-            record = self._records.pop()
-        except IndexError:
-            record = _Record(self, connect=False)
+        borrowed = self._borrow()
+        record = self._idle.pop(driver.session_of(borrowed), None)
+        if record is None or time.monotonic() > self._sweep_at:
+            try:
+                self._close_records([session for session in self._idle.copy() if session.closed])
+            except BaseException:
+                borrowed.release()
+                raise
+        self._is_disposed = False
+        record = record or _Record(self, connect=False)
         record.borrowed = borrowed
         if not record._is_hard_or_soft_invalidated():
             stand_in: Any = record.dbapi_connection
@@ -91,17 +111,26 @@ class EnginePool(SQLAlchemyPool):
     def _do_return_conn(self, record: ConnectionPoolEntry) -> None:
         assert isinstance(record, _Record)
         borrowed, record.borrowed = record.borrowed, None
-        is_detached, is_invalid = record.dbapi_connection is None, record._soft_invalidate_time > record.starttime
-        if not is_detached and not is_invalid:
-            self._records.append(record)
         if borrowed is None:
             return
-        if is_detached and not borrowed.closed:
-            borrowed.detach()
-        elif is_invalid:
+        if record.dbapi_connection is None:  # detached, or invalidated
+            (borrowed.release if borrowed.closed else borrowed.detach)()
+            return
+        if record._soft_invalidate_time > record.starttime:
             driver.close(borrowed)
-        else:
-            borrowed.release()
+        # Until its first statement has run, a borrow may move to another connection.
+        is_kept = not (borrowed.closed or self._is_disposed) and driver.session_of(borrowed) is record.session
+        if is_kept:
+            self._idle[record.session] = record
+        borrowed.release()
+        if not is_kept:
+            record.close()
+
+    def _close_records(self, sessions: list[driver.Session]) -> None:
+        self._sweep_at = time.monotonic() + SWEEP_INTERVAL
+        for session in sessions:
+            if record := self._idle.pop(session, None):
+                record.close()
 
     def recreate(self) -> EnginePool:
         return type(self)(
@@ -115,8 +144,11 @@ class EnginePool(SQLAlchemyPool):
 
     def dispose(self) -> None:
         """Closes the pool beneath, unless it was given. The engine's next use opens it again."""
-        self._records.clear()
-        self._source.close()
+        self._is_disposed = True
+        try:
+            self._close_records(list(self._idle))
+        finally:
+            self._source.close()
 
     def status(self) -> str:
         return str(self.pqpool.stats())
@@ -125,6 +157,9 @@ class EnginePool(SQLAlchemyPool):
 
     def size(self) -> int:
         return driver.min_size_of(self.pqpool)
+
+    def timeout(self) -> float:
+        return driver.wait_of(self.pqpool)
 
     def checkedin(self) -> int:
         return self.pqpool.stats().idle

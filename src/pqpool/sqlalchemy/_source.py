@@ -40,7 +40,7 @@ class Source:
             wants_arguments.reset(token)
         if not isinstance(answer, tuple):
             answer.close()
-            raise exc.ArgumentError("pqpool makes its own connections; to supply them, also pass a poolclass")
+            raise exc.ArgumentError("pqpool makes its own connections; for do_connect to supply them, pass a poolclass")
         return answer
 
     def _renew(self) -> Pool:
@@ -50,7 +50,7 @@ class Source:
         if self._pool is not None:
             options["name"] = self._pool.name
         rotates = self._dialect._has_events  # a do_connect handler is how applications rotate credentials
-        fresh = driver.unopened_pool(conninfo, options, (lambda: self._arguments()[0]) if rotates else None)
+        fresh = driver.unopened_pool((lambda: self._arguments()[0]) if rotates else conninfo, options)
         with self._lock:
             if self._pool is None:
                 self._pool, self._needs_opening = fresh, True

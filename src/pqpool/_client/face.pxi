@@ -1,0 +1,165 @@
+# The calls that the two faces and `driver` give their public signatures. `face` is either face of a connection.
+
+async def connect(type face, connector, bint blocking):
+    """A lease on a new connection that belongs to no pool."""
+    cdef Lease lease = Lease.__new__(face)
+    cdef Attempt attempt = Attempt(now())
+    lease.blocking = blocking
+    lease.default_timeout = connector.options.timeout
+    lease.conversions = connector.conversions
+    try:
+        lease.session = await offload(connector.connect, (attempt, PoolFacts()), INFINITY, loop_for(blocking))
+    finally:
+        attempt.abandoned = True
+    return lease
+
+
+def other_face(Lease face, type cls):
+    if face.main is not None:
+        return face.main
+    cdef Lease other = Lease.__new__(cls)
+    other.main, other.blocking = face, not face.blocking
+    return other
+
+
+def query(Lease face, sql, params, timeout, bint cache, Want want, into, bint may_be_script=False):
+    cdef Lease lease = face.actual()
+    lease.live_session()
+    return call(face, request_for(sql, params, may_be_script, cache, lease.conversions), timeout, False, want, into)
+
+
+async def execute_many(Lease face, sql, rows, timeout, bint cache, into):
+    cdef Lease lease = face.actual()
+    lease.live_session()
+    cdef Request request = new_request(sql, rows, MANY, lease.conversions, cache)
+    return await call(face, request, timeout, False, ALL_ROWS, into) if request.rows else no_rows()
+
+
+def listen(Lease face, sql, timeout):
+    refuse_borrowed(face.actual(), "listen")
+    return query(face, sql, (), timeout, False, ALL_ROWS, None)
+
+
+async def next_notification(Lease face, double deadline):
+    """None once the deadline has passed."""
+    cdef Lease lease = face.actual()
+    cdef Session session = lease.session
+    refuse_borrowed(lease, "notifications")
+    if session is not None and session.wire.notifications.received:
+        return session.wire.notifications.received.popleft()
+    loop = face.enter()
+    cdef Wire wire = lease.session.wire
+    try:
+        await lease.session.wait_for_drain(deadline, loop)
+        if lease.session.is_draining():
+            return None
+        if lease.activity is not None:
+            await lease.activity._make_way(lease.deadline_of(Ellipsis), loop)
+        wire.look()
+        lease.session.lift_hold()
+        await wire.settle(deadline, loop)  # a reset, which drops what came for the borrower before
+        if wire.is_settled():
+            await wire.wait(wire.notifications, deadline, loop)
+        if wire.notifications.received:
+            return wire.notifications.received.popleft()
+        if lease.session.fault() is not None:
+            raise failure(lease.session, [])
+    finally:
+        lease.leave()
+
+
+cdef int refuse_borrowed(Lease lease, str method) except -1:
+    if lease.owner is not None:
+        lease.live_session()
+        raise InterfaceError(
+            f"{method}() needs a connection of its own, as a pooled one stops listening when it is given"
+            " back; use pool.listen(), pqpool.connect() or pqpool.connect_async()"
+        )
+    return 0
+
+
+def wait_for_input(Lease lease, Bell bell, double deadline):
+    """Blocks until the server has sent something or the bell has been rung."""
+    bell.wait(lease.live_session().wire.descriptor(), deadline)
+
+
+def close(Lease face):
+    face.actual().end(CLOSE)
+
+
+def let_go(Lease face):
+    face.actual().end(CLOSE if face.actual().owner is None else RELEASE)
+
+
+async def end_block(Lease face, error_type):
+    cdef Lease lease = face.actual()
+    cdef Activity activity = lease.activity
+    try:
+        if activity is not None:
+            await activity._close(error_type)
+    finally:
+        if lease.activity is not None and not lease.is_busy():
+            lease.activity.abandon()  # what that loses must not take the place of the block's own exception
+        let_go(lease)
+
+
+def is_blocking(Lease face):
+    return face.blocking
+
+
+def trace(Lease conn, tracer):
+    """Has `tracer` called with each statement that succeeds on the connection, however it was sent. None ends that."""
+    conn.actual().tracer = tracer
+
+
+def set_up(Lease conn, statements):
+    """Has these run in front of a borrow's first statement, at no round trip. If one fails, nothing follows."""
+    conn.actual().setup = [
+        new_request(command, (), ONCE, NO_CONVERSIONS) if isinstance(command, str) else <Request?>command
+        for command in ("begin", *statements, "commit")
+    ]
+
+
+def apply_settings(Lease conn, settings):
+    """As the `settings` of a borrow. They ride with its next statement outside a transaction, or with its BEGIN."""
+    cdef Lease lease = conn.actual()
+    cdef Session session = lease.live_session()
+    if session.in_transaction():
+        raise InterfaceError("settings for a borrow cannot be changed inside a transaction")
+    lease.settings = settings_for(lease.owner, settings)
+    session.settings = None
+    session.expect_settings(lease.settings)
+
+
+def session_of(Lease conn):
+    """Stands for the connection to the server, from one borrow to the next. Its `closed` tells when that has ended."""
+    return conn.actual().live_session()
+
+
+def is_draining(Lease conn):
+    """Whether the last call was given up, and its statement is being stopped. `let_go` is enough for that."""
+    cdef Session session = conn.actual().session
+    return session is not None and session.drain is not None
+
+
+def has_begun(Lease conn):
+    """Whether the server has heard of the connection's transaction."""
+    cdef Lease lease = conn.actual()
+    hidden = lease.activity is not None and lease.activity.hides_transaction()
+    return lease.session is not None and lease.session.in_transaction() and not hidden
+
+
+async def is_inert(Lease conn, sql):
+    """Whether the catalog shows that a statement can change nothing. It costs a round trip."""
+    cdef Lease lease = conn.actual()
+    cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
+    cdef Question question = request.ask_also(Question(lease.live_session(), statement_for(sql).mentions(), ()))
+    await call(conn, request, Ellipsis, False, ALL_ROWS, None)
+    guards = question.answer()[1]
+    return guards is not None and guards.proof is not None
+
+
+def repeat(Lease conn, Request traced):
+    """Runs a traced request again."""
+    cdef Request request = new_request(traced.statement.sql.decode(), traced.rows, MANY, conn.actual().conversions)
+    return call(conn, request, Ellipsis, False, ALL_ROWS, None, False)

@@ -1,0 +1,51 @@
+# The pool, as the layer below it sees it.
+
+reporting = threading.local()  # of the statement which observers are being told of
+
+
+cdef class Owner:
+    """What a lease needs of its pool."""
+
+    cdef int take_back(self, Slot slot, str reason, double since) except -1:
+        """Ends a borrow without waiting. With a `reason`, the connection is not kept."""
+        raise NotImplementedError
+
+    cdef int recover(self, Slot slot) except -1:
+        """For a lease that nobody ended. This can run anywhere, as the garbage collector can."""
+        raise NotImplementedError
+
+    cdef object replace(self, Lease lease, Slot slot, double deadline, loop):
+        """An awaitable that gives up the slot, and attaches another to the lease."""
+        raise NotImplementedError
+
+    cdef Py_ssize_t size(self) noexcept:
+        return 0
+
+    cdef bint is_busy(self) except -1:
+        raise NotImplementedError
+
+    cdef int report(self, str event, tuple args) except -1:
+        raise NotImplementedError
+
+    cdef int report_query(self, Session session, Request request, double took, error) except -1:
+        reporting.details = session and session.address, request.params.rows
+        return self.report("queried", (request.statement.text, took, error))
+
+    cdef int note_read_only(self) except -1:
+        """A write was refused, which the borrower had not asked for."""
+        raise NotImplementedError
+
+    cdef int note_lost(self) except -1:
+        """A connection has ended with no warning, as the others may have."""
+        raise NotImplementedError
+
+    cdef int note_left_open(self) except -1:
+        raise NotImplementedError
+
+
+cdef BorrowSettings settings_for(Owner owner, settings):
+    if settings is None or settings == {}:
+        return None
+    if owner is None or not owner.wipes:
+        raise InterfaceError("settings for one borrow need a pool with its reset on, or they would outlive the borrow")
+    return BorrowSettings(settings)
