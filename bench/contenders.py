@@ -1,6 +1,7 @@
 """Each pool, used as its own documentation advises. A method is one kind of work, and returns its answer."""
 
 import asyncio
+import contextlib
 import json
 import sys
 from dataclasses import dataclass
@@ -280,6 +281,8 @@ class Asyncpg(Contender):
         self.pool = await asyncpg.create_pool(
             url, min_size=SIZE, max_size=SIZE, reset=self.reset, init=self.decode_json
         )
+        async with self.pool.acquire() as conn:
+            self.is_pooled = conn.get_server_pid() != await conn.fetchval("select pg_backend_pid()")
 
     async def decode_json(self, conn):
         await conn.set_type_codec("jsonb", schema="pg_catalog", encoder=json.dumps, decoder=json.loads)
@@ -310,8 +313,9 @@ class Asyncpg(Contender):
         return await self.pool.fetchrow(LOOKUP, email)
 
     async def tenant(self, name):
-        async with self.pool.acquire() as conn:
-            await conn.execute(AS_TENANT.format(False), name)
+        # Behind a pooler, only a transaction keeps the two statements together.
+        async with self.pool.acquire() as conn, conn.transaction() if self.is_pooled else contextlib.nullcontext():
+            await conn.execute(AS_TENANT.format(self.is_pooled), name)
             return await conn.fetch(NOTES)
 
     async def count(self, rows):

@@ -128,7 +128,8 @@ def in_brief(run):
         against_the_best(run, workload, network)
         for workload, networks in run["results"].items()
         for network in networks
-        if network in (LOOPBACK, POOLED) or (network == RELAYED and workload in ("lookup", "lookups", "tenant", "blocks"))
+        if network in (LOOPBACK, POOLED)
+        or (network == RELAYED and workload in ("lookup", "lookups", "tenant", "blocks"))
     ]
     header = ["Work", "Measure", "asyncio", "Speed against the best peer", "Threads", "Speed against the best peer"]
     parts = [run["setting"] + "\n", "![Latency and throughput of a lookup](chart.svg)\n", table(header, rows)]

@@ -109,8 +109,9 @@ class _Worker(pqpool.Observer):
                     value = getattr(stats, field, 0)
                     gauge.labels(self._name).inc(value - shown[field])
                     shown[field] = value
-            if stats is None:
-                return
+                if stats is None:
+                    self._pid = 0  # an engine's pool opens again
+                    return
             time.sleep(GAUGE_INTERVAL)
 
     def _stats(self) -> pqpool.Stats | None:

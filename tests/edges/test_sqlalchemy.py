@@ -428,6 +428,20 @@ HANDLERS = {
         "p",
         0,
     ),
+    "a write that hides its errors": (
+        ["do $$ begin insert into log default values; exception when others then null; end $$"],
+        "1",
+        1,
+        1,
+    ),
+    "a name like notify": (["create temp table to_notify as select 7 n"], "(table to_notify)", 7, 0),
+    "a savepoint": (["set app.who = a", "savepoint s; set app.who = b", "rollback to s; release s"], WHO, "a", 0),
+    "a value that differs each time": (
+        ["select set_config('app.who', random()::text, false)", f"insert into seen values ({WHO})"],
+        f"{WHO} = (table seen)",
+        True,
+        0,
+    ),
     "a role": (["select log_in()", "set role clerk"], "current_user::text", "clerk", 1),
 }
 
@@ -436,7 +450,7 @@ HANDLERS = {
 @on_both_engines
 def test_a_connect_handlers_writes_happen_once_and_its_session_state_holds(engines, admin, handler):
     statements, shown, expected, writes = HANDLERS[handler]
-    admin.execute("""create table log (at timestamptz); create role clerk;
+    admin.execute("""create table log (at timestamptz); create table seen (who text); create role clerk;
         create function log_in() returns void language sql as 'insert into log default values';
         create function log_in_as(who text) returns text language sql
             as $$ select log_in(); select set_config('app.who', who, false) $$;
@@ -502,7 +516,7 @@ def test_a_creator_supplies_the_connections(engines, server):
         with engine.connect() as conn:
             pids.add(conn.scalar(PID))
     assert len(pids) == 1
-    with pytest.raises((sa.exc.ArgumentError, pqpool.InterfaceError), match="pool"), engine.connect() as conn:
+    with pytest.raises(sa.exc.ArgumentError, match="own pooling"), engine.connect() as conn:
         conn.execution_options(pqpool_settings={"app.who": "a"})
     engine.dispose()
 
@@ -521,7 +535,7 @@ def test_settings_hold_across_a_sessions_commits_and_for_nobody_else(engines, ad
             with engine.connect() as conn:
                 assert conn.scalar(who) == ""
     with engine.execution_options(**option).connect() as conn:
-        conn.execution_options(pqpool_settings={"work_mem": "9MB"})
+        conn.execution_options(pqpool_settings={"app.who": "acme", "work_mem": "9MB"})
         both = sa.text(f"select {WHO}, current_setting('work_mem')")
         assert proxy.round_trips(lambda: conn.execute(both)) == 1
         conn.rollback()
@@ -531,6 +545,14 @@ def test_settings_hold_across_a_sessions_commits_and_for_nobody_else(engines, ad
     with engine.execution_options(**option).connect() as conn:
         conn.invalidate()
         assert conn.scalar(who) == "acme"
+    with (
+        engine.execution_options(**option).connect() as conn,
+        pytest.raises(sa.exc.ArgumentError, match=r"'app\.who' too"),
+    ):
+        conn.execution_options(pqpool_settings={"work_mem": "9MB"})
+    sa.event.listen(engine, "checkout", lambda connection, *_: connection.cursor().execute("select"))
+    with engine.connect() as conn, pytest.raises(sa.exc.InvalidRequestError, match="`checkout` handler"):
+        conn.execution_options(**option)
 
 
 @on_both_engines

@@ -1,6 +1,10 @@
 """Settings for one borrow."""
 
+import contextlib
 import datetime as dt
+import random
+import threading
+import time
 import uuid
 
 import pytest
@@ -153,3 +157,71 @@ def test_a_tenants_request_takes_one_round_trip_and_stays_prepared(admin, proxy,
     before = len(proxy.sent)
     assert proxy.round_trips(both) == 2
     assert sql.encode() not in proxy.sent[before:]
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_a_statement_that_is_sent_again_has_them_too(admin, make_pool, cleanup, is_busy):
+    admin.execute("""create table t (x int); insert into t values (1); create type pair as (a int, b int);
+        create function f(smallint) returns text language sql as $$ select current_setting('app.tenant', true) $$""")
+    pool = make_pool(size=1 + is_busy)
+    if is_busy:  # the reset then shares the statement's Sync
+        cleanup.enter_context(pool.acquire())
+    read = f"select ({WHO}), t.* from t where x::text = $1"
+    write = "update t set x = x where x::text = $1 returning current_setting('app.tenant', true), t.*"
+    assert pool.query_value("select f($1)", [5], settings=ACME) == "acme"
+    assert pool.query_one(f"select ({WHO}), (1, 2)::pair", settings=ACME) == ("acme", (1, 2))
+    for number, sql in enumerate([read, write] * 2):
+        for _ in range(5):
+            pool.query(sql, ["1"], settings=ACME)
+        admin.execute(f"alter table t add c{number} int")
+        assert pool.query_value(sql, ["1"], settings=ACME) == "acme"
+        assert pool.query_value(sql, ["1"], settings=ACME | {"TimeZone": "Asia/Tokyo"}) == "acme"
+        assert not pool.query_value(sql, ["1"])
+
+
+def test_the_role_is_set_last_and_what_could_not_hold_is_refused(admin, pool):
+    admin.execute("create role member")
+    settings = {"role": "member", "session_authorization": "postgres", "log_statement": "none"}
+    assert pool.query_value("select current_user::text", settings=settings) == "member"
+    with pytest.raises(ValueError, match="default_transaction_read_only"):
+        pool.query("select", settings={"transaction_read_only": True})
+
+
+def test_those_that_were_never_sent_do_not_reach_a_plain_read(pool):
+    warm(pool, WHO)
+    pool.acquire(settings=ACME).release()
+    assert pool.query_value(WHO) == ""
+    with pytest.raises(errors.UndefinedObject):
+        pool.query(WHO, settings={"no_such": 1})
+    assert pool.query_value(WHO) == ""
+
+
+def test_tenants_and_plain_reads_keep_apart_through_faults_and_migrations(admin, make_pool):
+    admin.execute("create table t (x int); insert into t values (1)")
+    pool, stop = make_pool(size=2, wait=60), threading.Event()
+    statements = [f"select ({WHO}), t.* from t", f"select ({WHO}) from t where random() < 2", f"select ({WHO})"]
+
+    def client(rng):
+        answered = 0
+        while not stop.is_set():
+            tenant, sql = rng.choice(["", "", "a", "b"]), rng.choice(statements)
+            settings = {"app.tenant": tenant} if tenant else None
+            with contextlib.suppress(pqpool.ConnectionLost, TimeoutError):
+                if rng.random() < 0.1:
+                    pool.acquire(settings=settings).release()
+                elif rng.random() < 0.3:
+                    assert rng.choice(WAYS[:3] + WAYS[4:])(pool, settings, sql)[0][0] == tenant
+                else:
+                    timeout = rng.choice([None] * 20 + [0.0003])
+                    assert pool.query_value(sql, settings=settings, timeout=timeout) == tenant
+                answered += 1
+        return answered
+
+    clients = [in_background(client, random.Random(n)) for n in range(6)]
+    for turn in range(30):
+        time.sleep(0.04)
+        admin.execute("alter table t drop extra" if turn % 2 else "alter table t add extra int")
+        if turn == 15:
+            terminate_all(admin)
+    stop.set()
+    assert all(work.result() for work in clients)

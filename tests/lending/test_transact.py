@@ -78,3 +78,15 @@ def test_it_takes_a_transactions_options_and_names_misuse(pool, server, table):
 
     with pqpool.Pool.create(server, size=1) as blocking, pytest.raises(TypeError, match=r"pool\.aio"):
         blocking.transact(for_asyncio)
+
+
+def test_work_behind_its_own_rollback_is_not_repeated(pool, table):
+    def work(conn):
+        with conn.pipeline() as pipeline:
+            pipeline.execute("rollback")
+            pipeline.execute("insert into t select count(*) from t")
+        conn.execute(RAISE.format("40001"))
+
+    with pytest.raises(errors.SerializationFailure):
+        pool.transact(work)
+    assert table() == [0]

@@ -126,8 +126,7 @@ def apply_settings(Lease conn, settings):
     cdef Session session = lease.live_session()
     if session.in_transaction():
         raise InterfaceError("settings for a borrow cannot be changed inside a transaction")
-    lease.settings = settings_for(lease.owner, settings)
-    session.settings = None
+    lease.settings = settings_for(lease.owner, settings) or lease.settings
     session.expect_settings(lease.settings)
 
 

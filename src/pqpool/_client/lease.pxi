@@ -107,7 +107,9 @@ cdef class Lease:
         self.session.expect_settings(self.settings)
 
     cdef void note_sent(self, Request request) noexcept:
-        self.may_have_stored |= not request.ends_block and request.statement.may_commit(request.execution.in_autocommit)
+        cdef Statement statement = request.statement
+        if not request.ends_block:  # what follows a ROLLBACK in a pipeline is in autocommit too
+            self.may_have_stored |= statement.ends_transaction or statement.may_commit(request.execution.in_autocommit)
 
     cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept:
         self.owner = owner

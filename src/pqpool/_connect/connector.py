@@ -183,7 +183,8 @@ def _answer_of(name: str, function: Callable[[], Any], timeout: float) -> Any:
         return within(timeout, call_either, function)
     except Exception as error:
         # Its message could hold the secret. Its type and its traceback cannot.
-        raise ConnectError(f"the {name} function failed: {type(error).__name__}") from error
+        failure = ConnectError(f"the {name} function failed: {type(error).__name__}")
+        raise failure.with_traceback(error.__traceback__) from None
 
 
 def _dial(given: Mapping[str, str], deadline: float, attempt: Attempt) -> Wire:

@@ -122,7 +122,9 @@ cdef class HeldSession(Session):
             return self.way_out_of_hold()
         if request.execution.in_transaction or self.wire.calls != (request.shape != SIMPLE):
             return []
-        taken = self.plan.settings | (self.borrow_settings if self.borrow_settings and self.settings is None else {})
+        taken = self.plan.settings
+        if self.borrow_settings is not None and self.settings is None:
+            taken = taken | self.borrow_settings.by_name
         return [b"begin", plans.mark_check(self.mark, self.wipes(), taken).encode(), b"commit"]
 
     cdef list way_out_of_hold(self):

@@ -239,6 +239,7 @@ cdef int queue_shared(Session session, Request request, bint follows_twin, bint 
     made before the first is sent. They share its guards, its locks and its Sync.
     """
     cdef bint behind_reset = session.state != SESSION_DIRTY and not follows_twin
+    session.expect_settings(None)
     begin_request(session, request, None, None, Place(behind_reset, False, False, follows_twin))
     queue_rows(session, request)
     queue_trailers(session, request)

@@ -343,9 +343,9 @@ cdef class Session:
     cdef SessionExchange resetting  # while unanswered
     cdef SessionExchange unawaited  # the latest exchange of ours that no borrower has to wait for
     cdef Leftovers leftovers
-    cdef BorrowSettings settings  # of the borrow, until the server has taken them
+    cdef BorrowSettings settings  # of the borrow, unless they are sure to be in force
     cdef str search_path  # that they have named
-    cdef dict borrow_settings  # taken or not
+    cdef BorrowSettings borrow_settings  # in force or not
     cdef bint has_temp  # a temporary schema, which it then keeps for life
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation

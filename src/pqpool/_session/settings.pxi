@@ -7,7 +7,7 @@ cdef dict SETTERS = {}  # the statement for so many settings
 cdef class BorrowSettings:
     def __cinit__(self, settings):
         # The role comes last, as it may have no right to set the others.
-        cdef list pairs = sorted(checked_settings(settings).items(), key=_is_about_role)
+        cdef list pairs = sorted(checked_settings(settings).items(), key=_turn_of)
         cdef Py_ssize_t count = len(pairs)
         self.sql = SETTERS.get(count)
         if self.sql is None:
@@ -20,10 +20,12 @@ cdef class BorrowSettings:
         for name, value in pairs:
             if name.lower() == "search_path":
                 self.search_path = value
+            elif name.lower() in ("transaction_isolation", "transaction_read_only", "transaction_deferrable"):
+                raise ValueError(f"settings[{name!r}] would end with its own transaction; set 'default_{name}'")
 
 
-def _is_about_role(pair):
-    return pair[0].lower() in ("role", "session_authorization")
+def _turn_of(pair):
+    return {"session_authorization": 1, "role": 2}.get(pair[0].lower(), 0)
 
 
 cdef int queue_settings(Session session, bint in_a_block) except -1:

@@ -285,6 +285,7 @@ cdef class Session:
             exchange.repeatable_before = self.reset.queue(self.wire, deallocate, fenced)
             exchange.turns_fence = fenced
         self.resetting = exchange
+        self.settings = self.borrow_settings  # the statement in front may yet be sent again
         return self.move(SESSION_RESETTING)
 
     cdef int queue_reset(self, bint roll_back) except -1:
@@ -297,12 +298,11 @@ cdef class Session:
 
     cdef void note_lent(self, double moment) noexcept:
         self.was_awaited = moment - self.given_back_at < AT_ONCE
-        self.settings = self.search_path = self.borrow_settings = None
 
     cdef void expect_settings(self, BorrowSettings settings) noexcept:
-        if settings is not None:
-            self.settings, self.search_path = settings, settings.search_path or self.search_path
-            self.borrow_settings = settings.by_name
+        """Every borrower says this before it sends, even if it has none: the last one's may still be due."""
+        self.settings = self.borrow_settings = settings
+        self.search_path = None if settings is None else settings.search_path
 
     cdef int queue_ending(self) except -1:
         """What ends a borrow: a rollback if a transaction is open, and the reset if anything but inert has run."""
@@ -390,7 +390,8 @@ cdef class Session:
 
     cdef int learn_from_call(self, Execution finished) except -1:
         if finished.carries_settings and finished.outcome != NOT_RUN and not finished.was_refused_settings():
-            self.settings = None
+            if self.state == SESSION_DIRTY:  # and no reset is behind them
+                self.settings = None
         if finished.outcome != SUCCEEDED:
             finished.take_back_assumptions(self.cache)
             if self.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":

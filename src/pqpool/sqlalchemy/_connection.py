@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 
 class EngineConnection(dbapi.Connection):
+    is_reset = False  # at each check-in
+
     def __init__(self, connection: driver.AnyConnection) -> None:
         super().__init__(connection)
         self._set_up: list[Step] = []
@@ -31,13 +33,18 @@ class EngineConnection(dbapi.Connection):
         self._recorded_before_transaction = 0
         self.settings: dict[str, Any] = {}  # of this checkout
 
-    def add_settings(self, settings: driver.Settings) -> None:
+    def apply_settings(self, settings: driver.Settings) -> None:
         if not isinstance(settings, Mapping | None):
             raise exc.ArgumentError(f"pqpool_settings must be a mapping, not {type(settings).__name__}")
-        merged = {**self.settings, **(settings or {})}
-        if merged != self.settings:
-            driver.apply_settings(self.driver_connection, merged)
-            self.settings = merged
+        wanted = dict(settings or {})
+        if missing := self.settings.keys() - wanted.keys():  # to keep them or to drop them could each be a surprise
+            raise exc.ArgumentError(f"pqpool_settings replaces the earlier ones, so it must give {min(missing)!r} too")
+        if wanted == self.settings:
+            return
+        if driver.has_begun(self.driver_connection):
+            raise exc.InvalidRequestError("pqpool_settings needs a `checkout` handler to commit or roll back its work")
+        driver.apply_settings(self.driver_connection, wanted)
+        self.settings = wanted
 
     def _record_into(self, journal: list[driver.Request] | None) -> None:
         self._journal = journal

@@ -29,7 +29,7 @@ class _Settings(ConnectionCharacteristic):
     transactional = True
 
     def set_characteristic(self, dialect: Any, dbapi_conn: Any, value: Any) -> None:
-        _stand_in(dbapi_conn).add_settings(value)
+        _stand_in(dbapi_conn).apply_settings(value)
 
     def get_characteristic(self, dialect: Any, dbapi_conn: Any) -> Any:
         return _stand_in(dbapi_conn).settings
@@ -39,8 +39,8 @@ class _Settings(ConnectionCharacteristic):
 
 
 def _stand_in(dbapi_connection: Any) -> EngineConnection:
-    if not isinstance(dbapi_connection, EngineConnection):
-        raise exc.ArgumentError(f"{SETTINGS_OPTION} needs pqpool's own pooling, which a creator replaces")
+    if not isinstance(dbapi_connection, EngineConnection) or not dbapi_connection.is_reset:
+        raise exc.ArgumentError(f"{SETTINGS_OPTION} needs pqpool's own pooling, which this engine has replaced")
     return dbapi_connection
 
 
@@ -51,8 +51,8 @@ class _ExecutionContext(PGExecutionContext):
             return
         stand_in = _stand_in(self._dbapi_connection.dbapi_connection)
         if not stand_in.settings:  # SQLAlchemy does not set a connection up again that it has had to replace
-            stand_in.add_settings(self.root_connection.get_execution_options().get(SETTINGS_OPTION))
-        if {**stand_in.settings, **wanted} != stand_in.settings:
+            stand_in.apply_settings(self.root_connection.get_execution_options().get(SETTINGS_OPTION))
+        if wanted != stand_in.settings:
             raise exc.ArgumentError(
                 f"{SETTINGS_OPTION} holds for a whole checkout; give it to the engine or connection, not to a statement"
             )

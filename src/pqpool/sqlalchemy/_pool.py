@@ -88,6 +88,7 @@ class EnginePool(SQLAlchemyPool):
             record.borrowed = self._borrow()
         record.session = driver.session_of(record.borrowed)
         connection = (AsyncEngineConnection if self._dialect.is_async else EngineConnection)(record.borrowed)
+        connection.is_reset = True
         connection.start_recording()
         return connection
 

@@ -1,12 +1,12 @@
 """Tells what a `connect` handler did to the session, which a reset wipes, from what it stored for good.
 
-The server is the judge. Each statement is tried again, read-only, in a transaction that is rolled back.
+The server is the judge. Each statement is tried again, in a transaction that is rolled back.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from sqlalchemy import exc
@@ -32,25 +32,34 @@ SETTINGS = """select name, current_setting(name, true) from (
 CUSTOM_NAMES = re.compile(r"\w+(?:\.\w+)+").findall
 
 
-def _steps(journal: Iterable[driver.Request]) -> Iterator[Step]:
+def _steps(journal: Iterable[driver.Request]) -> list[Step]:
+    """Those that no ROLLBACK of the handler's own has undone."""
+    steps: list[Step] = []
+    marks = {"": 0}  # where the transaction and each savepoint began
     for request in journal:
         for step in [request] if request.has_params else driver.split_statements(request.sql):
-            if not driver.statement_for(_sql_of(step)).controls_transaction and _first_word(step) != "show":
-                yield step
+            words = _words(step)
+            if not driver.statement_for(_sql_of(step)).controls_transaction:
+                steps += [step] * (words[:1] not in ([], ["show"]))
+            elif words[0] in ("rollback", "abort"):
+                del steps[marks.get(words[-1] if "to" in words else "", 0) :]
+            elif words[0] != "release":
+                marks[words[-1] if words[0] == "savepoint" else ""] = len(steps)
+    return steps
 
 
 def _sql_of(step: Step) -> str:
     return step if isinstance(step, str) else step.sql
 
 
-def _first_word(step: Step) -> str:
-    return driver.statement_for(_sql_of(step)).without_literals.lower().replace("\n", " ").partition(" ")[0]
+def _words(step: Step) -> list[str]:
+    return re.findall(r"\w+", driver.statement_for(_sql_of(step)).without_literals.lower())
 
 
 async def session_part(conn: driver.AnyConnection, journal: Iterable[driver.Request]) -> list[Step]:
     """What must run in front of a borrow, for it to find the session as these statements left it."""
-    steps = list(_steps(journal))
-    if all(_first_word(step) == "set" for step in steps):
+    steps = _steps(journal)
+    if all(_words(step)[0] == "set" for step in steps):
         return steps
     transaction = await driver.begin(conn, "read committed")
     try:
@@ -64,50 +73,48 @@ class _Trial:
         self._conn = conn
 
     async def sift(self, steps: list[Step]) -> list[Step]:
-        texts = [step if isinstance(step, str) else f"{step.sql} {step.runs}" for step in steps]
-        settings = await driver.execute(self._conn, SETTINGS, [CUSTOM_NAMES(" ".join(texts))])
+        names = CUSTOM_NAMES(" ".join(step if isinstance(step, str) else f"{step.sql} {step.runs}" for step in steps))
+        settings = await driver.execute(self._conn, SETTINGS, [names])
         has_temp = (await self._traces())[0] is not None
         await driver.execute(self._conn, "reset role; discard temp" if has_temp else "reset role")
-        kept, has_dropped = [], False
-        for step in steps:
-            if await driver.is_inert(self._conn, _sql_of(step)):
-                continue
-            # A read-only transaction does not refuse a notification.
-            notifies = "notify" in driver.statement_for(_sql_of(step)).without_literals.lower()
-            if not notifies and (await self._only_reads(step) or (has_temp and await self._makes_temp(step))):
-                kept.append(step)
-            else:
-                has_dropped = True
-        if has_dropped:  # what wrote may have set something as well
-            literal = driver.quote_literal
-            kept += [f"select set_config({literal(name)}, {literal(value)}, false)" for name, value in settings]
-        return kept
+        steps = [step for step in steps if not await driver.is_inert(self._conn, _sql_of(step))]
+        kept = [step for step in steps if await self._is_set_up(step, has_temp)]
+        # What is left out may have set something, and what is kept may set another value each time.
+        repeated = await driver.execute(self._conn, SETTINGS, [names]) if len(kept) == len(steps) else []
+        lacking = [map(driver.quote_literal, pair) for pair in settings if pair not in repeated]
+        calls = [f"set_config({name}, {value}, false)" for name, value in lacking]
+        return [*kept, f"select {', '.join(calls)}"] if calls else kept
 
-    async def _only_reads(self, step: Step) -> bool:
-        return await self._refusal(step, "; set transaction read only") in (None, *OUTLIVE_A_ROLLBACK)
-
-    async def _makes_temp(self, step: Step) -> bool:
+    async def _is_set_up(self, step: Step, has_temp: bool) -> bool:
+        if (words := _words(step))[0] == "notify" or "pg_notify" in words:  # which leave no trace before the commit
+            return False
+        refusal = await self._refusal(step, read_only=True)
+        if refusal in OUTLIVE_A_ROLLBACK or (refusal is not None and not has_temp):
+            return refusal in OUTLIVE_A_ROLLBACK
         before = await self._traces()
-        await self._refusal(step)
+        await self._refusal(step, read_only=False)  # a function may have caught the refusal
         after = await self._traces()
-        if after[0] != before[0] and (after[1] or 0) != (before[1] or 0):
+        makes_temp, writes = after[0] != before[0], (after[1] or 0) != (before[1] or 0)
+        if makes_temp and writes:
             raise exc.InvalidRequestError(
                 "one statement of a `connect` handler both makes a temporary object, which is needed at each checkout,"
                 " and writes to a table, which must not be repeated; make it two statements"
             )
-        return bool(after[0] != before[0])
+        return bool(makes_temp or (refusal is None and not writes))
 
-    async def _refusal(self, step: Step, mode: str = "") -> str | None:
-        await driver.execute(self._conn, f"savepoint pqpool_trial{mode}")
+    async def _refusal(self, step: Step, read_only: bool) -> str | None:
+        """The SQLSTATE. Only what has run with writing allowed is kept, for the later steps to build on."""
+        await driver.execute(self._conn, "savepoint pqpool_trial" + "; set transaction read only" * read_only)
+        refusal = None
         try:
             await (driver.execute(self._conn, step) if isinstance(step, str) else driver.repeat(self._conn, step))
         except DatabaseError as error:
             if self._conn.closed or (isinstance(error, OperationalError) and error.sqlstate is None):
                 raise
+            refusal = error.sqlstate or ""
+        if read_only or refusal is not None:
             await driver.execute(self._conn, "rollback to pqpool_trial")
-            return error.sqlstate or ""
-        await driver.execute(self._conn, "release pqpool_trial")
-        return None
+        return refusal
 
     async def _traces(self) -> tuple[Any, ...]:
         return (await driver.execute(self._conn, TRACES))[0]
