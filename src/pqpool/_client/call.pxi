@@ -98,7 +98,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
                 if request.shape == SIMPLE or (request.execution.columns.has_unknown and request.wants_rows()):
                     await follow_up(lease, request, deadline, loop)
                 if lease.session is not None:
-                    session.note_success(request)
+                    note_success(session, request)
     except MemoryError as error:
         raise out_of_memory(lease, requests) from error
     return settled
@@ -234,7 +234,7 @@ async def follow_up(Lease lease, Request request, double deadline, loop):
             digits = int((await perform_own(lease, "show extra_float_digits", deadline, loop))[0][0])
             # The script itself may have set it for a while.
             execution.set_probe(FLOAT_DIGITS, 0 if b"extra_float_digits" in request.statement.sql.lower() else digits)
-        if execution.columns.has_unknown and session.lacks_types(request):
+        if execution.columns.has_unknown and lacks_types(session, request):
             execution.describe(await look_up_types(lease, execution.columns.oids, deadline, loop), None)
     except DatabaseError as error:
         request.problem = f"the statement ran, but what is needed to read its rows could not be asked: {error}"

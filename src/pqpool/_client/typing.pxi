@@ -129,7 +129,7 @@ cdef class Inference:
         if self.profile is not None:
             description.rely_on(self.profile, request.usage)
         elif request.may_learn and self.descriptions <= 2 and self.knowledge.may_learn_early(request.usage):
-            question = description.ask_also(session.question_for(request))
+            question = description.ask_also(question_for(session, request))
         await perform(self.lease, [description], self.deadline, self.loop)
         if question is not None:
             self.profile = self.knowledge.adopt(request.usage, question)
@@ -172,7 +172,7 @@ async def look_up_types(Lease lease, oids, double deadline, loop):
     cdef Question question = request.ask_also(Question(lease.session, NOTHING, oids))
     await perform(lease, [request], deadline, loop)
     request.raise_error()
-    return lease.session.learn_types(question)
+    return learn_types(lease.session, question)
 
 
 async def types_of(Lease lease, list oids, double deadline, loop):

@@ -192,8 +192,8 @@ cdef class SharedLend(Attendant):
             # It may have been sent under a name before we could know that its Parse would be skipped.
             return READ_REFUSED if execution.lacked_name() or self.session.take_refusal(read.request) else READ_ANSWERED
         self.session.digest(read.request)
-        lacks_types = execution.columns.has_unknown and self.session.lacks_types(read.request)
-        return READ_REFUSED if lacks_types else READ_ANSWERED
+        is_unreadable = execution.columns.has_unknown and lacks_types(self.session, read.request)
+        return READ_REFUSED if is_unreadable else READ_ANSWERED
 
     cdef int wake(self, list settled, bint at_once) except -1:
         """Outside the guard: the `signal` of a settled read is not written again."""

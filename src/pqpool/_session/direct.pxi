@@ -21,7 +21,7 @@ cdef class DirectSession(Session):
         kind = request.statement.kind
         if not request.last or self.reset is None or (kind != QUERY and kind != COMMIT):
             return self.wire.seal()
-        if self.state != SESSION_DIRTY or self.wants_learning(request):  # which belongs in front of the reset
+        if self.state != SESSION_DIRTY or wants_learning(self, request):  # which belongs in front of the reset
             return self.wire.seal()
         # Under one Sync the reset costs each side one write less. But the caller then gets both answers together,
         # so it is only for a reset that is sure to be quick.

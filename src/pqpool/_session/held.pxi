@@ -177,7 +177,7 @@ cdef class HeldSession(Session):
         cdef Execution execution = request.execution
         cdef bint is_wrapped = self.is_wrapped(request)
         cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and request.statement.kind == QUERY))
-        if lets_go and not self.wants_learning(request):
+        if lets_go and not wants_learning(self, request):
             for sql in (*self.before_commit(request), b"commit") if is_wrapped else ():
                 wire.queue_sql(sql, TRAILING)
             if self.state == SESSION_DIRTY:

@@ -415,11 +415,6 @@ cdef class Session:
     cdef int digest(self, Request request) except -1
     cdef bint take_refusal(self, Request request) except -1
     cdef int undo(self, Execution execution) except -1
-    cdef bint wants_learning(self, Request request) noexcept
-    cdef Question question_for(self, Request request)
-    cdef int note_success(self, Request request) except -1
-    cdef bint lacks_types(self, Request request) except -1
-    cdef Types learn_types(self, Question question)
 
 
 cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint cache=*)
@@ -434,3 +429,7 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
 cdef bint queue_rows(Session session, Request request) except -1
 cdef int queue_shared(Session session, Request request, bint follows_twin, bint precedes_twin) except -1
 cdef int end_request(Session session, Request request, bint busy) except -1
+cdef Question question_for(Session session, Request request)
+cdef int note_success(Session session, Request request) except -1
+cdef bint lacks_types(Session session, Request request) except -1
+cdef Types learn_types(Session session, Question question)
