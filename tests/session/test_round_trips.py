@@ -42,7 +42,7 @@ def pipeline(pool):
 
 
 def unknown_types(pool):
-    assert pool.query_one("select point(1, 2), row(1, 'a'), 'a'::xml") == ("(1,2)", ("1", "a"), "a")
+    assert pool.query_one("select point(1, 2), row(1, 'a'), 'a'::refcursor") == ("(1,2)", ("1", "a"), "a")
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_half_a_row_and_a_reset_that_arrive_together(proxy, run, size):
             proxy.resets, proxy.allowance["answers"], proxy.delay = True, size, 0.01
             query = asyncio.create_task(conn.query("select repeat('x', 50000)"))
             await asyncio.sleep(0)
-            eventually(lambda: proxy.links[0].ended)  # the loop is blocked meanwhile
+            eventually(lambda: proxy.links and proxy.links[0].ended)  # the loop is blocked meanwhile
             time.sleep(0.01)
             assert (await asyncio.wait([query], timeout=15))[0]
             return query.exception()
@@ -151,11 +151,12 @@ for number in range(3):
 def test_memory_that_runs_out_at_any_allocation(admin, server, table):
     pytest.importorskip("_testcapi", reason="this Python cannot make allocations fail")
     program = """
-import _testcapi, gc, sys, pqpool
+import _testcapi, gc, sys, time, pqpool
 sys.setswitchinterval(10)  # other threads keep out of the way
 for number in range(150):
     with pqpool.Pool.create(sys.argv[1], size=1, warn_hold=None) as pool:
         pool.execute("select 1")
+        time.sleep(0.01)  # without a GIL, only being done keeps them out
         params, said = [number], "stored"
         try:
             _testcapi.set_nomemory(number, number + 1)

@@ -23,7 +23,7 @@ def _keep_house(
 ) -> None:
     pause: float | None = 0.0
     while pause is not None or not inbox.empty():
-        with contextlib.suppress(queue.Empty):
+        with contextlib.suppress(queue.Empty, MemoryError):  # the pool cannot do without this thread
             job = inbox.get(timeout=pause or 0.001)
             if isinstance(job, _core.Disposal):
                 return job.run()
