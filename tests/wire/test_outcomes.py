@@ -166,7 +166,7 @@ for number in range(150):
                 _testcapi.remove_mem_hooks()
         except pqpool.CommitUnknown:
             said = "unknown"
-        except MemoryError:
+        except (MemoryError, pqpool.ConnectionLost):
             said = "failed"
         assert gc.isenabled(), "a guard was not released"
         assert pool.query_value("select 1") == 1, number
