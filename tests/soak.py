@@ -9,6 +9,7 @@ import ctypes
 import gc
 import itertools
 import logging
+import platform
 import random
 import sys
 import threading
@@ -35,6 +36,8 @@ AT_ONCE = """with entry as (insert into ledger values ($1, $2, $3, $4))
     update accounts set balance = balance + case id when $2 then -$4 else $4 end where id in ($2, $3)"""
 READ = "select id, (select sum(balance) from accounts) from accounts where id = $1"
 UNUSED, ACKNOWLEDGED, FAILED, UNKNOWN = range(4)
+GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+M_ARENA_MAX = -8
 
 
 class Soak:
@@ -141,8 +144,8 @@ class Soak:
         borrow_all(self.pool)
         time.sleep(0.5)
         gc.collect()
-        # glibc keeps freed memory for each of the many threads that the proxy has had.
-        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        if GLIBC:
+            GLIBC.malloc_trim(0)
         return round(resident_megabytes(), 1), open_descriptors(), threading.active_count()
 
 
@@ -198,6 +201,8 @@ def check_books(conn, outcomes):
 
 def main(seconds, is_pooled):
     logging.getLogger("pqpool").setLevel(logging.ERROR)
+    if GLIBC:
+        GLIBC.mallopt(M_ARENA_MAX, 1)  # freed memory stays at the top of each further arena, and would look like a leak
     with (
         temporary_server({"deadlock_timeout": "50ms"}) as server,
         pgbouncer(server, "transaction", 8) if is_pooled else contextlib.nullcontext() as bouncer,
@@ -222,7 +227,7 @@ def main(seconds, is_pooled):
         with pqpool.connect(server) as conn:
             check_books(conn, soak.outcomes)
     # The slack is for a connection that is being replaced, with its threads and sockets in the proxy.
-    assert all(end - start <= slack for start, end, slack in zip(early, late, (10, 6, 8), strict=True)), "a leak"
+    assert all(end - start <= slack for start, end, slack in zip(early, late, (5, 6, 8), strict=True)), "a leak"
     print("every promise held")
 
 
