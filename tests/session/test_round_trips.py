@@ -59,5 +59,9 @@ def unknown_types(pool):
     ],
 )
 def test_round_trips(proxy, make_pool, table, borrow, trips):
-    pool = make_pool(proxy.conninfo, statement_cache=2)
-    assert proxy.round_trips(lambda: [borrow(pool) for _ in range(4)]) == 4 * trips
+    def count(delay):
+        with make_pool(proxy.conninfo, statement_cache=2) as pool:
+            return proxy.round_trips(lambda: [borrow(pool) for _ in range(4)], delay)
+
+    # On a busy machine a pause of the client's can outlast the delay, and pass for a wait. A real wait shows at any.
+    assert count(0.04) == 4 * trips or count(1.5) == 4 * trips

@@ -70,12 +70,12 @@ class Proxy:
         for link in self.links:
             link.end()
 
-    def round_trips(self, work):
+    def round_trips(self, work, delay=0.04):
         """How many times `work` had to hear from the server before it could go on.
 
         Answers are delayed, so whatever is sent without waiting for one counts with the same trip.
         """
-        self.delay = 0.04
+        self.delay = delay
         time.sleep(2 * self.delay)
         for link in self.links:
             link.depth = link.heard = 0
