@@ -48,14 +48,16 @@ def relayed(server, milliseconds):
 
 @contextlib.contextmanager
 def networks(server):
-    with relayed(server, 1) as distant, pgbouncer(server, "transaction", 2 * contenders.SIZE, "") as bouncer:
-        urls = {
-            name + suffix: f"{url}?sslmode={mode}"
-            for name, url in ((report.LOOPBACK, server), (report.RELAYED, distant))
-            for suffix, mode in (("", "disable"), (", TLS", "require"))
-        }
-        pooled = urls[report.LOOPBACK].replace(str(server.port), str(bouncer.port))
-        yield urls | ({report.POOLED: pooled} if bouncer.keeps_names else {})  # asyncpg needs one that does
+    with relayed(server, 1) as distant, contextlib.ExitStack() as bouncers:
+        urls = {}
+        for suffix, mode in (("", "disable"), (report.TLS, "require")):
+            urls[report.LOOPBACK + suffix] = f"{server}?sslmode={mode}"
+            urls[report.RELAYED + suffix] = f"{distant}?sslmode={mode}"
+            to_server = f"server_tls_sslmode = {mode}"
+            bouncer = bouncers.enter_context(pgbouncer(server, "transaction", 2 * contenders.SIZE, to_server))
+            if bouncer.keeps_names:  # asyncpg needs one that does
+                urls[report.POOLED + suffix] = urls[report.LOOPBACK].replace(str(server.port), str(bouncer.port))
+        yield urls
 
 
 def measure_overload(server):
@@ -147,9 +149,8 @@ def main():
         gc.freeze()  # or each full collection would walk the benchmark's own rows
         for key, workload in WORKLOADS.items():
             for network, url in urls.items():
-                is_due = (
-                    workload.pooled if network == report.POOLED else workload.everywhere or network == report.LOOPBACK
-                )
+                is_due = workload.everywhere or network == report.LOOPBACK
+                is_due = workload.pooled if network.startswith(report.POOLED) else is_due
                 if key in chosen and is_due and re.search(options.network, network):
                     print(f"\n{key}, {network} ", end="", file=sys.stderr)
                     load = workload.fixed_rate and report.middle(results["many"][network]["asyncpg"], "rate") / 2

@@ -4,9 +4,9 @@ import statistics
 
 from bench import overload
 
-LOOPBACK, RELAYED, POOLED = "loopback", "1 ms", "PgBouncer"
+LOOPBACK, RELAYED, POOLED, TLS = "loopback", "1 ms", "PgBouncer", ", TLS"
 THREADS, UVLOOP, STOCK = "pqpool, threads", "pqpool, uvloop", "pqpool, stock loop"
-BEST_PEER, THIRTY_MS = "the best peer", "30 ms"
+BEST_PEER, THIRTY_MS, BY_NAME = "the best peer", "30 ms", "by name"
 # workload, network, measure, ours, theirs, and the ratio to stay under (for a rate: to get over)
 TARGETS = (
     ("lookups", LOOPBACK, "rate", UVLOOP, "fastpg", 1.1),
@@ -25,9 +25,10 @@ TARGETS = (
     ("lookups", POOLED, "rate", UVLOOP, "asyncpg", 1.25),
     ("many_joins", POOLED, "rate", UVLOOP, "asyncpg", 1.25),
     ("lookup_block", POOLED, "rate", UVLOOP, "asyncpg", 1),
+    ("lookup_block", POOLED + TLS, "rate", UVLOOP, "asyncpg", 1),
     ("tenant", RELAYED, "median", UVLOOP, "asyncpg", 0.4),
-    ("named", LOOPBACK, "median", "by name", UVLOOP, 1.05),
-    ("attributes", LOOPBACK, "median", "by name", UVLOOP, 1.05),
+    ("named", LOOPBACK, "median", BY_NAME, UVLOOP, 1.05),
+    ("attributes", LOOPBACK, "median", BY_NAME, UVLOOP, 1.05),
     ("joins", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
     ("insert", LOOPBACK, "median", UVLOOP, "asyncpg", 0.6),
     ("uuids", LOOPBACK, "median", UVLOOP, "asyncpg", 0.8),
@@ -89,7 +90,8 @@ def best(found, names, measure):
 
 def title_of(run, workload, network):
     title = run["titles"][workload]
-    return title[0].upper() + title[1:] + {LOOPBACK: "", POOLED: ", behind PgBouncer"}.get(network, f", at {network}")
+    where = "" if network == LOOPBACK else f", {'behind' if network.startswith(POOLED) else 'at'} {network}"
+    return title[0].upper() + title[1:] + where
 
 
 def targets(run):
@@ -128,15 +130,27 @@ def in_brief(run):
         against_the_best(run, workload, network)
         for workload, networks in run["results"].items()
         for network in networks
-        if network in (LOOPBACK, POOLED)
+        if (network in (LOOPBACK, POOLED) and BY_NAME not in networks[network])
         or (network == RELAYED and workload in ("lookup", "lookups", "tenant", "blocks"))
     ]
     header = ["Work", "Measure", "asyncio", "Speed against the best peer", "Threads", "Speed against the best peer"]
     parts = [run["setting"] + "\n", "![Latency and throughput of a lookup](chart.svg)\n", table(header, rows)]
+    parts += on_names(run)
     judged = list(targets(run))
     missed = [row for row, met in judged if not met]
     parts += ["### Targets\n", f"{len(judged) - len(missed)} of the benchmark's {len(judged)} targets are met.\n"]
     return "\n".join(parts + [table(TARGET_HEADER, missed)] * bool(missed) + on_overload(run))
+
+
+def on_names(run):
+    found = [middles(run, workload, LOOPBACK, "median") for workload in ("named", "attributes")]
+    if not all(found):
+        return []
+    parameter, column = (times[BY_NAME] / times[UVLOOP] for times in found)
+    return [
+        f"With `$email` a lookup takes {parameter:.2f} of its time with `$1`, and reading 1,000 rows as"
+        f" `row.email` takes {column:.2f} of `row[1]`'s.\n"
+    ]
 
 
 def on_overload(run):
