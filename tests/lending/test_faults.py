@@ -80,6 +80,7 @@ def test_a_timeout_cancels_the_statement_and_rolls_back(admin, pool, table):
         assert conn.query_value("select 1 from pg_sleep(0.1)", timeout=None) == 1
         with pytest.raises(pqpool.QueryTimeout) as caught:
             conn.execute("select pg_sleep(60)")
+        conn.timeout = None  # the block's end waits for the cancel
     assert type(caught.value) is pqpool.QueryTimeout
     eventually(lambda: not sleeping(admin))
     assert (pool.query("table t"), pool.stats().discards) == ([], {})
