@@ -65,9 +65,8 @@ class Soak:
         except (pqpool.OperationalError, asyncio.TimeoutError) as error:
             assert not isinstance(error, pqpool.errors.QueryCanceled), "a cancel hit another statement"
             self.errors[type(error).__name__] += 1
-            self.outcomes[entry[0]] = (
-                UNKNOWN if isinstance(error, pqpool.CommitUnknown | asyncio.TimeoutError) else FAILED
-            )
+            was_cancelled = not isinstance(error, pqpool.Error)  # our own timeouts are TimeoutErrors too
+            self.outcomes[entry[0]] = UNKNOWN if was_cancelled or isinstance(error, pqpool.CommitUnknown) else FAILED
         else:
             self.outcomes[entry[0]] = ACKNOWLEDGED
 
