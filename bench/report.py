@@ -61,7 +61,8 @@ TARGET_HEADER = ["Work", "Measure", "Ours", "Theirs", "Ratio", "Target"]
 
 
 def middle(samples, measure):
-    return statistics.median(sample[measure] for sample in samples)
+    """The rounds' median; but the worst of all, as a stall may strike in only some of them."""
+    return (max if measure == "worst" else statistics.median)(sample[measure] for sample in samples)
 
 
 def number(value):
@@ -69,7 +70,7 @@ def number(value):
 
 
 def with_spread(samples, measure):
-    """The median of the rounds, and half the distance between their quartiles."""
+    """With half the distance between the rounds' quartiles."""
     low, _, high = statistics.quantiles([sample[measure] for sample in samples], n=4)
     return f"{number(middle(samples, measure))} ±{(high - low) / 2 / middle(samples, measure):.0%}"
 
