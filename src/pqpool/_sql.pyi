@@ -14,6 +14,7 @@ class Use(IntEnum):
     MAYBE_CALLED = 8
     TYPE = 16
     IN_LITERAL = 32
+    COLLATION = 64
 
 @final
 class Statement:

@@ -31,6 +31,10 @@ cdef frozenset NOT_CALLS = frozenset(b"""
     rollup row select set sets some then union using values when where
 """.split())
 cdef frozenset PLAIN_CALLS = frozenset(b"avg char count max min now numeric sum varchar".split())
+# The parse makes an OID of a literal of such a type. The guard follows those of relations and of text search.
+cdef frozenset NAMING_TYPES = frozenset(
+    b"regcollation regnamespace regoper regoperator regproc regprocedure regrole regtype".split()
+)
 cdef object MOVING_TIME = re.compile(rb"\b(now|today|tomorrow|yesterday)\b", re.IGNORECASE).search
 cdef object CHANGES_SESSION = re.compile(
     rb"client_encoding|\bset\s+(\w+\s+)?names\b|\b(deallocate|discard)\b|\breset\s+all\b", re.IGNORECASE
@@ -168,6 +172,7 @@ cdef class Statement:
             self.copies = b"stdin" if previous == b"from" else b"stdout"
             self.writes |= previous == b"from"
         self.mentions_names |= word != b"select" and word != b"values"
+        self.reusable &= word not in NAMING_TYPES
         self.can_be_guarded &= not (word == b"u" and following == c"&")  # escapes could hide a name
         return 0
 

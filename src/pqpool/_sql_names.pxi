@@ -13,6 +13,7 @@ cpdef enum Use:
     MAYBE_CALLED = 8  # t.f can call f(t), and filter(x) need not be a clause
     TYPE = 16
     IN_LITERAL = 32  # as in nextval('name')
+    COLLATION = 64
 
 cdef Py_ssize_t LONGEST_NAME = 63
 cdef frozenset BEFORE_RELATION = frozenset(b"from join into update using table only".split())
@@ -125,6 +126,8 @@ cdef object find_mentions(bytes sql, bint is_plain_select):
 
 
 cdef int uses_of(bytes token, bytes previous, const char* after, bint at_relation, bint at_target) except -1:
+    if previous == b"collate" and token not in BEFORE_RELATION and after[0] != c"(":
+        return COLLATION
     cdef int uses = TYPE if previous in (b":", b"setof") or past_literal(after) != after else 0
     if at_relation and token not in (b"only", b"select", b"lateral", b"with"):
         if at_target or after[0] != c"(":

@@ -11,7 +11,7 @@ import pytest
 
 import pqpool
 from pqpool import errors
-from tests.support.helpers import backends, eventually, in_background, terminate_all, warm
+from tests.support.helpers import backends, eventually, in_background, prepared, terminate_all, warm
 
 WHO = "select coalesce(current_setting('app.tenant', true), '')"
 ACME = {"app.tenant": "acme"}
@@ -225,3 +225,57 @@ def test_tenants_and_plain_reads_keep_apart_through_faults_and_migrations(admin,
             terminate_all(admin)
     stop.set()
     assert all(work.result() for work in clients)
+
+
+TENANT = "create function tenant() returns text language sql {} as $$select current_setting('app.tenant')$$"
+FALSELY_IMMUTABLE = {
+    "in the statement": (TENANT.format("immutable"), "select tenant()"),
+    "in a view": (TENANT.format("immutable") + "; create view v as select tenant()", "select * from v"),
+    "in a default": (
+        TENANT.format("immutable") + "; create table t (x text default tenant())",
+        "insert into t default values returning x",
+    ),
+    "in a plan of PL/pgSQL": (
+        TENANT.format("immutable")
+        + "; create function f() returns text language plpgsql as 'begin return tenant(); end'",
+        "select f()",
+    ),
+    "by way of a stable one": (
+        TENANT.format("stable") + "; create function f() returns text immutable return TENANT ()",
+        "select f()",
+    ),
+}
+
+
+def tenants_seen(pool, sql):
+    return "".join(pool.query_value(sql, settings={"app.tenant": name}) for name in "abcdefgh")
+
+
+@pytest.mark.parametrize("where", FALSELY_IMMUTABLE)
+def test_an_immutable_function_that_reads_a_setting_passes_no_value_on(admin, make_pool, caplog, where):
+    schema, sql = FALSELY_IMMUTABLE[where]
+    admin.execute(schema)
+    assert tenants_seen(make_pool(size=1), sql) == "abcdefgh"
+    assert caplog.text.count("() is declared IMMUTABLE") == 1
+
+
+def test_nor_does_one_that_is_newer_than_the_pool(admin, make_pool):
+    pool = make_pool(size=1)
+    admin.execute(TENANT.format("immutable"))
+    assert tenants_seen(pool, "select tenant()") == "abcdefgh"
+
+
+def test_one_that_is_declared_so_under_a_prepared_statement_is_found(admin, make_pool):
+    admin.execute(TENANT.format("stable"))
+    pool = make_pool(size=1)
+    assert tenants_seen(pool, "select tenant()") == "abcdefgh"
+    admin.execute("alter function tenant immutable")
+    eventually(lambda: tenants_seen(pool, "select tenant()") == "abcdefgh")
+    assert tenants_seen(pool, "select tenant()") == "abcdefgh"
+
+
+def test_a_function_that_is_truly_immutable_leaves_statements_prepared(admin, make_pool):
+    admin.execute(TENANT.format("stable") + "; create function f(text) returns text immutable return lower($1)")
+    pool = make_pool(size=1)
+    assert tenants_seen(pool, "select f(tenant())") == "abcdefgh"
+    assert "select f(tenant())" in prepared(pool)

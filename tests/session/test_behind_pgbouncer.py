@@ -22,6 +22,7 @@ ONLY_DIRECT = {
     "test_a_role_with_few_privileges_has_its_statements_prepared",
     "test_the_drivers_statements_survive_and_are_shared",
     "test_they_do_show_when_a_part_of_the_guard_is_taken_out",
+    "test_a_function_that_is_truly_immutable_leaves_statements_prepared",
     "test_eviction_frees_the_servers_memory",
     "test_a_triggers_prepare_is_found_on_an_idle_connection",
     # They need the same backend from one borrow to the next, or for a connection outside a pool.

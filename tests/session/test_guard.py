@@ -2,7 +2,6 @@
 
 import datetime as dt
 import random
-import time
 
 import pytest
 
@@ -18,6 +17,13 @@ ONE = "returns int language sql as 'select 1'"
 TWO = "returns int language sql as 'select 2'"
 PASS_ON = "returns trigger language plpgsql as 'begin return new; end'"
 INSTEAD = "create trigger instead instead of insert on v for each row execute function f()"
+EQUALS = "create operator === (function = f, leftarg = int, rightarg = {})"
+MOOD = "create type mood as enum ('a')"
+MOOD_CAST = "create function f(mood) returns text return 'cast'; create cast (mood as text) with function f"
+JSON_ORDER = (
+    "create function {0}(json, json) returns int return {1} * ($1::text::int - $2::text::int);"
+    " create operator class {0} default for type json using btree as operator 1 <<<, operator 3 ===, function 1 {0}"
+)
 # The schema; a statement and its parameters; a migration; the statement's first value after it.
 MIGRATIONS = {
     "a table hides another": (
@@ -55,6 +61,90 @@ MIGRATIONS = {
         [],
         f"create function front.f(t) {TWO}",
         2,
+    ),
+    "an operator fits better": (
+        f"create function f(int, real) {ONE}; {EQUALS.format('real')}",
+        "select 1 === $1",
+        ["1"],
+        f"create function f(int, text) {TWO}; {EQUALS.format('text')}",
+        2,
+    ),
+    "an operator of an inert statement fits better": (
+        "create operator === (function = pg_catalog.int48ne, leftarg = int, rightarg = int8)",
+        "select 1 === $1",
+        ["01"],
+        "create operator === (function = pg_catalog.int4eq, leftarg = int, rightarg = int)",
+        True,
+    ),
+    "an operator fits better than a built-in": (
+        "create table t as select 'a'::varchar x",
+        "select count(*) from t where x = $1",
+        ["a"],
+        "create function f(varchar, varchar) returns bool return false;"
+        " create operator = (function = f, leftarg = varchar, rightarg = varchar)",
+        0,
+    ),
+    "an operator class is made again": (
+        "create function less(json, json) returns bool return true;"
+        + "".join(f"create operator {op} (function = less, leftarg = json, rightarg = json);" for op in ("<<<", "==="))
+        + JSON_ORDER.format("up", 1),
+        "select to_json(n) j from generate_series(1, 2) n order by j",
+        [],
+        "drop operator family up using btree;" + JSON_ORDER.format("down", -1),
+        2,
+    ),
+    "a cast is made": (MOOD, "select $1::mood::text", ["a"], MOOD_CAST, "cast"),
+    "a cast is dropped": (f"{MOOD}; {MOOD_CAST}", "select $1::mood::text", ["a"], "drop cast (mood as text)", "a"),
+    "a cast takes over an assignment": (
+        "create table t (x text)",
+        "insert into t values ($1) returning x",
+        [1.5],
+        "create function f(float8) returns text return 'cast';"
+        " create cast (float8 as text) with function f as assignment",
+        "cast",
+    ),
+    "a cast between built-in types is made": (
+        "select",
+        "select $1::int::text",
+        [1],
+        "create function f(int) returns text return 'cast'; create cast (int as text) with function f",
+        "cast",
+    ),
+    "a collation hides another": (
+        'create collation own from "C"',
+        "select $1::text < 'B' collate own",
+        ["a"],
+        "create collation front.own (provider = icu, locale = 'en')",
+        True,
+    ),
+    "a collation is made again": (
+        'create collation own from "C"',
+        "select upper($1::text collate public.own)",
+        ["a"],
+        'drop collation own; create collation own from "POSIX"',
+        "A",
+    ),
+    "a text search configuration hides another": (
+        "create text search configuration own (copy = english)",
+        "select to_tsvector('own', $1)::text",
+        ["cats"],
+        "create text search configuration front.own (copy = simple)",
+        "'cats':1",
+    ),
+    "a text search configuration is mapped otherwise": (
+        "create text search configuration own (copy = english)",
+        "select to_tsvector('own', 'cats')::text",
+        [],
+        "alter text search configuration own alter mapping for asciiword with simple",
+        "'cats':1",
+    ),
+    "its dictionary is altered": (
+        "create text search dictionary words (template = simple); create text search configuration own (copy = simple);"
+        " alter text search configuration own alter mapping for asciiword with words",
+        "select length(to_tsvector('own', 'the cats'))",
+        [],
+        "alter text search dictionary words (stopwords = english)",
+        1,
     ),
     "a function is called in a slice": (
         f"create function f() {ONE}",
@@ -239,35 +329,13 @@ def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, ch
         assert (sql in prepared(pool), pool.stats().replaced) == (True, 0)
 
 
-@pytest.mark.parametrize(
-    ("schema", "sql", "migration"),
-    [
-        (
-            f"create function f(int, real) {ONE}; create operator === (function = f, leftarg = int, rightarg = real)",
-            "select 1 === $1",
-            f"create function f(int, text) {TWO}; create operator === (function = f, leftarg = int, rightarg = text)",
-        ),
-        (
-            "create type mood as enum ('a')",
-            "select $1::mood::text",
-            "create function f(mood) returns text return 'cast'; create cast (mood as text) with function f",
-        ),
-        (
-            "create text search configuration own (copy = english)",
-            "select to_tsvector('own', $1)",
-            "create text search configuration front.own (copy = simple)",
-        ),
-    ],
-    ids=["operator", "cast", "text search"],
-)
-def test_what_is_neither_a_relation_nor_a_function_nor_a_type_is_seen_soon(admin, make_pool, schema, sql, migration):
-    admin.execute(f"create schema front; {schema}")
+def test_a_literal_that_names_an_object_is_not_kept_as_its_oid(admin, make_pool):
+    admin.execute("create schema front; create domain d as int")
     pool = make_pool(settings=PATH)
-    params = ["1" if "===" in sql else "a"]
-    before = warm(pool, sql, params)
-    admin.execute(migration)
-    time.sleep(0.6)
-    assert pool.query(sql, params) == pool.query(sql, params, cache=False) != before
+    sql = "select format_type('d'::regtype, null) || $1"
+    assert warm(pool, sql, [""]) == [("d",)]
+    admin.execute("alter domain d rename to old; create domain d as text")
+    assert pool.query_value(sql, [""]) == "d"
 
 
 def test_a_table_that_comes_to_hide_another_is_seen_within_a_transaction_that_holds_the_locks(admin, make_pool):
@@ -577,5 +645,5 @@ def test_random_migrations_never_show(admin, server, seed):
 
 @pytest.mark.parametrize(("part", "nothing"), [("_column_guard", (None, b"")), ("_name_checks", [])])
 def test_they_do_show_when_a_part_of_the_guard_is_taken_out(admin, server, monkeypatch, part, nothing):
-    monkeypatch.setattr(guards, part, lambda found: nothing)
+    monkeypatch.setattr(guards, part, lambda *found: nothing)
     assert first_difference(admin, server, 0) is not None

@@ -77,7 +77,7 @@ def test_a_decoder_gives_a_value_or_an_error_for_any_bytes(admin, name):
         create type nested as (pair pair, list text[], at date)""")
     catalog = Catalog(ConnectOptions({}))
     question, asked = catalog.question(NOTHING, admin.query_value("select array['hstore', 'nested']::regtype[]::oid[]"))
-    types = catalog.read(admin.query_value(f"{question.decode()}::text", asked), NOTHING, Types())[0]
+    types = catalog.read(admin.query_value(question.decode(), asked), NOTHING, Types())[0]
     admin.execute(f"set bytea_output = {rng.choice(['hex', 'escape'])}")
     for value in (f"$1::{name}", f"array[[$1::{name}, null], [null, $1::{name}]]"):
         send = admin.query_value(f"select typsend::text from pg_type where oid = pg_typeof({value})", [SAMPLES[name]])

@@ -154,7 +154,7 @@ async def is_inert(Lease conn, sql):
     cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
     cdef Question question = request.ask_also(Question(lease.live_session(), statement_for(sql).mentions(), ()))
     await call(conn, request, Ellipsis, False, ALL_ROWS, None)
-    guards = question.answer()[1]
+    guards = question.answer(lease.live_session().facts.knowledge)[1]
     return guards is not None and guards.proof is not None
 
 

@@ -12,6 +12,7 @@ from pqpool._exceptions import ConnectionLost, DatabaseError, ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
 from pqpool._session.catalog import Catalog
+from pqpool._session.immutables import FALSE_IMMUTABLE
 from pqpool._session.plan import WATCH, WATCH_SETTING, WIPE, Plan, seeded, set_all
 from pqpool._session.session import DirectSession, HeldSession, PoolFacts, Session, UnheldSession
 from pqpool._sql import split_statements, statement_for
@@ -132,6 +133,7 @@ class Handshake:
             with contextlib.suppress(InsufficientPrivilege):
                 if self._ask(SOME_FUNCTION_PREPARES):
                     self._facts.hidden_prepares = True
+                self._facts.knowledge.note_false_immutable(self._ask(FALSE_IMMUTABLE)[0][0])
         except BaseException:
             self._facts.has_searched_functions = False
             raise

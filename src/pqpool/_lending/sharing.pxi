@@ -156,6 +156,8 @@ cdef class ReadGroup:
 cdef bint may_be_shared(Lender lender, Request request) except -1:
     if not consult(lender.facts.knowledge, request, None) or lender.groups is None or lender.facts.cannot_share:
         return False
+    if lender.facts.knowledge.has_false_immutable:
+        return False
     return request.is_inert() and request.params.out.size <= MOST_SHARED_BYTES
 
 

@@ -1,20 +1,21 @@
 """What the catalog is asked about a statement's names and a result's types.
 
-Every look-up is by an index, so the cost does not grow with the catalog. Any role may ask, on a standby too.
+Names are looked up by an index, so the cost does not grow with the tables and types.
+Any role may ask, on a standby too.
 """
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
 from pqpool._session import inertness
-from pqpool._session.guards import CASTS, CENSUS, CHECKS, FIELDS, OVERLOADS, Guards, guards_for
+from pqpool._session.guards import CASTS, CHECKS, FIELDS, OPERATORS, OVERLOADS, TEXT_SEARCH, Guards, guards_for
+from pqpool._session.immutables import FALSE_IMMUTABLE
 from pqpool._sql import Mentions, Use
 from pqpool._types.types import Types
 
@@ -63,6 +64,13 @@ named as materialized (
             and case when schema is null then @pg_type_is_visible(oid) else typnamespace = namespace end
             and (uses & {Use.TYPE:d} <> 0 or typrelid = 0 and typtype <> 'e') offset 0
     ) t where uses & {Use.TYPE | Use.MAYBE_CALLED:d} <> 0
+), configurations as materialized (
+    select oid, cfgname from @pg_ts_config where $5::@text <> '' and @strpos(@lower($5), @lower(cfgname)) > 0
+), search_names (name) as materialized (
+    select cfgname from configurations union
+    select dictname from @pg_ts_dict where $5 <> '' and (@strpos(@lower($5), @lower(dictname)) > 0
+        or oid = any(array(select mapdict from @pg_ts_config_map where mapcfg = any(array(
+            select oid from configurations)))))
 ), types (id, name, kind, parts, delimiter, relation, near) as (
     select 0::@oid, null::@text, null::@text, null::@oid[], null::@text, 0::@oid, array(
         select atttypid from columns union select @unnest(types) from called union select id from named_types
@@ -99,7 +107,13 @@ select @json_build_object(
         ) from relations order by n),
     'functions', array(select @json_build_array(name, quoted, id::@int8, types <> '{{}}') from called),
     'overloads', ({OVERLOADS.format("array(select name from called where id is null)")}),
-    'census', ({CENSUS}),
+    'casts', {CASTS}::@text,
+    'operators', ({OPERATORS.format("$8::@text[]::@name[]")}),
+    'collations', array(select @json_build_array(quoted, @to_regcollation(quoted)::@oid::@int8) from named
+        where uses & {Use.COLLATION:d} <> 0),
+    'search_names', array(select name from search_names order by 1),
+    'text_search', ({TEXT_SEARCH.format("array(select name from search_names)")}),
+    'false_immutable', ({FALSE_IMMUTABLE}),
     'path', @current_schemas(false)::@text,
     'named_types', array(select @json_build_array(quoted, id::@int8) from named_types),
     'types', array(select @json_build_object(
@@ -116,12 +130,12 @@ select @json_build_object(
 _REACHED = {
     "relations": f"array(select id from relations where uses & {Use.RELATION:d} <> 0)",
     "types": "array(select id from types where id <> 0)",
-    "functions": "$8::pg_catalog.text[]::pg_catalog.name[]",
-    "schemas": "$9::pg_catalog.text[]::pg_catalog.name[]",
-    "operators": "$10::pg_catalog.text[]::pg_catalog.name[]",
+    "functions": "$9::pg_catalog.text[]::pg_catalog.name[]",
+    "schemas": "$10::pg_catalog.text[]::pg_catalog.name[]",
+    "operators": "$8::pg_catalog.text[]::pg_catalog.name[]",
 }
 _ABOUT_CODE = f"""'has_hazard', {inertness.hazard(_REACHED)},
-    'checks', ({CHECKS.format(_REACHED["types"])}), 'casts', ({CASTS.format(_REACHED["types"])}),
+    'checks', ({CHECKS.format(_REACHED["types"])}),
     'extensions', ({OVERLOADS.format("array(select name from called where id is not null)")})"""
 QUESTION, QUESTION_WITH_PROOF = f"{_QUESTION})".encode(), f"{_QUESTION}, {_ABOUT_CODE})".encode()
 QUESTION_TYPES = (1009, 1009, 1007, 1028, 25, 1009, 1009, 1009, 1009, 1009)
@@ -159,15 +173,14 @@ class Catalog:
             mentions.literals,
             settings,
             list(self._codecs),
+            inertness.operators_in(mentions),
         )
         if not inertness.may_be_inert(mentions):
             return QUESTION, params
-        code = inertness.functions_in(mentions), inertness.schemas_in(mentions), inertness.operators_in(mentions)
-        return QUESTION_WITH_PROOF, params + code
+        return QUESTION_WITH_PROOF, (*params, inertness.functions_in(mentions), inertness.schemas_in(mentions))
 
-    def read(self, answer: str, mentions: Mentions, types: Types) -> tuple[Types, Guards | None]:
+    def read(self, found: Mapping[str, Any], mentions: Mentions, types: Types) -> tuple[Types, Guards | None]:
         """`types` extended by the answer's, and the guards; None if there can be none."""
-        found = json.loads(answer)
         if with_codec := [(t["oid"], 0, self._codecs[t["codec"]].decode) for t in found["types"] if t["codec"]]:
             types = types.reading(entry for entry in with_codec if types.get(entry[0]) is None)
         # Under an old snapshot, a name can resolve to a relation that the catalog's tables do not show yet.

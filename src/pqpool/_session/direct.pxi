@@ -5,7 +5,8 @@ cdef class DirectSession(Session):
     cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
         self.cache = StatementCache(cache_size)
         if self.plan.steps:
-            self.reset = Reset(self.plan, self.plan.restore if self.plan.wipes else (), b"pqpool_")
+            restore = self.plan.restore if self.plan.wipes else ()
+            self.reset = Reset(self.plan, self.facts.knowledge, restore, b"pqpool_")
             self.try_reset(deadline)
         return 0
 

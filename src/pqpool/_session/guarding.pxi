@@ -3,8 +3,11 @@
 cdef enum:
     CHECKS_COLUMNS = 1
     CHECKS_NAMES = 2
-    CHECKS_CENSUS = 4
+    CHECKS_OPERATORS = 4  # with the names
     CHECKS_PROOF = 8
+    CHECKS_IMMUTABLES = 16
+
+cdef double WATCH_INTERVAL = 1.0
 
 
 cdef bint choose_guards(Session session, Request request, bint is_covered) except -1:
@@ -22,10 +25,11 @@ cdef bint choose_guards(Session session, Request request, bint is_covered) excep
     if profile.column_guard is not None and (fixes_types or execution.is_inert or session.cache.is_pooled):
         execution.checks |= CHECKS_COLUMNS
     if (profile.inert_guard if execution.is_inert else profile.name_guard) is not None:
-        execution.checks |= CHECKS_NAMES
-    if profile.census is not None and now() >= profile.census.due_at:
-        profile.census.due_at = now() + CENSUS_INTERVAL
-        execution.checks |= CHECKS_CENSUS
+        execution.checks |= CHECKS_NAMES | (CHECKS_OPERATORS if fixes_types or execution.is_inert else 0)
+    cdef Knowledge knowledge = session.facts.knowledge
+    if execution.naming == CACHED and not profile.is_inert and now() >= knowledge.watch_due_at:
+        knowledge.watch_due_at = now() + WATCH_INTERVAL
+        execution.checks |= CHECKS_IMMUTABLES
     if execution.is_inert and execution.naming != CACHED and profile.proof is not None:
         execution.checks |= CHECKS_PROOF  # a new parse sees what gives the server no cause to redo an old one
     return execution.checks != 0
@@ -42,18 +46,19 @@ cdef int queue_guards(Session session, Request request) except -1:
             wire.queue_typed_parse(b"", profile.column_guard, profile.column_types, GUARD)
         else:
             wire.queue_describe(entry.name, GUARD)
-    if execution.checks & CHECKS_NAMES and execution.is_inert:
-        entry = prepared_helper(session, profile.inert_guard, b"", GUARD)
+    if execution.checks & CHECKS_OPERATORS:
+        guard = profile.inert_guard if execution.is_inert else profile.inferred_guard
+        entry = prepared_helper(session, guard, b"", GUARD)
         entry.stamps = entry.stamps or [b""]
-        execution.stamps = profile.stamps if session.cache.is_pooled else entry.stamps
+        execution.stamps = profile.stamps[execution.is_inert] if session.cache.is_pooled else entry.stamps
         stamps = b"" if execution.checks & CHECKS_PROOF else execution.stamps[0]
-        wire.queue_with_value(entry.name, profile.inert_guard, stamps, GUARD, STAMP)
+        wire.queue_with_value(entry.name, guard, stamps, GUARD, STAMP)
     elif execution.checks & CHECKS_NAMES:
         queue_helper(session, profile.name_guard, GUARD)
     elif execution.checks & CHECKS_PROOF:
         wire.queue_sql(profile.proof, GUARD)
-    if execution.checks & CHECKS_CENSUS:
-        queue_command(session, profile.census.guard, GUARD)
+    if execution.checks & CHECKS_IMMUTABLES:
+        queue_command(session, WATCH, GUARD)
     return 0
 
 

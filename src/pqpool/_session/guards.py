@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pqpool._quoting import qualified, quote_literal
 from pqpool._session import inertness
+from pqpool._session.immutables import FALSE_IMMUTABLE
 from pqpool._sql import Mentions, Use
 
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
@@ -18,16 +20,21 @@ OVERLOADS = qualified("""select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0)
 FIELDS = qualified("""select coalesce(@sum(@hashtext(@concat_ws(' ', attrelid, attnum, attname, atttypid))), 0)
     from @pg_attribute where attrelid = any({}) and attnum > 0""")
 CHECKS = qualified("select coalesce(@sum(@hashoid(oid)), 0) from @pg_constraint where contypid = any({})")
-CASTS = qualified("select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0) from @pg_cast where castsource = any({})")
-# What can change a parse without being named as a relation, a function or a type. There are seldom many of these.
-CENSUS = qualified(
-    "select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0) from ({}) made".format(
-        " union all ".join(
-            f"select oid, xmin from @{table} where oid >= 16384"
-            for table in ("pg_operator", "pg_cast", "pg_opclass", "pg_collation", "pg_ts_config", "pg_ts_dict")
-        )
-    )
-)
+# The server does not notice a change to any cast, and no statement shows which ones its parse weighed.
+CASTS = qualified("array(select oid from @pg_cast where oid >= 16384 order by oid)")
+OPERATORS = qualified("""select coalesce(@sum(@hashtext(@concat(oid, xmin, @pg_operator_is_visible(oid)))), 0)
+    from @pg_operator where oprname = any({}) and oid >= 16384""")
+# A literal becomes an OID at the parse, and the planner evaluates what is constant under the mapping of its day.
+TEXT_SEARCH = qualified("""select coalesce(@sum(@hashtext(version)), 0) from (
+    select @concat(oid, xmin, @pg_ts_config_is_visible(oid), (
+        select @sum(@hashtext(@concat(maptokentype, xmin))) from @pg_ts_config_map where mapcfg = c.oid))
+    from @pg_ts_config c where cfgname = any({0}) union all
+    select @concat(oid, xmin, @pg_ts_dict_is_visible(oid)) from @pg_ts_dict where dictname = any({0})
+) made (version)""")
+# Every cast among these that the server allows is built in, and cannot be replaced.
+HAVE_FIXED_CASTS = re.compile(
+    "bool(ean)?|bytea|(small|big)?int[248]?|integer|real|float[48]?|numeric|decimal|date|timestamp(tz)?|uuid|jsonb?"
+).fullmatch
 
 
 class Guards(NamedTuple):
@@ -36,7 +43,7 @@ class Guards(NamedTuple):
     columns: bytes | None = None
     column_types: bytes = b""
     names: bytes | None = None
-    census: bytes | None = None
+    inferred: bytes | None = None  # takes the place of `names` where the server has inferred a parameter's type
     # Only for an inert statement
     proof: bytes | None = None  # fails once there is a hazard
     inert: bytes | None = None  # takes the place of `names`, and runs the proof when that is due
@@ -46,21 +53,23 @@ class Guards(NamedTuple):
         return hashlib.sha256(repr(self).encode()).hexdigest()[:12].encode()
 
     def salted(self, salt: bytes) -> Guards:
-        columns, names, inert = (sql and sql + salt for sql in (self.columns, self.names, self.inert))
-        return self._replace(columns=columns, names=names, inert=inert)
+        prepared = self.columns, self.names, self.inferred, self.inert
+        columns, names, inferred, inert = (sql and sql + salt for sql in prepared)
+        return self._replace(columns=columns, names=names, inferred=inferred, inert=inert)
 
 
 def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
     """`found` is the catalog's answer."""
-    checks = _name_checks(found)
-    census = _failing_unless([f"({CENSUS}) = {found['census']}"])
-    guards = Guards(*_column_guard(found["relations"]), _failing_unless(checks), census)
+    checks = _name_checks(found, mentions)
+    # The server analyses a statement again when any operator changes, but keeps the types that it first inferred.
+    same_operators = f"({OPERATORS.format(_array(inertness.operators_in(mentions), 'name'))}) = {found['operators']}"
+    inferred = _proving_when_analysed(checks, _proof([same_operators])) if checks else None
+    guards = Guards(*_column_guard(found["relations"]), _failing_unless(checks), inferred)
     if found.get("has_hazard", True):
         return guards
-    proof = _proof(found, mentions)
-    checks += _late_binding_checks(found, mentions)
-    inert = _proving_when_analysed(checks, proof) if checks or not inertness.names_only_types(mentions) else None
-    return guards._replace(proof=proof.encode(), inert=inert)
+    proof = _proof([same_operators, f"not {_hazard(found, mentions)}"])
+    checks += _late_binding_checks(found)
+    return guards._replace(proof=proof.encode(), inert=_proving_when_analysed(checks, proof) if checks else None)
 
 
 def _array(values: Iterable[object], kind: str) -> str:
@@ -76,21 +85,22 @@ def _failing_unless(checks: Sequence[str]) -> bytes | None:
     return ("select where " + _if_all(checks, "'f'")).encode() if checks else None
 
 
-def _late_binding_checks(found: Mapping[str, Any], mentions: Mentions) -> list[str]:
+# It reads all of the database's own functions, so it is not for every run.
+WATCH = _failing_unless([f"({FALSE_IMMUTABLE}) is null"])
+
+
+def _late_binding_checks(found: Mapping[str, Any]) -> list[str]:
     """Of code that is looked up as the statement runs, and so can change with no new analysis."""
     checks = []
     types = _array([entry["oid"] for entry in found["types"]], "oid")
     if any(entry["kind"] == "domain" for entry in found["types"]):
         checks.append(f"({CHECKS.format(types)}) = {found['checks']}")
-    if found["types"] and inertness.casts_late(mentions):
-        checks.append(f"({CASTS.format(types)}) = {found['casts']}")
     if of_extensions := [name for name, _, oid, is_own in found["functions"] if is_own and oid is not None]:
         checks.append(f"({OVERLOADS.format(_array(of_extensions, 'name'))}) = {found['extensions']}")
     return checks
 
 
-def _proof(found: Mapping[str, Any], mentions: Mentions) -> str:
-    """Its two columns are those that ts_rewrite wants."""
+def _hazard(found: Mapping[str, Any], mentions: Mentions) -> str:
     arrays = {
         "relations": ([oid for uses, _, oid, *_ in found["relations"] if oid and uses & Use.RELATION], "oid"),
         "types": ([entry["oid"] for entry in found["types"]], "oid"),
@@ -98,12 +108,16 @@ def _proof(found: Mapping[str, Any], mentions: Mentions) -> str:
         "schemas": (inertness.schemas_in(mentions) or ["pg_catalog"], "name"),
         "operators": (inertness.operators_in(mentions), "name"),
     }
-    hazard = inertness.hazard({name: _array(values, kind) for name, (values, kind) in arrays.items() if values})
-    return "select q, q from cast(null as pg_catalog.tsquery) q where " + _if_all([f"not {hazard}"], "'f'")
+    return inertness.hazard({name: _array(values, kind) for name, (values, kind) in arrays.items() if values})
+
+
+def _proof(checks: Sequence[str]) -> str:
+    """Its two columns are those that ts_rewrite wants."""
+    return "select q, q from cast(null as pg_catalog.tsquery) q where " + _if_all(checks, "'f'")
 
 
 def _proving_when_analysed(checks: Sequence[str], proof: str) -> bytes:
-    """The proof takes a millisecond. But it can only cease to hold by a change to a table or an operator, and then
+    """A proof can take a millisecond. But it can only cease to hold by a change to a table or an operator, and then
     the server analyses this statement again: the OIDs in its checks make it depend on the tables. Analysis evaluates
     'now', which so stamps each one. The parameter lists the stamps under which the proof is known to hold. Under any
     other the proof is run, and the answer is the stamp, or 1 while the transaction of the analysis lasts.
@@ -114,7 +128,7 @@ def _proving_when_analysed(checks: Sequence[str], proof: str) -> bytes:
     stamp = f"pg_catalog.int48pl(pg_catalog.hash_array(array[{analysed}]), {3 * 2**31})"  # always of ten digits
     answer = f"case when {analysed} < pg_catalog.now() then {stamp} else 1 end"
     is_known = f"pg_catalog.strpos($1::pg_catalog.text, {stamp}::pg_catalog.text)::pg_catalog.bool"
-    condition = _if_all(checks or ["true"], f"case when {is_known} then 'f' else 't' end")
+    condition = _if_all(checks, f"case when {is_known} then 'f' else 't' end")
     return f"select {answer}, pg_catalog.ts_rewrite('a', {quote_literal(proof)}) where {condition}".encode()
 
 
@@ -141,13 +155,14 @@ def _column_guard(relations: Sequence[Any]) -> tuple[bytes | None, bytes]:
     return f"with {parts} select".encode() if parts else None, struct.pack(f"{len(oids)}I", *oids)
 
 
-def _name_checks(found: Mapping[str, Any]) -> list[str]:
+def _name_checks(found: Mapping[str, Any], mentions: Mentions) -> list[str]:
     def resolves(function: str, name: str, oid: int | None) -> str:
         call = f"pg_catalog.{function}({quote_literal(name)})"
         return f"{call} is null" if oid is None else f"pg_catalog.oideq({call}, '{oid}')"
 
     checks = [resolves("to_regclass", name, oid) for _, name, oid, *_ in found["relations"]]
     checks += [resolves("to_regtype", name, oid) for name, oid in found["named_types"]]
+    checks += [resolves("to_regcollation", name, oid) for name, oid in found["collations"]]
     checks += [resolves("to_regproc", name, oid) for _, name, oid, _ in found["functions"] if oid is not None]
     if overloaded := [(name, is_own) for name, _, oid, is_own in found["functions"] if oid is None]:
         names = _array([name for name, _ in overloaded], "name")
@@ -161,7 +176,11 @@ def _name_checks(found: Mapping[str, Any]) -> list[str]:
         for entry in found["types"]
         for label, hashed in entry["labels"]
     ]
-    if checks:
+    if found["search_names"]:
+        checks.append(f"({TEXT_SEARCH.format(_array(found['search_names'], 'name'))}) = {found['text_search']}")
+    others = [name for _, name in mentions.names if name != "select" and not HAVE_FIXED_CASTS(name)]
+    if checks or others or mentions.operators:
+        checks.append(f"pg_catalog.array_eq({CASTS}, '{found['casts']}'::pg_catalog.oid[])")
         # Within a transaction the server takes in others' changes only when it takes a new lock, as this does.
         checks.insert(0, "pg_catalog.pg_relation_is_updatable(2601, false) is not null")
     checks += [f"pg_catalog.current_setting('{name}') = {quote_literal(value)}" for name, value in found["settings"]]

@@ -48,7 +48,7 @@ cdef class HeldSession(Session):
         if self.plan.steps:  # under new names, as a pooler hangs up on one that it knows
             self.resets_made += 1
             prefix = b"pqpool_%d_" % self.resets_made if self.plan.keeps_names else None
-            self.reset = Reset(self.plan, (), prefix, True)
+            self.reset = Reset(self.plan, self.facts.knowledge, (), prefix, True)
         return self.cache.forget_all()
 
     cdef int note_spoilt(self, Request request) except -1:

@@ -44,12 +44,6 @@ def may_be_inert(mentions: Mentions) -> bool:
     return mentions.is_plain_select and HIDE_TYPES.isdisjoint(mentions.names)
 
 
-def names_only_types(mentions: Mentions) -> bool:
-    """Then no change to a table or an operator can give it code to run."""
-    others = [name for name, uses in mentions.names.items() if uses != Use.TYPE and name != (None, "select")]
-    return not others and not mentions.operators
-
-
 def functions_in(mentions: Mentions) -> list[str]:
     called = {name for (_, name), uses in mentions.names.items() if uses & (Use.CALLED | Use.MAYBE_CALLED)}
     return sorted(called.union(*(IMPLIED_FUNCTIONS.get(name, ()) for _, name in mentions.names)))
@@ -57,11 +51,6 @@ def functions_in(mentions: Mentions) -> list[str]:
 
 def schemas_in(mentions: Mentions) -> list[str]:
     return sorted({schema for (schema, _), uses in mentions.names.items() if schema and uses & Use.MAYBE_CALLED})
-
-
-def casts_late(mentions: Mentions) -> bool:
-    """Whether a cast may be looked up as it runs or is planned, and not only when it is analysed."""
-    return "||" in mentions.operators or any("json" in name or "quote_" in name for name in functions_in(mentions))
 
 
 def operators_in(mentions: Mentions) -> list[str]:

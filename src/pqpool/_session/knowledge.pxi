@@ -11,27 +11,20 @@ cdef enum:
     EARLY_RATE = 10  # and in each second after that
 
 cdef double LEARNING_DEADLINE = 5.0
-cdef double CENSUS_INTERVAL = 0.5
 cdef double SETTLED = 30.0  # a profile that has lasted this long was ended by a migration, and not by a borrower
-
-
-@cython.final
-cdef class Census:
-    """A guard too costly for every run. One passing serves all the statements that were learnt under it."""
 
 
 @cython.final
 cdef class Profile:
     """What a statement's names resolve to, as a guard; the types involved; and what its parameters should be."""
 
-    def __cinit__(self, bytes sql, Types types, guards, Census census):
+    def __cinit__(self, bytes sql, Types types, guards):
         self.sql = sql
         self.types = types
         self.column_guard, self.column_types, self.name_guard = guards.columns, guards.column_types, guards.names
-        self.census = census
-        self.proof, self.inert_guard = guards.proof, guards.inert
+        self.proof, self.inert_guard, self.inferred_guard = guards.proof, guards.inert, guards.inferred
         self.is_inert = guards.proof is not None or types is None
-        self.stamps = [b""]
+        self.stamps = [b""], [b""]
         self.typings = {}
         self.learnt_at = now()
 
@@ -98,14 +91,13 @@ cdef class Knowledge:
         """A pooler shares a prepared statement among all who send its text, and keeps it as it was first parsed. So
         there the text must say what it was parsed under, and how often one such has been found stale all the same.
         """
-        cdef Census census = None if guards.census is None else self.census_for(guards.census)
         if not self.is_salted:
-            return Profile(usage.sql, types, guards, census)
+            return Profile(usage.sql, types, guards)
         digest = guards.digest()
         if int(digest, 16) != usage.digest:
             usage.digest, usage.spoilt = int(digest, 16), 0
         salt = b"\n-- pqpool %s.%d" % (digest, usage.spoilt)
-        return Profile(usage.sql + salt, types, guards.salted(salt), census)
+        return Profile(usage.sql + salt, types, guards.salted(salt))
 
     cdef int start_salting(self) except -1:
         if not self.is_salted:
@@ -114,16 +106,10 @@ cdef class Knowledge:
             self.old.clear()
         return 0
 
-    cdef Census census_for(self, bytes guard):
-        cdef Census census = Census.__new__(Census)
-        census.guard = guard
-        guard_enter(&self.guard)
-        if self.census is None or self.census.guard != guard:
-            self.census = census
-        census = self.census
-        guard_leave(&self.guard)
-        census.due_at = now() + CENSUS_INTERVAL
-        return census
+    cpdef note_false_immutable(self, str function):
+        if function is not None and not self.has_false_immutable:
+            self.has_false_immutable = True
+            immutables.warn_of(function)
 
     cdef bint is_due(self, Usage usage) noexcept:
         """Whether this use should have it learnt."""
@@ -142,7 +128,7 @@ cdef class Knowledge:
         guard_leave(&self.guard)
 
     cdef Profile adopt(self, Usage usage, Question question):
-        types, guards = question.answer()
+        types, guards = question.answer(self)
         if guards is None:
             self.back_off(usage)
             return None
@@ -215,11 +201,13 @@ cdef class Question:
         wire.load(self.params, 0)
         return wire.queue_loaded_sql(self.sql, role, CATALOG)
 
-    cdef tuple answer(self):
+    cdef tuple answer(self, Knowledge knowledge):
         """The types and the guards. Without an answer, the types that were known before, and None."""
         if self.exchange is None or self.exchange.catalog_answer is None:
             return self.types, None
-        return self.catalog.read(self.exchange.catalog_answer, self.mentions, self.types)
+        found = json.loads(self.exchange.catalog_answer)
+        knowledge.note_false_immutable(found["false_immutable"])
+        return self.catalog.read(found, self.mentions, self.types)
 
 
 cdef tuple QUESTION_TARGETS = tuple([BUILT_IN.get(oid) for oid in catalogs.QUESTION_TYPES])

@@ -52,6 +52,6 @@ cdef bint lacks_types(Session session, Request request) except -1:
 
 
 cdef Types learn_types(Session session, Question question):
-    cdef Types types = question.answer()[0]
+    cdef Types types = question.answer(session.facts.knowledge)[0]
     session.types = session.types.lasting(session.first_types, types, MOST_TYPES)
     return types

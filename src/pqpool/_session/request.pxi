@@ -24,7 +24,7 @@ cdef class Execution(SessionExchange):
         return 0
 
     cdef bint note_proof(self, Py_ssize_t most_stamps) except -1:
-        """For an inert one that is done. False if its statement may have run, though the proof no longer holds."""
+        """For one that is done. False if its statement may have run, though the proof no longer holds."""
         cdef long long stamp = self.probe(STAMP)
         # The proof reads the catalog as of the transaction's snapshot, which an earlier statement may have taken.
         if self.in_transaction and (stamp == 1 or self.checks & CHECKS_PROOF):
@@ -35,13 +35,13 @@ cdef class Execution(SessionExchange):
             self.stamps[0] = (text + self.stamps[0])[:most_stamps * len(text)]
         return self.failed_role != GUARD or not self.is_stale()
 
-    cdef int take_back_assumptions(self, StatementCache cache) except -1:
+    cdef int take_back_assumptions(self, Session session) except -1:
         """For one that has not succeeded: what was queued for it was taken to have run."""
         for entry, name, position in self.parses or ():
             if position >= self.failed_position:
-                cache.note_unparsed(entry, name)
-        if self.checks & CHECKS_CENSUS and self.failed_role <= GUARD:
-            self.profile.census.due_at = 0
+                session.cache.note_unparsed(entry, name)
+        if self.checks & CHECKS_IMMUTABLES and self.failed_role <= GUARD:
+            session.facts.knowledge.watch_due_at = 0
         return 0
 
     cdef bint is_stale(self) except -1:

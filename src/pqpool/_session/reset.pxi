@@ -17,7 +17,8 @@ cdef tuple encoded(statements):
 cdef class Reset:
     """It is prepared if it has a `prefix` for its names."""
 
-    def __cinit__(self, plan, restore, bytes prefix, bint is_pooled=False):
+    def __cinit__(self, plan, Knowledge knowledge, restore, bytes prefix, bint is_pooled=False):
+        self.knowledge = knowledge
         steps = [plans.BEGIN, *plan.steps]
         self.has_fence = not is_pooled
         self.steps = encoded([plan.unlock if sql == plans.UNLOCK else sql for sql in steps])
@@ -71,6 +72,8 @@ cdef class Reset:
                 wire.queue_sql(<bytes>self.steps[i], CLEANING)
             else:
                 wire.queue_prepared(<bytes>self.names[i], CLEANING)
+        if self.knowledge.has_false_immutable and self.unlock_step >= 0:
+            wire.queue_sql(b"discard plans", CLEANING)
         if deallocate:
             self.queue_deallocate(wire, CLEANING)
         if last is not None:

@@ -137,7 +137,7 @@ cdef int choose_name(Session session, Request request) except -1:
     session.wire.load(request.params, 0)
     execution.types = session.wire.loaded_types()
     cdef bint is_kept = request.profile is not None and request.reuse and request.statement.reusable
-    is_kept &= session.wire.speaks_utf8()
+    is_kept &= session.wire.speaks_utf8() and (execution.is_shared or not session.facts.knowledge.has_false_immutable)
     execution.sql = request.profile.sql if is_kept else request.statement.sql
     cdef Entry entry = shelf.find(execution.sql, execution.types)
     execution.entry = entry

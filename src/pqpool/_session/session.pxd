@@ -36,6 +36,7 @@ cdef struct Place:  # of a request among those that are sent together
     bint is_covered  # by the guards of the one before, whose Sync it shares
 
 
+cdef class Knowledge
 cdef class Session
 
 
@@ -49,24 +50,17 @@ cdef class Question:
     cdef double deadline
 
     cdef int queue(self, Wire wire, Role role) except -1
-    cdef tuple answer(self)
-
-
-@cython.final
-cdef class Census:
-    cdef bytes guard
-    cdef double due_at
+    cdef tuple answer(self, Knowledge knowledge)
 
 
 @cython.final
 cdef class Profile:
     cdef bytes sql  # to prepare
-    cdef object stamps  # behind a pooler; see `Entry`
+    cdef tuple stamps  # behind a pooler, of the inferred and the inert guard; see `Entry`
     cdef Types types  # None if it mentions none
-    cdef bytes column_guard, column_types, name_guard
+    cdef bytes column_guard, column_types, name_guard, inferred_guard
     cdef bint is_inert
     cdef bytes proof, inert_guard
-    cdef Census census  # None if it mentions nothing
     cdef dict typings  # the targets, by the kinds of the parameters
     cdef double learnt_at
 
@@ -91,7 +85,8 @@ cdef class Knowledge:
     cdef dict young, old  # usages, by their statement's text
     cdef Py_ssize_t weight  # of the young
     cdef double early_after
-    cdef Census census  # the latest
+    cdef bint has_false_immutable  # so that no plan may be kept
+    cdef double watch_due_at  # for one
     cdef bint is_salted
 
     cdef Usage usage_of(self, Statement statement, str search_path)
@@ -99,7 +94,7 @@ cdef class Knowledge:
     cdef Profile profile_of(self, Usage usage)
     cdef Profile new_profile(self, Usage usage, Types types, guards)
     cdef int start_salting(self) except -1
-    cdef Census census_for(self, bytes guard)
+    cpdef note_false_immutable(self, str function)
     cdef bint is_due(self, Usage usage) noexcept
     cdef bint may_learn_early(self, Usage usage) noexcept
     cdef void expect(self, Usage usage, Question question) noexcept
@@ -112,7 +107,7 @@ cdef class Knowledge:
 
 @cython.final
 cdef class PoolFacts:
-    cdef Knowledge knowledge
+    cdef readonly Knowledge knowledge
     cdef public bint hidden_prepares  # some function runs PREPARE where we cannot see it
     cdef public bint has_searched_functions  # for such a one
     cdef public bint has_deferred_triggers  # of the user's own
@@ -126,7 +121,7 @@ cdef class Entry:
     cdef bytes name  # None unless prepared
     cdef Profile profile  # that it was prepared under
     cdef bint has_inferred_types
-    cdef object stamps  # of an inert guard: a list of one, the analyses under which its proof has held
+    cdef object stamps  # of a guard with a proof: a list of one, the analyses under which its proof has held
     cdef Columns columns  # None until it has run
     cdef Py_ssize_t weight
     cdef unsigned long long used_at
@@ -180,6 +175,7 @@ cdef class Leftovers:
 
 @cython.final
 cdef class Reset:
+    cdef Knowledge knowledge
     cdef tuple steps, names, restore
     cdef bytes begin, commit
     cdef bint has_fence
@@ -231,7 +227,7 @@ cdef class Execution(SessionExchange):
     cdef Profile profile  # whose guard is in front of it
     cdef int checks  # a bit for each of those guards
     cdef bint is_inert  # it changes nothing, or else its guard refuses it
-    cdef object stamps  # of its inert guard
+    cdef object stamps  # of its guard, if that has a proof
     cdef bint in_autocommit  # as far as is known before those in front of it are answered
     cdef bint carries_settings
     cdef bint stays_in_autocommit, ends_borrow
@@ -245,7 +241,7 @@ cdef class Execution(SessionExchange):
     cdef int note_parse(self, Entry entry) except -1
     cdef int note_guard(self, Entry entry) except -1
     cdef bint note_proof(self, Py_ssize_t most_stamps) except -1
-    cdef int take_back_assumptions(self, StatementCache cache) except -1
+    cdef int take_back_assumptions(self, Session session) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
     cdef bint was_refused_settings(self) noexcept

@@ -9,7 +9,13 @@ from pqpool._types.types import Types
 from pqpool._wire.wire import Wire
 
 @final
+class Knowledge:
+    def note_false_immutable(self, function: str | None) -> None: ...
+
+@final
 class PoolFacts:
+    @property
+    def knowledge(self) -> Knowledge: ...
     hidden_prepares: bool
     has_deferred_triggers: bool
     has_searched_functions: bool

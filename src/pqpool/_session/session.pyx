@@ -25,6 +25,7 @@ from pqpool._wire.wire cimport (
 )
 
 import hashlib
+import json
 import os
 import secrets
 from collections.abc import Mapping
@@ -33,8 +34,9 @@ from pqpool._exceptions import NO_MEMORY, CommitUnknown, DatabaseError, DataErro
 from pqpool._io.io import spawn
 from pqpool._options import checked_settings
 from pqpool._session import catalog as catalogs
+from pqpool._session import immutables
 from pqpool._session import plan as plans
-from pqpool._session.guards import Guards
+from pqpool._session.guards import WATCH, Guards
 from pqpool._wire.wire import stop, stop_and_close, unanswered
 
 include "request.pxi"

@@ -393,10 +393,10 @@ cdef class Session:
             if self.state == SESSION_DIRTY:  # and no reset is behind them
                 self.settings = None
         if finished.outcome != SUCCEEDED:
-            finished.take_back_assumptions(self.cache)
+            finished.take_back_assumptions(self)
             if self.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
                 finished.disown()  # it came behind an earlier borrower's rollback, which has failed
-        if finished.is_inert and not finished.note_proof(MOST_BACKENDS if self.cache.is_pooled else 1):
+        if not finished.note_proof(MOST_BACKENDS if self.cache.is_pooled else 1) and finished.is_inert:
             self.move(SESSION_DIRTY)
         return 0
 
