@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.util import greenlet_spawn
 
 import pqpool
-from pqpool import dbapi
+from pqpool import dbapi, driver
 from tests.support.helpers import PYTHON, backends, eventually, terminate_all
 from tests.support.servers import PASSWORD, pgbouncer
 
@@ -442,6 +442,28 @@ HANDLERS = {
         True,
         0,
     ),
+    "a name that is computed": (["select set_config('app.' || 'who', 'c', false)", "select log_in()"], WHO, "c", 1),
+    "a setting that is emptied": (["select set_config('search_path', '', false)"], "current_schema()", None, 0),
+    "a lock": (["select pg_advisory_lock(1)"], "pg_advisory_unlock(1)", True, 0),
+    "a channel": (["do $$ begin listen own; end $$"], "pg_listening_channels()", "own", 0),
+    "a table that is made before the path is set": (
+        ["select make_temp()", "set search_path = shop"],
+        "(table mine)",
+        7,
+        0,
+    ),
+    "a table that is filled with what a write has set": (
+        ["select log_in_as('f')", f"create temp table mine as select {WHO}"],
+        "(table mine)",
+        "f",
+        1,
+    ),
+    "a statement that a block prepares": (
+        ["do $$ begin execute 'prepare p as select 1'; end $$"],
+        "(select name from pg_prepared_statements where from_sql)",
+        "p",
+        0,
+    ),
     "a role": (["select log_in()", "set role clerk"], "current_user::text", "clerk", 1),
 }
 
@@ -470,12 +492,48 @@ def test_a_connect_handlers_writes_happen_once_and_its_session_state_holds(engin
     assert len(list(admin.notifications(timeout=0))) == 1
 
 
+@pytest.mark.parametrize("beside", ["select", "create temp table mine ()"])
 @on_both_engines
-def test_a_statement_that_can_be_neither_repeated_nor_left_out_is_refused(engines, admin):
+def test_no_effect_of_a_connect_handlers_function_is_repeated(engines, admin, server, beside):
+    admin.execute(f"""create table once (n int primary key); create table log (n int); create sequence s; listen hello;
+        create extension dblink;
+        create function greet() returns void language plpgsql as 'begin notify hello; end';
+        create function count_up() returns int8 return nextval('s');
+        create function fill() returns void language plpgsql as $$ begin
+            if not exists(select from once) then insert into once values (1); end if;
+            perform set_config('app.who', 'filled', false);
+        end $$;
+        create function write_far() returns text
+            return dblink_exec({driver.quote_literal(server)}, 'insert' || ' into log values (1)')""")
+    engine = engines()
+
+    @sa.event.listens_for(engine, "connect")
+    def set_up(connection, record):
+        for sql in [beside, "select greet()", "select count_up()", "select fill()", "select write_far()"]:
+            connection.cursor().execute(sql)
+
+    for _ in range(3):
+        with engine.connect() as conn:
+            assert conn.exec_driver_sql(f"select {WHO}").scalar() == "filled"
+        filled = admin.execute("delete from once").rowcount
+    assert (filled, *admin.query_one("select nextval('s'), count(*) from log")) == (0, 2, 1)
+    assert len(list(admin.notifications(timeout=0))) == 1
+
+
+@pytest.mark.parametrize(
+    "both",
+    [
+        "create temp table mine (); insert into log values (1)",
+        "create temp table mine (); execute 'insert' || ' into log values (1)'",
+        "perform pg_advisory_lock(1); insert into log values (1)",
+        "perform set_config('app.' || 'who', 'a', false); insert into log values (1)",
+    ],
+)
+@on_both_engines
+def test_a_statement_that_can_be_neither_repeated_nor_left_out_is_refused(engines, admin, both):
     admin.execute("create table log (n int)")
     engine = engines()
-    both = "do $$ begin create temp table mine (); insert into log values (1); end $$"
-    sa.event.listen(engine, "connect", lambda connection, _: connection.cursor().execute(both))
+    sa.event.listen(engine, "connect", lambda connection, _: connection.cursor().execute(f"do $$ begin {both}; end $$"))
     with pytest.raises(sa.exc.InvalidRequestError, match="make it two"):
         engine.connect()
     assert (admin.query_value("select count(*) from log"), engine.pool.checkedout()) == (1, 0)

@@ -1,35 +1,51 @@
 """Tells what a `connect` handler did to the session, which a reset wipes, from what it stored for good.
 
-The server is the judge. Each statement is tried again, in a transaction that is rolled back.
+Settings and channels are read back from the server, so most statements are never sent again. Only for state that cannot
+be, such as a temporary table, are those tried again that can do nothing outside the session; and that is rolled back.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 from sqlalchemy import exc
 
 from pqpool import DatabaseError, OperationalError, driver
+from pqpool.sqlalchemy._reach import Reach
 
 Step: TypeAlias = "str | driver.Request"
 
+ONLY_OF_THE_SESSION = ("set", "reset", "prepare", "deallocate", "declare", "close", "load")
 OUTLIVE_A_ROLLBACK = ("42P05", "42P03")  # a prepared statement or a cursor is there from the first run
-# The versions of the rows that define temporary objects, and how many rows have been written to lasting tables.
+STATE = """select array(select lower(relname) from pg_class where relnamespace = pg_my_temp_schema()),
+    exists(select from pg_depend where refclassid = 'pg_namespace'::regclass and refobjid = pg_my_temp_schema()),
+    exists(select from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()),
+    exists(select from pg_prepared_statements where from_sql) or exists(select from pg_cursors where is_holdable),
+    array(select format('listen %I', channel) from pg_listening_channels() channel)"""
+# The versions of the rows that define temporary objects; and the rows written to temporary and to lasting tables.
 TRACES = """select (select string_agg(version::text, '' order by version) from (
         select ctid from pg_class where relnamespace = pg_my_temp_schema()
         union all select ctid from pg_depend where refobjid = pg_my_temp_schema()
             or refobjid in (select oid from pg_class where relnamespace = pg_my_temp_schema())) temporary (version)),
-    (select sum(n_tup_ins + n_tup_upd + n_tup_del) from pg_stat_xact_user_tables where schemaname !~ '^pg_temp')"""
-# No view lists custom settings, so their names are sought in the statements and in the source of functions.
+    coalesce(sum(written) filter (where is_temporary), 0), coalesce(sum(written) filter (where not is_temporary), 0)
+    from (select n_tup_ins + n_tup_upd + n_tup_del, schemaname ~ '^pg_temp' from pg_stat_xact_user_tables)
+        counts (written, is_temporary)"""
+# No view lists custom settings, so their names are sought in what the statements reach, and in triggers' source.
 SETTINGS = """select name, current_setting(name, true) from (
         select name from pg_settings where source = 'session' and name !~ '^transaction_'
-        union select (regexp_matches(prosrc, '\\w+(?:\\.\\w+)+', 'g'))[1] from pg_proc
-            where oid >= 16384 and prosrc ~* '\\mset(_config)?\\M'
-        union select unnest($1::text[]) union select 'role') named
-    where current_setting(name, true) not in ('', 'none') order by name = 'role'"""
+        union select name from (
+            select (regexp_matches(prosrc, '\\w+(?:\\.\\w+)+', 'g'))[1] from pg_proc
+                where oid >= 16384 and prosrc ~* '\\mset(_config)?\\M'
+            union select unnest($1::text[])) custom (name) where current_setting(name, true) <> ''
+        union select 'role') named order by name = 'role'"""
 CUSTOM_NAMES = re.compile(r"\w+(?:\.\w+)+").findall
+CANNOT_BE_REPEATED = (
+    "one statement of a `connect` handler both sets up the session in a way that has to be repeated at each checkout"
+    " (a temporary object, an advisory lock, a prepared statement, or a setting whose name it computes), and does what"
+    " cannot be repeated, such as to write to a table or to notify; make it two statements"
+)
 
 
 def _steps(journal: Iterable[driver.Request]) -> list[Step]:
@@ -63,58 +79,67 @@ async def session_part(conn: driver.AnyConnection, journal: Iterable[driver.Requ
         return steps
     transaction = await driver.begin(conn, "read committed")
     try:
-        return await _Trial(conn).sift(steps)
+        return await _sift(conn, steps)
     finally:
         await transaction.rollback()
 
 
-class _Trial:
-    def __init__(self, conn: driver.AnyConnection) -> None:
-        self._conn = conn
+async def _sift(conn: driver.AnyConnection, steps: list[Step]) -> list[Step]:
+    reaches = [await Reach.of(conn, _sql_of(step)) for step in steps]
+    sets_path = any(reach.mentions("search_path") for reach in reaches)  # so that a name now means something else
+    if not sets_path and all([await driver.is_inert(conn, _sql_of(step)) for step in steps]):
+        return []
+    texts = [reach.source for reach in reaches] + [str(step.runs) for step in steps if not isinstance(step, str)]
+    settings = await driver.execute(conn, SETTINGS, [CUSTOM_NAMES(" ".join(texts))])
+    temporary, has_temp, has_lock, has_prepared, listens = (await driver.execute(conn, STATE))[0]
+    await driver.execute(conn, "reset role" + "; discard temp" * has_temp + "; reset search_path" * sets_path)
+    kept: list[Step] = []
+    for step, reach in zip(steps, reaches, strict=True):
+        if (word := _words(step)[0]) in ONLY_OF_THE_SESSION:
+            kept.append(step)
+            if word in ("set", "reset"):
+                await _try(conn, step)  # for the later ones to build on
+            continue
+        is_needed = reach.may_compute_a_name() or (has_lock and reach.mentions(r"pg_\w*advisory_(un)?lock\w*"))
+        may_be_needed = is_needed or (has_temp and reach.may_build(temporary))
+        may_be_needed |= has_prepared and reach.mentions("prepare|hold")
+        if reach.may_act_outside(temporary):
+            builds, acts = may_be_needed, True
+        elif may_be_needed or has_temp:
+            builds, acts = await _observe(conn, step, may_be_needed)
+        else:
+            continue
+        if (builds or is_needed) and acts:
+            raise exc.InvalidRequestError(CANNOT_BE_REPEATED)
+        kept += [step] * (builds or is_needed)
+    # What is left out may have set something that the rest reads, and what is kept may set another value each time.
+    in_front = [pair for pair in settings if "." in pair[0] and kept]
+    return [*_set_all(in_front), *kept, *listens, *_set_all([("role", "none"), *settings])]
 
-    async def sift(self, steps: list[Step]) -> list[Step]:
-        names = CUSTOM_NAMES(" ".join(step if isinstance(step, str) else f"{step.sql} {step.runs}" for step in steps))
-        settings = await driver.execute(self._conn, SETTINGS, [names])
-        has_temp = (await self._traces())[0] is not None
-        await driver.execute(self._conn, "reset role; discard temp" if has_temp else "reset role")
-        steps = [step for step in steps if not await driver.is_inert(self._conn, _sql_of(step))]
-        kept = [step for step in steps if await self._is_set_up(step, has_temp)]
-        # What is left out may have set something, and what is kept may set another value each time.
-        repeated = await driver.execute(self._conn, SETTINGS, [names]) if len(kept) == len(steps) else []
-        lacking = [map(driver.quote_literal, pair) for pair in settings if pair not in repeated]
-        calls = [f"set_config({name}, {value}, false)" for name, value in lacking]
-        return [*kept, f"select {', '.join(calls)}"] if calls else kept
 
-    async def _is_set_up(self, step: Step, has_temp: bool) -> bool:
-        if (words := _words(step))[0] == "notify" or "pg_notify" in words:  # which leave no trace before the commit
-            return False
-        refusal = await self._refusal(step, read_only=True)
-        if refusal in OUTLIVE_A_ROLLBACK or (refusal is not None and not has_temp):
-            return refusal in OUTLIVE_A_ROLLBACK
-        before = await self._traces()
-        await self._refusal(step, read_only=False)  # a function may have caught the refusal
-        after = await self._traces()
-        makes_temp, writes = after[0] != before[0], (after[1] or 0) != (before[1] or 0)
-        if makes_temp and writes:
-            raise exc.InvalidRequestError(
-                "one statement of a `connect` handler both makes a temporary object, which is needed at each checkout,"
-                " and writes to a table, which must not be repeated; make it two statements"
-            )
-        return bool(makes_temp or (refusal is None and not writes))
+def _set_all(settings: Sequence[Sequence[str]]) -> list[str]:
+    calls = [f"pg_catalog.set_config({', '.join(map(driver.quote_literal, pair))}, false)" for pair in settings]
+    return [f"select {', '.join(calls)}"] if calls else []
 
-    async def _refusal(self, step: Step, read_only: bool) -> str | None:
-        """The SQLSTATE. Only what has run with writing allowed is kept, for the later steps to build on."""
-        await driver.execute(self._conn, "savepoint pqpool_trial" + "; set transaction read only" * read_only)
-        refusal = None
-        try:
-            await (driver.execute(self._conn, step) if isinstance(step, str) else driver.repeat(self._conn, step))
-        except DatabaseError as error:
-            if self._conn.closed or (isinstance(error, OperationalError) and error.sqlstate is None):
-                raise
-            refusal = error.sqlstate or ""
-        if read_only or refusal is not None:
-            await driver.execute(self._conn, "rollback to pqpool_trial")
-        return refusal
 
-    async def _traces(self) -> tuple[Any, ...]:
-        return (await driver.execute(self._conn, TRACES))[0]
+async def _observe(conn: driver.AnyConnection, step: Step, may_be_needed: bool) -> tuple[bool, bool]:
+    """Whether it builds something in the session, and whether it does more."""
+    before = (await driver.execute(conn, TRACES))[0]
+    refusal = await _try(conn, step)
+    after = (await driver.execute(conn, TRACES))[0]
+    if refusal is None or refusal in OUTLIVE_A_ROLLBACK:
+        return refusal is not None or after[:2] != before[:2], after[2] != before[2]
+    return may_be_needed, True
+
+
+async def _try(conn: driver.AnyConnection, step: Step) -> str | None:
+    """The SQLSTATE, if it fails."""
+    await driver.execute(conn, "savepoint pqpool_trial")
+    try:
+        await (driver.execute(conn, step) if isinstance(step, str) else driver.repeat(conn, step))
+    except DatabaseError as error:
+        if conn.closed or (isinstance(error, OperationalError) and error.sqlstate is None):
+            raise
+        await driver.execute(conn, "rollback to pqpool_trial")
+        return error.sqlstate or ""
+    return None
