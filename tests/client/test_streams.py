@@ -47,12 +47,13 @@ def test_a_stream_gives_its_rows_and_then_the_error(conn):
 )
 def test_leaving_early_stops_the_server_and_keeps_the_transaction(admin, pool, table, opened):
     with pool.connection() as conn:
+        pid = conn.query_value("select pg_backend_pid()")
         with pytest.raises(Mine), opened(conn) as items:
             next(items)
             with pytest.raises(pqpool.InterfaceError, match="stream is open"):
                 conn.execute("select 1")
             raise Mine
-        assert not backends(admin, "state = 'active'")
+        assert pid in backends(admin, "state <> 'active'")
         with conn.transaction():
             conn.execute(INSERT, [1])
             with opened(conn) as items:

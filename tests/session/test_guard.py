@@ -84,6 +84,21 @@ MIGRATIONS = {
         " create operator = (function = f, leftarg = varchar, rightarg = varchar)",
         0,
     ),
+    "an operator behind IN fits better, for a write": (
+        "create table t as select 'a'::varchar x",
+        "with gone as (delete from t where x in ($1) and false is null) select x in ($1) from t",
+        ["a"],
+        "create function f(varchar, varchar) returns bool return false;"
+        " create operator = (function = f, leftarg = varchar, rightarg = varchar)",
+        False,
+    ),
+    "tables swap their names": (
+        "create table t as select 7 x; create table u as select '7'::text x",
+        "select count(*) from t where x = $1",
+        ["007"],
+        "alter table t rename to old; alter table u rename to t",
+        0,
+    ),
     "an operator class is made again": (
         "create function less(json, json) returns bool return true;"
         + "".join(f"create operator {op} (function = less, leftarg = json, rightarg = json);" for op in ("<<<", "==="))
@@ -94,6 +109,13 @@ MIGRATIONS = {
         2,
     ),
     "a cast is made": (MOOD, "select $1::mood::text", ["a"], MOOD_CAST, "cast"),
+    "a cast is made beside an extension's": (
+        f"create extension citext; {MOOD}",
+        "select $1::mood::text",
+        ["a"],
+        MOOD_CAST,
+        "cast",
+    ),
     "a cast is dropped": (f"{MOOD}; {MOOD_CAST}", "select $1::mood::text", ["a"], "drop cast (mood as text)", "a"),
     "a cast takes over an assignment": (
         "create table t (x text)",

@@ -107,7 +107,7 @@ select @json_build_object(
         ) from relations order by n),
     'functions', array(select @json_build_array(name, quoted, id::@int8, types <> '{{}}') from called),
     'overloads', ({OVERLOADS.format("array(select name from called where id is null)")}),
-    'casts', {CASTS}::@text,
+    'casts', {CASTS}::@int8[],
     'operators', ({OPERATORS.format("$8::@text[]::@name[]")}),
     'collations', array(select @json_build_array(quoted, @to_regcollation(quoted)::@oid::@int8) from named
         where uses & {Use.COLLATION:d} <> 0),

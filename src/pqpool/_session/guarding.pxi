@@ -25,7 +25,9 @@ cdef bint choose_guards(Session session, Request request, bint is_covered) excep
     if profile.column_guard is not None and (fixes_types or execution.is_inert or session.cache.is_pooled):
         execution.checks |= CHECKS_COLUMNS
     if (profile.inert_guard if execution.is_inert else profile.name_guard) is not None:
-        execution.checks |= CHECKS_NAMES | (CHECKS_OPERATORS if fixes_types or execution.is_inert else 0)
+        execution.checks |= CHECKS_NAMES
+        if execution.is_inert or (fixes_types and profile.inferred_guard is not None):
+            execution.checks |= CHECKS_OPERATORS
     cdef Knowledge knowledge = session.facts.knowledge
     if execution.naming == CACHED and not profile.is_inert and now() >= knowledge.watch_due_at:
         knowledge.watch_due_at = now() + WATCH_INTERVAL

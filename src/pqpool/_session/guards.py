@@ -22,6 +22,8 @@ FIELDS = qualified("""select coalesce(@sum(@hashtext(@concat_ws(' ', attrelid, a
 CHECKS = qualified("select coalesce(@sum(@hashoid(oid)), 0) from @pg_constraint where contypid = any({})")
 # The server does not notice a change to any cast, and no statement shows which ones its parse weighed.
 CASTS = qualified("array(select oid from @pg_cast where oid >= 16384 order by oid)")
+_OWN_CASTS = "select from pg_catalog.pg_cast where oid >= 16384"
+_NO_CASTS = f"not exists({_OWN_CASTS})"
 OPERATORS = qualified("""select coalesce(@sum(@hashtext(@concat(oid, xmin, @pg_operator_is_visible(oid)))), 0)
     from @pg_operator where oprname = any({}) and oid >= 16384""")
 # A literal becomes an OID at the parse, and the planner evaluates what is constant under the mapping of its day.
@@ -63,7 +65,8 @@ def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
     checks = _name_checks(found, mentions)
     # The server analyses a statement again when any operator changes, but keeps the types that it first inferred.
     same_operators = f"({OPERATORS.format(_array(inertness.operators_in(mentions), 'name'))}) = {found['operators']}"
-    inferred = _proving_when_analysed(checks, _proof([same_operators])) if checks else None
+    may_differ = checks and inertness.has_operators(mentions)
+    inferred = _proving_when_analysed(checks, _proof([same_operators])) if may_differ else None
     guards = Guards(*_column_guard(found["relations"]), _failing_unless(checks), inferred)
     if found.get("has_hazard", True):
         return guards
@@ -82,6 +85,10 @@ def _if_all(checks: Sequence[str], then: str) -> str:
 
 
 def _failing_unless(checks: Sequence[str]) -> bytes | None:
+    if _NO_CASTS in checks:  # a scan starts faster than a subquery
+        at_any_row = _if_all(["oid = 0"], "'f'")
+        others = _if_all([check for check in checks if check != _NO_CASTS], "'t'")
+        return f"{_OWN_CASTS} and {at_any_row} and {others}".encode()
     return ("select where " + _if_all(checks, "'f'")).encode() if checks else None
 
 
@@ -160,7 +167,14 @@ def _name_checks(found: Mapping[str, Any], mentions: Mentions) -> list[str]:
         call = f"pg_catalog.{function}({quote_literal(name)})"
         return f"{call} is null" if oid is None else f"pg_catalog.oideq({call}, '{oid}')"
 
-    checks = [resolves("to_regclass", name, oid) for _, name, oid, *_ in found["relations"]]
+    def is_relation(name: str, oid: int | None) -> str:
+        if oid is None or "." in name:
+            return resolves("to_regclass", name, oid)
+        # The first half is evaluated only by an analysis, which a rename or a drop brings about.
+        same = f"pg_catalog.oideq({quote_literal(name)}::pg_catalog.regclass, '{oid}')"
+        return f"{same} and pg_catalog.pg_table_is_visible('{oid}')"
+
+    checks = [is_relation(name, oid) for _, name, oid, *_ in found["relations"]]
     checks += [resolves("to_regtype", name, oid) for name, oid in found["named_types"]]
     checks += [resolves("to_regcollation", name, oid) for name, oid in found["collations"]]
     checks += [resolves("to_regproc", name, oid) for _, name, oid, _ in found["functions"] if oid is not None]
@@ -180,7 +194,7 @@ def _name_checks(found: Mapping[str, Any], mentions: Mentions) -> list[str]:
         checks.append(f"({TEXT_SEARCH.format(_array(found['search_names'], 'name'))}) = {found['text_search']}")
     others = [name for _, name in mentions.names if name != "select" and not HAVE_FIXED_CASTS(name)]
     if checks or others or mentions.operators:
-        checks.append(f"pg_catalog.array_eq({CASTS}, '{found['casts']}'::pg_catalog.oid[])")
+        checks.append(f"pg_catalog.array_eq({CASTS}, {_array(found['casts'], 'oid')})" if found["casts"] else _NO_CASTS)
         # Within a transaction the server takes in others' changes only when it takes a new lock, as this does.
         checks.insert(0, "pg_catalog.pg_relation_is_updatable(2601, false) is not null")
     checks += [f"pg_catalog.current_setting('{name}') = {quote_literal(value)}" for name, value in found["settings"]]

@@ -13,7 +13,8 @@ from pqpool._sql import Mentions, Use
 
 # Within these a type can be named where the lexer does not see it.
 HIDE_TYPES = frozenset((None, word) for word in ("xmltable", "xmlserialize", "json_table", "returning"))
-COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")  # which IN, BETWEEN, USING, CASE and others stand for
+COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
+COMPARING = ("in", "between", "case", "nullif", "distinct", "using", "natural", "cycle")  # stand for those
 IMPLIED_OPERATORS = {"like": ("~~", "!~~"), "ilike": ("~~*", "!~~*"), "similar": ("~", "!~")}
 IMPLIED_FUNCTIONS = {
     "at": ("timezone",),
@@ -51,6 +52,11 @@ def functions_in(mentions: Mentions) -> list[str]:
 
 def schemas_in(mentions: Mentions) -> list[str]:
     return sorted({schema for (schema, _), uses in mentions.names.items() if schema and uses & Use.MAYBE_CALLED})
+
+
+def has_operators(mentions: Mentions) -> bool:
+    """Whether its parse may look one up by name."""
+    return bool(mentions.operators) or any(name in COMPARING or name in IMPLIED_OPERATORS for _, name in mentions.names)
 
 
 def operators_in(mentions: Mentions) -> list[str]:
