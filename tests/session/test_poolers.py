@@ -560,6 +560,44 @@ def test_a_client_that_changes_our_settings_on_a_backend_that_was_let_go_is_noti
             assert not conninfo.keeps_names or own.query_value("show search_path") == "app"
 
 
+@pytest.mark.parametrize("options", [{"settings": {"work_mem": "7MB"}}, {"setup": "set work_mem = '7MB'"}])
+def test_a_connection_of_ones_own_leaves_its_settings_to_no_other_client(modern, face, table, options):
+    def in_a_block(conn):
+        with conn.transaction("serializable"):
+            conn.execute("insert into t values (1)")
+            return conn.query_value("show work_mem")
+
+    def after_failures(conn):
+        for sql in ("select 1 / 0", "select 1; select 1 / 0"):
+            with pytest.raises(errors.DivisionByZero):
+                conn.execute(sql)
+        with pytest.raises(errors.DivisionByZero), conn.transaction():
+            conn.execute("select 1 / 0")
+        return conn.query_value("show work_mem")
+
+    def by_hand(conn):
+        conn.execute("vacuum t")
+        conn.execute("begin")
+        shown = conn.query_value("show work_mem")
+        conn.execute("commit")
+        return shown
+
+    def in_bulk(conn):
+        conn.copy_rows("t", ["id"], [(2,)])
+        with conn.pipeline() as pipeline:
+            answers = [pipeline.query("select current_setting('work_mem')") for _ in range(2)]
+        with conn.stream("select current_setting('work_mem')") as rows:
+            assert list(rows) == answers[0].result() == answers[1].result()
+        return warm(conn, "select current_setting('work_mem')")[0][0]
+
+    with face.connect(modern, **options) as own, psycopg.connect(modern, autocommit=True) as other:
+        for work in (in_a_block, after_failures, by_hand, in_bulk):
+            assert (work(own), own.in_transaction) == ("7MB", False)
+            for _ in range(4):
+                assert other.execute("show work_mem").fetchone() == ("4MB",)
+        assert other.execute("select count(*) from t").fetchone() == (2,)
+
+
 def test_in_session_mode_every_backend_can_be_used_and_a_detached_connection_listens(admin, bouncer, make_pool):
     pool = make_pool(bouncer("session", 3, "ignore_startup_parameters = options"), size=3, connect_timeout=5)
     with pool.acquire().detach() as conn:

@@ -143,13 +143,13 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
         elif request.failed():
             if request.execution.parses:
                 failed_parser = request
-            refused = session.take_refusal(request)
+            refused = take_refusal(session, request)
             if refused or request.execution.stopped_followers() or request.is_failed_description():
                 undone = request.execution
                 settled += not refused or request.shape == DESCRIBE
                 break
         elif request.is_done():
-            session.digest(request)
+            digest(session, request)
         settled += 1
     # If all is undone, that includes the BEGIN that rode in front, which can run again.
     if undone is not first.execution or undone.undo != UNDO_ALL:
@@ -159,7 +159,7 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
             lease.transaction.note_sent(began)
     if undone is not None:
         lease.transaction.note_carrier(None)
-        session.undo(undone)
+        undo(session, undone)
         for request in requests[settled:]:
             request.start_again()
     return settled
@@ -268,7 +268,7 @@ cdef object failure(Session session, list requests, bint in_doubt=False):
     cdef Request request
     for request in requests:
         if request.is_done():
-            session.digest(request)
+            digest(session, request)
         in_doubt |= request.may_be_stored()
     cause = session.cause()
     if cause is None:

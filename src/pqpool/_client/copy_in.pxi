@@ -30,7 +30,7 @@ async def copy_in(Lease face, sql, chunks, timeout, bint is_file):
             raise ProgrammingError("copy_in() takes one COPY ... FROM STDIN statement")
         if not request.is_done():
             raise failure(lease.session, [request])
-        lease.session.digest(request)
+        digest(lease.session, request)
         result = request.answer(ALL_ROWS, None)
     except BaseException as error:
         lease.report(request, started, error)

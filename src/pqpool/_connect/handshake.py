@@ -14,7 +14,7 @@ from pqpool._quoting import qualified, quote_literal
 from pqpool._session.catalog import Catalog
 from pqpool._session.immutables import FALSE_IMMUTABLE
 from pqpool._session.plan import WATCH, WATCH_SETTING, WIPE, Plan, seeded, set_all
-from pqpool._session.session import DirectSession, HeldSession, PoolFacts, Session, UnheldSession
+from pqpool._session.session import DirectSession, HeldSession, PassingSession, PoolFacts, Session, UnheldSession
 from pqpool._sql import split_statements, statement_for
 from pqpool._wire.wire import Result, Row, Wire
 from pqpool.errors import InsufficientPrivilege
@@ -114,7 +114,7 @@ class Handshake:
             self._search_functions()
         plan, catalog_rows = self._plan_pooled() if self._is_pooled else self._plan_direct()
         types = self._catalog.first_types(catalog_rows)
-        pooled = UnheldSession if self._cleaning is Cleaning.NONE else HeldSession
+        pooled = HeldSession if self._cleaning is not Cleaning.NONE else PassingSession if plan.wipes else UnheldSession
         return (pooled if self._is_pooled else DirectSession)(
             self.wire,
             facts,
@@ -200,9 +200,10 @@ class Handshake:
         if self._ask(DEFERRED_TRIGGERS):
             self._facts.has_deferred_triggers = True
         keeps_names = self._options.statement_cache > 0 and self._keeps_names
-        steps = self._steps(*tracked)
+        must_clean = self._cleaning is Cleaning.NONE and (restore or styles) and self._keeps_names
+        steps = [*WIPE, *tracked] if must_clean else self._steps(*tracked)
         plan = Plan(steps, self._has_plpgsql, settings, self._setup, styles, False, keeps_names, lifts, [*all_lifts])
-        if plan.restore and self._cleaning is Cleaning.NONE and not plan.has_plpgsql:
+        if plan.restore and self._cleaning is Cleaning.NONE and not (plan.wipes or plan.has_plpgsql):
             raise ProgrammingError("behind a pooler, settings and setup need PL/pgSQL, or a pool")
         if self._setup and plan.wipes and not self._facts.reset_works:  # a backend meets the set-up again and again
             drop = plan.deallocate()

@@ -190,8 +190,9 @@ cdef class SharedLend(Attendant):
             return READ_SKIPPED
         if execution.failed():
             # It may have been sent under a name before we could know that its Parse would be skipped.
-            return READ_REFUSED if execution.lacked_name() or self.session.take_refusal(read.request) else READ_ANSWERED
-        self.session.digest(read.request)
+            is_refused = execution.lacked_name() or take_refusal(self.session, read.request)
+            return READ_REFUSED if is_refused else READ_ANSWERED
+        digest(self.session, read.request)
         is_unreadable = execution.columns.has_unknown and lacks_types(self.session, read.request)
         return READ_REFUSED if is_unreadable else READ_ANSWERED
 

@@ -20,7 +20,6 @@ cdef bint stays_in_transaction(Request previous, Request following) noexcept:
     return not (previous.statement.controls_transaction or following.statement.controls_transaction)
 
 
-@cython.final
 cdef class HeldSession(Session):
     cdef bint is_claimed, has_hold
     cdef bint is_lifted  # the hold is spared the server's timeouts

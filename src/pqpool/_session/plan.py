@@ -133,6 +133,6 @@ def _literals(settings: Mapping[str, str]) -> list[tuple[str, str]]:
     return [(quote_literal(name), quote_literal(value)) for name, value in settings.items()]
 
 
-def as_plpgsql(statements: Iterable[str], condition: str = "true") -> str:
+def as_plpgsql(statements: Iterable[str], condition: str) -> str:
     steps = " ".join(f"execute {quote_literal(sql)};" for sql in statements)
     return "do " + quote_literal(f"begin if {condition} then {steps} end if; end")

@@ -403,18 +403,16 @@ cdef class Session:
     cdef int reset_if_used(self) except -1
     cdef int tend(self, double idle_since) except -1
     cdef int learn(self, SessionExchange finished) except -1
-    cdef int learn_from_call(self, Execution finished) except -1
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1
     cdef int lose_prepared(self) except -1
     cdef int note_spoilt(self, Request request) except -1
-    cdef Types types_for(self, Request request)
-    cdef int digest(self, Request request) except -1
-    cdef bint take_refusal(self, Request request) except -1
-    cdef int undo(self, Execution execution) except -1
 
 
 cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint cache=*)
 cdef Request request_for(sql, params, bint may_be_script, bint cache, Conversions conversions)
+cdef int digest(Session session, Request request) except -1
+cdef bint take_refusal(Session session, Request request) except -1
+cdef int undo(Session session, Execution execution) except -1
 cdef object aborted_transaction()
 cdef int note_committed(error) except -1
 cdef bint consult(Knowledge knowledge, Request request, str search_path) except -1

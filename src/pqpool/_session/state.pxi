@@ -386,19 +386,7 @@ cdef class Session:
             self.resetting = None
             if self.state == SESSION_RESETTING:  # the server skips a reset behind a caller's error
                 self.move(SESSION_CLEAN if finished.error == NULL else SESSION_DIRTY)
-        return self.learn_from_call(<Execution>finished) if type(finished) is Execution else 0
-
-    cdef int learn_from_call(self, Execution finished) except -1:
-        if finished.carries_settings and finished.outcome != NOT_RUN and not finished.was_refused_settings():
-            if self.state == SESSION_DIRTY:  # and no reset is behind them
-                self.settings = None
-        if finished.outcome != SUCCEEDED:
-            finished.take_back_assumptions(self)
-            if self.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
-                finished.disown()  # it came behind an earlier borrower's rollback, which has failed
-        if not finished.note_proof(MOST_BACKENDS if self.cache.is_pooled else 1) and finished.is_inert:
-            self.move(SESSION_DIRTY)
-        return 0
+        return learn_from_call(self, <Execution>finished) if type(finished) is Execution else 0
 
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1:
         """Whether our cancel has hit the reset that rode behind its statement, so that it can simply run again."""
@@ -415,46 +403,3 @@ cdef class Session:
     cdef int note_spoilt(self, Request request) except -1:
         """The server has lost a statement that was prepared for it, or finds one stale."""
         return self.lose_prepared() if request.execution.sqlstate() == "26000" else 0
-
-    cdef Types types_for(self, Request request):
-        cdef Profile profile = request.execution.profile
-        return self.types if profile is None or profile.types is None else profile.types
-
-    cdef int digest(self, Request request) except -1:
-        """Takes note of a request that is done."""
-        cdef Execution execution = request.execution
-        cdef Entry entry = execution.entry
-        if execution.failed() or request.shape == STREAM or execution.columns is not None:
-            return 0
-        execution.describe(self.types_for(request), None if entry is None else entry.columns)
-        if entry is not None and request.shape != DESCRIBE and (execution.naming != UNNAMED or entry.name is None):
-            entry.columns = execution.columns
-        return 0
-
-    cdef bint take_refusal(self, Request request) except -1:
-        """For a request that has failed. True if it did not run, and can be sent again in another form."""
-        cdef Execution execution = request.execution
-        cdef bint undoable = execution.undo != CANNOT_UNDO
-        if execution.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
-            undoable = False  # the savepoint has been released
-        if execution.lacked_name() or execution.is_stale() and execution.sqlstate() == "0A000":
-            self.note_spoilt(request)
-        if execution.is_stale() and (request.question is None or request.shape == DESCRIBE):
-            self.cache.statements.evict(execution.entry)
-            for entry in execution.guards or ():
-                self.cache.helpers.evict(entry)
-            if execution.profile is not None and execution.sqlstate() != "26000":
-                self.facts.knowledge.forget(request.usage, execution.profile, ())
-            request.note_refused()
-            return undoable
-        return undoable and request.asks_for_retyping()
-
-    cdef int undo(self, Execution execution) except -1:
-        """Takes the transaction back to where it was before the execution, which has failed."""
-        if execution.undo == UNDO_TO_SAVEPOINT:
-            self.send_own(ROLL_BACK_TO)
-            self.expect(IN_TRANSACTION)
-        elif self.in_transaction():
-            self.send_own((b"rollback",))
-            self.expect(NO_TRANSACTION)
-        return 0

@@ -2,6 +2,16 @@
 # land on another, and restores the settings there unless it finds its own mark.
 
 @cython.final
+cdef class PassingSession(HeldSession):
+    """Where the pooler is known to be in transaction mode, each transaction is a borrow, so that no other client meets
+    the settings. In session mode that would wipe what the caller has a right to keep.
+    """
+
+    cdef int rest(self) except -1:
+        return self.reset_if_used() if self.is_claimed and not self.in_transaction() else 0
+
+
+@cython.final
 cdef class UnheldSession(Session):
     cdef list claim
 
@@ -12,9 +22,6 @@ cdef class UnheldSession(Session):
             mark = secrets.token_hex(8)
             is_unmarked = f"{plans.MARK} is distinct from '{mark}'"
             restore = plans.as_plpgsql([*self.plan.restore, plans.marking(mark)], is_unmarked)
-            if self.plan.keeps_names and not self.plan.setup:
-                # No SET of the caller's own lasts in transaction mode, and another client's may have changed ours.
-                restore = plans.as_plpgsql(self.plan.restore)
             self.claim += encoded([plans.BEGIN, "set local statement_timeout = 0", restore, "commit"])
         return 0
 
