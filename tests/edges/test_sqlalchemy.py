@@ -458,6 +458,37 @@ HANDLERS = {
         "f",
         1,
     ),
+    "a table that is filled under a setting": (
+        [
+            "select set_config('timezone', 'Asia/Tokyo', false)",
+            "create temp table mine as select current_setting('timezone')",
+        ],
+        "(table mine)",
+        "Asia/Tokyo",
+        0,
+    ),
+    "a table that is filled by way of another, and altered": (
+        [
+            "create temp table other (n int); insert into other values (7)",
+            "create temp table mine as table other; drop table other; alter table mine rename n to m",
+        ],
+        "(select m from mine)",
+        7,
+        0,
+    ),
+    "a temporary sequence": (["create temp sequence own", "select nextval('own')"], "currval('own')", 1, 0),
+    "a temporary function that writes": (
+        ["create function pg_temp.f() returns void language sql as 'insert into log default values'"],
+        "to_regproc('pg_temp.f') is not null",
+        True,
+        0,
+    ),
+    "a prepared write": (
+        ["create temp table mine ()", "prepare p as insert into log default values", "execute p"],
+        "(select count(*) from mine)",
+        0,
+        1,
+    ),
     "a statement that a block prepares": (
         ["do $$ begin execute 'prepare p as select 1'; end $$"],
         "(select name from pg_prepared_statements where from_sql)",

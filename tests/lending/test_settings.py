@@ -240,6 +240,11 @@ FALSELY_IMMUTABLE = {
         + "; create function f() returns text language plpgsql as 'begin return tenant(); end'",
         "select f()",
     ),
+    "by way of a view": (
+        "create view v as select current_setting('app.tenant') tenant;"
+        " create function f() returns text language sql immutable as 'select tenant from v'",
+        "select f()",
+    ),
     "by way of a stable one": (
         TENANT.format("stable") + "; create function f() returns text immutable return TENANT ()",
         "select f()",
@@ -256,7 +261,7 @@ def test_an_immutable_function_that_reads_a_setting_passes_no_value_on(admin, ma
     schema, sql = FALSELY_IMMUTABLE[where]
     admin.execute(schema)
     assert tenants_seen(make_pool(size=1), sql) == "abcdefgh"
-    assert caplog.text.count("() is declared IMMUTABLE") == 1
+    assert caplog.text.count("an IMMUTABLE function reads a setting") == 1
 
 
 def test_nor_does_one_that_is_newer_than_the_pool(admin, make_pool):
@@ -275,7 +280,8 @@ def test_one_that_is_declared_so_under_a_prepared_statement_is_found(admin, make
 
 
 def test_a_function_that_is_truly_immutable_leaves_statements_prepared(admin, make_pool):
-    admin.execute(TENANT.format("stable") + "; create function f(text) returns text immutable return lower($1)")
+    admin.execute(f"""{TENANT.format("stable")}; create function f(text) returns text immutable return lower($1);
+        create function g(tenant json) returns text language sql immutable as $$select tenant->>'current_role'$$""")
     pool = make_pool(size=1)
     assert tenants_seen(pool, "select f(tenant())") == "abcdefgh"
     assert "select f(tenant())" in prepared(pool)

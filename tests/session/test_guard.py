@@ -132,6 +132,13 @@ MIGRATIONS = {
         "create function f(int) returns text return 'cast'; create cast (int as text) with function f",
         "cast",
     ),
+    "a cast between arrays is made": (
+        "select",
+        "select $1::int[]::int8[]",
+        [[1]],
+        "create function f(int[]) returns int8[] return '{9}'::int8[]; create cast (int[] as int8[]) with function f",
+        [9],
+    ),
     "a collation hides another": (
         'create collation own from "C"',
         "select $1::text < 'B' collate own",
@@ -156,6 +163,22 @@ MIGRATIONS = {
     "a text search configuration is mapped otherwise": (
         "create text search configuration own (copy = english)",
         "select to_tsvector('own', 'cats')::text",
+        [],
+        "alter text search configuration own alter mapping for asciiword with simple",
+        "'cats':1",
+    ),
+    "the configuration is behind views": (
+        "create text search configuration own (copy = english);"
+        " create view v as select to_tsvector('own', 'cats')::text; create view w as table v",
+        "select * from w",
+        [],
+        "alter text search configuration own alter mapping for asciiword with simple",
+        "'cats':1",
+    ),
+    "the configuration is in a function": (
+        "create text search configuration own (copy = english);"
+        " create function f() returns text language sql immutable as $$select to_tsvector('own', 'cats')::text$$",
+        "select f()",
         [],
         "alter text search configuration own alter mapping for asciiword with simple",
         "'cats':1",
@@ -349,6 +372,18 @@ def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, ch
         assert len(admin.query("table log")) == (way in (later_in_a_transaction, in_a_pipeline))
         warm(pool, sql, params)
         assert (sql in prepared(pool), pool.stats().replaced) == (True, 0)
+
+
+def test_an_operator_that_is_replaced_is_seen_within_a_transaction_that_holds_the_locks(admin, make_pool):
+    admin.execute(f"create function f(int, real) {ONE}; create function f(int, text) {TWO}; {EQUALS.format('real')}")
+    pool = make_pool(size=1)
+    sql = "select 1 === $1"
+    for _ in range(2):
+        warm(pool, sql, ["1"])
+    with pool.transaction() as conn:
+        assert [conn.query_value(sql, ["1"]) for _ in range(2)] == [1, 1]
+        admin.execute(f"drop operator === (int, real); {EQUALS.format('text')}")
+        assert conn.query_value(sql, ["1"]) == 2
 
 
 def test_a_literal_that_names_an_object_is_not_kept_as_its_oid(admin, make_pool):

@@ -561,7 +561,7 @@ def test_a_client_that_changes_our_settings_on_a_backend_that_was_let_go_is_noti
 
 
 @pytest.mark.parametrize("options", [{"settings": {"work_mem": "7MB"}}, {"setup": "set work_mem = '7MB'"}])
-def test_a_connection_of_ones_own_leaves_its_settings_to_no_other_client(modern, face, table, options):
+def test_a_connection_of_ones_own_leaves_its_settings_to_no_other_client(admin, modern, face, table, options):
     def in_a_block(conn):
         with conn.transaction("serializable"):
             conn.execute("insert into t values (1)")
@@ -591,6 +591,10 @@ def test_a_connection_of_ones_own_leaves_its_settings_to_no_other_client(modern,
         return warm(conn, "select current_setting('work_mem')")[0][0]
 
     with face.connect(modern, **options) as own, psycopg.connect(modern, autocommit=True) as other:
+        for around in (contextlib.nullcontext, own.transaction):
+            with pytest.raises(pqpool.QueryTimeout), around():
+                own.execute("select pg_sleep(10)", timeout=0.1)
+            eventually(lambda: not backends(admin, "state <> 'idle'"))
         for work in (in_a_block, after_failures, by_hand, in_bulk):
             assert (work(own), own.in_transaction) == ("7MB", False)
             for _ in range(4):

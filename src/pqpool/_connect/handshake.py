@@ -11,8 +11,8 @@ from enum import Enum, auto
 from pqpool._exceptions import ConnectionLost, DatabaseError, ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
+from pqpool._session import immutables
 from pqpool._session.catalog import Catalog
-from pqpool._session.immutables import FALSE_IMMUTABLE
 from pqpool._session.plan import WATCH, WATCH_SETTING, WIPE, Plan, seeded, set_all
 from pqpool._session.session import DirectSession, HeldSession, PassingSession, PoolFacts, Session, UnheldSession
 from pqpool._sql import split_statements, statement_for
@@ -38,6 +38,7 @@ START_WATCH = qualified(f""", case when @int4eq(@pg_backend_pid(), {{}}) and @te
 SOME_FUNCTION_PREPARES = (
     "select from pg_catalog.pg_proc where oid >= 16384 and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
 )
+SEARCH_IMMUTABLES = f"select ({immutables.DIGEST}), {immutables.search_unless('0')}"  # 0 is the digest of none
 OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(statement, @current_query())")
 TRANSACTION_TIMEOUTS = qualified("""select name, (setting, reset_val) <> ('0', '0') from @pg_settings
     where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')""")
@@ -133,7 +134,7 @@ class Handshake:
             with contextlib.suppress(InsufficientPrivilege):
                 if self._ask(SOME_FUNCTION_PREPARES):
                     self._facts.hidden_prepares = True
-                self._facts.knowledge.note_false_immutable(self._ask(FALSE_IMMUTABLE)[0][0])
+                self._facts.knowledge.note_functions(*self._ask(SEARCH_IMMUTABLES)[0])
         except BaseException:
             self._facts.has_searched_functions = False
             raise

@@ -13,9 +13,8 @@ from typing import Any
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session import inertness
+from pqpool._session import immutables, inertness
 from pqpool._session.guards import CASTS, CHECKS, FIELDS, OPERATORS, OVERLOADS, TEXT_SEARCH, Guards, guards_for
-from pqpool._session.immutables import FALSE_IMMUTABLE
 from pqpool._sql import Mentions, Use
 from pqpool._types.types import Types
 
@@ -64,13 +63,26 @@ named as materialized (
             and case when schema is null then @pg_type_is_visible(oid) else typnamespace = namespace end
             and (uses & {Use.TYPE:d} <> 0 or typrelid = 0 and typtype <> 'e') offset 0
     ) t where uses & {Use.TYPE | Use.MAYBE_CALLED:d} <> 0
+), beneath (class, id) as (
+    select 1259::@oid, id from relations union select 1255::@oid, @unnest(array(
+        select oid from @pg_proc where proname = name and oid >= 16384)) from called
+    union
+    select d.* from beneath, lateral (
+        select refclassid, refobjid from @pg_depend where refclassid in (1255, 1259, 3602)
+            and classid = case class when 1259 then 2618 else class end and objid = any(case class
+                when 1259 then array(select oid from @pg_rewrite where ev_class = id) else array[id] end) offset 0
+    ) d where id::@int8 + 0 = id::@int8
+), texts (text) as materialized (
+    select @lower(@concat($5::@text, (select @string_agg((
+        select prosrc from @pg_proc where oid = id and prolang = 14), ' ') from beneath where class = 1255)))
 ), configurations as materialized (
-    select oid, cfgname from @pg_ts_config where $5::@text <> '' and @strpos(@lower($5), @lower(cfgname)) > 0
+    select oid, cfgname from @pg_ts_config
+    where @strpos((table texts), @lower(cfgname)) > 0 or oid = any(array(select id from beneath where class = 3602))
 ), search_names (name) as materialized (
     select cfgname from configurations union
-    select dictname from @pg_ts_dict where $5 <> '' and (@strpos(@lower($5), @lower(dictname)) > 0
+    select dictname from @pg_ts_dict where @strpos((table texts), @lower(dictname)) > 0
         or oid = any(array(select mapdict from @pg_ts_config_map where mapcfg = any(array(
-            select oid from configurations)))))
+            select oid from configurations))))
 ), types (id, name, kind, parts, delimiter, relation, near) as (
     select 0::@oid, null::@text, null::@text, null::@oid[], null::@text, 0::@oid, array(
         select atttypid from columns union select @unnest(types) from called union select id from named_types
@@ -113,7 +125,7 @@ select @json_build_object(
         where uses & {Use.COLLATION:d} <> 0),
     'search_names', array(select name from search_names order by 1),
     'text_search', ({TEXT_SEARCH.format("array(select name from search_names)")}),
-    'false_immutable', ({FALSE_IMMUTABLE}),
+    'digest', ({immutables.DIGEST}), 'false_immutable', {immutables.search_unless("$9")},
     'path', @current_schemas(false)::@text,
     'named_types', array(select @json_build_array(quoted, id::@int8) from named_types),
     'types', array(select @json_build_object(
@@ -130,15 +142,15 @@ select @json_build_object(
 _REACHED = {
     "relations": f"array(select id from relations where uses & {Use.RELATION:d} <> 0)",
     "types": "array(select id from types where id <> 0)",
-    "functions": "$9::pg_catalog.text[]::pg_catalog.name[]",
-    "schemas": "$10::pg_catalog.text[]::pg_catalog.name[]",
+    "functions": "$10::pg_catalog.text[]::pg_catalog.name[]",
+    "schemas": "$11::pg_catalog.text[]::pg_catalog.name[]",
     "operators": "$8::pg_catalog.text[]::pg_catalog.name[]",
 }
 _ABOUT_CODE = f"""'has_hazard', {inertness.hazard(_REACHED)},
     'checks', ({CHECKS.format(_REACHED["types"])}),
     'extensions', ({OVERLOADS.format("array(select name from called where id is not null)")})"""
 QUESTION, QUESTION_WITH_PROOF = f"{_QUESTION})".encode(), f"{_QUESTION}, {_ABOUT_CODE})".encode()
-QUESTION_TYPES = (1009, 1009, 1007, 1028, 25, 1009, 1009, 1009, 1009, 1009)
+QUESTION_TYPES = (1009, 1009, 1007, 1028, 25, 1009, 1009, 1009, 25, 1009, 1009)
 
 
 class Catalog:
@@ -160,8 +172,8 @@ class Catalog:
         functions = [(*oids, self._json_loads) for oids in JSON_TYPES] if self._json_loads else []
         return Types().reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array in rows])
 
-    def question(self, mentions: Mentions, oids: Iterable[int]) -> tuple[bytes, tuple[Any, ...]]:
-        """The SQL and its parameters."""
+    def question(self, mentions: Mentions, oids: Iterable[int], digest: str = "") -> tuple[bytes, tuple[Any, ...]]:
+        """The SQL and its parameters. `digest` is of the functions, when they were last searched."""
         settings = [name for name, sign in SETTINGS.items() if re.search(sign, mentions.literals)]
         settings += ["transform_null_equals"] * ((None, "null") in mentions.names)
         names = {name: uses for name, uses in mentions.names.items() if uses}
@@ -174,6 +186,7 @@ class Catalog:
             settings,
             list(self._codecs),
             inertness.operators_in(mentions),
+            digest,
         )
         if not inertness.may_be_inert(mentions):
             return QUESTION, params

@@ -90,10 +90,20 @@ cdef class Drain:
             while True:
                 for rollback in self.take_rollbacks():
                     self.run_in_transaction(rollback, CLEANING)
+                self.rest()
                 self.hang_up_if_unfit()
                 if self.advance(DRAIN_RUNNING, DRAIN_OVER):
                     break
             io.allow_exit(self)
+
+    cdef int rest(self) except -1:
+        cdef Wire wire = self.session.wire
+        try:
+            if wire.may_be_kept() and wire.is_settled():
+                self.session.rest_after_drain()
+        except MemoryError:
+            wire.abandon(NO_MEMORY)
+        return 0
 
     cdef int hang_up_if_unfit(self) except -1:
         """Its holder may not come back for long, and its locks must not wait for that."""

@@ -42,6 +42,8 @@ cdef int queue_guards(Session session, Request request) except -1:
     cdef Profile profile = execution.profile
     cdef Wire wire = session.wire
     cdef Entry entry
+    if execution.checks & CHECKS_OPERATORS and execution.in_transaction:
+        queue_command(session, CATCH_UP, GUARD)  # first, as that guard relies on being analysed again
     if execution.checks & CHECKS_COLUMNS:
         entry = prepared_helper(session, profile.column_guard, profile.column_types, GUARD)
         if entry.name is None:
@@ -60,7 +62,9 @@ cdef int queue_guards(Session session, Request request) except -1:
     elif execution.checks & CHECKS_PROOF:
         wire.queue_sql(profile.proof, GUARD)
     if execution.checks & CHECKS_IMMUTABLES:
-        queue_command(session, WATCH, GUARD)
+        name = None if session.cache.is_pooled else prepared_helper(session, WATCH, b"", GUARD).name
+        searched = b"%d" % session.facts.knowledge.searched_digest
+        wire.queue_with_value(name, WATCH, searched, GUARD, NO_PROBE)
     return 0
 
 

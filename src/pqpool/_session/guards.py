@@ -9,8 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session import inertness
-from pqpool._session.immutables import FALSE_IMMUTABLE
+from pqpool._session import immutables, inertness
 from pqpool._sql import Mentions, Use
 
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
@@ -33,7 +32,7 @@ TEXT_SEARCH = qualified("""select coalesce(@sum(@hashtext(version)), 0) from (
     from @pg_ts_config c where cfgname = any({0}) union all
     select @concat(oid, xmin, @pg_ts_dict_is_visible(oid)) from @pg_ts_dict where dictname = any({0})
 ) made (version)""")
-# Every cast among these that the server allows is built in, and cannot be replaced.
+# A parameter's cast to one of these is built in, and cannot be replaced.
 HAVE_FIXED_CASTS = re.compile(
     "bool(ean)?|bytea|(small|big)?int[248]?|integer|real|float[48]?|numeric|decimal|date|timestamp(tz)?|uuid|jsonb?"
 ).fullmatch
@@ -93,7 +92,10 @@ def _failing_unless(checks: Sequence[str]) -> bytes | None:
 
 
 # It reads all of the database's own functions, so it is not for every run.
-WATCH = _failing_unless([f"({FALSE_IMMUTABLE}) is null"])
+WATCH = _failing_unless([f"({immutables.search_unless('$1')}) is null"])
+# Within a transaction the server takes in others' changes only when it takes a new lock, as this does.
+_CATCHES_UP = "pg_catalog.pg_relation_is_updatable(2601, false) is not null"
+CATCH_UP = f"select where not {_CATCHES_UP}".encode()
 
 
 def _late_binding_checks(found: Mapping[str, Any]) -> list[str]:
@@ -192,10 +194,9 @@ def _name_checks(found: Mapping[str, Any], mentions: Mentions) -> list[str]:
     ]
     if found["search_names"]:
         checks.append(f"({TEXT_SEARCH.format(_array(found['search_names'], 'name'))}) = {found['text_search']}")
-    others = [name for _, name in mentions.names if name != "select" and not HAVE_FIXED_CASTS(name)]
-    if checks or others or mentions.operators:
+    words = [name for _, name in mentions.names if name != "select"]
+    if checks or found["casts"] or mentions.operators or len(words) > 1 or not all(map(HAVE_FIXED_CASTS, words)):
         checks.append(f"pg_catalog.array_eq({CASTS}, {_array(found['casts'], 'oid')})" if found["casts"] else _NO_CASTS)
-        # Within a transaction the server takes in others' changes only when it takes a new lock, as this does.
-        checks.insert(0, "pg_catalog.pg_relation_is_updatable(2601, false) is not null")
+        checks.insert(0, _CATCHES_UP)
     checks += [f"pg_catalog.current_setting('{name}') = {quote_literal(value)}" for name, value in found["settings"]]
     return checks

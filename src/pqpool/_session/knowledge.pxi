@@ -106,10 +106,12 @@ cdef class Knowledge:
             self.old.clear()
         return 0
 
-    cpdef note_false_immutable(self, str function):
-        if function is not None and not self.has_false_immutable:
+    cpdef note_functions(self, str digest, str false_immutable):
+        """What a search of them has found."""
+        if false_immutable is not None and not self.has_false_immutable:
             self.has_false_immutable = True
-            immutables.warn_of(function)
+            immutables.warn_of(false_immutable)
+        self.searched_digest = int(digest)
 
     cdef bint is_due(self, Usage usage) noexcept:
         """Whether this use should have it learnt."""
@@ -193,7 +195,7 @@ cdef class Question:
         self.deadline = now() + LEARNING_DEADLINE
         self.params = Params.__new__(Params)
         self.params.start(NO_CONVERSIONS, True)
-        self.sql, values = self.catalog.question(mentions, oids)
+        self.sql, values = self.catalog.question(mentions, oids, str(session.facts.knowledge.searched_digest))
         self.params.add_row(values, QUESTION_TARGETS)
 
     cdef int queue(self, Wire wire, Role role) except -1:
@@ -206,7 +208,7 @@ cdef class Question:
         if self.exchange is None or self.exchange.catalog_answer is None:
             return self.types, None
         found = json.loads(self.exchange.catalog_answer)
-        knowledge.note_false_immutable(found["false_immutable"])
+        knowledge.note_functions(found["digest"], found["false_immutable"])
         return self.catalog.read(found, self.mentions, self.types)
 
 

@@ -87,6 +87,7 @@ cdef class Knowledge:
     cdef double early_after
     cdef bint has_false_immutable  # so that no plan may be kept
     cdef double watch_due_at  # for one
+    cdef long long searched_digest  # of the functions, when they were last searched for one
     cdef bint is_salted
 
     cdef Usage usage_of(self, Statement statement, str search_path)
@@ -94,7 +95,7 @@ cdef class Knowledge:
     cdef Profile profile_of(self, Usage usage)
     cdef Profile new_profile(self, Usage usage, Types types, guards)
     cdef int start_salting(self) except -1
-    cpdef note_false_immutable(self, str function)
+    cpdef note_functions(self, str digest, str false_immutable)
     cdef bint is_due(self, Usage usage) noexcept
     cdef bint may_learn_early(self, Usage usage) noexcept
     cdef void expect(self, Usage usage, Question question) noexcept
@@ -319,6 +320,7 @@ cdef class Drain:
     cdef bint advance(self, DrainState source, DrainState to) except -1
     cdef bint defer(self, tuple rollback, Status status) except -1
     cdef list take_rollbacks(self)
+    cdef int rest(self) except -1
     cdef object wait(self, double deadline, loop)
     cdef int hang_up_if_unfit(self) except -1
     cdef int mend_transaction(self) except -1
@@ -365,6 +367,7 @@ cdef class Session:
     cdef tuple ending(self, tuple statements)
     cdef bint leave_backend(self) noexcept
     cdef int rest(self) except -1
+    cdef int rest_after_drain(self) except -1
     cdef bint is_holding(self) noexcept
     cdef int lift_hold(self) except -1
     cdef str free_names(self, frozenset names)

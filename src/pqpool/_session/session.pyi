@@ -10,7 +10,7 @@ from pqpool._wire.wire import Wire
 
 @final
 class Knowledge:
-    def note_false_immutable(self, function: str | None) -> None: ...
+    def note_functions(self, digest: str, false_immutable: str | None) -> None: ...
 
 @final
 class PoolFacts:

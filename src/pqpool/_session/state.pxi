@@ -109,6 +109,10 @@ cdef class Session:
         """Between two calls of a borrow."""
         return 0
 
+    cdef int rest_after_drain(self) except -1:
+        """Likewise, on the drain's thread. It leaves the wire settled."""
+        return 0
+
     cdef bint is_holding(self) noexcept:
         """Whether a transaction of ours is open, which `status` hides."""
         return False

@@ -10,6 +10,12 @@ cdef class PassingSession(HeldSession):
     cdef int rest(self) except -1:
         return self.reset_if_used() if self.is_claimed and not self.in_transaction() else 0
 
+    cdef int rest_after_drain(self) except -1:
+        if self.has_hold or self.wire.status == NO_TRANSACTION:
+            self.rest()
+            self.wire.settle(now() + OWN_DEADLINE, None)
+        return 0
+
 
 @cython.final
 cdef class UnheldSession(Session):

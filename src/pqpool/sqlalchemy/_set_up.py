@@ -27,6 +27,8 @@ STATE = """select array(select lower(relname) from pg_class where relnamespace =
 # The versions of the rows that define temporary objects; and the rows written to temporary and to lasting tables.
 TRACES = """select (select string_agg(version::text, '' order by version) from (
         select ctid from pg_class where relnamespace = pg_my_temp_schema()
+        union all select a.ctid from pg_attribute a join pg_class c on c.oid = attrelid
+            where relnamespace = pg_my_temp_schema()
         union all select ctid from pg_depend where refobjid = pg_my_temp_schema()
             or refobjid in (select oid from pg_class where relnamespace = pg_my_temp_schema())) temporary (version)),
     coalesce(sum(written) filter (where is_temporary), 0), coalesce(sum(written) filter (where not is_temporary), 0)
@@ -92,29 +94,44 @@ async def _sift(conn: driver.AnyConnection, steps: list[Step]) -> list[Step]:
     texts = [reach.source for reach in reaches] + [str(step.runs) for step in steps if not isinstance(step, str)]
     settings = await driver.execute(conn, SETTINGS, [CUSTOM_NAMES(" ".join(texts))])
     temporary, has_temp, has_lock, has_prepared, listens = (await driver.execute(conn, STATE))[0]
+    temporary += [name for reach in reaches for name in reach.made_temporary()]  # some may have been dropped since
+    has_temp |= bool(temporary)
     await driver.execute(conn, "reset role" + "; discard temp" * has_temp + "; reset search_path" * sets_path)
     kept: list[Step] = []
+
+    async def stand_in_for(step: Step, reach: Reach) -> None:
+        """What a step that is left out has set, the later ones may read."""
+        if has_temp or has_lock or has_prepared:
+            text = reach.source + (str(step.runs).lower() if not isinstance(step, str) else "")
+            for sql in _set_all([pair for pair in settings if re.search(rf"\b{re.escape(pair[0].lower())}\b", text)]):
+                kept.append(sql)
+                await _try(conn, sql)
+
     for step, reach in zip(steps, reaches, strict=True):
         if (word := _words(step)[0]) in ONLY_OF_THE_SESSION:
             kept.append(step)
             if word in ("set", "reset"):
                 await _try(conn, step)  # for the later ones to build on
             continue
-        is_needed = reach.may_compute_a_name() or (has_lock and reach.mentions(r"pg_\w*advisory_(un)?lock\w*"))
-        may_be_needed = is_needed or (has_temp and reach.may_build(temporary))
+        is_needed = reach.may_compute_a_name() or reach.mentions("setseed")
+        is_needed |= has_lock and reach.mentions(r"pg_\w*advisory_(un)?lock\w*")
+        is_needed |= reach.writes_to(temporary)
+        may_be_needed = is_needed or (has_temp and reach.mentions("temp|temporary|pg_temp"))
         may_be_needed |= has_prepared and reach.mentions("prepare|hold")
         if reach.may_act_outside(temporary):
             builds, acts = may_be_needed, True
         elif may_be_needed or has_temp:
             builds, acts = await _observe(conn, step, may_be_needed)
         else:
-            continue
+            builds = acts = False
         if (builds or is_needed) and acts:
             raise exc.InvalidRequestError(CANNOT_BE_REPEATED)
-        kept += [step] * (builds or is_needed)
-    # What is left out may have set something that the rest reads, and what is kept may set another value each time.
-    in_front = [pair for pair in settings if "." in pair[0] and kept]
-    return [*_set_all(in_front), *kept, *listens, *_set_all([("role", "none"), *settings])]
+        if builds or is_needed:
+            kept.append(step)
+        else:
+            await stand_in_for(step, reach)
+    # What is kept may set another value each time.
+    return [*kept, *listens, *_set_all([("role", "none"), *settings])]
 
 
 def _set_all(settings: Sequence[Sequence[str]]) -> list[str]:
