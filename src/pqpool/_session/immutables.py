@@ -19,7 +19,8 @@ _CALL, _REFERENCE = quote_literal(r'([\w$]+)"?\s*\(|"([^"]+)"\s*\('), quote_lite
 
 # It changes when any of them does, and costs far less than the search.
 DIGEST = qualified(f"select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0)::@text from @pg_proc where {_IS_OWN}")
-# The name of the function or view that does the reading, or NULL. An extension's functions are taken at their word.
+# "offset 0" keeps each look-up a probe of an index, whatever the statistics say.
+# It gives the name of the function or view that reads, or NULL. An extension's functions are taken at their word.
 SEARCH = qualified(f"""with recursive reached (name, source) as (
     select proname, {_SOURCE} from @pg_proc p where {_IS_OWN} and provolatile = 'i' and oid::@int8 + 0 = oid::@int8
         and not exists(select from @pg_depend where classid = 1255 and objid = p.oid and deptype = 'e' offset 0)
@@ -29,14 +30,15 @@ SEARCH = qualified(f"""with recursive reached (name, source) as (
         array(select id[1]::@oid from @regexp_matches(source, {_REFERENCE}, 'g') id where source ~ {_IS_TREE}),
         @regexp_split_to_array(@lower(source), '[^[:alnum:]_]+')::@name[] offset 0
     ) mentioned (calls, ids, words), lateral (
-        select proname, {_SOURCE} from @pg_proc p, (
-            select oid from @pg_proc where proname = any(calls) union all select @unnest(ids)
-        ) wanted (id) where p.oid = id and {_IS_OWN}
+        select proname, {_SOURCE} from (
+            select oid, proname, prolang, prosqlbody, prosrc from @pg_proc where proname = any(calls) union all
+            select oid, proname, prolang, prosqlbody, prosrc from @pg_proc where oid = any(ids) offset 0
+        ) p where {_IS_OWN}
         union all
-        select relname, (select @min(ev_action::@text) from @pg_rewrite where ev_class = c.oid) from @pg_class c, (
-            select oid from @pg_class where relname = any(words) and source !~ {_IS_TREE}
-            union all select @unnest(ids)
-        ) wanted (id) where c.oid = id and relkind = 'v' offset 0
+        select relname, (select @min(ev_action::@text) from @pg_rewrite where ev_class = c.oid) from (
+            select oid, relname, relkind from @pg_class where relname = any(words) and source !~ {_IS_TREE} union all
+            select oid, relname, relkind from @pg_class where oid = any(ids) offset 0
+        ) c where relkind = 'v' offset 0
     ) found
 ) select @min(name::@text) from reached where source ~* {_READS_SESSION}""")
 

@@ -53,7 +53,8 @@ class Reach:
     async def of(cls, conn: driver.AnyConnection, sql: str) -> Reach:
         if _ONLY_DEFINES(sql.lower()):  # what it names is not run
             return cls(sql.lower().partition("(")[0], False)
-        source, is_opaque = (await driver.execute(conn, SOURCES, [sql]))[0]
+        # A parameter is as good as a literal, since its value is known.
+        source, is_opaque = (await driver.execute(conn, SOURCES, [re.sub(r"\$\d+", "''", sql)]))[0]
         return cls(source.lower(), is_opaque)
 
     def made_temporary(self) -> list[str]:
