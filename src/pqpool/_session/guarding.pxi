@@ -42,8 +42,8 @@ cdef int queue_guards(Session session, Request request) except -1:
     cdef Profile profile = execution.profile
     cdef Wire wire = session.wire
     cdef Entry entry
-    if execution.checks & CHECKS_OPERATORS and execution.in_transaction:
-        queue_command(session, CATCH_UP, GUARD)  # first, as that guard relies on being analysed again
+    if execution.checks & CHECKS_OPERATORS and (execution.in_transaction or execution.undo == UNDO_TO_SAVEPOINT):
+        queue_command(session, CATCH_UP, GUARD)  # apart and first, as that guard relies on being analysed again
     if execution.checks & CHECKS_COLUMNS:
         entry = prepared_helper(session, profile.column_guard, profile.column_types, GUARD)
         if entry.name is None:

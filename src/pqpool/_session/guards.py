@@ -66,7 +66,7 @@ def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
     same_operators = f"({OPERATORS.format(_array(inertness.operators_in(mentions), 'name'))}) = {found['operators']}"
     may_differ = checks and inertness.has_operators(mentions)
     inferred = _proving_when_analysed(checks, _proof([same_operators])) if may_differ else None
-    guards = Guards(*_column_guard(found["relations"]), _failing_unless(checks), inferred)
+    guards = Guards(*_column_guard(found["relations"]), _failing_unless(checks and [_CATCHES_UP, *checks]), inferred)
     if found.get("has_hazard", True):
         return guards
     proof = _proof([same_operators, f"not {_hazard(found, mentions)}"])
@@ -197,6 +197,5 @@ def _name_checks(found: Mapping[str, Any], mentions: Mentions) -> list[str]:
     words = [name for _, name in mentions.names if name != "select"]
     if checks or found["casts"] or mentions.operators or len(words) > 1 or not all(map(HAVE_FIXED_CASTS, words)):
         checks.append(f"pg_catalog.array_eq({CASTS}, {_array(found['casts'], 'oid')})" if found["casts"] else _NO_CASTS)
-        checks.insert(0, _CATCHES_UP)
     checks += [f"pg_catalog.current_setting('{name}') = {quote_literal(value)}" for name, value in found["settings"]]
     return checks
