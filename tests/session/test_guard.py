@@ -374,7 +374,9 @@ def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, ch
         assert (sql in prepared(pool), pool.stats().replaced) == (True, 0)
 
 
-def test_an_operator_that_is_replaced_is_seen_within_a_transaction_that_holds_the_locks(admin, make_pool):
+def test_an_operator_that_is_replaced_is_seen_within_a_transaction_that_holds_the_locks(admin, server, make_pool):
+    if not getattr(server, "keeps_names", True):
+        pytest.skip("a fresh parse takes in others' changes only with a new lock")
     admin.execute(f"create function f(int, real) {ONE}; create function f(int, text) {TWO}; {EQUALS.format('real')}")
     pool = make_pool(size=1)
     sql = "select 1 === $1"
