@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.util import greenlet_spawn
 
 import pqpool
-from pqpool import dbapi, driver
+from pqpool import dbapi
 from tests.support.helpers import PYTHON, backends, eventually, terminate_all
 from tests.support.servers import PASSWORD, pgbouncer
 
@@ -525,29 +525,27 @@ def test_a_connect_handlers_writes_happen_once_and_its_session_state_holds(engin
 
 @pytest.mark.parametrize("beside", ["select", "create temp table mine ()"])
 @on_both_engines
-def test_no_effect_of_a_connect_handlers_function_is_repeated(engines, admin, server, beside):
-    admin.execute(f"""create table once (n int primary key); create table log (n int); create sequence s; listen hello;
-        create extension dblink;
+def test_no_effect_of_a_connect_handlers_function_is_repeated(engines, admin, beside):
+    admin.execute("""create table once (n int primary key); create sequence s; create sequence far; listen hello;
         create function greet() returns void language plpgsql as 'begin notify hello; end';
         create function count_up() returns int8 return nextval('s');
         create function fill() returns void language plpgsql as $$ begin
             if not exists(select from once) then insert into once values (1); end if;
             perform set_config('app.who', 'filled', false);
         end $$;
-        create function write_far() returns text
-            return dblink_exec({driver.quote_literal(server)}, 'insert' || ' into log values (1)')""")
+        create function in_c(regclass) returns int8 language internal as 'nextval_oid'""")
     engine = engines()
 
     @sa.event.listens_for(engine, "connect")
     def set_up(connection, record):
-        for sql in [beside, "select greet()", "select count_up()", "select fill()", "select write_far()"]:
+        for sql in [beside, "select greet()", "select count_up()", "select fill()", "select in_c('far')"]:
             connection.cursor().execute(sql)
 
     for _ in range(3):
         with engine.connect() as conn:
             assert conn.exec_driver_sql(f"select {WHO}").scalar() == "filled"
         filled = admin.execute("delete from once").rowcount
-    assert (filled, *admin.query_one("select nextval('s'), count(*) from log")) == (0, 2, 1)
+    assert (filled, *admin.query_one("select nextval('s'), nextval('far')")) == (0, 2, 2)
     assert len(list(admin.notifications(timeout=0))) == 1
 
 

@@ -141,10 +141,10 @@ MIGRATIONS = {
     ),
     "a collation hides another": (
         'create collation own from "C"',
-        "select $1::text < 'B' collate own",
+        "select collation for ($1::text collate own)",
         ["a"],
-        "create collation front.own (provider = icu, locale = 'en')",
-        True,
+        'create collation front.own from "C"',
+        "own",  # the hidden one would be shown with its schema
     ),
     "a collation is made again": (
         'create collation own from "C"',
@@ -177,8 +177,8 @@ MIGRATIONS = {
     ),
     "the configuration is in a function": (
         "create text search configuration own (copy = english);"
-        " create function f() returns text language sql immutable as $$select to_tsvector('own', 'cats')::text$$",
-        "select f()",
+        " create function f(text) returns text language sql immutable as $$select to_tsvector('own', $1)::text$$",
+        "select f('cats')",
         [],
         "alter text search configuration own alter mapping for asciiword with simple",
         "'cats':1",
