@@ -45,7 +45,7 @@ def test_the_newest_waiter_is_served_first_from_a_giving_up_until_the_queue_has_
 def time_out_until_refused(call, *args):
     for _ in range(5):
         try:
-            call(*args, timeout=0.05, wait=1.6)
+            call(*args, timeout=0.25, wait=1.6)  # time to fill the proxy, which would else see our end and hang up
         except pqpool.QueryTimeout:
             pass
         except pqpool.PoolTimeout as error:

@@ -323,21 +323,21 @@ def test_a_borrower_whose_backend_is_lost_is_told_before_anything_runs(bouncer, 
 
 @pytest.mark.parametrize("is_configured", [True, False])
 def test_the_hold_is_no_idle_transaction_of_the_borrowers(bouncer, make_pool, is_configured):
-    pool = make_pool(bouncer("transaction"), settings={"idle_in_transaction_session_timeout": 150 * is_configured})
+    pool = make_pool(bouncer("transaction"), settings={"idle_in_transaction_session_timeout": 400 * is_configured})
     with pool.connection() as conn:
         if not is_configured:
-            conn.execute("set idle_in_transaction_session_timeout = 150")
+            conn.execute("set idle_in_transaction_session_timeout = 400")
         with pytest.raises(errors.DivisionByZero), conn.stream("select 1 / (random() * 0)") as rows:
             list(rows)
-        time.sleep(0.3)
+        time.sleep(0.6)
         for sql in ("select 1", "select 1 / 0", "select 1; select 2"):
             with contextlib.suppress(errors.DivisionByZero):
                 conn.execute(sql)
-            time.sleep(0.3)
+            time.sleep(0.6)
         started = conn.query_value("select clock_timestamp()")
         assert conn.query_one(
             "select now() > $1, current_setting('idle_in_transaction_session_timeout')", [started]
-        ) == (True, "150ms")
+        ) == (True, "400ms")
 
 
 def test_a_pipeline_and_a_shortcut_take_one_round_trip(bouncer, make_proxy, make_pool, mode):
