@@ -356,7 +356,39 @@ def in_a_pipeline(pool, migrate, sql, params):
     return answer.result()
 
 
-WAYS = [by_shortcut, first_in_a_transaction, later_in_a_transaction, in_a_pipeline]
+def in_a_batch(pool, migrate, sql, params):
+    migrate()
+    return pool.execute_many(sql, [params])
+
+
+def streamed(conn, sql, params):
+    with conn.stream(sql, params) as rows:
+        return list(rows)
+
+
+def in_a_stream(pool, migrate, sql, params):
+    migrate()
+    return pool.use(lambda conn: streamed(conn, sql, params))
+
+
+def in_a_pipelines_own_transaction(pool, migrate, sql, params):
+    migrate()
+    with pool.connection() as conn, conn.pipeline() as pipeline:
+        pipeline.execute("begin")
+        answer = pipeline.query(sql, params)
+        pipeline.execute("commit")
+    return answer.result()
+
+
+WAYS = [
+    by_shortcut,
+    first_in_a_transaction,
+    later_in_a_transaction,
+    in_a_pipeline,
+    in_a_batch,
+    in_a_stream,
+    in_a_pipelines_own_transaction,
+]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -413,13 +445,62 @@ def test_a_table_that_comes_to_hide_another_is_seen_within_a_transaction_that_ho
     [
         ("kv", (1,), "alter type kv add attribute v int", (1, 2)),
         ("int[]", [1], "alter table t alter x type jsonb using null", [1, [2]]),
+        ("jsonb", 5, "alter table t alter x type int using null", 5),
     ],
 )
-def test_a_value_that_fits_only_the_migrated_type(admin, pool, kind, before, migration, after):
-    admin.execute(f"create type kv as (k int); create table t (x {kind})")
-    warm(pool, "insert into t values ($1) returning x", [before])
-    admin.execute(migration)
-    assert pool.query_value("insert into t values ($1) returning x", [after]) == after
+@pytest.mark.parametrize("way", WAYS)
+def test_a_value_that_fits_only_the_migrated_type(admin, pool, kind, before, migration, after, way):
+    admin.execute(f"create type kv as (k int); create table t (x {kind}); create table log (n int)")
+    sql = "insert into t values ($1) returning x"
+    warm(pool, sql, [before])
+    assert way(pool, lambda: admin.execute(migration), sql, [after]) == [(after,)]
+
+
+TAKES_A_NUMBER = "create function f(int, {0}) returns bool return true;" + EQUALS.format("{0}")
+
+
+@pytest.mark.parametrize("way", [way for way in WAYS if way is not in_a_pipelines_own_transaction])
+@pytest.mark.parametrize(
+    ("sql", "migration"),
+    [
+        ("insert into t values ($1)", "alter table t alter x type jsonb using null"),
+        ("insert into t values ($1) returning 1", "alter table t alter x type jsonb using null"),
+        (
+            "insert into t select 5 where 1 === $1 returning 1",
+            f"drop function f cascade; {TAKES_A_NUMBER.format('smallint')}",
+        ),
+    ],
+)
+def test_a_number_whose_own_type_fits_no_longer(admin, server, pool, sql, migration, way):
+    if way is later_in_a_transaction and not getattr(server, "keeps_names", True):
+        pytest.skip("a statement that is not kept prepared has no guard")
+    admin.execute(f"create table t (x int); create table log (n int); {TAKES_A_NUMBER.format('int')}")
+    warm(pool, sql, [5])
+    way(pool, lambda: admin.execute(f"truncate t; {migration}"), sql, [5])
+    assert admin.query("table t") == [(5,)]
+
+
+def test_without_a_guard_such_a_number_fails_only_one_transaction(admin, pool):
+    def insert(conn):
+        conn.execute("select 1")
+        return conn.query("insert into t values ($1) returning x", [5], cache=False)
+
+    admin.execute("create table t (x int)")
+    assert pool.transact(insert) == [(5,)]
+    admin.execute("alter table t alter x type jsonb using null")
+    with pytest.raises(errors.DatatypeMismatch):
+        pool.transact(insert)
+    assert [pool.transact(insert) for _ in range(3)] == [[(5,)]] * 3
+
+
+def test_a_type_error_in_a_run_is_not_taken_for_staleness(admin, pool):
+    admin.execute("create sequence s")
+    sql = "select case when nextval('s') > $1 then array[to_json(random())] = array['1'::json] end"
+    warm(pool, sql, [1000])
+    before = admin.query_value("select last_value from s")
+    with pytest.raises(errors.UndefinedFunction):
+        pool.query(sql, [0])
+    assert admin.query_value("select last_value from s") == before + 1
 
 
 def test_an_error_in_a_pipelined_transaction_is_no_loss_of_prepared_statements(admin, pool):
@@ -666,7 +747,7 @@ def first_difference(admin, server, seed):
 
     def outcome(work):
         try:
-            return repr(work())
+            return repr(list(work()))
         except pqpool.DatabaseError as error:
             return type(error)
 
@@ -687,9 +768,12 @@ def first_difference(admin, server, seed):
                 def query(conn, sql=sql, params=params):
                     return conn.query(sql, params)
 
+                def stream(conn, sql=sql, params=params):
+                    return streamed(conn, sql, params)
+
                 expected = outcome(lambda sql=sql, params=params: plain.query(sql, params, cache=False))
                 for _ in range(rng.choice([1, 6])):
-                    run = rng.choice([piped, query])
+                    run = rng.choice([piped, query, stream])
                     run = rng.choice([run, lambda conn, run=run: in_transaction(conn, run)])
                     if (found := outcome(lambda run=run: pool.use(run))) != expected:
                         return step, sql, found, expected

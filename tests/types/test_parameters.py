@@ -153,14 +153,16 @@ STORED = [
 
 
 @pytest.mark.parametrize(("kind", "value", "stored"), STORED, ids=[case[0] for case in STORED])
-def test_insert_execute_many_and_copy_store_the_same(pool, kind, value, stored):
+def test_insert_execute_many_a_stream_and_copy_store_the_same(pool, kind, value, stored):
     pool.execute(f"create table stored (x {kind})")
     with pool.transaction() as conn:
         for _ in range(3):
             conn.execute("insert into stored values ($1)", [value])
             conn.execute_many("insert into stored values ($1)", [[None], [value], [None]])
+            with conn.stream("insert into stored values ($1) returning x", [value]) as rows:
+                assert list(rows) == [(stored,)]
             conn.copy_rows("stored", ["x"], [[value]])
-    assert pool.query("select x from stored where x is not null") == [(stored,)] * 9
+    assert pool.query("select x from stored where x is not null") == [(stored,)] * 12
 
 
 @pytest.mark.parametrize(

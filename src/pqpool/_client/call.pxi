@@ -146,7 +146,7 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
             refused = take_refusal(session, request)
             if refused or request.execution.stopped_followers() or request.is_failed_description():
                 undone = request.execution
-                settled += not refused or request.shape == DESCRIBE
+                settled += not refused or not request.wants_rows()  # an inference sends its next question itself
                 break
         elif request.is_done():
             digest(session, request)

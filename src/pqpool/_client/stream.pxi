@@ -130,14 +130,12 @@ cdef class Stream(Activity):
 
     async def _start(self, double deadline, loop):
         # Nothing can be asked while rows flow, so what is needed to read them is asked first.
-        cdef Request description
-        while not consult(self.lease.session.facts.knowledge, self.request, self.lease.session.search_path):
-            await Inference(self.lease, self.request, deadline, loop).run()
-        description = description_of(self.request, [])
-        description.params, description.rows = self.request.params, self.request.rows
-        await perform(self.lease, [description], deadline, loop)
-        description.raise_error()
-        self.request.read_like(description)
+        cdef Request request = self.request
+        request.shape = DESCRIBE
+        await perform(self.lease, [request], deadline, loop)
+        request.raise_error()
+        request.read_like(request)
+        request.shape = STREAM
         await self._send(deadline, loop)
 
     async def _send(self, double deadline, loop):

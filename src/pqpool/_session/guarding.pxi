@@ -10,7 +10,7 @@ cdef enum:
 cdef double WATCH_INTERVAL = 1.0
 
 
-cdef bint choose_guards(Session session, Request request, bint is_covered) except -1:
+cdef bint choose_guards(Session session, Request request, bint is_covered, bint has_savepoint) except -1:
     """True if there are any. It `is_covered` if they have just been queued for another, under the same Sync."""
     cdef Execution execution = request.execution
     cdef Profile profile = request.profile
@@ -22,7 +22,9 @@ cdef bint choose_guards(Session session, Request request, bint is_covered) excep
     # For an inert statement it takes the locks, so that no table can change between the proof and the run.
     # A pooler may parse the statement at any run, and keeps the result under the profile's salt.
     cdef bint fixes_types = request.is_typed_by_profile or execution.entry.has_inferred_types
-    if profile.column_guard is not None and (fixes_types or execution.is_inert or session.cache.is_pooled):
+    # Bind is too late to learn that a number's own type no longer fits, once a savepoint has been released.
+    cdef bint needs_columns = fixes_types or (request.params.may_retype and has_savepoint)
+    if profile.column_guard is not None and (needs_columns or execution.is_inert or session.cache.is_pooled):
         execution.checks |= CHECKS_COLUMNS
     if (profile.inert_guard if execution.is_inert else profile.name_guard) is not None:
         execution.checks |= CHECKS_NAMES

@@ -51,7 +51,9 @@ cdef class Execution(SessionExchange):
         if self.naming == UNNAMED or self.failed_role != MAIN or self.result != NULL or self.failed_inside_function():
             return False
         sqlstate = self.sqlstate()
-        return sqlstate == "26000" or (sqlstate == "0A000" and self.error_source() == "RevalidateCachedQuery")
+        if sqlstate == "0A000":
+            return self.error_source() == "RevalidateCachedQuery"
+        return sqlstate == "26000" or self.was_refused_types()
 
     cdef bint lacked_name(self) except -1:
         """Whether it failed because the server has no statement under one of our names."""
@@ -165,7 +167,7 @@ cdef class Request:
     cdef bint asks_for_retyping(self) except -1:
         """Once its execution has failed: whether the server may have refused just a number's or boolean's type."""
         if self.execution.failed_role == PARSE and self.can_be_retyped():
-            self.wants_retyping = self.execution.sqlstate() in ("42725", "42804", "42846", "42883")
+            self.wants_retyping = self.execution.was_refused_types()
         return self.wants_retyping
 
     cdef void inherit(self, error) noexcept:
@@ -182,7 +184,7 @@ cdef class Request:
     # Its outcome
 
     cdef bint wants_rows(self) noexcept:
-        """A description has no values of its own, unless it is for a stream."""
+        """False for a description that only asks for types. A stream's has its values, and is typed as its run is."""
         return self.rows is not None
 
     cdef bint is_failed_description(self) except -1:

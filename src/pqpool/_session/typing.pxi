@@ -4,7 +4,7 @@ cdef bint consult(Knowledge knowledge, Request request, str search_path) except 
     """Gives the request what the pool knows of its statement. False if the server must be asked for its targets."""
     cdef tuple targets
     if request.usage is None:
-        if request.shape == SIMPLE or request.shape == DESCRIBE:
+        if request.shape == SIMPLE or not request.wants_rows():
             return True
         request.usage = knowledge.usage_of(request.statement, search_path)
     if request.profile is not None and request.is_encoded:

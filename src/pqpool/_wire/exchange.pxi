@@ -164,6 +164,14 @@ cdef class Exchange(Answers):
     cdef bint failed_inside_function(self) except -1:
         return field_of(self.error, pq.PG_DIAG_CONTEXT) is not None
 
+    cdef bint was_refused_types(self) except -1:
+        """Whether the statement's own analysis found no function, operator or cast for some type. Errors of a run
+        point at no place in its text.
+        """
+        if self.sqlstate() not in ("42725", "42804", "42846", "42883"):
+            return False
+        return self.failed_role == PARSE or field_of(self.error, pq.PG_DIAG_STATEMENT_POSITION) is not None
+
     cdef object exception(self):
         return None if self.error == NULL else server_error(self.error, self.own_text)
 

@@ -150,6 +150,7 @@ cdef class Exchange(Answers):
     cdef str error_message(self)
     cdef str error_source(self)
     cdef bint failed_inside_function(self) except -1
+    cdef bint was_refused_types(self) except -1
     cdef object exception(self)
 
 
