@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import datetime as dt
 import enum
 import functools
@@ -640,6 +641,28 @@ def test_settings_hold_across_a_sessions_commits_and_for_nobody_else(engines, ad
     sa.event.listen(engine, "checkout", lambda connection, *_: connection.cursor().execute("select"))
     with engine.connect() as conn, pytest.raises(sa.exc.InvalidRequestError, match="`checkout` handler"):
         conn.execution_options(**option)
+
+
+@on_both_engines
+def test_an_engines_settings_hold_on_its_raw_connections(engines):
+    def who(engine):
+        with contextlib.closing(engine.raw_connection()) as raw:
+            return raw.cursor().execute(f"select {WHO}").fetchone()[0]
+
+    engine = engines()
+    acme = engine.execution_options(pqpool_settings={"app.who": "acme"})
+    other = acme.execution_options(pqpool_settings={"app.who": "other"})
+    own = engines(execution_options={"pqpool_settings": {"app.who": "own"}})
+    found = [who(each) for each in (acme, engine, other, acme.execution_options(logging_token="a"), own)]
+    assert found == ["acme", "", "other", "acme", "own"]
+    with pytest.raises(sa.exc.ArgumentError, match=r"'app\.who' too"):
+        acme.execution_options(pqpool_settings={"work_mem": "9MB"}).connect()
+    with acme.connect() as conn:  # on the only connection, which the refusal has given back
+        conn.execution_options(pqpool_settings={"app.who": "other"}).invalidate()
+        assert conn.exec_driver_sql(f"select {WHO}").scalar() == "other"
+    earlier = engine.execution_options(logging_token="a")
+    engine.update_execution_options(pqpool_settings={"app.who": "later"})
+    assert who(earlier) == "later"
 
 
 @on_both_engines

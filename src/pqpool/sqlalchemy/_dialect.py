@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import types
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from operator import methodcaller
 from typing import Any
 
-from sqlalchemy import URL, exc
+from sqlalchemy import URL, Engine, PoolProxiedConnection, exc
 from sqlalchemy.dialects.postgresql.base import PGDialect, PGExecutionContext
+from sqlalchemy.engine.base import OptionEngine
 from sqlalchemy.engine.characteristics import ConnectionCharacteristic
 from sqlalchemy.util import await_only
 
@@ -44,13 +47,24 @@ def _stand_in(dbapi_connection: Any) -> EngineConnection:
     return dbapi_connection
 
 
+def _check_out(raw_connection: Callable[[], PoolProxiedConnection], settings: Any) -> PoolProxiedConnection:
+    connection = raw_connection()
+    try:
+        _stand_in(connection.dbapi_connection).apply_settings(settings)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
 class _ExecutionContext(PGExecutionContext):
     def pre_exec(self) -> None:
         """No statement may run without the settings that its options name."""
         if not (wanted := self.execution_options.get(SETTINGS_OPTION)):
             return
         stand_in = _stand_in(self._dbapi_connection.dbapi_connection)
-        if not stand_in.settings:  # SQLAlchemy does not set a connection up again that it has had to replace
+        # SQLAlchemy does not give a Connection's own options to a checkout that replaces an invalid one.
+        if wanted != stand_in.settings:
             stand_in.apply_settings(self.root_connection.get_execution_options().get(SETTINGS_OPTION))
         if wanted != stand_in.settings:
             raise exc.ArgumentError(
@@ -146,6 +160,16 @@ class Dialect(PGDialect):
     def do_ping(self, dbapi_connection: Any) -> bool:
         dbapi_connection.run("", begin=False)
         return True
+
+    def set_engine_execution_options(self, engine: Engine, opts: Mapping[str, Any]) -> None:
+        """SQLAlchemy would apply the settings only to a Connection, and not to a raw one. An engine that is made from
+        another checks out through it, so that it has whatever settings that one has by then.
+        """
+        super().set_engine_execution_options(engine, {name: opts[name] for name in opts.keys() - {SETTINGS_OPTION}})
+        if isinstance(engine, OptionEngine) and "raw_connection" not in vars(engine):
+            vars(engine)["raw_connection"] = functools.partial(methodcaller("raw_connection"), engine._proxied)
+        if SETTINGS_OPTION in opts:
+            vars(engine)["raw_connection"] = functools.partial(_check_out, engine.raw_connection, opts[SETTINGS_OPTION])
 
     # Transactions
 
