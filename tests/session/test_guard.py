@@ -471,16 +471,14 @@ TAKES_A_NUMBER = "create function f(int, {0}) returns bool return true;" + EQUAL
         ),
     ],
 )
-def test_a_number_whose_own_type_fits_no_longer(admin, server, pool, sql, migration, way):
-    if way is later_in_a_transaction and not getattr(server, "keeps_names", True):
-        pytest.skip("a statement that is not kept prepared has no guard")
+def test_a_number_whose_own_type_fits_no_longer(admin, pool, sql, migration, way):
     admin.execute(f"create table t (x int); create table log (n int); {TAKES_A_NUMBER.format('int')}")
     warm(pool, sql, [5])
     way(pool, lambda: admin.execute(f"truncate t; {migration}"), sql, [5])
     assert admin.query("table t") == [(5,)]
 
 
-def test_without_a_guard_such_a_number_fails_only_one_transaction(admin, pool):
+def test_such_a_number_is_retyped_without_a_guard_too(admin, pool):
     def insert(conn):
         conn.execute("select 1")
         return conn.query("insert into t values ($1) returning x", [5], cache=False)
@@ -488,9 +486,7 @@ def test_without_a_guard_such_a_number_fails_only_one_transaction(admin, pool):
     admin.execute("create table t (x int)")
     assert pool.transact(insert) == [(5,)]
     admin.execute("alter table t alter x type jsonb using null")
-    with pytest.raises(errors.DatatypeMismatch):
-        pool.transact(insert)
-    assert [pool.transact(insert) for _ in range(3)] == [[(5,)]] * 3
+    assert pool.transact(insert) == [(5,)]
 
 
 def test_a_type_error_in_a_run_is_not_taken_for_staleness(admin, pool):

@@ -46,8 +46,6 @@ cdef bint take_refusal(Session session, Request request) except -1:
             session.facts.knowledge.forget(request.usage, execution.profile, ())
         request.note_refused()
         return undoable
-    if not undoable and execution.entry is not None and execution.was_refused_types():
-        execution.entry.columns = None  # as if it had never run, so that its next parse can be undone
     return undoable and request.asks_for_retyping()
 
 

@@ -100,8 +100,7 @@ cdef int queue_first_parse(Session session, Request request, Undo way, bint is_c
     cdef Entry entry = execution.entry
     cdef bint has_run = entry.columns is not None and not request.was_refused
     cdef bint may_be_refused = choose_guards(session, request, is_covered, way == UNDO_TO_SAVEPOINT)
-    may_be_refused |= request.shape == DESCRIBE
-    may_be_refused |= execution.naming != CACHED and not has_run and request.can_be_retyped()
+    may_be_refused |= request.shape == DESCRIBE or (execution.naming != CACHED and request.can_be_retyped())
     if way == UNDO_OWN_TRANSACTION:
         may_be_refused = execution.may_share_sync or (may_be_refused and statement.kind == QUERY)
     if way == UNDO_ALL or may_be_refused:
