@@ -132,7 +132,7 @@ def in_brief(run):
         for workload, networks in run["results"].items()
         for network in networks
         if (network in (LOOPBACK, POOLED) and BY_NAME not in networks[network])
-        or (network == RELAYED and workload in ("lookup", "lookups", "tenant", "blocks"))
+        or (network == RELAYED and workload in ("lookup", "lookups", "tenant", "blocks", "tpcb"))
     ]
     header = ["Work", "Measure", "asyncio", "Speed against the best peer", "Threads", "Speed against the best peer"]
     parts = [run["setting"] + "\n", "![Latency and throughput of a lookup](chart.svg)\n", table(header, rows)]

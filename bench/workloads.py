@@ -190,7 +190,9 @@ WORKLOADS = {
     "many": Workload("`select $1::int`, 32 callers", "one", 32, everywhere=True),
     "blocks": Workload("`select $1::int` in a block, 32 callers", "block", 32, everywhere=True),
     "rate": Workload("`select $1::int`, arriving at half of asyncpg's peak rate", "one", fixed_rate=True),
-    "tpcb": Workload("TPC-B-like transaction, 8 callers", "tpcb", 8, tpcb_values, lambda *_: True, books_balance),
+    "tpcb": Workload(
+        "TPC-B-like transaction, 8 callers", "tpcb", 8, tpcb_values, lambda *_: True, books_balance, everywhere=True
+    ),
     "rows": Workload("1,000 rows of seven types, every value read", "fetch", 1, lambda _: ROWS, read_every_value),
     "byteas": Workload(
         "1,000 byteas of 1.6 kB",
