@@ -107,8 +107,7 @@ def test_a_closed_pool_keeps_no_thread_or_descriptor(make_pool):
     def ours():
         return [thread for thread in threading.enumerate() if thread.name.startswith("pqpool")]
 
-    gc.collect()
-    eventually(lambda: not ours())
+    eventually(lambda: gc.collect() >= 0 and not ours())
     before = open_descriptors()
     with make_pool(size=4) as pool:
         borrow_all(pool)

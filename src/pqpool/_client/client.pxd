@@ -117,6 +117,7 @@ cdef class Lease:
     cdef void attach(self, Slot slot) noexcept
     cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept
     cdef void forget_session(self) noexcept
+    cdef bint has_ended(self) noexcept
     cdef Session live_session(self)
     cdef bint is_busy(self) noexcept
     cdef bint has_transaction(self) noexcept

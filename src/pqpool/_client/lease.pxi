@@ -39,7 +39,7 @@ cdef class Lease:
     def closed(self):
         """True once it has been closed, given back or lost."""
         cdef Session session = self.actual().session
-        if session is None or self.actual().state >= LEASE_LOST:
+        if session is None or self.actual().state >= LEASE_LOST or self.actual().has_ended():
             return True
         return session.wire.is_lost() or session.wire.cause is not None or session.wire.is_inherited()
 
@@ -124,9 +124,12 @@ cdef class Lease:
         if self.will is not None:
             self.will.revoke()
 
+    cdef bint has_ended(self) noexcept:
+        return self.state >= LEASE_ENDING or (self.will is not None and self.will.has_run)
+
     cdef Session live_session(self):
         cdef Session session = self.session
-        if self.state >= LEASE_ENDING:
+        if self.has_ended():
             raise InterfaceError(
                 "the connection is closed" if self.ending == CLOSE else "the connection has been given back to its pool"
             )
@@ -164,7 +167,7 @@ cdef class Lease:
         guard_enter(&self.guard)
         try:
             free = self.state in (LEASE_FRESH, LEASE_IDLE) and self.session is not None
-            free = free and not self.session.wire.is_inherited()
+            free = free and not self.session.wire.is_inherited() and not self.has_ended()
             if free:
                 self.move(LEASE_FIRST_CALL if self.state == LEASE_FRESH else LEASE_BUSY)
         finally:
@@ -172,6 +175,8 @@ cdef class Lease:
         if not free:
             self.live_session()
             raise InterfaceError("another call is using this connection; each thread or task needs its own")
+        if self.will is not None:
+            self.will.hide_from_collector()
         self.session.wire.hold(True)
         return loop
 
@@ -218,7 +223,7 @@ cdef class Lease:
         cdef bint busy
         guard_enter(&self.guard)
         try:
-            if self.state >= LEASE_ENDING:
+            if self.has_ended():
                 return 0
             session, busy = self.session, self.is_busy()
             self.ending = ending

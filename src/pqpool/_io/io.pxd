@@ -157,5 +157,7 @@ cdef class Watcher:
 cdef class Will:
     cdef object function
     cdef tuple args
+    cdef bint has_run
 
+    cdef void hide_from_collector(self) noexcept
     cdef void revoke(self) noexcept

@@ -1,5 +1,8 @@
 # The ends of things: a fork, the exit of the process, and garbage collection.
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void*)
+
 cdef double EXIT_GRACE = 1.0
 cdef set living = set()  # weak references to all that has an `_after_fork`
 cdef set unfinished = set()  # connections in the middle of a connect or a cancel
@@ -51,21 +54,27 @@ def _before_exit():
 
 
 @cython.final
-@cython.no_gc
 cdef class Will:
     """Calls a function when its owner is freed, unless revoked.
 
     The collector runs the finalizers of a cycle in any order, and another of them may yet use the owner, or keep it
     alive. So a finalizer only makes a will. That keeps the arguments whole until the owner is really gone.
+    If they lead back to the owner, as a user's decoder or an error's traceback can, it is never gone. So the will
+    also runs when the collector finds the owner a second time.
     """
 
     def __cinit__(self, function, *args):
         self.function = function
         self.args = args
 
-    def __dealloc__(self):
+    def __del__(self):
         if self.function is not None:
+            self.has_run = True
             self.function(*self.args)
+
+    cdef void hide_from_collector(self) noexcept:
+        """For an owner that is in use again, and so may next be found in the middle of a call."""
+        PyObject_GC_UnTrack(<void*>self)
 
     cdef void revoke(self) noexcept:
         self.function = self.args = None
