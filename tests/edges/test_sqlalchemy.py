@@ -5,6 +5,7 @@ import enum
 import functools
 import json
 import subprocess
+import sysconfig
 from decimal import Decimal
 
 import pydantic
@@ -298,7 +299,10 @@ def test_async_sessions_stream_and_can_be_cancelled(server, admin):
 @pytest.mark.parametrize("template", ["generic", "async"])
 def test_alembic_generates_and_runs_a_migration(server, admin, tmp_path, template):
     def alembic(*arguments):
-        subprocess.run([*PYTHON, "-m", "alembic", *arguments], cwd=tmp_path, check=True, capture_output=True)
+        # On free-threaded 3.14, a collection inside any greenlet frees the module that Alembic makes of env.py.
+        prelude = "import gc; gc.disable(); " if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+        program = f"{prelude}from alembic.config import main; main()"
+        subprocess.run([*PYTHON, "-c", program, *arguments], cwd=tmp_path, check=True, capture_output=True)
 
     alembic("init", "-t", template, "migrations")
     env = tmp_path / "migrations/env.py"
