@@ -82,10 +82,10 @@ class Proxy:
         gc.disable()  # a long collection would pass for a wait
         try:
             work()
+            return max(link.heard for link in self.links)  # before a collection gives the reset's answer time to come
         finally:
             gc.enable()
-        self.delay = 0.0
-        return max(link.heard for link in self.links)
+            self.delay = 0.0
 
     def close(self):
         self.mode = "closed"
