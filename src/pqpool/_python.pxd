@@ -8,3 +8,4 @@ cdef extern from "_python.h":
     object run_to_end(object coroutine)
     object call_with_items(object function, list values, tuple keywords)
     object tuple_of_type(object cls, list values)
+    void PyObject_GC_UnTrack(void* instance)

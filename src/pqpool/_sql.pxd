@@ -47,6 +47,7 @@ cdef class Statement:
     cdef int note_word(self, bytes first, bytes previous, bytes word, char following) except -1
     cdef int note_literal(self, bytes literal) except -1
     cdef bint may_commit(self, bint autocommit) noexcept
+    cdef bint leaves_one_open(self, bint found_one) noexcept
     cdef bint uses_once(self, int position) except -1
     cdef int check_row(self, row) except -1
     cdef Statement for_mapping(self)

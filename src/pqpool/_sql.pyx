@@ -218,6 +218,10 @@ cdef class Statement:
         """Whether it may store work for good. In autocommit any may: text cannot show what a view or trigger does."""
         return autocommit or self.kind == COMMIT or (self.is_script and (self.controls_transaction or self.params < 0))
 
+    cdef bint leaves_one_open(self, bint found_one) noexcept:
+        """Whether a transaction is open after this single statement has succeeded."""
+        return not self.ends_transaction if self.controls_transaction else found_one
+
     cdef bint uses_once(self, int position) except -1:
         """Whether a placeholder certainly stands in one place only."""
         return len(re.findall(rb"\$0*%d(?!\d)" % (position + 1), self.sql)) == 1

@@ -59,12 +59,12 @@ def blocked_leader(admin, server, pool, **keywords):
 def test_reads_go_out_behind_one_another_unless_that_is_turned_off(proxy, distant, share):
     pool = distant(share=share)
     pool.add_observer(pqpool.Observer())
-    proxy.freeze()
-    reads = [in_background(pool.query_value, READ, [f"note-{n}"]) for n in range(5)]
-    time.sleep(0.1)
-    assert (pool.stats().in_use, pool.stats().waiting) == (1, 0 if share else 4)
-    proxy.thaw()
-    assert [read.result() for read in reads] == [f"note-{n}" for n in range(5)]
+
+    def five_reads():
+        reads = [in_background(pool.query_value, READ, [f"note-{n}"]) for n in range(5)]
+        assert [read.result() for read in reads] == [f"note-{n}" for n in range(5)]
+
+    assert (proxy.round_trips(five_reads) < 5) == share
 
 
 def test_they_do_not_while_a_connection_is_idle(server):

@@ -18,6 +18,8 @@ ONLY_DIRECT = {
     # They count one backend's prepared statements; test_poolers.py has their like.
     "test_a_statement_is_cached_with_or_without_casts_and_each_int_size_apart",
     "test_statements_stay_prepared_in_every_kind_of_call",
+    "test_statements_stay_prepared_under_an_old_snapshot",
+    "test_a_pipeline_with_its_own_transactions_is_prepared_and_one_round_trip",
     "test_what_is_kept_prepared_is_bounded_in_bytes",
     "test_a_role_with_few_privileges_has_its_statements_prepared",
     "test_the_drivers_statements_survive_and_are_shared",
@@ -32,6 +34,8 @@ ONLY_DIRECT = {
     "test_notifications_arrive_in_order_and_a_lost_connection_raises",
     "test_they_follow_a_borrow_to_another_connection",
     "test_a_tenants_request_takes_one_round_trip_and_stays_prepared",
+    # A failure outside any transaction block lets the backend go.
+    "test_a_pipeline_does_what_its_statements_would_do_one_by_one",
     # The reset is sent in front as well, fails otherwise, or is run as another role.
     "test_a_borrow_that_sends_nothing_needs_no_reset",
     "test_dropped_statements_are_prepared_again",
@@ -85,8 +89,8 @@ def server(shared_server, admin, mode):
 @pytest.mark.parametrize("change", test_guard.MIGRATIONS)
 def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, change, way):
     schema, sql, params, migration, expected = test_guard.MIGRATIONS[change]
-    if way is test_guard.later_in_a_transaction and not server.keeps_names:
-        pytest.skip("a fresh parse takes in others' changes only with a new lock")
+    if way is test_guard.later_in_a_transaction:
+        test_guard.needs_prepared_statements(server)
     admin.execute(f"create schema front; create table log (n int); {schema}")
     with pqpool.Pool.create(server, size=1, settings=test_guard.PATH | {"TimeZone": "America/New_York"}) as pool:
         warm(pool, sql, params)

@@ -1,5 +1,6 @@
 """A cached statement gives what a fresh parse would, whatever anyone has changed."""
 
+import contextlib
 import datetime as dt
 import random
 
@@ -406,9 +407,94 @@ def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, ch
         assert (sql in prepared(pool), pool.stats().replaced) == (True, 0)
 
 
-def test_an_operator_that_is_replaced_is_seen_within_a_transaction_that_holds_the_locks(admin, server, make_pool):
+def needs_prepared_statements(server):
     if not getattr(server, "keeps_names", True):
         pytest.skip("a fresh parse takes in others' changes only with a new lock")
+
+
+def outcome(work):
+    try:
+        return repr(list(work()))
+    except pqpool.DatabaseError as error:
+        return type(error)
+
+
+@pytest.mark.parametrize("change", [change for change in MIGRATIONS if "sequence" not in change])
+def test_an_old_snapshot_hides_no_migration(admin, server, change):
+    needs_prepared_statements(server)
+    schema, sql, params, migration, _ = MIGRATIONS[change]
+    admin.execute(f"create schema front; create table log (n int); {schema}")
+    settings = PATH | {"default_transaction_isolation": "repeatable read"}
+    with pqpool.Pool.create(server, size=1, settings=settings) as pool, pool.connection() as cached:
+        warm(cached, sql, params)
+        with pqpool.connect(server, settings=settings) as plain:
+            for conn in (plain, cached):
+                conn.execute("begin")
+                conn.query("table log")
+            admin.execute(migration)
+            expected = outcome(lambda: plain.query(sql, params, cache=False))
+        assert outcome(lambda: cached.query(sql, params)) == expected
+
+
+@pytest.mark.parametrize("change", MIGRATIONS)
+def test_statements_stay_prepared_under_an_old_snapshot(admin, server, change):
+    schema, sql, params, *_ = MIGRATIONS[change]
+    admin.execute(f"create table log (n int); {schema}")
+    admin.execute("vacuum pg_cast, pg_operator, pg_proc, pg_ts_config, pg_ts_config_map, pg_ts_dict")
+    with pqpool.Pool.create(server, size=1) as pool:
+        warm(pool, sql, params)
+        with pool.transaction(isolation="serializable") as conn:
+            conn.execute("table log")
+            admin.execute(f"insert into log values (1); create table other (); create function other() {ONE}")
+            runs = "select generic_plans + custom_plans from pg_prepared_statements where statement = $1"
+            before = conn.query_value(runs, [sql], cache=False)
+            warm(conn, sql, params)
+            assert conn.query_value(runs, [sql], cache=False) == before + 5
+
+
+@pytest.mark.parametrize("way", ["block", "chain", "script", "pipeline"])
+def test_what_was_learnt_of_one_transactions_isolation_ends_with_it(admin, server, pool, way):
+    needs_prepared_statements(server)
+    admin.execute(f"create table log (n int); {MOOD}")
+    sql, begin = "select $1::mood::text", "begin isolation level repeatable read"
+    with pool.connection() as conn, contextlib.ExitStack() as stack:
+        for _ in range(5):
+            with conn.transaction():
+                conn.query("table log")
+                conn.query(sql, ["a"])
+        if way == "block":
+            stack.enter_context(conn.transaction(isolation="repeatable read"))
+        else:
+            conn.execute("begin")
+            warm(conn, sql, ["a"])
+        if way == "chain":
+            conn.execute("commit and chain")
+            conn.execute("set transaction isolation level repeatable read")
+        elif way == "script":
+            conn.execute(f"commit; {begin}")
+        elif way == "pipeline":
+            with conn.pipeline() as pipeline:
+                for statement in ("table log", "commit", begin, "table log"):
+                    pipeline.execute(statement)
+        conn.query("table log")
+        admin.execute(MOOD_CAST)
+        assert conn.query_value(sql, ["a"]) == "cast"
+
+
+@pytest.mark.parametrize("setting", ["track_counts", "enable_indexscan"])
+def test_an_old_snapshot_hides_nothing_where_scans_are_not_counted(admin, server, make_pool, setting):
+    needs_prepared_statements(server)
+    admin.execute(MOOD)
+    pool = make_pool(settings={setting: "off", "enable_bitmapscan": "off"})
+    warm(pool, "select $1::mood::text", ["a"])
+    with pool.transaction(isolation="repeatable read") as conn:
+        conn.execute("select 1")
+        admin.execute(MOOD_CAST)
+        assert conn.query_value("select $1::mood::text", ["a"]) == "cast"
+
+
+def test_an_operator_that_is_replaced_is_seen_within_a_transaction_that_holds_the_locks(admin, server, make_pool):
+    needs_prepared_statements(server)
     admin.execute(f"create function f(int, real) {ONE}; create function f(int, text) {TWO}; {EQUALS.format('real')}")
     pool = make_pool(size=1)
     sql = "select 1 === $1"
@@ -457,18 +543,17 @@ def test_a_value_that_fits_only_the_migrated_type(admin, pool, kind, before, mig
 
 
 TAKES_A_NUMBER = "create function f(int, {0}) returns bool return true;" + EQUALS.format("{0}")
+TAKES_A_SMALLER = f"drop function f cascade; {TAKES_A_NUMBER.format('smallint')}"
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if way is not in_a_pipelines_own_transaction])
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
     ("sql", "migration"),
     [
         ("insert into t values ($1)", "alter table t alter x type jsonb using null"),
         ("insert into t values ($1) returning 1", "alter table t alter x type jsonb using null"),
-        (
-            "insert into t select 5 where 1 === $1 returning 1",
-            f"drop function f cascade; {TAKES_A_NUMBER.format('smallint')}",
-        ),
+        ("insert into t select 5 where 1 === $1", TAKES_A_SMALLER),
+        ("insert into t select 5 where 1 === $1 returning 1", TAKES_A_SMALLER),
     ],
 )
 def test_a_number_whose_own_type_fits_no_longer(admin, pool, sql, migration, way):
@@ -476,6 +561,18 @@ def test_a_number_whose_own_type_fits_no_longer(admin, pool, sql, migration, way
     warm(pool, sql, [5])
     way(pool, lambda: admin.execute(f"truncate t; {migration}"), sql, [5])
     assert admin.query("table t") == [(5,)]
+
+
+@pytest.mark.parametrize("returning", ["", "returning 1"])
+def test_such_a_number_is_retyped_within_a_transaction_that_holds_the_locks(admin, pool, returning):
+    admin.execute(f"create table t (x int); {TAKES_A_NUMBER.format('int')}")
+    sql = f"insert into t select 5 where 1 === $1 {returning}"
+    warm(pool, sql, [5])
+    with pool.transaction() as conn:
+        warm(conn, sql, [5])
+        admin.execute(TAKES_A_SMALLER)
+        conn.execute(sql, [5])
+    assert len(admin.query("table t")) == 11
 
 
 def test_such_a_number_is_retyped_without_a_guard_too(admin, pool):
@@ -538,6 +635,18 @@ def test_a_migration_that_commits_while_the_statement_waits_for_it(admin, server
         migration.execute("alter table t alter x type text")  # which would deadlock, had the guard a lock by now
     insert.result()
     assert admin.query("table t") == [("007",)]
+
+
+def test_a_write_that_waits_for_a_table_to_be_copied_goes_to_the_copy(admin, server, make_pool):
+    admin.execute("create schema front; create table t (x int)")
+    pool = make_pool(settings=PATH)
+    warm(pool, "insert into t values ($1)", [1])
+    with pqpool.connect(server) as migration, migration.transaction():
+        migration.execute("lock table t; create table front.t as table t")
+        insert = in_background(pool.execute, "insert into t values ($1)", [2])
+        eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+    insert.result()
+    assert admin.query_value("select max(x) from front.t") == 2
 
 
 def test_a_timeout_in_the_guard_is_the_statements_own(admin, make_pool, table):
@@ -613,6 +722,55 @@ def test_a_pipeline_is_one_round_trip_whatever_its_words(admin, proxy, make_pool
                 queue.query("select discarded_at, client_encoding from t where client_encoding = $1", ["a"])
 
     assert [proxy.round_trips(pipeline) for _ in range(3)] == [1, 1, 1]
+
+
+def test_a_pipeline_with_its_own_transactions_is_prepared_and_one_round_trip(proxy, make_pool, table):
+    pool = make_pool(proxy.conninfo)
+    insert = "insert into t values ($1, $2) on conflict do nothing"
+
+    def pipeline():
+        with pool.connection() as conn, conn.pipeline() as queue:
+            for number, sql in enumerate(["begin", "savepoint a", "rollback to a", "commit", "begin", "rollback"]):
+                queue.execute(sql)
+                queue.execute(insert, [number, "a"])
+
+    assert [proxy.round_trips(pipeline) for _ in range(3)] == [1, 1, 1]
+    assert (table(), prepared(pool)) == ([0, 2, 3, 5], [insert])
+
+
+STEPS = [
+    *["insert into t values ($1) returning id"] * 6,
+    "insert into docs values ($1)",
+    "select count(*) / ($1 % 3) from t",
+    "begin",
+    "begin isolation level nonsense",
+    "start transaction isolation level repeatable read",
+    "commit",
+    "commit and chain",
+    "rollback",
+    "savepoint a",
+    "rollback to a",
+    "release a",
+    "comment on table t is 'a'",
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pipeline_does_what_its_statements_would_do_one_by_one(admin, conn, table, seed):
+    admin.execute("create table docs (doc jsonb)")
+    rng = random.Random(seed)
+
+    def effects():
+        conn.execute("rollback")
+        return sorted(admin.query("delete from t returning id")), len(admin.query("delete from docs returning 1"))
+
+    for _ in range(40):
+        steps = [(sql, [rng.randrange(20)] * ("$1" in sql)) for sql in rng.choices(STEPS, k=12)]
+        expected = [outcome(lambda step=step: conn.query(*step, cache=False)) for step in steps], effects()
+        with conn.pipeline() as pipeline:
+            answers = [pipeline.query(*step) for step in steps]
+            found = [outcome(answer.result) for answer in answers]
+        assert (found, effects()) == expected, steps
 
 
 def test_errors_in_a_cached_pipeline_fail_only_their_statements(pool, table):
@@ -740,12 +898,6 @@ def first_difference(admin, server, seed):
         create table e as select * from (values (1, 'a'::mood, row(1)::pair), (2, 'b', null)) e (id, m, p);
         create function f(numeric) returns text language sql as 'select $1::text'""")
     rng = random.Random(seed)
-
-    def outcome(work):
-        try:
-            return repr(list(work()))
-        except pqpool.DatabaseError as error:
-            return type(error)
 
     def in_transaction(conn, run):
         with conn.transaction():

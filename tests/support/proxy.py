@@ -70,19 +70,20 @@ class Proxy:
         for link in self.links:
             link.end()
 
-    def round_trips(self, work, delay=0.04):
+    def round_trips(self, work, delay=0.15):
         """How many times `work` had to hear from the server before it could go on.
 
         Answers are delayed, so whatever is sent without waiting for one counts with the same trip.
         """
+        time.sleep(0.1)  # for what the pool does behind the last caller's back
         self.delay = delay
-        time.sleep(2 * self.delay)
+        before = {link: link.depth for link in self.links}
         for link in self.links:
-            link.depth = link.heard = 0
+            link.heard = link.depth  # so that a late answer to something earlier adds nothing
         gc.disable()  # a long collection would pass for a wait
         try:
             work()
-            return max(link.heard for link in self.links)  # before a collection gives the reset's answer time to come
+            return max(link.heard - before.get(link, 0) for link in self.links)
         finally:
             gc.enable()
             self.delay = 0.0
@@ -162,7 +163,7 @@ class Link:
             time.sleep(max(0, due - time.monotonic()))
             self.proxy.thawed.wait()
             if not self.silent:
-                self.heard = depth
+                self.heard = max(self.heard, depth)
                 allowed = self._allow("answers", data)
                 with contextlib.suppress(OSError):
                     client.sendall(allowed)

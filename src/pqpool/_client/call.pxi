@@ -43,7 +43,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     cdef Session session = lease.session
     cdef Transaction transaction = lease.transaction
     cdef Py_ssize_t settled = 0
-    cdef Place place = Place(False, False, False, False)
+    cdef Place place = Place(False, False, False, False, False, False)
     if session.drain is not None:
         await outwait_drain(lease, deadline, loop)
     if session.leftovers.unchecked:
@@ -62,7 +62,9 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
             session = lease.session
             check_sendable(session, requests, loop)
             place.behind_reset = session.state != SESSION_DIRTY
-            place.may_share_sync = first is not last and may_share_sync(session, requests)
+            place.is_chained = first is not last and controls_transaction(requests)
+            place.may_share_sync = place.is_chained or (first is not last and may_share_sync(session, requests))
+            place.in_transaction = session.in_transaction()
             for request in requests:
                 place.is_followed = request is not last
                 leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
@@ -73,6 +75,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
                 while not queue_rows(session, request):
                     await write_out(session, requests, deadline, loop)
                 end_request(session, request, request.last and lease.owner.is_busy())
+                place.in_transaction = request.statement.leaves_one_open(place.in_transaction)
             just_lent = False
             try:
                 await session.wire.wait(last.execution, deadline, loop)
@@ -125,12 +128,17 @@ cdef bint may_share_sync(Session session, list requests) except -1:
     return all([session.may_share_sync(request) for request in requests])
 
 
+cdef bint controls_transaction(list requests) except -1:
+    return any([(<Request>request).statement.controls_transaction for request in requests])
+
+
 cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
     """Undoes a refusal, if there was one, and readies what the server skipped for it. Returns how many came before."""
     cdef Session session = lease.session
     cdef Request request, first = requests[0], failed_parser = None
     cdef Execution undone = None
     cdef Py_ssize_t settled = 0
+    cdef bint refused = False
     if first.execution.was_refused_settings():  # all is as it was, and the next statement will meet the same
         lease.transaction.note_carrier(None)
         for request in requests[1:]:
@@ -159,7 +167,8 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
             lease.transaction.note_sent(began)
     if undone is not None:
         lease.transaction.note_carrier(None)
-        undo(session, undone)
+        if refused or not undone.is_chained or undone.undo == UNDO_OWN_TRANSACTION:  # else the caller's own has failed
+            undo(session, undone)
         for request in requests[settled:]:
             request.start_again()
     return settled

@@ -12,10 +12,10 @@ from pqpool._io.io cimport Bell, loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, UNDO_ALL, BorrowSettings, Knowledge, Place, PoolFacts, Profile,
-    Question, aborted_transaction, begin_request, consult, description_of, digest, end_request, lacks_types,
-    learn_types, new_request, note_committed, note_success, open_positions, question_for, queue_rows, request_for,
-    take_refusal, targets_by_cast, undo,
+    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, UNDO_ALL, UNDO_OWN_TRANSACTION, BorrowSettings, Knowledge,
+    Place, PoolFacts, Profile, Question, aborted_transaction, begin_request, consult, description_of, digest,
+    end_request, lacks_types, learn_types, new_request, note_committed, note_success, open_positions, question_for,
+    queue_rows, request_for, take_refusal, targets_by_cast, undo,
 )
 from pqpool._sql cimport COMMIT, QUERY, Statement, statement_for
 from pqpool._states cimport check_move, moves_of

@@ -92,7 +92,7 @@ cdef class CursorStream(Stream):
         # Only for a stream that has proved long and quick, in a transaction that has written nothing.
         if by_size < min(by_time, 4) and not self.has_written and self.lease.activity in (None, self):
             self.ahead = self.fetch(rows)
-            begin_request(session, self.ahead, None, None, Place(False, False, False, False))
+            begin_request(session, self.ahead, None, None, Place(False, False, False, False, False, False))
             queue_rows(session, self.ahead)
             end_request(session, self.ahead, False)
             session.wire.flush()

@@ -39,7 +39,7 @@ cdef class Lease:
     def closed(self):
         """True once it has been closed, given back or lost."""
         cdef Session session = self.actual().session
-        if session is None or self.actual().state >= LEASE_LOST or self.actual().has_ended():
+        if session is None or self.actual().state == LEASE_LOST or self.actual().has_ended():
             return True
         return session.wire.is_lost() or session.wire.cause is not None or session.wire.is_inherited()
 

@@ -1,4 +1,4 @@
-# Pipelines: statements gathered, then sent together. Each has its own Sync, so it is its own transaction as usual.
+# Pipelines: statements gathered, then sent together. Outside a transaction each commits or fails alone, as usual.
 
 @cython.final
 cdef class Answer:
@@ -155,7 +155,11 @@ cdef class Pipeline(Activity):
         cdef Session session = self.lease.session
         cdef Request previous, following, first = (<Answer>batch[0]).request
         cdef bint controls = first.statement.controls_transaction, has_query = False
-        cdef bint guarded = not is_ready(session, first) or first.is_typed_by_profile
+        cdef bint in_transaction = session.in_transaction()
+        # A failed transaction would stop a chain at each statement.
+        cdef bint can_chain = not self.lease.transaction.leading and (
+            controls or session.status() != IN_FAILED_TRANSACTION
+        ) and fits_chain(first, in_transaction)
         while self.unsent and len(batch) < self.most:
             previous, following = (<Answer>batch[-1]).request, (<Answer>self.unsent[0]).request
             if previous.shape == SIMPLE or following.shape == SIMPLE or previous.statement.changes_session:
@@ -172,14 +176,17 @@ cdef class Pipeline(Activity):
             if not is_ready(session, following):
                 break
             controls |= following.statement.controls_transaction
-            guarded |= following.is_typed_by_profile
-            if controls and (guarded or self.lease.transaction.leading):
+            in_transaction = previous.statement.leaves_one_open(in_transaction)
+            can_chain &= fits_chain(following, in_transaction)
+            if controls and not can_chain:  # only in a chain is it known what a refusal would have to undo
                 break
             batch.append(self.unsent.popleft())
-        if len(batch) > 1 and any([(<Answer>answer).request.statement.controls_transaction for answer in batch]):
-            for answer in batch:  # the state of the transaction is not known, and so neither is how to undo a refusal
-                (<Answer>answer).request.send_plain()
         return batch
+
+
+cdef bint fits_chain(Request request, bint in_transaction) noexcept:
+    """Outside a transaction, only a query can do without a Sync of its own."""
+    return in_transaction or request.statement.kind == QUERY or request.statement.controls_transaction
 
 
 cdef object interruption_of(list batch):

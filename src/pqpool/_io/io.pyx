@@ -17,7 +17,7 @@ from libc.math cimport INFINITY, ceil
 from posix.fcntl cimport fcntl
 from posix.unistd cimport close, read, write
 
-from pqpool._python cimport guard_enter, guard_leave, run_to_end
+from pqpool._python cimport PyObject_GC_UnTrack, guard_enter, guard_leave, run_to_end
 
 import _thread
 import asyncio

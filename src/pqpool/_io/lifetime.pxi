@@ -1,8 +1,5 @@
 # The ends of things: a fork, the exit of the process, and garbage collection.
 
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void*)
-
 cdef double EXIT_GRACE = 1.0
 cdef set living = set()  # weak references to all that has an `_after_fork`
 cdef set unfinished = set()  # connections in the middle of a connect or a cancel

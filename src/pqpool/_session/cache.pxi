@@ -82,7 +82,7 @@ cdef class StatementCache:
         self.can_evict = not is_pooled or can_close_statements()
         self.evicted = []
         self.statements = Shelf(b"pqpool_", capacity, self.evicted)
-        self.helpers = Shelf(b"pqpool_helper_", capacity and 2 * capacity + 8, self.evicted)
+        self.helpers = Shelf(b"pqpool_helper_", capacity and 3 * capacity + 8, self.evicted)
 
     cdef int note_unparsed(self, Entry entry, bytes name) except -1:
         """The Parse that was to give it that name failed, or was skipped."""

@@ -6,12 +6,16 @@ cdef enum:
     CHECKS_OPERATORS = 4  # with the names
     CHECKS_PROOF = 8
     CHECKS_IMMUTABLES = 16
+    CHECKS_SNAPSHOT = 32
+    ASKS_ISOLATION = 64
 
 cdef double WATCH_INTERVAL = 1.0
 
 
-cdef bint choose_guards(Session session, Request request, bint is_covered, bint has_savepoint) except -1:
-    """True if there are any. It `is_covered` if they have just been queued for another, under the same Sync."""
+cdef bint choose_guards(Session session, Request request, bint is_covered, bint begins) except -1:
+    """True if there are any. It `is_covered` if they have just been queued for another, under the same Sync.
+    It `begins` a transaction that other calls may go on with.
+    """
     cdef Execution execution = request.execution
     cdef Profile profile = request.profile
     if profile is None or (execution.naming == UNNAMED and not request.is_typed_by_profile):
@@ -19,17 +23,15 @@ cdef bint choose_guards(Session session, Request request, bint is_covered, bint 
     execution.profile = profile
     if is_covered and execution.naming == CACHED:
         return False
-    # For an inert statement it takes the locks, so that no table can change between the proof and the run.
-    # A pooler may parse the statement at any run, and keeps the result under the profile's salt.
     cdef bint fixes_types = request.is_typed_by_profile or execution.entry.has_inferred_types
-    # Bind is too late to learn that a number's own type no longer fits, once a savepoint has been released.
-    cdef bint needs_columns = fixes_types or (request.params.may_retype and has_savepoint)
-    if profile.column_guard is not None and (needs_columns or execution.is_inert or session.cache.is_pooled):
+    if profile.column_guard is not None:  # it also takes the locks, so that the rest see a migration that is waited for
         execution.checks |= CHECKS_COLUMNS
     if (profile.inert_guard if execution.is_inert else profile.name_guard) is not None:
         execution.checks |= CHECKS_NAMES
         if execution.is_inert or (fixes_types and profile.inferred_guard is not None):
             execution.checks |= CHECKS_OPERATORS
+    if profile.snapshot_guard is not None:
+        choose_snapshot_guard(session, request, begins)
     cdef Knowledge knowledge = session.facts.knowledge
     if execution.naming == CACHED and not profile.is_inert and now() >= knowledge.watch_due_at:
         knowledge.watch_due_at = now() + WATCH_INTERVAL
@@ -37,6 +39,21 @@ cdef bint choose_guards(Session session, Request request, bint is_covered, bint 
     if execution.is_inert and execution.naming != CACHED and profile.proof is not None:
         execution.checks |= CHECKS_PROOF  # a new parse sees what gives the server no cause to redo an old one
     return execution.checks != 0
+
+
+cdef void choose_snapshot_guard(Session session, Request request, bint begins) noexcept:
+    """A snapshot that is taken during this call is new enough. Asking for the isolation at the start spares later
+    statements that guard, so it is done where there have been later ones.
+    """
+    cdef Execution execution = request.execution
+    if begins:
+        session.opener = request.usage
+        if request.usage.has_followers:
+            execution.checks |= ASKS_ISOLATION
+    elif execution.in_transaction and session.wire.status != NO_TRANSACTION and not session.reads_committed:
+        execution.checks |= CHECKS_SNAPSHOT
+        if session.opener is not None:
+            session.opener.has_followers = True
 
 
 cdef int queue_guards(Session session, Request request) except -1:
@@ -47,11 +64,7 @@ cdef int queue_guards(Session session, Request request) except -1:
     if execution.checks & CHECKS_OPERATORS and (execution.in_transaction or execution.undo == UNDO_TO_SAVEPOINT):
         queue_command(session, CATCH_UP, GUARD)  # apart and first, as that guard relies on being analysed again
     if execution.checks & CHECKS_COLUMNS:
-        entry = prepared_helper(session, profile.column_guard, profile.column_types, GUARD)
-        if entry.name is None:
-            wire.queue_typed_parse(b"", profile.column_guard, profile.column_types, GUARD)
-        else:
-            wire.queue_describe(entry.name, GUARD)
+        queue_analysis(session, profile.column_guard, profile.column_types)
     if execution.checks & CHECKS_OPERATORS:
         guard = profile.inert_guard if execution.is_inert else profile.inferred_guard
         entry = prepared_helper(session, guard, b"", GUARD)
@@ -63,11 +76,23 @@ cdef int queue_guards(Session session, Request request) except -1:
         queue_helper(session, profile.name_guard, GUARD)
     elif execution.checks & CHECKS_PROOF:
         wire.queue_sql(profile.proof, GUARD)
+    if execution.checks & CHECKS_SNAPSHOT:
+        queue_helper(session, profile.snapshot_guard, GUARD, READS_COMMITTED)
+    elif execution.checks & ASKS_ISOLATION:
+        queue_command(session, ISOLATION_PROBE, GUARD, READS_COMMITTED)
     if execution.checks & CHECKS_IMMUTABLES:
         name = None if session.cache.is_pooled else prepared_helper(session, WATCH, b"", GUARD).name
         searched = b"%d" % session.facts.knowledge.searched_digest
         wire.queue_with_value(name, WATCH, searched, GUARD, NO_PROBE)
     return 0
+
+
+cdef int queue_analysis(Session session, bytes sql, bytes types) except -1:
+    """Has the server take a statement's locks, and analyse it if that is due. It is never run."""
+    cdef bytes name = prepared_helper(session, sql, types, GUARD).name
+    if name is None:
+        return session.wire.queue_typed_parse(b"", sql, types, GUARD)
+    return session.wire.queue_describe(name, GUARD)
 
 
 cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
@@ -83,16 +108,18 @@ cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
     return entry
 
 
-cdef bint queue_helper(Session session, bytes sql, Role role) except -1:
+cdef bint queue_helper(Session session, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
     """True if it is run by name."""
     cdef bytes name = prepared_helper(session, sql, b"", role).name
     if name is None:
-        session.wire.queue_sql(sql, role)
+        session.wire.queue_sql(sql, role, probe)
     else:
-        session.wire.queue_prepared(name, role)
+        session.wire.queue_prepared(name, role, probe)
     return name is not None
 
 
-cdef bint queue_command(Session session, bytes sql, Role role) except -1:
+cdef bint queue_command(Session session, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
     """Likewise, for one whose text has no salt. A pooler that lost it could not be made to parse it again."""
-    return session.wire.queue_sql(sql, role) if session.cache.is_pooled else queue_helper(session, sql, role)
+    if session.cache.is_pooled:
+        return session.wire.queue_sql(sql, role, probe)
+    return queue_helper(session, sql, role, probe)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session import immutables, inertness
+from pqpool._session import immutables, inertness, snapshots
 from pqpool._sql import Mentions, Use
 
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
@@ -45,6 +45,7 @@ class Guards(NamedTuple):
     column_types: bytes = b""
     names: bytes | None = None
     inferred: bytes | None = None  # takes the place of `names` where the server has inferred a parameter's type
+    snapshot: bytes | None = None  # fails if the transaction's snapshot hides something from the others
     # Only for an inert statement
     proof: bytes | None = None  # fails once there is a hazard
     inert: bytes | None = None  # takes the place of `names`, and runs the proof when that is due
@@ -54,9 +55,9 @@ class Guards(NamedTuple):
         return hashlib.sha256(repr(self).encode()).hexdigest()[:12].encode()
 
     def salted(self, salt: bytes) -> Guards:
-        prepared = self.columns, self.names, self.inferred, self.inert
-        columns, names, inferred, inert = (sql and sql + salt for sql in prepared)
-        return self._replace(columns=columns, names=names, inferred=inferred, inert=inert)
+        prepared = self.columns, self.names, self.inferred, self.snapshot, self.inert
+        columns, names, inferred, snapshot, inert = (sql and sql + salt for sql in prepared)
+        return self._replace(columns=columns, names=names, inferred=inferred, snapshot=snapshot, inert=inert)
 
 
 def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
@@ -66,7 +67,9 @@ def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
     same_operators = f"({OPERATORS.format(_array(inertness.operators_in(mentions), 'name'))}) = {found['operators']}"
     may_differ = checks and inertness.has_operators(mentions)
     inferred = _proving_when_analysed(checks, _proof([same_operators])) if may_differ else None
-    guards = Guards(*_column_guard(found["relations"]), _failing_unless(checks and [_CATCHES_UP, *checks]), inferred)
+    names = _failing_unless(checks and [_CATCHES_UP, *checks])
+    snapshot = _snapshot_guard(found, mentions) if checks else None
+    guards = Guards(*_column_guard(found["relations"]), names, inferred, snapshot)
     if found.get("has_hazard", True):
         return guards
     proof = _proof([same_operators, f"not {_hazard(found, mentions)}"])
@@ -96,6 +99,30 @@ WATCH = _failing_unless([f"({immutables.search_unless('$1')}) is null"])
 # Within a transaction the server takes in others' changes only when it takes a new lock, as this does.
 _CATCHES_UP = "pg_catalog.pg_relation_is_updatable(2601, false) is not null"
 CATCH_UP = f"select where not {_CATCHES_UP}".encode()
+# This answers 1 where each statement has a snapshot of its own, as does the snapshot's guard.
+ISOLATION_PROBE = f"select 1 where {snapshots.READS_COMMITTED}".encode()
+
+
+def _snapshot_guard(found: Mapping[str, Any], mentions: Mentions) -> bytes:
+    """It covers each table of the catalog that the other guards scan."""
+    checks = [snapshots.CASTS.shows_all()]
+    if inertness.has_operators(mentions):
+        checks.append(snapshots.OPERATORS.shows_all())
+    if functions := [name for name, _, oid, is_own in found["functions"] if oid is None or is_own]:
+        checks.append(snapshots.FUNCTIONS.shows_all(_array(functions, "name")))
+    if composites := _composites(found):
+        checks.append(snapshots.FIELDS.shows_all(_array(composites, "oid")))
+    if domains := [entry["oid"] for entry in found["types"] if entry["kind"] == "domain"]:
+        checks.append(snapshots.CHECKS.shows_all(_array(domains, "oid")))
+    if found["search_names"]:
+        scans = snapshots.CONFIGURATIONS, snapshots.DICTIONARIES, snapshots.MAPPINGS
+        checks += [scan.shows_all(_array(found["search_names"], "name")) for scan in scans]
+    otherwise = _if_all(checks, "'f'")
+    return f"select 1 where case when {snapshots.READS_COMMITTED} then true else {otherwise} end".encode()
+
+
+def _composites(found: Mapping[str, Any]) -> list[int]:
+    return [entry["relation"] for entry in found["types"] if entry["relation"]]
 
 
 def _late_binding_checks(found: Mapping[str, Any]) -> list[str]:
@@ -185,7 +212,7 @@ def _name_checks(found: Mapping[str, Any], mentions: Mentions) -> list[str]:
         checks.append(f"({OVERLOADS.format(names)}) = {found['overloads']}")
         if any(is_own for _, is_own in overloaded):
             checks.append(f"pg_catalog.current_schemas(false)::pg_catalog.text = {quote_literal(found['path'])}")
-    if composites := [entry["relation"] for entry in found["types"] if entry["relation"]]:
+    if composites := _composites(found):
         checks.append(f"({FIELDS.format(_array(composites, 'oid'))}) = {found['fields']}")
     checks += [
         f"pg_catalog.hashenum({quote_literal(label)}::pg_catalog.text::{entry['name']}) = {hashed}"

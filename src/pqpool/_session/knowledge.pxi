@@ -23,6 +23,7 @@ cdef class Profile:
         self.types = types
         self.column_guard, self.column_types, self.name_guard = guards.columns, guards.column_types, guards.names
         self.proof, self.inert_guard, self.inferred_guard = guards.proof, guards.inert, guards.inferred
+        self.snapshot_guard = guards.snapshot
         self.is_inert = guards.proof is not None or types is None
         self.stamps = [b""], [b""]
         self.typings = {}

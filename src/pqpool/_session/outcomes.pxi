@@ -8,6 +8,8 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
         finished.take_back_assumptions(session)
         if session.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
             finished.disown()  # it came behind an earlier borrower's rollback, which has failed
+    session.reads_committed &= not finished.may_change_transaction
+    session.reads_committed |= finished.probe(READS_COMMITTED) != 0
     if not finished.note_proof(MOST_BACKENDS if session.cache.is_pooled else 1) and finished.is_inert:
         session.move(SESSION_DIRTY)
     return 0

@@ -173,11 +173,6 @@ cdef class Request:
     cdef void inherit(self, error) noexcept:
         self.inherited_error = error
 
-    cdef void send_plain(self) noexcept:
-        """Where a refusal could not be undone."""
-        self.reuse = False
-        self.was_retyped = True
-
     cdef bint can_be_retyped(self) noexcept:
         return self.params.may_retype and not self.was_retyped and self.usage is not None
 

@@ -8,6 +8,7 @@
 # Floats in text lose digits under a setting that the server does not report, so it is asked beside the statement.
 cdef bytes FLOAT_PROBE = b"show extra_float_digits"
 cdef bytes SAVEPOINT = b"savepoint pqpool_check", RELEASE = b"release pqpool_check"
+cdef bytes EXPLAIN = b"explain verbose "  # Describe checks only a statement that gives rows
 cdef tuple ROLL_BACK = (b"rollback",), ROLL_BACK_TO = (b"rollback to pqpool_check", RELEASE)
 
 
@@ -28,11 +29,13 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     execution.columns = request.columns
     execution.binary = request.shape == STREAM and request.columns.all_binary
     execution.is_first = session.state != SESSION_DIRTY
-    execution.in_transaction = session.in_transaction()
+    execution.in_transaction = place.in_transaction if place.is_chained else session.in_transaction()
     execution.in_autocommit = not (execution.in_transaction or leading)
     # Behind another request, the state of the transaction is not known yet.
     cdef bint autocommit = (is_behind and not request.batch) or execution.in_autocommit
     execution.may_share_sync = place.may_share_sync
+    execution.is_chained = place.is_chained and place.is_followed
+    execution.may_change_transaction = request.may_move_transaction() or not (execution.in_transaction or is_behind)
     execution.stays_in_autocommit = execution.in_autocommit and not request.statement.controls_transaction
     execution.ends_borrow = request.last
     execution.is_shared = wire.attendant is not None
@@ -68,6 +71,8 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
         wire.load(request.params, 0)
     if execution.in_transaction or (leading and is_behind):
         return queue_first_parse(session, request, UNDO_TO_SAVEPOINT, False)
+    if place.is_followed and request.statement.controls_transaction:
+        return queue_first_parse(session, request, CANNOT_UNDO, False)
     cdef Undo way = UNDO_OWN_TRANSACTION if place.is_followed and not leading else UNDO_ALL
     return queue_first_parse(session, request, way, place.is_covered)
 
@@ -99,7 +104,8 @@ cdef int queue_first_parse(Session session, Request request, Undo way, bint is_c
     cdef Statement statement = request.statement
     cdef Entry entry = execution.entry
     cdef bint has_run = entry.columns is not None and not request.was_refused
-    cdef bint may_be_refused = choose_guards(session, request, is_covered, way == UNDO_TO_SAVEPOINT)
+    cdef bint begins = way == UNDO_ALL and not execution.in_autocommit
+    cdef bint may_be_refused = choose_guards(session, request, is_covered, begins)
     may_be_refused |= request.shape == DESCRIBE or (execution.naming != CACHED and request.can_be_retyped())
     if way == UNDO_OWN_TRANSACTION:
         may_be_refused = execution.may_share_sync or (may_be_refused and statement.kind == QUERY)
@@ -111,19 +117,22 @@ cdef int queue_first_parse(Session session, Request request, Undo way, bint is_c
     if request.question is not None:
         request.question.queue(wire, GUARD)
         wire.load(request.params, 0)
-    # Describing has the server take the statement's locks and check its result, which Bind would do too late to undo.
     # A pooler may have an old one under a new name; and may parse it then, which must not be unless the guards hold.
     cdef bint is_pooled = session.cache.is_pooled
-    cdef bint describes = may_be_refused and execution.naming >= (NEWLY_NAMED if is_pooled else CACHED)
-    describes &= (execution.undo == UNDO_TO_SAVEPOINT or statement.locks) and (not has_run or bool(entry.columns.names))
-    if describes and not is_pooled:
-        wire.queue_describe(entry.name, GUARD)
+    cdef bint may_be_stale = may_be_refused and execution.naming >= (NEWLY_NAMED if is_pooled else CACHED)
+    cdef bint has_savepoint = execution.undo == UNDO_TO_SAVEPOINT
+    if may_be_stale and statement.locks and not is_pooled:
+        wire.queue_describe(entry.name, GUARD)  # its own locks come first, since raising a lock could deadlock
     queue_guards(session, request)
     if execution.naming != CACHED:
         queue_parse(session, request)
-    if describes and is_pooled:
-        wire.queue_describe(entry.name, GUARD)
-    if execution.undo == UNDO_TO_SAVEPOINT and request.shape != DESCRIBE:
+    # Bind would find out too late to undo that its result has changed, or that a number's own type no longer fits.
+    if may_be_stale and (has_savepoint or (is_pooled and statement.locks)):
+        if not has_run or entry.columns.names:
+            wire.queue_describe(entry.name, GUARD)
+        if has_savepoint and request.params.may_retype and not (has_run and entry.columns.names):
+            queue_analysis(session, EXPLAIN + execution.sql, execution.types)
+    if has_savepoint and request.shape != DESCRIBE:
         # The statement stays outside the savepoint, so that it takes no transaction id of its own.
         is_by_name = queue_command(session, RELEASE, TRAILING)
         if not is_by_name and execution.naming == UNNAMED and request.cursor is None:
@@ -229,7 +238,7 @@ cdef int end_request(Session session, Request request, bint busy) except -1:
     if request.shape == SIMPLE:
         return 0
     queue_trailers(session, request)
-    if execution.undo == UNDO_OWN_TRANSACTION and execution.may_share_sync:
+    if execution.is_chained or (execution.undo == UNDO_OWN_TRANSACTION and execution.may_share_sync):
         return session.wire.seal_without_sync(False)
     return session.seal_request(request, busy)
 
@@ -240,7 +249,7 @@ cdef int queue_shared(Session session, Request request, bint follows_twin, bint 
     """
     cdef bint behind_reset = session.state != SESSION_DIRTY and not follows_twin
     session.expect_settings(None)
-    begin_request(session, request, None, None, Place(behind_reset, False, False, follows_twin))
+    begin_request(session, request, None, None, Place(behind_reset, False, False, follows_twin, False, False))
     queue_rows(session, request)
     queue_trailers(session, request)
     return session.wire.seal_without_sync(True) if precedes_twin else session.wire.seal()

@@ -34,6 +34,8 @@ cdef struct Place:  # of a request among those that are sent together
     bint is_followed
     bint may_share_sync  # each of them can have a transaction block of its own
     bint is_covered  # by the guards of the one before, whose Sync it shares
+    bint is_chained  # they share one Sync, so it runs only if all before it have succeeded
+    bint in_transaction  # as that would leave it
 
 
 cdef class Knowledge
@@ -58,7 +60,7 @@ cdef class Profile:
     cdef bytes sql  # to prepare
     cdef tuple stamps  # behind a pooler, of the inferred and the inert guard; see `Entry`
     cdef Types types  # None if it mentions none
-    cdef bytes column_guard, column_types, name_guard, inferred_guard
+    cdef bytes column_guard, column_types, name_guard, inferred_guard, snapshot_guard
     cdef bint is_inert
     cdef bytes proof, inert_guard
     cdef dict typings  # the targets, by the kinds of the parameters
@@ -76,6 +78,7 @@ cdef class Usage:
     cdef bytes sql
     cdef unsigned long long digest  # behind a pooler, of its latest guards
     cdef int spoilt  # how many statements that were prepared under those have been found stale
+    cdef bint has_followers  # it has begun a transaction that went on to another guarded statement
     cdef double cost  # about how long a shared run keeps its backend from the next
 
 
@@ -224,6 +227,8 @@ cdef class Execution(SessionExchange):
     cdef Naming naming
     cdef Undo undo
     cdef bint may_share_sync
+    cdef bint is_chained  # to the one behind it
+    cdef bint may_change_transaction  # so that it leaves another open than the one that was
     cdef Entry entry
     cdef Profile profile  # whose guard is in front of it
     cdef int checks  # a bit for each of those guards
@@ -289,7 +294,6 @@ cdef class Request:
     cdef bint note_lost(self) noexcept
     cdef bint asks_for_retyping(self) except -1
     cdef void inherit(self, error) noexcept
-    cdef void send_plain(self) noexcept
     cdef bint can_be_retyped(self) noexcept
     cdef bint wants_rows(self) noexcept
     cdef bint is_failed_description(self) except -1
@@ -345,6 +349,8 @@ cdef class Session:
     cdef str search_path  # that they have named
     cdef BorrowSettings borrow_settings  # in force or not
     cdef bint has_temp  # a temporary schema, which it then keeps for life
+    cdef Usage opener  # the latest guarded statement that began a transaction
+    cdef bint reads_committed  # the server has said so of the transaction that is open
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
     cdef double born, given_back_at

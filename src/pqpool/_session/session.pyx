@@ -20,8 +20,8 @@ from pqpool._types.types cimport (
 from pqpool._wire.wire cimport (
     BACKEND, CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS, GUARD,
     IN_FAILED_TRANSACTION, IN_TRANSACTION, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_PROBE, NO_TRANSACTION, NOT_PROBED,
-    NOT_RUN, OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, SETTING, STAMP, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING,
-    TRANSACTION_ID, UNKNOWN, WIRE_DRAINING, Mode, can_close_statements,
+    NOT_RUN, OPTIONAL, PARSE, READS_COMMITTED, ROW_BY_ROW, SCRIPT, SETTING, STAMP, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT,
+    TRAILING, TRANSACTION_ID, UNKNOWN, WIRE_DRAINING, Mode, Probe, can_close_statements,
 )
 
 import hashlib
@@ -36,7 +36,7 @@ from pqpool._options import checked_settings
 from pqpool._session import catalog as catalogs
 from pqpool._session import immutables
 from pqpool._session import plan as plans
-from pqpool._session.guards import CATCH_UP, WATCH, Guards
+from pqpool._session.guards import CATCH_UP, ISOLATION_PROBE, WATCH, Guards
 from pqpool._wire.wire import stop, stop_and_close, unanswered
 
 include "request.pxi"

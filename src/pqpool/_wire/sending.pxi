@@ -87,8 +87,8 @@ cdef class Sender(Channel):
         sent = pq.PQsendPrepare(self.conn, name, sql, len(types) // sizeof(Oid), <const Oid*><const char*>types)
         return self.queued(sent, role, NO_PROBE, len(sql))
 
-    cdef int queue_prepared(self, bytes name, Role role) except -1:
-        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, NO_PROBE, 32)
+    cdef int queue_prepared(self, bytes name, Role role, Probe probe=NO_PROBE) except -1:
+        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, probe, 32)
 
     cdef int queue_with_value(self, bytes name, bytes sql, const char* value, Role role, Probe probe) except -1:
         """A statement with one parameter in text; by its name, unless that is None."""

@@ -24,7 +24,7 @@ cdef enum Role:  # of a command in its exchange
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
 cdef enum Probe:  # what a command's one value is kept as
-    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP, BACKEND
+    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP, BACKEND, READS_COMMITTED
     CATALOG  # the only one that is no number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
@@ -88,7 +88,7 @@ cdef class Answers(Awaited):
     cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
     cdef long long total_count
     cdef long long streamed  # rows so far; from libpq 17 on, the last result of a stream may have no tag to tell that
-    cdef long long[7] probed
+    cdef long long[8] probed
     cdef str catalog_answer
     cdef tuple param_types  # of a statement that was described
     cdef bint utf8  # whether the session's encoding was UTF8
@@ -186,7 +186,7 @@ cdef class Sender(Channel):
     cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1
     cdef int queue_loaded_parse(self, bytes name, bytes sql, Role role) except -1
     cdef int queue_typed_parse(self, bytes name, bytes sql, bytes types, Role role) except -1
-    cdef int queue_prepared(self, bytes name, Role role) except -1
+    cdef int queue_prepared(self, bytes name, Role role, Probe probe=*) except -1
     cdef int queue_with_value(self, bytes name, bytes sql, const char* value, Role role, Probe probe) except -1
     cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=*) except -1
     cdef int queue_describe(self, bytes name, Role role) except -1
