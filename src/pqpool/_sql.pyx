@@ -149,7 +149,7 @@ cdef class Statement:
             self.kind = kind
         self.left_transaction = (self.left_transaction or self.ends_transaction) and kind != COMMIT and kind != CONTROL
         self.ends_transaction = kind == COMMIT or word in (b"rollback", b"abort")
-        self.stands_alone |= word in ALWAYS_ALONE
+        self.stands_alone |= word in ALWAYS_ALONE or (self.ends_transaction and following == b"prepared")
         self.may_reset |= word in (b"reset", b"discard")
         self.controls_transaction |= kind == COMMIT or kind == CONTROL
         self.prepares |= word in (b"prepare", b"do")

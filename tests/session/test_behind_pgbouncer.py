@@ -20,6 +20,7 @@ ONLY_DIRECT = {
     "test_statements_stay_prepared_in_every_kind_of_call",
     "test_statements_stay_prepared_under_an_old_snapshot",
     "test_a_pipeline_with_its_own_transactions_is_prepared_and_one_round_trip",
+    "test_a_migration_that_was_rolled_back_leaves_them_prepared_too",
     "test_what_is_kept_prepared_is_bounded_in_bytes",
     "test_a_role_with_few_privileges_has_its_statements_prepared",
     "test_the_drivers_statements_survive_and_are_shared",

@@ -452,6 +452,46 @@ def test_statements_stay_prepared_under_an_old_snapshot(admin, server, change):
             assert conn.query_value(runs, [sql], cache=False) == before + 5
 
 
+@pytest.mark.parametrize("run", [lambda conn, *statement: conn.query(*statement), streamed])
+@pytest.mark.parametrize("warmed_with", [None, []])
+def test_a_value_finds_its_target_under_an_old_snapshot(admin, pool, run, warmed_with):
+    admin.execute("create table t (x jsonb)")
+    sql = "insert into t values ($1) returning x"
+    warm(pool, sql, [warmed_with])
+    with pool.transaction(isolation="repeatable read") as conn:
+        conn.execute("select 1")
+        assert run(conn, sql, [[1, 2]]) == [([1, 2],)]
+
+
+def test_a_migration_that_was_rolled_back_leaves_them_prepared_too(admin, pool):
+    admin.execute(f"{MOOD}; {MOOD_CAST}")
+    admin.execute("begin; drop type mood cascade; rollback")
+    for _ in range(20):
+        with pool.transaction(isolation="repeatable read") as conn:
+            conn.execute("select 1")
+            conn.query("select $1::mood::text", ["a"])
+    runs = "select generic_plans + custom_plans from pg_prepared_statements where statement = $1"
+    assert pool.query_value(runs, ["select $1::mood::text"], cache=False) >= 10
+
+
+@pytest.mark.parametrize("has_own_begin", [False, True])
+def test_a_pipeline_under_an_old_snapshot_sees_the_migration_that_it_waited_for(admin, server, pool, has_own_begin):
+    def read(conn):
+        block = contextlib.nullcontext() if has_own_begin else conn.transaction(isolation="repeatable read")
+        with block, conn.pipeline() as pipeline:
+            for sql in ["begin isolation level repeatable read"] * has_own_begin + ["select 1", "select f(x) from t"]:
+                answer = pipeline.query(sql)
+        return answer.result()
+
+    admin.execute(f"create table t as select 1 x; create function f(numeric) {ONE}; create function f(bool) {ONE}")
+    assert [pool.use(read) for _ in range(5)] == [[(1,)]] * 5
+    with pqpool.connect(server) as migration, migration.transaction():
+        migration.execute(f"lock table t; create function f(int) {TWO}")
+        rows = in_background(pool.use, read)
+        eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+    assert rows.result() == [(2,)]
+
+
 @pytest.mark.parametrize("way", ["block", "chain", "script", "pipeline"])
 def test_what_was_learnt_of_one_transactions_isolation_ends_with_it(admin, server, pool, way):
     needs_prepared_statements(server)
@@ -551,6 +591,7 @@ TAKES_A_SMALLER = f"drop function f cascade; {TAKES_A_NUMBER.format('smallint')}
     ("sql", "migration"),
     [
         ("insert into t values ($1)", "alter table t alter x type jsonb using null"),
+        ("; insert into t values ($1)", "alter table t alter x type jsonb using null"),
         ("insert into t values ($1) returning 1", "alter table t alter x type jsonb using null"),
         ("insert into t select 5 where 1 === $1", TAKES_A_SMALLER),
         ("insert into t select 5 where 1 === $1 returning 1", TAKES_A_SMALLER),
@@ -748,6 +789,7 @@ STEPS = [
     "commit",
     "commit and chain",
     "rollback",
+    "commit prepared 'none'",
     "savepoint a",
     "rollback to a",
     "release a",

@@ -185,8 +185,9 @@ cdef class Pipeline(Activity):
 
 
 cdef bint fits_chain(Request request, bint in_transaction) noexcept:
-    """Outside a transaction, only a query can do without a Sync of its own."""
-    return in_transaction or request.statement.kind == QUERY or request.statement.controls_transaction
+    """Whether it can do without a Sync of its own."""
+    cdef Statement statement = request.statement
+    return in_transaction or statement.kind == QUERY or (statement.controls_transaction and not statement.stands_alone)
 
 
 cdef object interruption_of(list batch):

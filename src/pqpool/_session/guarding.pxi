@@ -7,14 +7,14 @@ cdef enum:
     CHECKS_PROOF = 8
     CHECKS_IMMUTABLES = 16
     CHECKS_SNAPSHOT = 32
-    ASKS_ISOLATION = 64
+    CHECKS_ISOLATION = 64
 
 cdef double WATCH_INTERVAL = 1.0
 
 
-cdef bint choose_guards(Session session, Request request, bint is_covered, bint begins) except -1:
+cdef bint choose_guards(Session session, Request request, bint is_covered, bint is_later) except -1:
     """True if there are any. It `is_covered` if they have just been queued for another, under the same Sync.
-    It `begins` a transaction that other calls may go on with.
+    It `is_later` if something has come before it in its transaction.
     """
     cdef Execution execution = request.execution
     cdef Profile profile = request.profile
@@ -30,8 +30,8 @@ cdef bint choose_guards(Session session, Request request, bint is_covered, bint 
         execution.checks |= CHECKS_NAMES
         if execution.is_inert or (fixes_types and profile.inferred_guard is not None):
             execution.checks |= CHECKS_OPERATORS
-    if profile.snapshot_guard is not None:
-        choose_snapshot_guard(session, request, begins)
+    if profile.snapshot_guard is not None and is_later:
+        execution.checks |= choose_snapshot_guard(session, request.usage)
     cdef Knowledge knowledge = session.facts.knowledge
     if execution.naming == CACHED and not profile.is_inert and now() >= knowledge.watch_due_at:
         knowledge.watch_due_at = now() + WATCH_INTERVAL
@@ -41,19 +41,14 @@ cdef bint choose_guards(Session session, Request request, bint is_covered, bint 
     return execution.checks != 0
 
 
-cdef void choose_snapshot_guard(Session session, Request request, bint begins) noexcept:
-    """A snapshot that is taken during this call is new enough. Asking for the isolation at the start spares later
-    statements that guard, so it is done where there have been later ones.
-    """
-    cdef Execution execution = request.execution
-    if begins:
-        session.opener = request.usage
-        if request.usage.has_followers:
-            execution.checks |= ASKS_ISOLATION
-    elif execution.in_transaction and session.wire.status != NO_TRANSACTION and not session.reads_committed:
-        execution.checks |= CHECKS_SNAPSHOT
-        if session.opener is not None:
-            session.opener.has_followers = True
+cdef int choose_snapshot_guard(Session session, Usage usage) noexcept:
+    """Most transactions need none, so a statement first insists on such a one, which spares the rest of it any."""
+    if session.reads_committed_in == session.transaction_number:
+        return 0
+    if usage.meets_snapshots:
+        return CHECKS_SNAPSHOT
+    session.reads_committed_in = session.transaction_number  # or nothing behind it runs
+    return CHECKS_ISOLATION
 
 
 cdef int queue_guards(Session session, Request request) except -1:
@@ -78,8 +73,8 @@ cdef int queue_guards(Session session, Request request) except -1:
         wire.queue_sql(profile.proof, GUARD)
     if execution.checks & CHECKS_SNAPSHOT:
         queue_helper(session, profile.snapshot_guard, GUARD, READS_COMMITTED)
-    elif execution.checks & ASKS_ISOLATION:
-        queue_command(session, ISOLATION_PROBE, GUARD, READS_COMMITTED)
+    elif execution.checks & CHECKS_ISOLATION:
+        queue_command(session, ISOLATION_GUARD, GUARD, READS_COMMITTED)
     if execution.checks & CHECKS_IMMUTABLES:
         name = None if session.cache.is_pooled else prepared_helper(session, WATCH, b"", GUARD).name
         searched = b"%d" % session.facts.knowledge.searched_digest

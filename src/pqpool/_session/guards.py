@@ -14,6 +14,7 @@ from pqpool._sql import Mentions, Use
 
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
+KEEPS_SNAPSHOT = "pqpool: this transaction keeps its snapshot, so the statement is sent again with a guard for that"
 OVERLOADS = qualified("""select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0)
     from @pg_proc where proname = any({}) and oid >= 16384""")
 FIELDS = qualified("""select coalesce(@sum(@hashtext(@concat_ws(' ', attrelid, attnum, attname, atttypid))), 0)
@@ -99,8 +100,10 @@ WATCH = _failing_unless([f"({immutables.search_unless('$1')}) is null"])
 # Within a transaction the server takes in others' changes only when it takes a new lock, as this does.
 _CATCHES_UP = "pg_catalog.pg_relation_is_updatable(2601, false) is not null"
 CATCH_UP = f"select where not {_CATCHES_UP}".encode()
-# This answers 1 where each statement has a snapshot of its own, as does the snapshot's guard.
-ISOLATION_PROBE = f"select 1 where {snapshots.READS_COMMITTED}".encode()
+# Like the snapshot's guard, it answers 1 where each statement has a snapshot of its own.
+ISOLATION_GUARD = (
+    f"select (case when {snapshots.READS_COMMITTED} then '1' else '{KEEPS_SNAPSHOT}' end)::pg_catalog.int4".encode()
+)
 
 
 def _snapshot_guard(found: Mapping[str, Any], mentions: Mentions) -> bytes:

@@ -8,8 +8,8 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
         finished.take_back_assumptions(session)
         if session.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
             finished.disown()  # it came behind an earlier borrower's rollback, which has failed
-    session.reads_committed &= not finished.may_change_transaction
-    session.reads_committed |= finished.probe(READS_COMMITTED) != 0
+    if finished.checks & (CHECKS_ISOLATION | CHECKS_SNAPSHOT):
+        session.reads_committed_in = finished.transaction_number if finished.probe(READS_COMMITTED) else 0
     if not finished.note_proof(MOST_BACKENDS if session.cache.is_pooled else 1) and finished.is_inert:
         session.move(SESSION_DIRTY)
     return 0
@@ -38,6 +38,10 @@ cdef bint take_refusal(Session session, Request request) except -1:
     cdef bint undoable = execution.undo != CANNOT_UNDO
     if execution.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
         undoable = False  # the savepoint has been released
+    if execution.failed_role == GUARD and KEEPS_SNAPSHOT in execution.error_message():
+        request.usage.meets_snapshots = True
+        if request.wants_rows():  # nothing is stale; but an inference starts again only as if it were
+            return undoable
     if execution.lacked_name() or execution.is_stale() and execution.sqlstate() == "0A000":
         session.note_spoilt(request)
     if execution.is_stale() and (request.question is None or request.shape == DESCRIBE):

@@ -31,20 +31,19 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     execution.is_first = session.state != SESSION_DIRTY
     execution.in_transaction = place.in_transaction if place.is_chained else session.in_transaction()
     execution.in_autocommit = not (execution.in_transaction or leading)
-    # Behind another request, the state of the transaction is not known yet.
-    cdef bint autocommit = (is_behind and not request.batch) or execution.in_autocommit
     execution.may_share_sync = place.may_share_sync
     execution.is_chained = place.is_chained and place.is_followed
-    execution.may_change_transaction = request.may_move_transaction() or not (execution.in_transaction or is_behind)
+    session.transaction_number += request.may_move_transaction() or not (execution.in_transaction or is_behind)
+    execution.transaction_number = session.transaction_number
     execution.stays_in_autocommit = execution.in_autocommit and not request.statement.controls_transaction
     execution.ends_borrow = request.last
     execution.is_shared = wire.attendant is not None
     request.execution = execution
     if request.shape != SIMPLE:
         choose_name(session, request)
-    execution.is_inert = not setup and keeps_clean(session, request, autocommit)
+    execution.is_inert = not setup and keeps_clean(session, request)
     if not execution.is_inert:
-        execution.commits = request.shape != DESCRIBE and request.statement.may_commit(autocommit)
+        execution.commits = request.shape != DESCRIBE and request.statement.may_commit(execution.in_autocommit)
         session.move(SESSION_DIRTY)
     if request.shape == SIMPLE:
         execution.next_row = request.params.rows
@@ -77,9 +76,9 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     return queue_first_parse(session, request, way, place.is_covered)
 
 
-cdef bint keeps_clean(Session session, Request request, bint autocommit) noexcept:
+cdef bint keeps_clean(Session session, Request request) noexcept:
     """Whether it is to go as inert. In a transaction that may have changed something, that would gain nothing."""
-    if session.state == SESSION_DIRTY and not autocommit:
+    if session.state == SESSION_DIRTY and not request.execution.in_autocommit:
         return False
     if request.ends_block:
         return session.state != SESSION_DIRTY
@@ -104,8 +103,7 @@ cdef int queue_first_parse(Session session, Request request, Undo way, bint is_c
     cdef Statement statement = request.statement
     cdef Entry entry = execution.entry
     cdef bint has_run = entry.columns is not None and not request.was_refused
-    cdef bint begins = way == UNDO_ALL and not execution.in_autocommit
-    cdef bint may_be_refused = choose_guards(session, request, is_covered, begins)
+    cdef bint may_be_refused = choose_guards(session, request, is_covered, way == UNDO_TO_SAVEPOINT)
     may_be_refused |= request.shape == DESCRIBE or (execution.naming != CACHED and request.can_be_retyped())
     if way == UNDO_OWN_TRANSACTION:
         may_be_refused = execution.may_share_sync or (may_be_refused and statement.kind == QUERY)
@@ -131,7 +129,7 @@ cdef int queue_first_parse(Session session, Request request, Undo way, bint is_c
         if not has_run or entry.columns.names:
             wire.queue_describe(entry.name, GUARD)
         if has_savepoint and request.params.may_retype and not (has_run and entry.columns.names):
-            queue_analysis(session, EXPLAIN + execution.sql, execution.types)
+            queue_analysis(session, EXPLAIN + execution.sql.lstrip(b"; \t\r\n"), execution.types)
     if has_savepoint and request.shape != DESCRIBE:
         # The statement stays outside the savepoint, so that it takes no transaction id of its own.
         is_by_name = queue_command(session, RELEASE, TRAILING)

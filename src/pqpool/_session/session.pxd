@@ -78,7 +78,7 @@ cdef class Usage:
     cdef bytes sql
     cdef unsigned long long digest  # behind a pooler, of its latest guards
     cdef int spoilt  # how many statements that were prepared under those have been found stale
-    cdef bint has_followers  # it has begun a transaction that went on to another guarded statement
+    cdef bint meets_snapshots  # it has been run in a transaction that keeps its snapshot
     cdef double cost  # about how long a shared run keeps its backend from the next
 
 
@@ -228,7 +228,7 @@ cdef class Execution(SessionExchange):
     cdef Undo undo
     cdef bint may_share_sync
     cdef bint is_chained  # to the one behind it
-    cdef bint may_change_transaction  # so that it leaves another open than the one that was
+    cdef unsigned long transaction_number  # the session's
     cdef Entry entry
     cdef Profile profile  # whose guard is in front of it
     cdef int checks  # a bit for each of those guards
@@ -349,8 +349,8 @@ cdef class Session:
     cdef str search_path  # that they have named
     cdef BorrowSettings borrow_settings  # in force or not
     cdef bint has_temp  # a temporary schema, which it then keeps for life
-    cdef Usage opener  # the latest guarded statement that began a transaction
-    cdef bint reads_committed  # the server has said so of the transaction that is open
+    cdef unsigned long transaction_number  # it grows whenever a request may begin or end one
+    cdef unsigned long reads_committed_in  # the number of one that is known to be READ COMMITTED
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
     cdef double born, given_back_at

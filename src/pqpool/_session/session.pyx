@@ -36,7 +36,7 @@ from pqpool._options import checked_settings
 from pqpool._session import catalog as catalogs
 from pqpool._session import immutables
 from pqpool._session import plan as plans
-from pqpool._session.guards import CATCH_UP, ISOLATION_PROBE, WATCH, Guards
+from pqpool._session.guards import CATCH_UP, ISOLATION_GUARD, KEEPS_SNAPSHOT, WATCH, Guards
 from pqpool._wire.wire import stop, stop_and_close, unanswered
 
 include "request.pxi"

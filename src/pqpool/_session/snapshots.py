@@ -1,9 +1,10 @@
 """Finds out whether a transaction's snapshot hides a change to the catalog.
 
 A parse sees the catalog as it is, but under REPEATABLE READ a guard reads its tables as they were at the transaction's
-first query. Two things still show. A row that has since been deleted or replaced has an `xmax`. And the statistics
-count each entry that an index scan reads, whether or not its row can be seen. So a scan must read just as many entries
-as it finds rows without an `xmax`. Whatever else upsets that, as a dead entry does, only costs a parse.
+first query. Two things still show. A row that has since been deleted or replaced has a recent `xmax`. And the
+statistics count each entry that an index scan reads, whether or not its row can be seen. So a scan must read just as
+many entries as it finds rows without such an `xmax`. Whatever else upsets that has the statement parsed afresh, as
+does a dead entry on a standby until the primary has vacuumed it.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ from typing import NamedTuple
 from pqpool._quoting import qualified
 
 READS_COMMITTED = qualified("@current_setting('transaction_isolation') = 'read committed'")
+# If one that ended before the snapshot has left a row that can be seen, it was rolled back.
+_IS_CURRENT = "xmax = '0' or @age(xmax) > @age(@pg_snapshot_xmin(@pg_current_snapshot())::@xid)"
 
 
 class Scan(NamedTuple):
@@ -29,7 +32,7 @@ class Scan(NamedTuple):
         index = f"'@{self.index_name}'::@regclass"
         scans, entries = f"@pg_stat_get_xact_numscans({index})", f"@pg_stat_get_xact_tuples_returned({index})"
         rows = f"""select @count(*) from (select xmax from @{self.table} where {self.key} {self.bound}
-            order by {self.key} limit (select null::@int8)) found where xmax = '0'"""
+            order by {self.key} limit (select null::@int8)) found where {_IS_CURRENT}"""
         return qualified(f"{scans} < case when {entries} + ({rows}) = {entries} then {scans} end").format(values)
 
 
