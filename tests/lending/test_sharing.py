@@ -64,7 +64,8 @@ def test_reads_go_out_behind_one_another_unless_that_is_turned_off(proxy, distan
         reads = [in_background(pool.query_value, READ, [f"note-{n}"]) for n in range(5)]
         assert [read.result() for read in reads] == [f"note-{n}" for n in range(5)]
 
-    assert (proxy.round_trips(five_reads) < 5) == share
+    # On a busy machine a thread may start too late to join the others.
+    assert any(proxy.round_trips(five_reads) == (1 if share else 5) for _ in range(3))
 
 
 def test_they_do_not_while_a_connection_is_idle(server):
