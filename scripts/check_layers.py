@@ -8,7 +8,7 @@ from pathlib import Path
 LAYERS = [
     ("_exceptions", "errors", "_values", "_options", "_quoting", "_stats", "_buffer", "_python", "_states"),
     ("_io",),
-    ("_sql", "_sql_names", "_sql_tokens"),
+    ("_sql", "_sql_names", "_sql_tokens", "_sql_verbs"),
     ("_types",),
     ("_wire",),
     ("_session",),

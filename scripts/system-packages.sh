@@ -22,6 +22,7 @@ for need; do
         ;;
     pooler)
         has pgbouncer || exists /usr/sbin/pgbouncer || lack pgbouncer pgbouncer
+        has pgpool || exists /usr/sbin/pgpool || lack pgpool2 pgpool-ii
         has openssl || lack openssl openssl
         ;;
     sources)

@@ -30,14 +30,27 @@ from tests.support.proxy import Proxy
 from tests.support.servers import pgbouncer
 
 ACCOUNTS = 50
-MOVE = "update accounts set balance = balance + $1 where id = $2"
+# Each statement comes in so many forms, and answers with the number of its own. Together they overflow every cache.
+FORMS = 125
+ENTER = "insert into ledger values ($1, $2, $3, $4) returning id, {}"
+MOVE = "update accounts set balance = balance + $1 where id = $2 returning id, {}"
 # The whole transfer as one autocommit statement.
 AT_ONCE = """with entry as (insert into ledger values ($1, $2, $3, $4))
-    update accounts set balance = balance + case id when $2 then -$4 else $4 end where id in ($2, $3)"""
-READ = "select id, (select sum(balance) from accounts) from accounts where id = $1"
+    update accounts set balance = balance + case id when $2 then -$4 else $4 end where id in ($2, $3)
+    returning $1, {}"""
+READ = "select id, {}, (select sum(balance) from accounts) from accounts where id = $1"
 UNUSED, ACKNOWLEDGED, FAILED, UNKNOWN = range(4)
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 M_ARENA_MAX = -8
+
+
+def draw_form(rng):
+    """Some are used far more than others, as an application's statements are."""
+    return int(FORMS * rng.random() ** 3)
+
+
+def check_in_step(error):
+    assert "out of step" not in str(error), error
 
 
 class Soak:
@@ -53,17 +66,20 @@ class Soak:
     @contextlib.contextmanager
     def transfer(self, rng):
         entry = [next(self.numbers), *sorted(rng.sample(range(ACCOUNTS), 2)), rng.randint(-9, 9)]
-        try:
+        number, payer, payee, amount = entry
+        form = draw_form(rng)
+        try:  # each statement with its parameters, and its right answer
             yield (
-                entry,
+                (AT_ONCE.format(form), entry, [(number, form)] * 2),
                 [
-                    ("insert into ledger values ($1, $2, $3, $4)", entry),
-                    (MOVE, [-entry[3], entry[1]]),
-                    (MOVE, [entry[3], entry[2]]),
+                    (ENTER.format(form), entry, [(number, form)]),
+                    (MOVE.format(form), [-amount, payer], [(payer, form)]),
+                    (MOVE.format(form), [amount, payee], [(payee, form)]),
                 ],
             )
         except (pqpool.OperationalError, asyncio.TimeoutError) as error:
             assert not isinstance(error, pqpool.errors.QueryCanceled), "a cancel hit another statement"
+            check_in_step(error)
             self.errors[type(error).__name__] += 1
             was_cancelled = not isinstance(error, pqpool.Error)  # our own timeouts are TimeoutErrors too
             self.outcomes[entry[0]] = UNKNOWN if was_cancelled or isinstance(error, pqpool.CommitUnknown) else FAILED
@@ -72,19 +88,19 @@ class Soak:
 
     def thread(self, rng):
         while not self.stop.is_set():
-            with self.transfer(rng) as (entry, statements):
+            with self.transfer(rng) as ((sql, params, answer), statements):
                 if rng.random() < 0.2:
-                    self.pool.execute(AT_ONCE, entry)
+                    assert self.pool.execute(sql, params) == answer
                     continue
                 with self.pool.transaction() as conn:
-                    for statement in statements:
-                        conn.execute(*statement)
+                    for sql, params, answer in statements:
+                        assert conn.execute(sql, params) == answer
 
     async def task(self, rng):
         async def work(statements):
             async with self.pool.aio.transaction() as conn:
-                for statement in statements:
-                    await conn.execute(*statement)
+                for sql, params, answer in statements:
+                    assert await conn.execute(sql, params) == answer
 
         while not self.stop.is_set():
             with self.transfer(rng) as (_, statements):
@@ -92,25 +108,26 @@ class Soak:
 
     @contextlib.contextmanager
     def read(self, rng):
-        account, rows = rng.randrange(ACCOUNTS), []
+        account, form, rows = rng.randrange(ACCOUNTS), draw_form(rng), []
         try:
-            yield [account], rows
-            assert rows == [(account, 0)], "a read got another's answer, or saw half of a transfer"
+            yield READ.format(form), [account], rows
+            assert rows == [(account, form, 0)], "a read got another's answer, or saw half of a transfer"
             self.reads += 1
         except pqpool.OperationalError as error:
             assert not isinstance(error, pqpool.errors.QueryCanceled), "a cancel hit a read"
+            check_in_step(error)
             self.errors[f"{type(error).__name__} in a read"] += 1
 
     def reading_thread(self, rng):
         while not self.stop.wait(0.002):
-            with self.read(rng) as (params, rows):
-                rows += self.pool.query(READ, params)
+            with self.read(rng) as (sql, params, rows):
+                rows += self.pool.query(sql, params)
 
     async def reading_task(self, rng):
         while not self.stop.is_set():
             await asyncio.sleep(0.002)
-            with self.read(rng) as (params, rows):
-                rows += await self.pool.aio.query(READ, params)
+            with self.read(rng) as (sql, params, rows):
+                rows += await self.pool.aio.query(sql, params)
 
     async def tasks(self):
         await asyncio.gather(
@@ -175,6 +192,7 @@ def faults_of(server, bouncer, proxy, pool):
         "restart": server.restart,
         "network stalled": stall,
         "network cut": proxy.cut,
+        "connections expired": pool.expire,
         "crash": lambda: server.restart("immediate"),
     } | ({"PgBouncer restarted": bouncer.restart} if bouncer else {})
 

@@ -35,7 +35,7 @@ class _Listener:
 
 
 async def open_listener(face: type[L], lender: Lender, channels: Sequence[str], blocking: bool) -> L:
-    subscription = Subscription(lender.connector.for_own_use(), lender.name, lender.options.idle_check, channels)
+    subscription = Subscription(lender.connector.for_listening(), lender.name, lender.options.idle_check, channels)
     lender.listeners.add(subscription)
     if lender.closed:
         raise PoolClosed(f"pool {lender.name!r} is closed")

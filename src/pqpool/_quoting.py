@@ -25,5 +25,9 @@ def quote_literal(text: str) -> str:
 
 
 def qualified(sql: str) -> str:
-    """SQL of our own, on one line. In it `@name` is pg_catalog's, whatever the search path holds."""
-    return " ".join(sql.split()).replace("@", "pg_catalog.")
+    """SQL of our own, on one line. In it `@name` is pg_catalog's, whatever the search path holds.
+
+    `@own` is the least OID of what is not compiled into the server. Users' objects usually begin at 16384, but those
+    made in single-user mode follow straight on initdb's.
+    """
+    return " ".join(sql.split()).replace("@own", "12000").replace("@", "pg_catalog.")

@@ -7,12 +7,21 @@ cdef enum StatementKind:
     RETURNS_ROWS  # or may, and runs code that its text does not show
     UTILITY
 
+cdef enum Verb:  # the first word of a statement, or of the tag that the server answers it with
+    NO_VERB  # of an empty statement
+    UNLISTED  # any other word, whose tag may begin otherwise
+    SELECT_VERB, FETCH_VERB, INSERT_VERB, UPDATE_VERB, DELETE_VERB, MERGE_VERB
+    WITH_VERB, COMMIT_VERB, ROLLBACK_VERB, COPY_VERB, SHOW_VERB
+    FIRST_PLAIN_VERB  # from here on, one for each word that needs no rule of its own
+
 
 @cython.final
 cdef class Statement:
     cdef str text, shown
     cdef bytes sql
     cdef StatementKind kind  # of the first statement
+    cdef Verb verb  # likewise
+    cdef bint gives_rows  # it is one query, and certainly has a result
     cdef tuple names  # of the placeholders, in the order of their numbers; None unless they were written as $name
     cdef Statement numbered  # the same with those numbers in place of the names, once that has been needed
     cdef list ends  # the offset of each statement's end
@@ -55,3 +64,5 @@ cdef class Statement:
 
 
 cpdef Statement statement_for(text)
+cdef Verb verb_of(const char* text) noexcept
+cdef bint answers(Verb tag, Verb statement) noexcept

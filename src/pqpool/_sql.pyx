@@ -1,6 +1,7 @@
 """The lexer: what the text of a statement shows. Where it leaves doubt, each answer errs to the safe side."""
 
 cimport cython
+from libc.stdint cimport uint64_t
 from libc.string cimport strcspn, strlen, strncmp, strspn, strstr
 
 import re
@@ -44,6 +45,7 @@ cdef object PREPARED_NAMES = re.compile(r'\bprepare\s+(?:"([^"$]+)"|(\w+))', re.
 cdef object OTHER_PLACEHOLDER = re.compile(r"%s|%\(\w+\)s|(?<![:\w]):[a-z_]\w*|\?").search
 
 include "_sql_tokens.pxi"
+include "_sql_verbs.pxi"
 
 
 cdef bint makes_routine(const char* at) except -1:
@@ -63,7 +65,7 @@ cdef class Statement:
         cdef const char* start = self.sql
         cdef const char* at = past_blanks(start)
         cdef const char* end
-        cdef bint in_statement = False, in_body = False, at_step = False, filtered = False
+        cdef bint in_statement = False, in_body = False, at_step = False, filtered = False, after_point = False
         cdef int brackets = 0
         cdef bytes word = None, first = None, previous
         cdef const char* head = at
@@ -96,6 +98,10 @@ cdef class Statement:
                     first = word
                     self.note_first_word(first, word_at(past_blanks(end)))
                 self.note_word(first, previous, word, past_blanks(end)[0])
+                if word in WRITING_WORDS and not (word == b"update" and previous in (b"for", b"key")):
+                    self.gives_rows &= brackets > 0 and (word != b"into" or previous in (b"insert", b"merge"))
+                elif word == b"returning" and not brackets and previous != b"as":
+                    self.gives_rows |= first != b"select" and not after_point
                 if word == b"atomic" and previous == b"begin" and not brackets and makes_routine(head):
                     in_body = at_step = True
                 elif word == b"encoding" and self.copies and not filtered:
@@ -111,7 +117,7 @@ cdef class Statement:
                 self.mentions_names |= is_in_operator(at[0])
                 self.concatenates |= at[0] == c"|" and at[1] == c"|"
                 brackets += (at[0] == c"(") - (at[0] == c")")
-            in_statement = True
+            in_statement, after_point = True, at[0] == c"."
             at = past_blanks(end)
         if in_statement:
             self.ends.append(at - start)
@@ -305,10 +311,13 @@ cdef Statement new_statement(str text, bytes sql):
     statement.casts = {}
     statement.ascii = sql.isascii()
     statement.reusable = statement.can_be_guarded = len(sql) <= LONGEST_CACHED_SQL
+    statement.verb = verb_of(sql)
+    statement.gives_rows = True
     statement.scan()
     statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in sql)
     statement.can_be_guarded &= statement.kind == QUERY and not statement.is_script
     statement.reusable &= statement.can_be_guarded
+    statement.gives_rows &= statement.kind == QUERY and not statement.is_script and statement.params >= 0
     if statement.prepares:  # as a DO may
         statement.stands_alone |= MAY_COMMIT(sql) is not None
         statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])

@@ -689,3 +689,43 @@ def test_the_checklist_for_moving_over_is_true(engines, server):
         assert conn.scalar(sa.select(sa.func.now())).utcoffset() == dt.timedelta(0)
         assert conn.exec_driver_sql("select '%%', $n % 2", {"n": 3}).one() == ("%%", 1)
         assert conn.execute(sa.text("select '%', :size"), {"size": Size.large}).one() == ("%", 2)
+
+
+class Pair(sa.types.UserDefinedType):
+    cache_ok = True
+
+    def get_col_spec(self):
+        return "pair"
+
+
+class Wrapped(sa.TypeDecorator):
+    impl, cache_ok = pg.HSTORE, True
+
+
+@on_both_engines
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (pg.HSTORE, {"a": "b"}),
+        (Wrapped, {"a": None}),
+        (pg.DOMAIN("numbers", pg.ARRAY(sa.Integer)), [1, 2]),
+        (Pair, (1, "a")),
+        (pg.INT4MULTIRANGE, [pg.Range(1, 3)]),
+    ],
+)
+def test_several_objects_with_containers_are_added_at_once(admin, engines, kind, value):
+    class Base(orm.DeclarativeBase):
+        pass
+
+    class Item(Base):
+        __tablename__ = "items"
+        id = orm.mapped_column(sa.Integer, primary_key=True)
+        content = orm.mapped_column(kind)
+
+    admin.execute("create extension hstore; create type pair as (n int, s text)")
+    engine = engines()
+    Base.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        session.add_all([Item(content=value), Item(content=value)])
+        session.commit()
+        assert session.scalars(sa.select(Item.content)).all() == [value] * 2

@@ -271,17 +271,19 @@ def test_nor_does_one_that_is_newer_than_the_pool(admin, make_pool):
 
 
 def test_one_that_is_declared_so_under_a_prepared_statement_is_found(admin, make_pool):
-    admin.execute(TENANT.format("stable"))
+    admin.execute(
+        "create function tenant() returns text language plpgsql stable"
+        " as $$ begin return current_setting('app.tenant'); end $$"
+    )
     pool = make_pool(size=1)
     assert tenants_seen(pool, "select tenant()") == "abcdefgh"
     admin.execute("alter function tenant immutable")
-    eventually(lambda: tenants_seen(pool, "select tenant()") == "abcdefgh")
     assert tenants_seen(pool, "select tenant()") == "abcdefgh"
 
 
-def test_a_function_that_is_truly_immutable_leaves_statements_prepared(admin, make_pool):
+def test_a_function_that_is_truly_immutable_leaves_other_statements_prepared(admin, make_pool):
     admin.execute(f"""{TENANT.format("stable")}; create function f(text) returns text immutable return lower($1);
         create function g(tenant json) returns text language sql immutable as $$select tenant->>'current_role'$$""")
-    pool = make_pool(size=1)
-    assert tenants_seen(pool, "select f(tenant())") == "abcdefgh"
-    assert "select f(tenant())" in prepared(pool)
+    pool, other = make_pool(size=1), "select current_setting('app.tenant')"
+    assert tenants_seen(pool, "select f(tenant())") == tenants_seen(pool, other) == "abcdefgh"
+    assert other in prepared(pool)

@@ -12,7 +12,7 @@ from tests.lending import test_settings
 from tests.session import test_clean_lend, test_guard, test_statement_cache
 from tests.support.faces import FACES
 from tests.support.helpers import in_background, warm
-from tests.support.servers import pgbouncer
+from tests.support.servers import keeps_names, pgbouncer
 
 ONLY_DIRECT = {
     # They count one backend's prepared statements; test_poolers.py has their like.
@@ -25,7 +25,7 @@ ONLY_DIRECT = {
     "test_a_role_with_few_privileges_has_its_statements_prepared",
     "test_the_drivers_statements_survive_and_are_shared",
     "test_they_do_show_when_a_part_of_the_guard_is_taken_out",
-    "test_a_function_that_is_truly_immutable_leaves_statements_prepared",
+    "test_a_function_that_is_truly_immutable_leaves_other_statements_prepared",
     "test_eviction_frees_the_servers_memory",
     "test_a_triggers_prepare_is_found_on_an_idle_connection",
     # They need the same backend from one borrow to the next, or for a connection outside a pool.
@@ -50,11 +50,14 @@ for suite in (*SUITES, test_settings):
     globals().update(
         {name: it for name, it in vars(suite).items() if name.startswith("test_") and name not in ONLY_DIRECT}
     )
+KEPT_STATEMENTS = {name for suite in (test_statement_cache, test_guard) for name in vars(suite)}
 left_prepared, charges = test_clean_lend.left_prepared, test_streams.charges
 
 
 @pytest.fixture(params=["session", "transaction"])
 def mode(request):
+    if request.node.originalname in KEPT_STATEMENTS and not keeps_names(request.param):
+        pytest.skip("this pooler keeps no prepared statements; `make matrix PGBOUNCER=1.24` has one that does")
     return request.param
 
 
@@ -86,15 +89,22 @@ def server(shared_server, admin, mode):
             meddler.result()
 
 
+def is_kept(pool, sql, params):
+    """Whether the backend that runs it has it prepared."""
+    with pool.transaction() as conn:
+        conn.query(sql, params)
+        kept = "select exists(select from pg_prepared_statements where starts_with(statement, $1))"
+        return conn.query_value(kept, [f"{sql}\n-- pqpool"], cache=False)
+
+
 @pytest.mark.parametrize("way", test_guard.WAYS)
 @pytest.mark.parametrize("change", test_guard.MIGRATIONS)
 def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, change, way):
     schema, sql, params, migration, expected = test_guard.MIGRATIONS[change]
-    if way is test_guard.later_in_a_transaction:
-        test_guard.needs_prepared_statements(server)
     admin.execute(f"create schema front; create table log (n int); {schema}")
     with pqpool.Pool.create(server, size=1, settings=test_guard.PATH | {"TimeZone": "America/New_York"}) as pool:
         warm(pool, sql, params)
+        assert is_kept(pool, sql, params)
         value = way(pool, lambda: admin.execute(migration), sql, params)[0][0]
         assert (repr(value) if isinstance(value, pqpool.Row) else value) == expected
         warm(pool, sql, params)

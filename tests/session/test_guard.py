@@ -14,13 +14,14 @@ from tests.support.helpers import backends, eventually, in_background, prepared,
 
 AT = dt.datetime(2020, 6, 1, 12, tzinfo=dt.timezone.utc)
 PATH = {"search_path": "front,public"}
-ONE = "returns int language sql as 'select 1'"
-TWO = "returns int language sql as 'select 2'"
+# A statement that reaches a function in SQL is parsed afresh, and would test no guard.
+RETURNS = "returns {} language plpgsql stable as $$ begin return {}; end $$".format
+ONE, TWO, FALSE, CAST = RETURNS("int", 1), RETURNS("int", 2), RETURNS("bool", "false"), RETURNS("text", "'cast'")
 PASS_ON = "returns trigger language plpgsql as 'begin return new; end'"
 INSTEAD = "create trigger instead instead of insert on v for each row execute function f()"
 EQUALS = "create operator === (function = f, leftarg = int, rightarg = {})"
 MOOD = "create type mood as enum ('a')"
-MOOD_CAST = "create function f(mood) returns text return 'cast'; create cast (mood as text) with function f"
+MOOD_CAST = f"create function f(mood) {CAST}; create cast (mood as text) with function f"
 JSON_ORDER = (
     "create function {0}(json, json) returns int return {1} * ($1::text::int - $2::text::int);"
     " create operator class {0} default for type json using btree as operator 1 <<<, operator 3 ===, function 1 {0}"
@@ -81,7 +82,7 @@ MIGRATIONS = {
         "create table t as select 'a'::varchar x",
         "select count(*) from t where x = $1",
         ["a"],
-        "create function f(varchar, varchar) returns bool return false;"
+        f"create function f(varchar, varchar) {FALSE};"
         " create operator = (function = f, leftarg = varchar, rightarg = varchar)",
         0,
     ),
@@ -89,7 +90,7 @@ MIGRATIONS = {
         "create table t as select 'a'::varchar x",
         "with gone as (delete from t where x in ($1) and false is null) select x in ($1) from t",
         ["a"],
-        "create function f(varchar, varchar) returns bool return false;"
+        f"create function f(varchar, varchar) {FALSE};"
         " create operator = (function = f, leftarg = varchar, rightarg = varchar)",
         False,
     ),
@@ -122,22 +123,21 @@ MIGRATIONS = {
         "create table t (x text)",
         "insert into t values ($1) returning x",
         [1.5],
-        "create function f(float8) returns text return 'cast';"
-        " create cast (float8 as text) with function f as assignment",
+        f"create function f(float8) {CAST}; create cast (float8 as text) with function f as assignment",
         "cast",
     ),
     "a cast between built-in types is made": (
         "select",
         "select $1::int::text",
         [1],
-        "create function f(int) returns text return 'cast'; create cast (int as text) with function f",
+        f"create function f(int) {CAST}; create cast (int as text) with function f",
         "cast",
     ),
     "a cast between arrays is made": (
         "select",
         "select $1::int[]::int8[]",
         [[1]],
-        "create function f(int[]) returns int8[] return '{9}'::int8[]; create cast (int[] as int8[]) with function f",
+        f"create function f(int[]) {RETURNS('int8[]', 'array[9]')}; create cast (int[] as int8[]) with function f",
         [9],
     ),
     "a collation hides another": (
@@ -176,14 +176,6 @@ MIGRATIONS = {
         "alter text search configuration own alter mapping for asciiword with simple",
         "'cats':1",
     ),
-    "the configuration is in a function": (
-        "create text search configuration own (copy = english);"
-        " create function f(text) returns text language sql immutable as $$select to_tsvector('own', $1)::text$$",
-        "select f('cats')",
-        [],
-        "alter text search configuration own alter mapping for asciiword with simple",
-        "'cats':1",
-    ),
     "its dictionary is altered": (
         "create text search dictionary words (template = simple); create text search configuration own (copy = simple);"
         " alter text search configuration own alter mapping for asciiword with words",
@@ -207,10 +199,10 @@ MIGRATIONS = {
         2,
     ),
     "a function takes another type": (
-        "create function f(int) returns text language sql as 'select $1::text'",
+        f"create function f(int) {RETURNS('text', '$1::text')}",
         "select f($1)",
         ["007"],
-        "drop function f; create function f(text) returns text language sql as 'select $1'",
+        f"drop function f; create function f(text) {RETURNS('text', '$1')}",
         "007",
     ),
     "a sequence hides another": (
@@ -407,11 +399,6 @@ def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, ch
         assert (sql in prepared(pool), pool.stats().replaced) == (True, 0)
 
 
-def needs_prepared_statements(server):
-    if not getattr(server, "keeps_names", True):
-        pytest.skip("a fresh parse takes in others' changes only with a new lock")
-
-
 def outcome(work):
     try:
         return repr(list(work()))
@@ -421,7 +408,6 @@ def outcome(work):
 
 @pytest.mark.parametrize("change", [change for change in MIGRATIONS if "sequence" not in change])
 def test_an_old_snapshot_hides_no_migration(admin, server, change):
-    needs_prepared_statements(server)
     schema, sql, params, migration, _ = MIGRATIONS[change]
     admin.execute(f"create schema front; create table log (n int); {schema}")
     settings = PATH | {"default_transaction_isolation": "repeatable read"}
@@ -494,7 +480,6 @@ def test_a_pipeline_under_an_old_snapshot_sees_the_migration_that_it_waited_for(
 
 @pytest.mark.parametrize("way", ["block", "chain", "script", "pipeline"])
 def test_what_was_learnt_of_one_transactions_isolation_ends_with_it(admin, server, pool, way):
-    needs_prepared_statements(server)
     admin.execute(f"create table log (n int); {MOOD}")
     sql, begin = "select $1::mood::text", "begin isolation level repeatable read"
     with pool.connection() as conn, contextlib.ExitStack() as stack:
@@ -523,7 +508,6 @@ def test_what_was_learnt_of_one_transactions_isolation_ends_with_it(admin, serve
 
 @pytest.mark.parametrize("setting", ["track_counts", "enable_indexscan"])
 def test_an_old_snapshot_hides_nothing_where_scans_are_not_counted(admin, server, make_pool, setting):
-    needs_prepared_statements(server)
     admin.execute(MOOD)
     pool = make_pool(settings={setting: "off", "enable_bitmapscan": "off"})
     warm(pool, "select $1::mood::text", ["a"])
@@ -534,7 +518,6 @@ def test_an_old_snapshot_hides_nothing_where_scans_are_not_counted(admin, server
 
 
 def test_an_operator_that_is_replaced_is_seen_within_a_transaction_that_holds_the_locks(admin, server, make_pool):
-    needs_prepared_statements(server)
     admin.execute(f"create function f(int, real) {ONE}; create function f(int, text) {TWO}; {EQUALS.format('real')}")
     pool = make_pool(size=1)
     sql = "select 1 === $1"
@@ -582,7 +565,7 @@ def test_a_value_that_fits_only_the_migrated_type(admin, pool, kind, before, mig
     assert way(pool, lambda: admin.execute(migration), sql, [after]) == [(after,)]
 
 
-TAKES_A_NUMBER = "create function f(int, {0}) returns bool return true;" + EQUALS.format("{0}")
+TAKES_A_NUMBER = "create function f(int, {0}) " + RETURNS("bool", "true") + ";" + EQUALS.format("{0}")
 TAKES_A_SMALLER = f"drop function f cascade; {TAKES_A_NUMBER.format('smallint')}"
 
 
@@ -926,7 +909,7 @@ def random_change(rng, admin):
                 "create table front.t as select '07' a, 0.1 b, '[]'::json c",
             ),
             f"drop function if exists front.f({argument})",
-            f"create or replace function front.f({argument}) returns text return '{argument}' || $1",
+            f"create or replace function front.f({argument}) " + RETURNS("text", f"'{argument}' || $1"),
             "; ".join(f"alter type mood rename value '{old}' to '{new}'" for old, new in ("ax", "ba", "xb")),
             "analyze t",
         ]
@@ -938,7 +921,7 @@ def first_difference(admin, server, seed):
     admin.execute(f"""create schema front; create table t (a int, b real, c jsonb); insert into t values (7, 0.1, '[]');
         create type mood as enum ('a', 'b'); create type pair as (k int); {VIEW};
         create table e as select * from (values (1, 'a'::mood, row(1)::pair), (2, 'b', null)) e (id, m, p);
-        create function f(numeric) returns text language sql as 'select $1::text'""")
+        create function f(numeric) {RETURNS("text", "$1::text")}""")
     rng = random.Random(seed)
 
     def in_transaction(conn, run):

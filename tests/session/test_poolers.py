@@ -1,4 +1,5 @@
 import contextlib
+import random
 import re
 import threading
 import time
@@ -268,6 +269,7 @@ def test_a_borrow_keeps_its_backend_whatever_it_does(admin, crowded, make_pool, 
             ],
             *[(True, conn.execute, sql) for sql in (f"{twice}; select", f"do $$ begin {twice}; end $$")],
             (True, conn.execute, "alter table subscription add n int"),
+            (True, conn.execute, "vacuum missing"),
             (True, conn.copy_rows, "d", ["x"], [(1,), (1,)]),
             (True, in_pipeline, twice, "select 1"),
             (True, by_hand, "begin", twice, "commit"),
@@ -311,7 +313,7 @@ def test_a_borrower_whose_backend_is_lost_is_told_before_anything_runs(bouncer, 
     with pool.connection() as conn:
         conn.execute("set search_path = elsewhere")
         with pytest.raises(errors.UndefinedTable):
-            conn.execute("vacuum missing")
+            conn.execute("commit; table missing")
         pool.execute("select random()")
         if mode == "session":
             assert conn.query_value("show search_path") == "elsewhere"
@@ -375,6 +377,51 @@ def test_statements_stay_prepared_and_reads_are_not_followed_by_a_reset(modern, 
     assert rows == [("7MB", 0)]
     with psycopg.connect(modern, autocommit=True) as other:
         assert {other.execute("show work_mem").fetchone() for _ in range(6)} == {("4MB",)}
+
+
+@pytest.mark.parametrize("most", [1, 2, 5, 13, 40, 200])
+def test_every_answer_is_right_whatever_the_pooler_has_to_evict(admin, modern, bouncer, most):
+    admin.execute("create table t as select generate_series(1, 99) id; create table log (n int unique)")
+    conninfo = bouncer("transaction", 1 + most % 2, f"max_prepared_statements = {most}")
+
+    def client(rng):
+        for _ in range(250):
+            number, key = rng.randrange(8 + most // 2), rng.randrange(1, 99)
+            read = f"select id + {number} from t where id = $1"
+            way = rng.randrange(30)
+            if way == 0:
+                pool.expire()
+            elif way < 3:
+                with pytest.raises(errors.DivisionByZero):
+                    pool.query(f"select {number} / (id - $1) from t", [key])
+            elif way < 8:
+                assert pool.query(f"insert into log values (null) returning $1 + {number}", [key]) == [(key + number,)]
+            elif way < 12:
+                with pool.transaction() as conn:
+                    assert conn.query(read, [key]) == conn.query(read, [key]) == [(key + number,)]
+            elif way < 15:
+                with pool.connection() as conn, conn.pipeline() as pipeline:
+                    answers = [pipeline.query(f"select id + {n} from t where id = $1", [key]) for n in range(6)]
+                assert [answer.result() for answer in answers] == [[(key + n,)] for n in range(6)]
+            else:
+                assert pool.query(read, [key]) == [(key + number,)]
+
+    with pqpool.Pool.create(conninfo, size=2, wait=60, timeout=30) as pool:
+        for work in [in_background(client, random.Random(n)) for n in range(5)]:
+            work.result()
+        assert "lost" not in pool.stats().discards
+
+
+def test_a_new_connection_finds_the_poolers_cache_full(admin, modern, bouncer, make_pool):
+    admin.execute(";".join(f"create table t{number} as select {number} id" for number in range(80)))
+    pool = make_pool(bouncer("transaction", 1))
+    for number in range(80):
+        assert warm(pool, f"select id from t{number} where id = $1", [number]) == [(number,)]
+        if number >= 60:
+            pool.expire()
+            assert pool.query("select $1::int", [7]) == [(7,)]
+            assert pool.query("insert into t0 values ($1) returning id", [-1]) == [(-1,)]
+    assert "lost" not in pool.stats().discards
 
 
 def test_an_older_pooler_is_left_no_prepared_statement(bouncer, make_pool, table):
@@ -498,14 +545,12 @@ def test_a_deferred_trigger_keeps_its_own_constraints_deferred(admin, bouncer, m
         create constraint trigger t after insert on event deferrable initially deferred
             for each row execute function f()""")
     insert = "insert into event default values"
-    with contextlib.suppress(errors.ForeignKeyViolation):
-        earlier.execute(insert)
-    admin.execute("truncate parent cascade")
     for pool in (earlier, make_pool(conninfo)):
+        pool.execute(f"{insert}; select")
         pool.execute(insert)
         with pool.transaction() as conn:
             conn.execute(insert)
-    assert admin.query_value("select count(*) from child") == 4
+    assert admin.query_value("select count(*) from child") == 6
 
 
 def test_a_call_whose_parameter_is_retyped_costs_no_connection(admin, crowded, make_pool):
@@ -550,7 +595,7 @@ def test_a_client_that_changes_our_settings_on_a_backend_that_was_let_go_is_noti
                 for _ in range(2):
                     assert conn.query_value("show search_path") == "app"
                     with pytest.raises(errors.UndefinedTable):
-                        conn.execute("vacuum missing")
+                        conn.execute("commit; table missing")
                 other.execute("set search_path = other")
                 with pytest.raises(pqpool.ConnectionLost, match="another client"):
                     conn.query("show search_path")

@@ -1,9 +1,11 @@
 """A server that demands passwords and TLS, and a real PgBouncer."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -50,22 +52,28 @@ def secure_server(settings=None):
 PGBOUNCER = shutil.which("pgbouncer", path=os.environ["PATH"] + ":/usr/sbin")
 
 
+@functools.cache
 def pgbouncer_version():
     assert PGBOUNCER, "pgbouncer is not installed; `make test` installs it"
     printed = subprocess.check_output([PGBOUNCER, "--version"], text=True)
     return tuple(map(int, re.search(r"(\d+)\.(\d+)", printed).groups()))
 
 
+def keeps_names(mode):
+    return mode == "transaction" and pgbouncer_version() >= (1, 24)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Bouncer(str):
     """The conninfo of a PgBouncer, which can be restarted."""
 
     def start(self):
-        def listening():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
         self.process = subprocess.Popen([PGBOUNCER, "-q", self.config], **_unprivileged())
-        eventually(listening)
+        eventually(lambda: is_listening(self.port))
 
     def stop(self):
         self.process.kill()
@@ -77,14 +85,15 @@ class Bouncer(str):
 
 
 @contextlib.contextmanager
-def pgbouncer(server, mode, backends=2, extra="server_round_robin = 1"):
+def pgbouncer(server, mode, backends=2, extra="server_round_robin = 1", connect_query=None):
     port = _free_port()
     bouncer = Bouncer(f"host=127.0.0.1 port={port} user=postgres dbname=postgres sslmode=disable")
     bouncer.port, bouncer.config = port, server.folder / f"pgbouncer-{port}.ini"
-    bouncer.keeps_names = mode == "transaction" and pgbouncer_version() >= (1, 24)
+    bouncer.keeps_names = keeps_names(mode)
+    on_connect = "" if connect_query is None else "connect_query='{}'".format(connect_query.replace("'", "''"))
     bouncer.config.write_text(f"""
 [databases]
-postgres = host=127.0.0.1 port={server.port} user=postgres
+postgres = host=127.0.0.1 port={server.port} user=postgres {on_connect}
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = {port}
@@ -100,3 +109,42 @@ server_login_retry = 0
         yield bouncer
     finally:
         bouncer.stop()
+
+
+PGPOOL = shutil.which("pgpool", path=os.environ["PATH"] + ":/usr/sbin")
+
+
+@contextlib.contextmanager
+def pgpool(primary, *standbys, extra=""):
+    """The conninfo of a pgpool-II in front of these servers."""
+    assert PGPOOL, "pgpool is not installed; `make test` installs it"
+    port, folder = _free_port(), primary.folder
+    nodes = [
+        f"backend_hostname{n} = '127.0.0.1'\nbackend_port{n} = {node.port}\nbackend_weight{n} = 1"
+        for n, node in enumerate((primary, *standbys))
+    ]
+    config = folder / f"pgpool-{port}.conf"
+    config.write_text(f"""
+backend_clustering_mode = 'streaming_replication'
+listen_addresses = '127.0.0.1'
+port = {port}
+pcp_listen_addresses = ''
+pcp_port = {_free_port()}
+socket_dir = '{folder}'
+unix_socket_directories = '{folder}'
+pcp_socket_dir = '{folder}'
+logdir = '{folder}'
+pid_file_name = '{config}.pid'
+pool_passwd = ''
+num_init_children = 16
+sr_check_user = 'postgres'
+{chr(10).join(nodes)}
+{extra}
+""")
+    command = [PGPOOL, "-n", "-D", "-f", config, "-F", os.devnull]
+    with open(f"{config}.log", "w") as log, subprocess.Popen(command, stderr=log, **_unprivileged()) as process:
+        try:
+            eventually(lambda: is_listening(port))
+            yield f"host=127.0.0.1 port={port} user=postgres dbname=postgres sslmode=disable"
+        finally:
+            process.send_signal(signal.SIGINT)

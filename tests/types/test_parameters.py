@@ -224,7 +224,7 @@ def test_many_floats_whose_types_cannot_be_inferred(pool):
 @pytest.mark.parametrize(
     ("kind", "values"),
     [
-        ("text", [Decimal("1E+3"), Decimal("1E-9"), Decimal("-0.0"), Decimal("NaN"), math.nan, -math.inf, -0.0]),
+        ("text", [Decimal("1E+3"), Decimal("1E-9"), Decimal("-0.0"), Decimal("NaN"), -math.inf, -0.0]),
         ("text", [1.0, 1e14, 1e15, -1.25e15, 1e16, 1e-4, 1e-5, 1 / 3]),
         ("int", [Decimal("2.0"), Decimal("2.5"), Decimal("-2.5"), Decimal("1E+3"), 2.5, 3.5, -0.2]),
     ],

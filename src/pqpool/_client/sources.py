@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -14,6 +15,12 @@ from pqpool._types.types import CopyEncoder
 from pqpool._wire.wire import Result, Row
 
 READ_SIZE = 65536
+LONGEST_PATH = 4096
+# One field that begins or ends as the name of a data file does.
+LOOKS_LIKE_A_PATH = re.compile(
+    r"(~?/|\.\.?[/\\]|[a-z]:\\)[^\t,;|]+|[^\t,;|]+\.([ctp]sv|tab|txt|dat|dump|copy|bin|sql|jsonl?|ndjson|gz|zip|zst|xz|bz2)",
+    re.IGNORECASE,
+).fullmatch
 
 Chunk: TypeAlias = "bytes | bytearray | memoryview | str"
 
@@ -36,10 +43,23 @@ def _read(file: Readable) -> Iterator[Chunk]:
         yield chunk
 
 
+def _refuse_path(text: str) -> None:
+    if len(text) > LONGEST_PATH or "\n" in text:
+        return
+    name = text.strip().strip("\"'")
+    if LOOKS_LIKE_A_PATH(name) or os.path.isfile(name):
+        raise ProgrammingError(
+            "a str source is the data itself, but this one looks like a file's name; give a pathlib.Path,"
+            " or end it with a newline if it is a row"
+        )
+
+
 async def copy_in(lease: client.Lease, sql: str, source: Any, timeout: Limit) -> Result[Row]:
     if isinstance(source, os.PathLike):
         with open(source, "rb") as file:
             return await copy_in(lease, sql, file, timeout)
+    if isinstance(source, str):
+        _refuse_path(source)
     if isinstance(source, bytes | bytearray | memoryview | str):
         source = [source]
     elif hasattr(source, "read") and not isinstance(source, AsyncIterable):

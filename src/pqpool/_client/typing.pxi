@@ -158,7 +158,7 @@ cdef class Inference:
 cdef bint may_not_be_spelt(Statement statement, int kind) noexcept:
     """Whether a value that would be refused where text is wanted deserves a closer look."""
     if statement.assigns:
-        return is_bytes(kind)
+        return is_bytes(kind) or is_float(kind)
     return statement.concatenates and not is_float(kind) and not is_list(kind)
 
 

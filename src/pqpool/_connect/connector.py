@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from pqpool._connect import vetting
 from pqpool._connect.conninfo import Conninfo, check_honoured, render
 from pqpool._connect.handshake import Cleaning, Handshake
 from pqpool._connect.hosts import Unreachable, targets, within
@@ -68,9 +69,8 @@ class Connector:
         if options.pooler and cleaning is Cleaning.LIGHT and (options.settings or options.setup):
             raise ValueError("settings and setup cannot be made to hold with pooler=True and reset=False")
 
-    def for_own_use(self) -> Connector:
-        """For connections like these, that are outside the pool."""
-        return Connector(self._ask_conninfo or self.conninfo, self.options, Cleaning.NONE)
+    def for_listening(self) -> Connector:
+        return Connector(self._ask_conninfo or self.conninfo, self.options, Cleaning.LISTENER)
 
     def connect(self, attempt: Attempt, facts: PoolFacts) -> Session:
         """Blocks, so it belongs on a thread of its own. Raises ConnectError."""
@@ -81,7 +81,9 @@ class Connector:
         balance = balance or effective.get("load_balance_hosts") or os.environ.get("PGLOADBALANCEHOSTS")
         timeout = self._timeout(effective)
         given |= {key: value for key, value in DEFAULTS.items() if key not in effective}
-        given |= {"client_encoding": "UTF8", **self._password(timeout)}
+        given |= self._password(timeout)
+        if "client_encoding" in effective:
+            given["client_encoding"] = effective["client_encoding"]
         if "options" in effective:  # ours would replace PGOPTIONS, and not join it
             given["options"] = effective["options"]
 
@@ -134,10 +136,14 @@ class Connector:
     def _open(self, given: dict[str, str], timeout: float, attempt: Attempt, facts: PoolFacts) -> Session:
         deadline = clock() + timeout
         in_conninfo, routing = split_options(given.get("options", ""))
+        encoding = given.get("client_encoding") or in_conninfo.get("client_encoding")
+        given = given | {"client_encoding": "UTF8"}
 
         def greet(options: str, has_settings: bool) -> Handshake:
             wire = _dial(given | {"options": options} if options or in_conninfo else given, deadline, attempt)
             with _setting_up(wire):
+                vetting.check_version(wire)
+                vetting.check_encoding(wire, encoding, deadline)
                 return Handshake(wire, self.options, in_conninfo, has_settings, self._cleaning, facts, deadline)
 
         sends_settings = self.options.pooler is not True
@@ -210,8 +216,9 @@ def _setting_up(wire: Wire) -> Iterator[None]:
         yield
     except DatabaseError as error:
         wire.close()
-        passing = isinstance(error, ConnectionLost)
-        raise Unreachable(f"setting up the session failed: {error}", error.sqlstate, not passing) from error
+        passing = isinstance(error, ConnectionLost) and not wire.is_out_of_step
+        cause = f"{error}. Most likely {vetting.ANSWERS_BY_ITSELF}" if wire.is_out_of_step else error
+        raise Unreachable(f"setting up the session failed: {cause}", error.sqlstate, not passing) from error
 
 
 def _connect_error(failures: Mapping[str, Unreachable]) -> ConnectError:

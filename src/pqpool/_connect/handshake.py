@@ -4,45 +4,64 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
-from pqpool._exceptions import ConnectionLost, DatabaseError, ProgrammingError
+from pqpool._connect import vetting
+from pqpool._exceptions import ConnectionLost, DatabaseError, NotSupportedError, ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
 from pqpool._session import immutables
+from pqpool._session import plan as plans
 from pqpool._session.catalog import Catalog
-from pqpool._session.plan import WATCH, WATCH_SETTING, WIPE, Plan, seeded, set_all
+from pqpool._session.plan import WATCH, WATCH_SETTING, Plan, seeded, set_all
 from pqpool._session.session import DirectSession, HeldSession, PassingSession, PoolFacts, Session, UnheldSession
 from pqpool._sql import split_statements, statement_for
+from pqpool._stats import log
 from pqpool._wire.wire import Result, Row, Wire
-from pqpool.errors import InsufficientPrivilege
 
 
 class Cleaning(Enum):
     NONE = auto()  # a connection outside a pool
+    LISTENER = auto()  # the same, but it only listens
     LIGHT = auto()  # reset=False
     FULL = auto()
 
 
 OWN_TRANSACTION = "setup runs in a transaction of its own, so take BEGIN, COMMIT and the like out of it"
 # A new backend has to load whatever a query touches, so these keep to the fewest tables and operators.
-FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(),
+FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(), @inet_client_port(),
     @pg_is_in_recovery() or @current_setting('default_transaction_read_only')::@bool,
     exists(select from @pg_language where @nameeq(lanname, 'plpgsql') and @has_language_privilege(oid, 'usage')),
     @current_setting('extra_float_digits'), @current_setting('{WATCH_SETTING}', true)""")
 # Only on a backend that is our own, and of a system where every version that has the setting can honour it.
 START_WATCH = qualified(f""", case when @int4eq(@pg_backend_pid(), {{}}) and @textlike(@version(), '%linux%')
     and @texteq(@current_setting('{WATCH_SETTING}', true), '0') then {WATCH} end is not null""")
-SOME_FUNCTION_PREPARES = (
-    "select from pg_catalog.pg_proc where oid >= 16384 and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
+SOME_FUNCTION_PREPARES = qualified(
+    "select from @pg_proc where oid >= @own and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
 )
 SEARCH_IMMUTABLES = f"select ({immutables.DIGEST}), {immutables.search_unless('0')}"  # 0 is the digest of none
 OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(statement, @current_query())")
 TRANSACTION_TIMEOUTS = qualified("""select name, (setting, reset_val) <> ('0', '0') from @pg_settings
     where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')""")
-DEFERRED_TRIGGERS = qualified("select from @pg_trigger where tgdeferrable and not tgisinternal limit 1")
+ANYONE_HAS_PLPGSQL = qualified("select @has_language_privilege('public', 'plpgsql', 'usage')")
+# Those that are not at their defaults, unless a borrow that lost this backend has left them. No view lists the roles.
+SESSION_SETTINGS = qualified(f"""select name, value from (
+        select name, @current_setting(name) from @pg_settings where source = 'session' and name !~ '^transaction_'
+        union all select name, @current_setting(name) from @unnest(array['session_authorization', 'role']) name
+        order by 1 desc offset 0
+    ) found (name, value)
+    where coalesce({plans.MARK}, '') || {plans.STASH} = '' and value <> @set_config(name, null, true)""")
+# The setting that a statement of `setup` sets, if that is plainly all that it does.
+SETS_ONE = re.compile(
+    r"""set\s+(?:session\s+)?(?:"?([\w.]+)"?\s*(?:=|\sto\s)|(role|schema|time\s+zone|authorization)\b).*"""
+    r"|select\s+(?:pg_catalog\.)?set_config\s*\(\s*'([\w.]+)'\s*,\s*'[^']*'\s*,\s*false\s*\)",
+    re.IGNORECASE | re.DOTALL,
+).fullmatch
+LEADING_COMMENTS = re.compile(r"\A(\s|--.*|/\*[^*]*\*/)+")
+SPELT_OTHERWISE = {"schema": "search_path", "timezone": "TimeZone", "authorization": "session_authorization"}
 # What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
 POOLER_TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 
@@ -70,8 +89,15 @@ class Handshake:
         self._catalog = Catalog(options)
         self._setup = [sql for script in options.setup for sql in split_statements(script)]
         may_watch = not options.pooler and WATCH_SETTING not in map(str.lower, options.settings)
-        first = self._ask(FIRST_QUESTIONS + (START_WATCH.format(wire.backend_pid()) if may_watch else ", false"))[0]
-        pid, self._read_only, self._has_plpgsql, self._float_digits, self._watch, self._sets_watch = first
+        try:
+            first = self._ask(FIRST_QUESTIONS + (START_WATCH.format(wire.backend_pid()) if may_watch else ", false"))[0]
+        except (ProgrammingError, NotSupportedError) as error:
+            error.args = (
+                f"pqpool needs the system catalog of PostgreSQL 14 or later, and cannot read it here: {error}",
+            )
+            raise
+        pid, port, self._read_only, self._has_plpgsql, self._float_digits, self._watch, self._sets_watch = first
+        self._may_have_a_proxy = port != wire.local_port()
         self._is_pooled = pid != wire.backend_pid() if options.pooler is None else options.pooler
         # Some proxies pin a client to a backend when they see a session statement.
         self._avoids_pinning = bool(options.pooler) and cleaning is Cleaning.LIGHT
@@ -97,17 +123,21 @@ class Handshake:
             return False
         name = f"pqpool_probe_{secrets.token_hex(8)}"
         self._ask("begin")
+        self.wire.spaces_names = True
         try:
-            found = [row[0] for row in self.wire.ask(OWN_NAME, self._deadline, name)]
+            found = [row[0] for row in self.wire.ask_together([(name, OWN_NAME)], self._deadline)]
         except ConnectionLost:
             raise
         except DatabaseError:
             found = []
         self._ask(*[f"deallocate {name}"] * (name in found), "rollback")
-        return name not in found and any(other.startswith("PGBOUNCER_") for other in found)
+        self.wire.spaces_names = name not in found and any(other.startswith("PGBOUNCER_") for other in found)
+        return self.wire.spaces_names
 
     def session(self) -> Session:
         facts = self._facts
+        if self._may_have_a_proxy and not facts.is_vetted:
+            self._vet_proxy()
         facts.wants_primary |= not self._read_only
         if any("prepare" in sql.lower() for sql in self._setup):
             facts.hidden_prepares = True
@@ -115,7 +145,8 @@ class Handshake:
             self._search_functions()
         plan, catalog_rows = self._plan_pooled() if self._is_pooled else self._plan_direct()
         types = self._catalog.first_types(catalog_rows)
-        pooled = HeldSession if self._cleaning is not Cleaning.NONE else PassingSession if plan.wipes else UnheldSession
+        is_lent = self._cleaning in (Cleaning.LIGHT, Cleaning.FULL)
+        pooled = HeldSession if is_lent else PassingSession if plan.steps else UnheldSession
         return (pooled if self._is_pooled else DirectSession)(
             self.wire,
             facts,
@@ -127,11 +158,18 @@ class Handshake:
             self._deadline,
         )
 
+    def _vet_proxy(self) -> None:
+        if not (self._is_pooled and self._keeps_names):  # which only PgBouncer does
+            vetting.check_routing(self.wire, self._deadline)
+            if self._cleaning is Cleaning.FULL:
+                vetting.check_cleaning(self.wire, self._deadline)
+        self._facts.is_vetted = True
+
     def _search_functions(self) -> None:
         """One of the connections that are opened side by side does so for all."""
         self._facts.has_searched_functions = True
         try:
-            with contextlib.suppress(InsufficientPrivilege):
+            with contextlib.suppress(ProgrammingError, NotSupportedError):  # then nothing can be learnt, or cached
                 if self._ask(SOME_FUNCTION_PREPARES):
                     self._facts.hidden_prepares = True
                 self._facts.knowledge.note_functions(*self._ask(SEARCH_IMMUTABLES)[0])
@@ -145,8 +183,8 @@ class Handshake:
     def _ask_codecs(self, *first: str) -> Sequence[Row]:
         return self._ask(*first, self._catalog.codecs_sql) if first or self._catalog.has_codecs else []
 
-    def _steps(self, *more: str) -> Sequence[str]:
-        return {Cleaning.NONE: [], Cleaning.LIGHT: ["unlisten *"], Cleaning.FULL: [*WIPE, *more]}[self._cleaning]
+    def _steps(self) -> Sequence[str]:
+        return {Cleaning.LIGHT: [plans.UNLISTEN], Cleaning.FULL: plans.WIPE}.get(self._cleaning, [])
 
     def _styles_after(self, statements: Sequence[str]) -> dict[str, str]:
         """Runs them. Returns what must then be set so that text results can be read exactly: usually nothing."""
@@ -180,6 +218,8 @@ class Handshake:
 
     def _plan_pooled(self) -> tuple[Plan, Sequence[Row]]:
         """The backend is not ours to change, so what is tried on it is rolled back."""
+        if self._cleaning is Cleaning.LISTENER:  # which needs no setting, and so leaves none
+            return Plan([], self._has_plpgsql), self._ask_codecs()
         # A pooler can be told to ignore start-up options, and takes our RESET ALL for a wish to drop those it tracks.
         is_wiped = self._cleaning is not Cleaning.LIGHT or self._options_refused
         settings = self._all_settings() if is_wiped else self._options.settings
@@ -198,15 +238,66 @@ class Handshake:
         lifts = [sql for sql, is_set in all_lifts.items() if is_set]
         if self._avoids_pinning:
             return Plan([], self._has_plpgsql, lifts=lifts, all_lifts=lifts), catalog_rows
-        if self._ask(DEFERRED_TRIGGERS):
-            self._facts.has_deferred_triggers = True
-        keeps_names = self._options.statement_cache > 0 and self._keeps_names
-        must_clean = self._cleaning is Cleaning.NONE and (restore or styles) and self._keeps_names
-        steps = [*WIPE, *tracked] if must_clean else self._steps(*tracked)
-        plan = Plan(steps, self._has_plpgsql, settings, self._setup, styles, False, keeps_names, lifts, [*all_lifts])
-        if plan.restore and self._cleaning is Cleaning.NONE and not (plan.wipes or plan.has_plpgsql):
-            raise ProgrammingError("behind a pooler, settings and setup need PL/pgSQL, or a pool")
+        steps, put_back = self._pooled_steps([*settings, *styles], tracked)
+        has_check = self._has_plpgsql and steps and self._ask(ANYONE_HAS_PLPGSQL)[0][0]
+        plan = Plan(
+            steps,
+            self._has_plpgsql,
+            settings,
+            self._setup,
+            styles,
+            keeps_names=self._options.statement_cache > 0 and self._keeps_names,
+            lifts=lifts,
+            all_lifts=[*all_lifts],
+            before_scripts_commit=[plans.CHECK_CONSTRAINTS] if has_check else [],
+            put_back_names=put_back,
+        )
         if self._setup and plan.wipes and not self._facts.reset_works:  # a backend meets the set-up again and again
             drop = plan.deallocate()
-            self._ask("begin", drop, *self._setup, *seeded(WIPE), drop, *self._setup, drop, "rollback")
+            self._ask("begin", drop, *self._setup, *seeded(plans.WIPE), drop, *self._setup, drop, "rollback")
         return plan, catalog_rows
+
+    def _pooled_steps(self, own: list[str], tracked: list[str]) -> tuple[Sequence[str], Mapping[str, str | None]]:
+        """What undoes a borrow, and the settings that it then puts back. `own` names those that it sets itself."""
+        set_by_setup = [_setting_of(sql) for sql in self._setup]
+        own += [name for name in set_by_setup if name is not None]
+        if self._cleaning is Cleaning.LIGHT or (self._cleaning is Cleaning.NONE and not own and not self._setup):
+            return self._steps(), {}
+        others = self._others_settings()
+        if self._cleaning is Cleaning.NONE and None not in set_by_setup:
+            return [plans.unset_all(own), *tracked], {name: others.get(name) for name in own}
+        # Unless the pooler is known to be in transaction mode, a wipe would take what the caller has a right to keep.
+        if self._cleaning is Cleaning.NONE and not self._keeps_names:
+            raise ProgrammingError(
+                "behind this pooler, a `setup` that does more than SET would be left for its other clients. Use a pool;"
+                " or, if the pooler is in session mode, pass pooler=False"
+            )
+        roles = {"role", "session_authorization"}
+        if others.keys() & roles and not roles & set(map(str.lower, own)) and not self._facts.reset_works:
+            raise ProgrammingError(
+                f"the pooler's backends come with the role {others.get('role') or others['session_authorization']!r},"
+                " as by PgBouncer's connect_query, and a clean lend would drop it. Say which role borrowers should"
+                " have, as in settings={'role': ...}; or give the role by ALTER ROLE ... SET role"
+            )
+        known = self._facts.others_settings
+        if others.keys() - known.keys():
+            log.warning(
+                "the pooler's backends come with %s set, by its connect_query or another client. Borrowers do not get"
+                " that, and each borrow takes time to put it back; prefer ALTER ROLE ... SET",
+                ", ".join(sorted(others)),
+            )
+        known.update(others)
+        return [*(plans.WIPE_BUT_STASH if known and self._has_plpgsql else plans.WIPE), *tracked], dict(known)
+
+    def _others_settings(self) -> dict[str, str]:
+        """Those that the pooler or its other clients have set on the backend, but for what it has set for us."""
+        sent = {name.lower() for name in (*POOLER_TRACKED, *self._in_conninfo, *self._options.settings)}
+        found = self._ask(SESSION_SETTINGS)
+        return {name: value for name, value in found if name.lower() not in sent or self.wire.parameter(name) != value}
+
+
+def _setting_of(sql: str) -> str | None:
+    if not (found := SETS_ONE(LEADING_COMMENTS.sub("", sql))):
+        return None
+    name = "".join((found[1] or found[2] or found[3]).split())
+    return SPELT_OTHERWISE.get(name.lower(), name)

@@ -99,11 +99,21 @@ cdef class Channel:
             self.lose()
         return 0
 
+    def local_port(self):
+        return port_of(self.descriptor())
+
+    cdef void cork(self) noexcept:
+        self.is_corked = True
+        set_cork(self.descriptor(), True)
+
     # The kernel's timeout for unacknowledged data would also end a peer that is alive, but reads nothing while it waits
     # for a lock. So behind a large write it is lifted, and the waits look for a silent peer themselves.
 
     cdef void note_written(self, Py_ssize_t size, bint blocked) noexcept nogil:
         self.writing, self.holds_back = blocked, False
+        if self.is_corked:
+            self.is_corked = False
+            set_cork(self.descriptor(), False)
         if self.unanswered < SMALLEST_WINDOW <= self.unanswered + size:
             self.lifted_timeout = swap_user_timeout(self.descriptor(), 0)
         self.unanswered += size

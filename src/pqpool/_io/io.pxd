@@ -100,6 +100,7 @@ cdef class Channel:
     cdef Awaited output  # reached when all has been written
     cdef bint writing  # the socket has not taken all that is to be written
     cdef bint holds_back  # what is queued waits to share a write
+    cdef bint is_corked  # what is written stays in the kernel until the next `write`
     cdef bint socket_failed
     cdef Py_ssize_t unanswered  # bytes written since no answer was last due
     cdef int lifted_timeout  # the socket's tcp_user_timeout, while we keep it in the kernel's place
@@ -120,6 +121,7 @@ cdef class Channel:
     cdef void end_output(self) noexcept
     cdef int discard_input(self, double deadline) except -1
     cdef void note_written(self, Py_ssize_t size, bint blocked) noexcept nogil
+    cdef void cork(self) noexcept
     cdef void note_answered(self) noexcept
     cdef bint peer_vanished(self) except -1
     cdef bint poll_once(self, bint to_write, double deadline) except -1

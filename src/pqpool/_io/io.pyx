@@ -55,6 +55,8 @@ cdef extern from "_io/socket.h" nogil:
         SHUT_RDWR, SHUT_WR
     int shutdown(int fd, int how)
     int swap_user_timeout(int fd, int milliseconds)
+    void set_cork(int fd, int on)
+    int port_of(int fd)
     bint peer_is_silent(int fd, int milliseconds)
 
 cdef extern from "<fcntl.h>":

@@ -1,4 +1,4 @@
-/* What the kernel knows of a connection's peer. Only Linux has TCP_USER_TIMEOUT; elsewhere these do nothing. */
+/* What the kernel knows of a connection. Only Linux has TCP_USER_TIMEOUT and TCP_CORK; elsewhere their calls do nothing. */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -31,3 +31,23 @@ peer_is_silent(int fd, int milliseconds)
 #define swap_user_timeout(fd, timeout) 0
 #define peer_is_silent(fd, milliseconds) 0
 #endif
+
+/* While it is on, TCP holds back a write that does not fill a packet. It does nothing to a Unix socket. */
+static void
+set_cork(int fd, int on)
+{
+#ifdef TCP_CORK
+    setsockopt(fd, IPPROTO_TCP, TCP_CORK, &on, sizeof on);
+#endif
+}
+
+/* The port at our end of a TCP connection, or 0. */
+static int
+port_of(int fd)
+{
+    struct sockaddr_in6 address; /* an IPv4 one has its family and port in the same places */
+    socklen_t size = sizeof address;
+    if (getsockname(fd, (struct sockaddr *)&address, &size) < 0 || address.sin6_family == AF_UNIX)
+        return 0;
+    return ntohs(address.sin6_port);
+}

@@ -216,7 +216,11 @@ cdef class SharedLend(Attendant):
     # Waiting
 
     cdef object first(self):
-        return self.sent[0] if self.sent else self.unsent[0] if self.unsent else None
+        """The read that the server is working on. Twins are answered together, so among them that is not known."""
+        if not self.sent:
+            return self.unsent[0] if self.unsent else None
+        cdef SharedRead read = self.sent[0]
+        return None if read.execution is not None and read.execution.shares_sync else read
 
     cdef bint is_running(self, SharedRead read) except -1:
         """Whether no other's statement is in front of it."""
@@ -258,7 +262,8 @@ cdef class SharedLend(Attendant):
         if not self.wire.lifted_timeout and (len(self.sent) < 2 or (<SharedRead>self.sent[1]).sent_at > sent_by):
             return 0
         self.attend()  # it may be the loop that is late
-        return self.wake([read for read in self.sent[1:] if read.sent_at <= sent_by], False)
+        running = self.first()
+        return self.wake([read for read in self.sent if read is not running and read.sent_at <= sent_by], False)
 
     cdef int unseat(self, SharedRead read) except -1:
         cdef Signal successor = None

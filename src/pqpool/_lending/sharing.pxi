@@ -178,10 +178,10 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
     cdef SharedRead read
     cdef Slot slot
     cdef int attempts = 0, stalls = 0
-    cdef bint was_skipped = False, has_timed_out = False
+    cdef bint needs_own_sync = False, has_timed_out = False
     while True:
         read = new_read(lender, request, loop)
-        read.has_own_sync = was_skipped
+        read.has_own_sync = needs_own_sync
         try:
             slot = lender.take_if_ready(moment, False)
             if slot is None and not read.group.join(lender, read, started + wait - moment, moment):
@@ -219,7 +219,7 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
 
         moment = now()
         attempts += 1
-        was_skipped = read.state == READ_SKIPPED
+        needs_own_sync = read.state == READ_SKIPPED or read.state == READ_LEFT
         if read.state == READ_LEFT:
             stalls += 1
             deadline = INFINITY

@@ -13,7 +13,7 @@ from typing import Any
 from pqpool._exceptions import ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session import immutables, inertness
+from pqpool._session import immutables, inertness, keeping
 from pqpool._session.guards import CASTS, CHECKS, FIELDS, OPERATORS, OVERLOADS, TEXT_SEARCH, Guards, guards_for
 from pqpool._sql import Mentions, Use
 from pqpool._types.types import Types
@@ -50,9 +50,9 @@ named as materialized (
         where attrelid = id and attnum > 0 and not attisdropped offset 0
     ) a where uses & {Use.RELATION:d} <> 0
 ), functions as materialized (
-    select name, quoted, @to_regproc(quoted)::@oid as id, array(
+    select name, quoted, namespace, @to_regproc(quoted)::@oid as id, array(
         select @unnest(coalesce(proallargtypes, proargtypes::@oid[]) || prorettype)
-        from @pg_proc where proname = name and oid >= 16384
+        from @pg_proc where proname = name and oid >= @own
     ) as types, uses & {Use.CALLED:d} <> 0 as is_called
     from named where uses & {Use.CALLED | Use.MAYBE_CALLED:d} <> 0
 ), called as materialized (
@@ -63,21 +63,12 @@ named as materialized (
             and case when schema is null then @pg_type_is_visible(oid) else typnamespace = namespace end
             and (uses & {Use.TYPE:d} <> 0 or typrelid = 0 and typtype <> 'e') offset 0
     ) t where uses & {Use.TYPE | Use.MAYBE_CALLED:d} <> 0
-), beneath (class, id) as (
-    select 1259::@oid, id from relations union select 1255::@oid, @unnest(array(
-        select oid from @pg_proc where proname = name and oid >= 16384)) from called
-    union
-    select d.* from beneath, lateral (
-        select refclassid, refobjid from @pg_depend where refclassid in (1255, 1259, 3602)
-            and classid = case class when 1259 then 2618 else class end and objid = any(case class
-                when 1259 then array(select oid from @pg_rewrite where ev_class = id) else array[id] end) offset 0
-    ) d where id::@int8 + 0 = id::@int8
-), texts (text) as materialized (
+), {keeping.REACHED}, texts (text) as materialized (
     select @lower(@concat($5::@text, (select @string_agg((
-        select prosrc from @pg_proc where oid = id and prolang = 14), ' ') from beneath where class = 1255)))
+        select prosrc from @pg_proc where oid = id and prolang = 14), ' ') from reached where class = 1255)))
 ), configurations as materialized (
     select oid, cfgname from @pg_ts_config
-    where @strpos((table texts), @lower(cfgname)) > 0 or oid = any(array(select id from beneath where class = 3602))
+    where @strpos((table texts), @lower(cfgname)) > 0 or oid = any(array(select id from reached where class = 3602))
 ), search_names (name) as materialized (
     select cfgname from configurations union
     select dictname from @pg_ts_dict where @strpos((table texts), @lower(dictname)) > 0
@@ -109,6 +100,7 @@ named as materialized (
     lateral (select id, name, kind, parts, delimiter, relation, near) t where wanted::@int8 + 0 = wanted::@int8
 )
 select @json_build_object(
+    {keeping.ANSWER},
     'relations', array(select @json_build_array(uses, quoted, id::@int8, (select relkind from @pg_class where oid = id),
         uses & {Use.WRITTEN:d} <> 0 and not exists (select from @pg_rewrite where ev_class = id and ev_type = '4')
             and (select case relkind when 'v' then @pg_relation_is_updatable(id, true) & {CAN_DELETE} <> 0 else true end
@@ -160,7 +152,8 @@ class Catalog:
         self._json_loads = options.json_loads
         names = ", ".join(map(quote_literal, options.codecs))
         self.codecs_sql = (
-            "select name, t.oid, t.typarray"
+            "select name, t.oid, t.typarray,"
+            " case t.typtype when 'd' then pg_catalog.format_type(t.typbasetype, null) end"
             f" from pg_catalog.unnest(array[{names}]::pg_catalog.text[]) name"
             " join pg_catalog.pg_type t on t.oid = pg_catalog.to_regtype(name)"
         )
@@ -169,14 +162,21 @@ class Catalog:
         """The built-in ones and those with a codec. `rows` answer `codecs_sql`."""
         if missing := self._codecs.keys() - {row[0] for row in rows}:
             raise ProgrammingError(f"codecs names the type {min(missing)!r}, which this database does not have")
+        for name, _, _, base in rows:
+            if base is not None:
+                raise ProgrammingError(
+                    f"codecs names the domain {name!r}, but the server reports its columns as {base};"
+                    " give that type a codec, or convert the values with into="
+                )
         functions = [(*oids, self._json_loads) for oids in JSON_TYPES] if self._json_loads else []
-        return Types().reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array in rows])
+        return Types().reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array, _ in rows])
 
     def question(self, mentions: Mentions, oids: Iterable[int], digest: str = "") -> tuple[bytes, tuple[Any, ...]]:
         """The SQL and its parameters. `digest` is of the functions, when they were last searched."""
         settings = [name for name, sign in SETTINGS.items() if re.search(sign, mentions.literals)]
         settings += ["transform_null_equals"] * ((None, "null") in mentions.names)
-        names = {name: uses for name, uses in mentions.names.items() if uses}
+        filled = keeping.FILLED if {(None, "insert"), (None, "default")} & mentions.names.keys() else 0
+        names = {name: uses | (filled if uses & Use.WRITTEN else 0) for name, uses in mentions.names.items() if uses}
         params = (
             [schema for schema, _ in names],
             [name for _, name in names],
@@ -194,7 +194,8 @@ class Catalog:
 
     def read(self, found: Mapping[str, Any], mentions: Mentions, types: Types) -> tuple[Types, Guards | None]:
         """`types` extended by the answer's, and the guards; None if there can be none."""
-        if with_codec := [(t["oid"], 0, self._codecs[t["codec"]].decode) for t in found["types"] if t["codec"]]:
+        coded = [t for t in found["types"] if t["codec"] and t["kind"] != "domain"]
+        if with_codec := [(t["oid"], 0, self._codecs[t["codec"]].decode) for t in coded]:
             types = types.reading(entry for entry in with_codec if types.get(entry[0]) is None)
         # Under an old snapshot, a name can resolve to a relation that the catalog's tables do not show yet.
         if any(oid is not None and kind is None for _, _, oid, kind, *_ in found["relations"]):

@@ -3,11 +3,12 @@
 cdef enum:
     CHECKS_COLUMNS = 1
     CHECKS_NAMES = 2
-    CHECKS_OPERATORS = 4  # with the names
+    CHECKS_AFTER_ANALYSIS = 4  # with the names
     CHECKS_PROOF = 8
     CHECKS_IMMUTABLES = 16
     CHECKS_SNAPSHOT = 32
     CHECKS_ISOLATION = 64
+    CATCHES_UP = 128
 
 cdef double WATCH_INTERVAL = 1.0
 
@@ -26,10 +27,11 @@ cdef bint choose_guards(Session session, Request request, bint is_covered, bint 
     cdef bint fixes_types = request.is_typed_by_profile or execution.entry.has_inferred_types
     if profile.column_guard is not None:  # it also takes the locks, so that the rest see a migration that is waited for
         execution.checks |= CHECKS_COLUMNS
-    if (profile.inert_guard if execution.is_inert else profile.name_guard) is not None:
+    if (profile.inert_guard if execution.is_inert else profile.proving_guard) is not None:
+        execution.checks |= CHECKS_NAMES | CHECKS_AFTER_ANALYSIS
+        execution.checks |= CATCHES_UP if execution.is_inert or fixes_types else 0
+    elif profile.name_guard is not None and not execution.is_inert:
         execution.checks |= CHECKS_NAMES
-        if execution.is_inert or (fixes_types and profile.inferred_guard is not None):
-            execution.checks |= CHECKS_OPERATORS
     if profile.snapshot_guard is not None and is_later:
         execution.checks |= choose_snapshot_guard(session, request.usage)
     cdef Knowledge knowledge = session.facts.knowledge
@@ -56,12 +58,12 @@ cdef int queue_guards(Session session, Request request) except -1:
     cdef Profile profile = execution.profile
     cdef Wire wire = session.wire
     cdef Entry entry
-    if execution.checks & CHECKS_OPERATORS and (execution.in_transaction or execution.undo == UNDO_TO_SAVEPOINT):
+    if execution.checks & CATCHES_UP and (execution.in_transaction or execution.undo == UNDO_TO_SAVEPOINT):
         queue_command(session, CATCH_UP, GUARD)  # apart and first, as that guard relies on being analysed again
     if execution.checks & CHECKS_COLUMNS:
         queue_analysis(session, profile.column_guard, profile.column_types)
-    if execution.checks & CHECKS_OPERATORS:
-        guard = profile.inert_guard if execution.is_inert else profile.inferred_guard
+    if execution.checks & CHECKS_AFTER_ANALYSIS:
+        guard = profile.inert_guard if execution.is_inert else profile.proving_guard
         entry = prepared_helper(session, guard, b"", GUARD)
         entry.stamps = entry.stamps or [b""]
         execution.stamps = profile.stamps[execution.is_inert] if session.cache.is_pooled else entry.stamps
@@ -96,8 +98,8 @@ cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
     cdef Entry entry = session.cache.helpers.find(sql, types)
     cdef bint must_keep = execution.in_transaction or not session.cache.can_evict
     if entry.name is None and session.cache.helpers.name(entry, must_keep):
-        execution.note_parse(entry)
         session.wire.queue_typed_parse(entry.name, sql, types, role)
+        execution.note_parse(entry)
     if role == GUARD:
         execution.note_guard(entry)
     return entry
@@ -106,10 +108,7 @@ cdef Entry prepared_helper(Session session, bytes sql, bytes types, Role role):
 cdef bint queue_helper(Session session, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
     """True if it is run by name."""
     cdef bytes name = prepared_helper(session, sql, b"", role).name
-    if name is None:
-        session.wire.queue_sql(sql, role, probe)
-    else:
-        session.wire.queue_prepared(name, role, probe)
+    session.wire.queue_own(name, sql, role, probe)
     return name is not None
 
 

@@ -9,23 +9,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session import immutables, inertness, snapshots
+from pqpool._session import immutables, inertness, keeping, snapshots
 from pqpool._sql import Mentions, Use
 
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
 KEEPS_SNAPSHOT = "pqpool: this transaction keeps its snapshot, so the statement is sent again with a guard for that"
 OVERLOADS = qualified("""select coalesce(@sum(@hashtext(@concat(oid, xmin))), 0)
-    from @pg_proc where proname = any({}) and oid >= 16384""")
+    from @pg_proc where proname = any({}) and oid >= @own""")
 FIELDS = qualified("""select coalesce(@sum(@hashtext(@concat_ws(' ', attrelid, attnum, attname, atttypid))), 0)
     from @pg_attribute where attrelid = any({}) and attnum > 0""")
 CHECKS = qualified("select coalesce(@sum(@hashoid(oid)), 0) from @pg_constraint where contypid = any({})")
 # The server does not notice a change to any cast, and no statement shows which ones its parse weighed.
-CASTS = qualified("array(select oid from @pg_cast where oid >= 16384 order by oid)")
-_OWN_CASTS = "select from pg_catalog.pg_cast where oid >= 16384"
+CASTS = qualified("array(select oid from @pg_cast where oid >= @own order by oid)")
+_OWN_CASTS = qualified("select from @pg_cast where oid >= @own")
 _NO_CASTS = f"not exists({_OWN_CASTS})"
 OPERATORS = qualified("""select coalesce(@sum(@hashtext(@concat(oid, xmin, @pg_operator_is_visible(oid)))), 0)
-    from @pg_operator where oprname = any({}) and oid >= 16384""")
+    from @pg_operator where oprname = any({}) and oid >= @own""")
 # A literal becomes an OID at the parse, and the planner evaluates what is constant under the mapping of its day.
 TEXT_SEARCH = qualified("""select coalesce(@sum(@hashtext(version)), 0) from (
     select @concat(oid, xmin, @pg_ts_config_is_visible(oid), (
@@ -45,8 +45,9 @@ class Guards(NamedTuple):
     columns: bytes | None = None
     column_types: bytes = b""
     names: bytes | None = None
-    inferred: bytes | None = None  # takes the place of `names` where the server has inferred a parameter's type
+    proving: bytes | None = None  # takes the place of `names`, and checks more after each new analysis
     snapshot: bytes | None = None  # fails if the transaction's snapshot hides something from the others
+    can_be_kept: bool = True  # if not, the statement is parsed afresh, and the guards are for its parameters' types
     # Only for an inert statement
     proof: bytes | None = None  # fails once there is a hazard
     inert: bytes | None = None  # takes the place of `names`, and runs the proof when that is due
@@ -56,9 +57,9 @@ class Guards(NamedTuple):
         return hashlib.sha256(repr(self).encode()).hexdigest()[:12].encode()
 
     def salted(self, salt: bytes) -> Guards:
-        prepared = self.columns, self.names, self.inferred, self.snapshot, self.inert
-        columns, names, inferred, snapshot, inert = (sql and sql + salt for sql in prepared)
-        return self._replace(columns=columns, names=names, inferred=inferred, snapshot=snapshot, inert=inert)
+        prepared = self.columns, self.names, self.proving, self.snapshot, self.inert
+        columns, names, proving, snapshot, inert = (sql and sql + salt for sql in prepared)
+        return self._replace(columns=columns, names=names, proving=proving, snapshot=snapshot, inert=inert)
 
 
 def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
@@ -66,12 +67,19 @@ def guards_for(found: Mapping[str, Any], mentions: Mentions) -> Guards:
     checks = _name_checks(found, mentions)
     # The server analyses a statement again when any operator changes, but keeps the types that it first inferred.
     same_operators = f"({OPERATORS.format(_array(inertness.operators_in(mentions), 'name'))}) = {found['operators']}"
-    may_differ = checks and inertness.has_operators(mentions)
-    inferred = _proving_when_analysed(checks, _proof([same_operators])) if may_differ else None
-    names = _failing_unless(checks and [_CATCHES_UP, *checks])
+    if functions := found["reached_functions"]:
+        checks.append(f"({keeping.FUNCTIONS.format(_array(functions, 'oid'))}) = {found['function_versions']}")
+    after_analysis = [same_operators] if checks and inertness.has_operators(mentions) else []
+    if reached := found["reached_relations"]:
+        rewrites = keeping.REWRITES.format(_array(reached, "oid"), _array(found["filled_relations"], "oid"))
+        after_analysis.append(f"({rewrites}) = {found['rewrites']}")
+        named = {oid for _, _, oid, *_ in found["relations"]}
+        checks += [f"pg_catalog.oideq('{oid}', '{oid}')" for oid in reached if oid not in named]  # to depend on them
+    proving = _proving_when_analysed([_CATCHES_UP, *checks], _proof(after_analysis)) if after_analysis else None
+    names = None if proving else _failing_unless(checks and [_CATCHES_UP, *checks])
     snapshot = _snapshot_guard(found, mentions) if checks else None
-    guards = Guards(*_column_guard(found["relations"]), names, inferred, snapshot)
-    if found.get("has_hazard", True):
+    guards = Guards(*_column_guard(found["relations"]), names, proving, snapshot, found["can_be_kept"])
+    if found.get("has_hazard", True) or not guards.can_be_kept:
         return guards
     proof = _proof([same_operators, f"not {_hazard(found, mentions)}"])
     checks += _late_binding_checks(found)

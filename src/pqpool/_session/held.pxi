@@ -5,15 +5,27 @@
 #
 #     rollback; begin; <statement>; commit and chain; Sync
 #
-# A statement that fails leaves its own block open, which then serves as the hold. Only a failure outside any block, or
-# in a commit, lets the backend go. The next exchange then goes no further unless it finds the mark.
+# A statement that fails leaves its own block open, which then serves as the hold. But a failure in a commit, or outside
+# any block as with VACUUM, ends with no transaction, and other clients would get the backend with the borrower's state.
+# A pooler keeps a backend for as long as an answer is due. So where there is such state, a second exchange goes in the
+# same write, and *backs up* the first:
+#
+#     rollback; begin; Sync        or, at the borrow's end:  rollback; <reset>; Sync
+#
+# Nothing can be sent behind a script, so that can still lose the backend. The next exchange then goes no further unless
+# it finds the mark.
 
-# A failure here keeps the backend; in COMMIT it does not. But it is no stand-in for COMMIT where a deferred trigger
-# runs statements, whose own constraints would no longer be deferred.
-cdef bytes CHECK_CONSTRAINTS = b"set constraints all immediate"
 cdef bytes CHAIN = b"commit and chain"
+cdef object IS_PLAIN_COMMIT = re.compile(rb"\s*(commit|end)(\s+(work|transaction))?[\s;]*", re.IGNORECASE).fullmatch
 cdef double LONGEST_STAY = 0.02  # on one backend, for borrowers that follow one another; other clients may be waiting
 cdef str BACKEND_LOST = "the pooler gave this borrow's backend to another client, after an error let it go"
+
+
+cdef int steer_to_primary(Wire wire) except -1:
+    """For an exchange that may take a backend for a transaction. PgCat chooses the server by the last Parse before the
+    Sync, and would give the whole transaction to a replica if that were of a SELECT.
+    """
+    return wire.queue_parse(b"", b"begin", TRAILING) if wire.status == NO_TRANSACTION else 0
 
 
 cdef bint stays_in_transaction(Request previous, Request following) noexcept:
@@ -93,15 +105,15 @@ cdef class HeldSession(Session):
             is_all = request.last and self.may_share_sync(request)  # even if it fails, and is sent again
             self.mark = None if is_final or is_all else secrets.token_hex(8)
             marking = None if self.mark is None else plans.marking(self.mark).encode()
-            self.reset.queue(wire, self.facts.hidden_prepares, False, marking)
+            self.reset.queue(wire, self.facts.hidden_prepares, False, True, marking)
         elif not is_final:
             wire.queue_sql(b"begin", CLEANING)
+            if self.reset is not None and self.reset.stash is not None:
+                wire.queue_sql(self.reset.stash, CLEANING)
             wire.queue_sql(b"select pg_catalog.pg_backend_pid()", CLEANING, BACKEND)
             wire.queue_sql(b"commit", CLEANING)
-        if not self.restore:
-            return 0
-        if not is_final:
-            self.move(SESSION_DIRTY)  # as other clients must not meet the settings
+        if not is_final and (self.restore or self.restores_for_session):
+            self.move(SESSION_DIRTY)  # as other clients must find their settings, and not ours
         for sql in self.restore_locally if is_final else self.restore:
             wire.queue_sql(sql, CLEANING)
         return 0
@@ -153,9 +165,6 @@ cdef class HeldSession(Session):
         cdef Statement statement = request.statement
         if self.is_wrapped(request):
             wire.queue_sql(b"rollback and chain" if self.chains else b"begin", LEADING)
-        elif statement.kind == COMMIT and self.status() == IN_TRANSACTION and wire.calls == 1:
-            for sql in self.before_commit(request):
-                wire.queue_sql(sql, LEADING)
         elif statement.stands_alone and request.params.width and request.execution.in_autocommit and self.is_claimed:
             wire.queue_sql(b"begin", LEADING)  # as the server may refuse a parameter's type
             wire.load(request.params, 0)
@@ -165,28 +174,49 @@ cdef class HeldSession(Session):
 
     # What goes behind it
 
-    cdef tuple before_commit(self, Request request):
-        return () if request.execution.is_inert or request.shape == DESCRIBE else self.checks()
-
-    cdef tuple checks(self):
-        return () if self.reset is None or self.facts.has_deferred_triggers else (CHECK_CONSTRAINTS,)
-
     cdef int seal_request(self, Request request, bint busy) except -1:
         cdef Wire wire = self.wire
         cdef Execution execution = request.execution
-        cdef bint is_wrapped = self.is_wrapped(request)
+        cdef bint is_wrapped = self.is_wrapped(request), has_state = self.state == SESSION_DIRTY
         cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and request.statement.kind == QUERY))
-        if lets_go and not wants_learning(self, request):
-            for sql in (*self.before_commit(request), b"commit") if is_wrapped else ():
-                wire.queue_sql(sql, TRAILING)
-            if self.state == SESSION_DIRTY:
+        lets_go = lets_go and not wants_learning(self, request)
+        if lets_go and (self.reset is None or not has_state):
+            if is_wrapped:
+                wire.queue_sql(b"commit", TRAILING)
+            if has_state:
                 self.add_reset(execution, False)
-        elif self.is_claimed:
-            for sql in self.way_to_hold(request, is_wrapped):
+            return wire.seal()
+        if not self.is_claimed:
+            return wire.seal()
+        for sql in self.way_to_hold(request, is_wrapped):
+            wire.queue_sql(sql, TRAILING)
+        if not execution.ends_in_hold:
+            if not self.cache.is_pooled:
+                steer_to_primary(wire)
+            return wire.seal()
+        # Any other statement that fails, even a misspelt COMMIT, leaves the borrower's transaction open.
+        if not has_state or not (execution.stays_in_autocommit or self.must_end_transaction(request)):
+            for sql in self.lifts_due():
                 wire.queue_sql(sql, TRAILING)
-            for sql in self.lifts_due() if execution.ends_in_hold else ():
-                wire.queue_sql(sql, TRAILING)
-        return wire.seal()
+            return wire.seal()
+        execution.is_backed_up = True
+        wire.seal()
+        if not lets_go:
+            return self.back_up()
+        wire.write_with_next()
+        self.leave_backend()
+        return self.queue_reset(True)
+
+    cdef bint must_end_transaction(self, Request request) except -1:
+        return request.ends_block or request.execution.in_autocommit or bool(IS_PLAIN_COMMIT(request.statement.sql))
+
+    cdef int back_up(self) except -1:
+        """However the exchange that has just been sealed ends, this one leaves the backend in a hold."""
+        self.wire.write_with_next()
+        self.unawaited = self.open_own()
+        for sql in (b"rollback", b"begin", *self.lifts_due()):
+            self.wire.queue_sql(sql, OPTIONAL)
+        return self.wire.seal()
 
     cdef tuple way_to_hold(self, Request request, bint is_wrapped):
         cdef Execution execution = request.execution
@@ -204,7 +234,8 @@ cdef class HeldSession(Session):
         if statement.ends_transaction and not refill:
             return (b"begin",)
         # A BEGIN takes in what has run before it since the last commit.
-        return (*(() if is_wrapped else (b"begin",)), *refill, *self.before_commit(request), CHAIN)
+        checks = encoded(self.plan.before_scripts_commit) if request.shape == SIMPLE else ()
+        return (*(() if is_wrapped else (b"begin",)), *refill, *checks, CHAIN)
 
     cdef int send_script(self, Request request) except -1:
         cdef Execution execution = request.execution
@@ -212,7 +243,7 @@ cdef class HeldSession(Session):
         execution.began_in_hold = self.has_hold
         cdef list in_front = self.way_back(request) + [b"begin"] * is_wrapped
         self.facts.hidden_prepares |= request.statement.prepares
-        return self.wire.send_script(execution, in_front, request.statement.sql, self.way_to_hold(request, is_wrapped))
+        return self.wire.send_script(execution, in_front, request.statement, self.way_to_hold(request, is_wrapped))
 
     cdef int learn(self, SessionExchange finished) except -1:
         cdef Execution execution = finished if type(finished) is Execution else None
@@ -220,8 +251,6 @@ cdef class HeldSession(Session):
             self.mark = str(finished.probe(BACKEND))
         if finished.error != NULL:
             self.is_lifted = False
-            if finished.failed_role == LEADING or finished.failed_role == TRAILING:
-                self.facts.has_deferred_triggers |= finished.failed_inside_function()
         if execution is not None and self.is_claimed:
             self.note_hold(execution)
         if self.wire.is_settled() and self.wire.status == NO_TRANSACTION:
@@ -232,14 +261,13 @@ cdef class HeldSession(Session):
     cdef void note_hold(self, Execution finished) noexcept:
         cdef bint succeeded = finished.outcome == SUCCEEDED
         self.is_plain_hold = succeeded and finished.in_autocommit and self.state != SESSION_DIRTY
-        self.is_lifted = succeeded and finished.mode != SCRIPT
+        self.is_lifted = finished.is_backed_up or (succeeded and finished.mode != SCRIPT)
         if succeeded:
             self.has_hold = finished.ends_in_hold
         elif finished.mode == SCRIPT and finished.failed_position == 0:  # it could not be parsed, so none of it ran
             self.has_hold = finished.began_in_hold
         else:
-            self.has_hold = finished.stays_in_autocommit or finished.was_refused_settings()
-            self.has_hold |= finished.ends_in_hold and finished.failed_role == LEADING  # the check in front of a COMMIT
+            self.has_hold = finished.stays_in_autocommit or finished.was_refused_settings() or finished.is_backed_up
         self.wire.transactions_ended += self.has_hold
 
     # Between statements
@@ -249,7 +277,11 @@ cdef class HeldSession(Session):
             return statements
         self.has_hold, self.is_lifted, self.is_plain_hold = True, True, False
         self.wire.transactions_ended += 1
-        return (*(() if statements == ROLL_BACK else self.checks()), statements[0] + b" and chain", *self.lifts_due())
+        return (statements[0] + b" and chain", *self.lifts_due())
+
+    cdef int seal_own(self, tuple statements) except -1:
+        self.wire.seal()
+        return self.back_up() if self.is_claimed and statements == (b"commit",) else 0
 
     cdef int rest(self) except -1:
         if self.has_hold and not self.is_lifted and self.lifts_due() and self.wire.is_settled():

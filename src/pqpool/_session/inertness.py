@@ -29,13 +29,18 @@ IMPLIED_FUNCTIONS = {
 DECEPTIVE = "_to_xml|to_record|populate_record|_in$|^pg_input_|validator|^txid_current$|xact_id$"
 
 _IN_C = "prolang in (12, 13)"
-# An extension's own, or one that came with a range type. A stable one that gives rows may run a query, as crosstab
-# does, and one that builds a record may run a domain's check.
-_IS_HARMLESS = f"""provolatile <> 'v' and case when p.oid < 16384 then proname !~ '{DECEPTIVE}' else {_IN_C}
-    and (provolatile = 'i' or not proretset) and prorettype not in (2249, 2283)
-    and exists(select from @pg_depend where classid = 1255 and objid = p.oid and deptype in ('e', 'i') offset 0) end"""
-_IS_ROW_TYPE = """or exists(select from @pg_class c join @pg_type t on t.oid = reltype
-    where c.oid = any({relations}) and castsource in (t.oid, typarray))"""
+# An extension's own, or one that came with a range type.
+IS_PACKAGED = "exists(select from @pg_depend where classid = 1255 and objid = p.oid and deptype in ('e', 'i') offset 0)"
+# A stable one that gives rows may run a query, as crosstab does, and one that builds a record may run a domain's check.
+_IS_HARMLESS = f"""provolatile <> 'v'
+    and case when p.oid < @own then prolang in (12, 13, 14) and proname !~ '{DECEPTIVE}'
+    else {_IN_C} and (provolatile = 'i' or not proretset) and prorettype not in (2249, 2283) and {IS_PACKAGED} end"""
+# Of the casts that a statement may use. An extension's operator can bring in an implicit cast to its own type.
+CAST_FUNCTIONS = """select castfunc from @pg_cast where oid >= @own and (castsource < @own or castsource = any({types})
+    or exists(select from @pg_class c join @pg_type t on t.oid = reltype
+        where c.oid = any({relations}) and castsource in (t.oid, typarray)))
+    and (casttarget < @own or casttarget = any({types})
+        or castcontext = 'i' and (select typtype from @pg_type where oid = casttarget) = 'b')"""
 # Only the stored tree of a domain's check shows the built-in functions that it calls.
 _IN_CHECKS = """select (@regexp_matches(conbin::@text, '{} ([0-9]+)', 'g'))[1]::@oid as id
     from @pg_constraint where contypid = any({{types}})"""
@@ -69,16 +74,13 @@ def hazard(arrays: Mapping[str, str]) -> str:
     """SQL for whether there is one, given SQL for each array. Relations, types and functions may be left out."""
     hazards = [
         # Sorting, grouping and indexes find their functions through operator classes.
-        f"""select from @pg_proc where oid >= 16384 and not {_IN_C} and oid = any(array(
-            select amproc from @pg_amproc where oid >= 16384 union all
-            select (select oprcode from @pg_operator where oid = amopopr) from @pg_amop where oid >= 16384)::@oid[])"""
+        f"""select from @pg_proc where oid >= @own and not {_IN_C} and oid = any(array(
+            select amproc from @pg_amproc where oid >= @own union all
+            select (select oprcode from @pg_operator where oid = amopopr) from @pg_amop where oid >= @own)::@oid[])"""
     ]
     code = [
-        "select oprcode::@oid from @pg_operator where oid >= 16384 and oprname = any({operators})",
-        # An extension's operator can bring in an implicit cast to its own type.
-        f"""select castfunc from @pg_cast where oid >= 16384 and (castsource < 16384 or castsource = any({{types}})
-            {_IS_ROW_TYPE if "relations" in arrays else ""}) and (casttarget < 16384 or casttarget = any({{types}})
-            or castcontext = 'i' and (select typtype from @pg_type where oid = casttarget) = 'b')""",
+        "select oprcode::@oid from @pg_operator where oid >= @own and oprname = any({operators})",
+        CAST_FUNCTIONS,
     ]
     if "relations" in arrays:
         hazards.append("""select from @pg_class where oid = any({relations})
@@ -97,8 +99,10 @@ def hazard(arrays: Mapping[str, str]) -> str:
     if "types" in arrays:
         code.append("select rngsubdiff from @pg_range where rngtypid = any({types})")
         code.append(_IN_CHECKS.format("funcid"))
-        hazards.append(f"select from ({_IN_CHECKS.format('resulttype')}) c where id >= 16384 and id <> all({{types}})")
+        hazards.append(f"select from ({_IN_CHECKS.format('resulttype')}) c where id >= @own and id <> all({{types}})")
     hazards.append(
         f"select from @pg_proc p where oid = any(array({' union all '.join(code)})) and not ({_IS_HARMLESS})"
     )
-    return qualified(f"exists({' union all '.join(hazards)})").format_map({"types": "'{}'", **arrays})
+    return qualified(f"exists({' union all '.join(hazards)})").format_map(
+        {"types": "'{}'", "relations": "'{}'", **arrays}
+    )

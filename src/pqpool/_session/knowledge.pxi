@@ -22,8 +22,8 @@ cdef class Profile:
         self.sql = sql
         self.types = types
         self.column_guard, self.column_types, self.name_guard = guards.columns, guards.column_types, guards.names
-        self.proof, self.inert_guard, self.inferred_guard = guards.proof, guards.inert, guards.inferred
-        self.snapshot_guard = guards.snapshot
+        self.proof, self.inert_guard, self.proving_guard = guards.proof, guards.inert, guards.proving
+        self.snapshot_guard, self.can_be_kept = guards.snapshot, guards.can_be_kept
         self.is_inert = guards.proof is not None or types is None
         self.stamps = [b""], [b""]
         self.typings = {}
@@ -136,7 +136,8 @@ cdef class Knowledge:
             self.back_off(usage)
             return None
         cdef Profile profile = self.new_profile(usage, types, guards), earlier
-        cdef Py_ssize_t weight = 256 * len((<Types>types).known) + sum([len(part or b"") for part in guards])
+        cdef Py_ssize_t weight = sum([len(sql) for sql in guards if type(sql) is bytes])
+        weight += 256 * len((<Types>types).known)
         guard_enter(&self.guard)
         earlier, usage.profile = usage.profile, profile
         guard_leave(&self.guard)
@@ -202,7 +203,7 @@ cdef class Question:
     cdef int queue(self, Wire wire, Role role) except -1:
         self.exchange = wire.tail
         wire.load(self.params, 0)
-        return wire.queue_loaded_sql(self.sql, role, CATALOG)
+        return wire.queue_loaded_own(None, self.sql, role, CATALOG)
 
     cdef tuple answer(self, Knowledge knowledge):
         """The types and the guards. Without an answer, the types that were known before, and None."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,16 +18,12 @@ UNLOCK = "select pg_catalog.pg_my_temp_schema(), pg_catalog.pg_advisory_unlock_a
 # Has the server end a statement whose client has hung up, which is the only way to stop one that no cancel reaches.
 WATCH_SETTING = "client_connection_check_interval"
 WATCH = f"pg_catalog.set_config('{WATCH_SETTING}', '{WATCH_INTERVAL:g}s', false)"
-# RESET ALL comes first, as it ends the borrower's statement_timeout. It leaves the role alone.
-WIPE = (
-    "reset all",
-    "set session authorization default",
-    UNLOCK,
-    "close all",
-    "unlisten *",
-    "discard temp",
-    "discard sequences",
-)
+# RESET ALL comes first, as it ends the borrower's statement_timeout. It leaves the role alone. In servers from before
+# November 2024 the second step also drops a role that was given at start-up, which the third brings back.
+WIPE_SETTINGS = ("reset all", "set session authorization default", "reset role")
+UNLISTEN = "unlisten *"
+WIPE_THE_REST = (UNLOCK, "close all", UNLISTEN, "discard temp", "discard sequences")
+WIPE = (*WIPE_SETTINGS, *WIPE_THE_REST)
 
 LEFTOVERS = "from pg_catalog.pg_prepared_statements where from_sql"
 # DEALLOCATE ALL would drop the driver's statements as well.
@@ -46,6 +43,20 @@ IS_READ_ONLY = (
 
 MARK = "pg_catalog.current_setting('pqpool.lease', true)"
 NOT_MARKED = "pqpool: this is not the backend that the borrow began on"
+# While a borrow has a pooler's backend, this setting holds what other clients' settings were, as a JSON object.
+STASH_NAME = "pqpool.found"
+STASH = f"coalesce(pg_catalog.current_setting('{STASH_NAME}', true), '')"
+WIPE_BUT_STASH = (
+    "set local statement_timeout = 0",
+    qualified(f"""do $$ declare stash @text := {STASH}; begin
+        {"; ".join(WIPE_SETTINGS)}; perform @set_config('{STASH_NAME}', stash, false); end $$"""),
+    *WIPE_THE_REST,
+)
+# Has a deferred constraint fail before the commit does. That is no stand-in for a commit where a deferred trigger
+# runs statements, whose own constraints would no longer be deferred.
+CHECK_CONSTRAINTS = qualified("""do $$ begin
+    if not exists(select from @pg_trigger where tgdeferrable and not tgisinternal) then set constraints all immediate;
+    end if; end $$""")
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,10 @@ class Plan:
     keeps_names: bool = False  # it keeps each client's prepared statements
     lifts: Sequence[str] = ()  # spare a transaction of ours the timeouts that are meant for the borrower's
     all_lifts: Sequence[str] = ()  # for those that are not set as well
+    before_scripts_commit: Sequence[str] = ()
+    # The settings that a borrow leaves as it found them on the backend. A value is the one found at connecting, which
+    # serves where the borrower's own RESET ALL has taken the stash away. None is the backend's default.
+    put_back_names: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def restore(self) -> list[str]:
@@ -70,12 +85,29 @@ class Plan:
     @property
     def can_restore_locally(self) -> bool:
         """A transaction has taken its isolation by the time that the default for it could be set."""
-        return not self.setup and "default_transaction_isolation" not in map(str.lower, self.settings)
+        has_isolation = "default_transaction_isolation" in map(str.lower, self.settings)
+        return not (self.setup or has_isolation or self.put_back_names)
 
     @property
     def restore_locally(self) -> list[str]:
         """For one transaction."""
         return set_all({**self.settings, **self.styles}, locally=True)
+
+    @property
+    def stash(self) -> str:
+        """A stash that is there already is from a borrow that lost the backend, and is the true one."""
+        names = [quote_literal(name) for name in role_last(self.put_back_names)]
+        pairs = "".join(f", {name}, pg_catalog.current_setting({name}, true)" for name in names)
+        found = f"pg_catalog.json_build_object('{STASH_NAME}', ''{pairs})::pg_catalog.text"
+        return f"select pg_catalog.set_config('{STASH_NAME}', {found}, false) where pg_catalog.texteq({STASH}, '')"
+
+    @property
+    def put_back(self) -> str:
+        """For when those settings have their defaults. It also empties the stash."""
+        at_connecting = json.dumps({name: self.put_back_names[name] for name in role_last(self.put_back_names)})
+        return qualified(f"""select @set_config(key, value, false) from @json_each_text(
+            (case when @texteq({STASH}, '') then {{}} else {STASH} end)::@json)
+            where @textne(value, coalesce(@current_setting(key, true), ''))""").format(quote_literal(at_connecting))
 
     @property
     def unlock(self) -> str:
@@ -102,6 +134,17 @@ def seeded(steps: Iterable[str]) -> list[str]:
 def set_all(settings: Mapping[str, str], locally: bool = False) -> list[str]:
     calls = [f"pg_catalog.set_config({name}, {value}, {str(locally).lower()})" for name, value in _literals(settings)]
     return [f"select {', '.join(calls)}"] if calls else []
+
+
+def role_last(names: Iterable[str]) -> list[str]:
+    """The order to set them in, as a role may have no right to set the others."""
+    return sorted(names, key=lambda name: {"session_authorization": 1, "role": 2}.get(name.lower(), 0))
+
+
+def unset_all(names: Iterable[str]) -> str:
+    """Gives them their defaults."""
+    first = sorted(names, key=lambda name: {"session_authorization": 0, "role": 1}.get(name.lower(), 2))
+    return "select " + ", ".join(f"pg_catalog.set_config({quote_literal(name)}, null, false)" for name in first)
 
 
 def marking(mark: str) -> str:
@@ -131,8 +174,3 @@ def refill(settings: Mapping[str, str]) -> str:
 
 def _literals(settings: Mapping[str, str]) -> list[tuple[str, str]]:
     return [(quote_literal(name), quote_literal(value)) for name, value in settings.items()]
-
-
-def as_plpgsql(statements: Iterable[str], condition: str) -> str:
-    steps = " ".join(f"execute {quote_literal(sql)};" for sql in statements)
-    return "do " + quote_literal(f"begin if {condition} then {steps} end if; end")

@@ -15,9 +15,14 @@ cdef class SessionExchange(Exchange):
 @cython.final
 cdef class Execution(SessionExchange):
     cdef int note_parse(self, Entry entry) except -1:
-        """Just before it is queued."""
-        self.parses = [*(self.parses or ()), (entry, entry.name, self.commands.size)]
+        """Just after it has been queued."""
+        self.parses = [*(self.parses or ()), (entry, entry.name, self.count - 1)]
         return 0
+
+    cdef void distrust(self, Status status) noexcept:
+        Exchange.distrust(self, status)
+        # A BEGIN that was sent in front may never have run.
+        self.commits |= self.may_write and not (self.in_transaction and status != NO_TRANSACTION)
 
     cdef int note_guard(self, Entry entry) except -1:
         self.guards = [entry] if self.guards is None else [*self.guards, entry]
@@ -53,7 +58,8 @@ cdef class Execution(SessionExchange):
         sqlstate = self.sqlstate()
         if sqlstate == "0A000":
             return self.error_source() == "RevalidateCachedQuery"
-        return sqlstate == "26000" or self.was_refused_types()
+        # A pooler parses a statement again for a backend that lacks it, and can be mistaken about that either way.
+        return sqlstate == "26000" or sqlstate == "42P05" or self.was_refused_types()
 
     cdef bint lacked_name(self) except -1:
         """Whether it failed because the server has no statement under one of our names."""
@@ -97,14 +103,17 @@ cdef class Request:
         cdef int position
         params.start(params.conversions, self.statement.ascii)
         self.is_encoded = False
+        cdef list spelt = []  # the positions where any value would become text, each with whether it is cast
         for position in range(0 if targets is None else len(targets)):
             target = targets[position]
             if target is not None and target.family == STRING:
                 is_cast = self.statement.casts.get(position, 0) != 0
                 if is_cast or self.statement.assigns or self.statement.concatenates:
-                    params.refuse_as_text(self.rows, position, is_cast, is_cast or self.statement.assigns)
+                    spelt.append((position, is_cast))
         for row in self.rows:
             try:
+                for position, is_cast in spelt:
+                    params.refuse_as_text(row[position], position, is_cast, is_cast or self.statement.assigns)
                 if not params.add_row(row, targets):
                     return 0
             except DatabaseError as error:

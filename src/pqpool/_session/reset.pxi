@@ -26,6 +26,9 @@ cdef class Reset:
             self.names = tuple([b"%sreset_%d" % (prefix, i) for i in range(len(steps))])
             self.begin, self.commit = prefix + b"begin", prefix + b"commit"
         self.restore = encoded(restore)
+        self.unlistens = plans.UNLISTEN in steps
+        if plan.put_back_names:
+            self.stash, self.put_back = plan.stash.encode(), plan.put_back.encode()
         self.unlock_step = steps.index(plans.UNLOCK) if plan.wipes else -1
         self.deallocate = plan.deallocate().encode() if plan.wipes else None
         self.seed = Params.__new__(Params)
@@ -50,15 +53,17 @@ cdef class Reset:
         return self.queue_commit(wire, CLEANING)
 
     cdef int queue_begin(self, Wire wire, Role role) except -1:
-        return wire.queue_prepared(self.begin, role) if self.is_prepared else wire.queue_sql(b"begin", role)
+        return wire.queue_own(self.begin if self.is_prepared else None, b"begin", role)
 
     cdef int queue_commit(self, Wire wire, Role role) except -1:
-        return wire.queue_prepared(self.commit, role) if self.is_prepared else wire.queue_sql(b"commit", role)
+        return wire.queue_own(self.commit if self.is_prepared else None, b"commit", role)
 
-    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced, bytes last=None) except -1:
+    cdef Py_ssize_t queue(
+        self, Wire wire, bint deallocate, bint fenced, bint is_claim=False, bytes last=None
+    ) except -1:
         """Returns the position of the first command after which it is not known what is prepared.
 
-        `last` is one more step.
+        It `is_claim` in front of a borrow, behind a pooler. `last` is one more step.
         """
         cdef int i
         cdef Py_ssize_t known_before = PY_SSIZE_T_MAX if self.is_prepared or self.names is None else 0
@@ -71,16 +76,20 @@ cdef class Reset:
                 # Once inside its transaction, a reset that fails keeps a pooler's backend, which then ends with us.
                 wire.queue_sql(<bytes>self.steps[i], CLEANING)
             else:
-                wire.queue_prepared(<bytes>self.names[i], CLEANING)
+                wire.queue_own(<bytes>self.names[i], <bytes>self.steps[i], CLEANING)
+            if i == 0 and is_claim and self.stash is not None:
+                wire.queue_sql(self.stash, CLEANING)
         if self.knowledge.has_false_immutable and self.unlock_step >= 0:
             wire.queue_sql(b"discard plans", CLEANING)
         if deallocate:
             self.queue_deallocate(wire, CLEANING)
         if last is not None:
             wire.queue_sql(last, CLEANING)
+        if self.put_back is not None and not is_claim:
+            wire.queue_sql(self.put_back, CLEANING)
         if fenced:
-            known_before = min(known_before, wire.tail.commands.size)
-            wire.queue_prepared(<bytes>UNFENCES[self.fence], CLEANING)
+            known_before = min(known_before, wire.tail.count)
+            wire.queue_own(<bytes>UNFENCES[self.fence], b"deallocate", CLEANING)
         self.queue_commit(wire, CLEANING)
         if self.restore:
             # A transaction of its own: the first began under the borrower's defaults, which may be read-only.
@@ -101,9 +110,8 @@ cdef class Reset:
         self.seed.start(NO_CONVERSIONS, True)
         self.seed.add_row((<int64_t>self.random / 9.3e18,), (None,))
         wire.load(self.seed, 0)
-        if self.names is None:
-            return wire.queue_loaded_sql(<bytes>self.steps[self.unlock_step], CLEANING, TEMP_SCHEMA)
-        return wire.queue_loaded_prepared(<bytes>self.names[self.unlock_step], CLEANING, False, TEMP_SCHEMA)
+        cdef bytes name = None if self.names is None else self.names[self.unlock_step]
+        return wire.queue_loaded_own(name, <bytes>self.steps[self.unlock_step], CLEANING, TEMP_SCHEMA)
 
     cdef int queue_deallocate(self, Wire wire, Role role) except -1:
         wire.queue_sql(FIND_LEFTOVERS, role, LEFTOVERS)

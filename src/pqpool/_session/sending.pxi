@@ -43,7 +43,8 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
         choose_name(session, request)
     execution.is_inert = not setup and keeps_clean(session, request)
     if not execution.is_inert:
-        execution.commits = request.shape != DESCRIBE and request.statement.may_commit(execution.in_autocommit)
+        execution.may_write = request.shape != DESCRIBE
+        execution.commits = execution.may_write and request.statement.may_commit(execution.in_autocommit)
         session.move(SESSION_DIRTY)
     if request.shape == SIMPLE:
         execution.next_row = request.params.rows
@@ -92,7 +93,7 @@ cdef int queue_setup(Session session, list setup) except -1:
         session.leftovers.note(command.statement, False)
         for row in range(command.params.rows):
             session.wire.load(command.params, row)
-            session.wire.queue_loaded_sql(command.statement.sql, CLEANING)
+            session.wire.queue_loaded_own(None, command.statement.sql, CLEANING)
     return 0
 
 
@@ -143,7 +144,8 @@ cdef int choose_name(Session session, Request request) except -1:
     cdef Shelf shelf = session.cache.statements
     session.wire.load(request.params, 0)
     execution.types = session.wire.loaded_types()
-    cdef bint is_kept = request.profile is not None and request.reuse and request.statement.reusable
+    cdef bint is_kept = request.profile is not None and request.profile.can_be_kept
+    is_kept &= request.reuse and request.statement.reusable
     is_kept &= session.wire.speaks_utf8() and (execution.is_shared or not session.facts.knowledge.has_false_immutable)
     execution.sql = request.profile.sql if is_kept else request.statement.sql
     cdef Entry entry = shelf.find(execution.sql, execution.types)
@@ -157,6 +159,7 @@ cdef int choose_name(Session session, Request request) except -1:
         execution.naming = CACHED
         # Binary is safe only now: were the columns to change, the server would refuse to run it.
         execution.binary = entry.columns is not None and entry.columns.all_binary
+        execution.promised = None if session.cache.is_pooled else entry.columns  # a pooler may parse it anew
     elif shelf.name(entry, not execution.is_shared and (execution.in_transaction or not session.cache.can_evict)):
         execution.naming = NEWLY_NAMED
         entry.profile = request.profile
@@ -173,10 +176,9 @@ cdef int queue_parse(Session session, Request request) except -1:
     if request.cursor is not None:
         prefix = b"declare " + request.cursor + b" no scroll cursor for "
         execution.own_text = len(prefix)
-        return session.wire.queue_loaded_sql(prefix + request.statement.sql, PARSE)
-    if execution.naming == NEWLY_NAMED:
-        execution.note_parse(execution.entry)
-    return session.wire.queue_loaded_parse(execution.name, execution.sql, PARSE)
+        return session.wire.queue_loaded_own(None, prefix + request.statement.sql, PARSE)
+    session.wire.queue_loaded_parse(execution.name, execution.sql, PARSE)
+    return execution.note_parse(execution.entry) if execution.naming == NEWLY_NAMED else 0
 
 
 cdef bint queue_rows(Session session, Request request) except -1:
@@ -195,7 +197,7 @@ cdef bint queue_rows(Session session, Request request) except -1:
         elif request.shape == DESCRIBE:
             wire.queue_describe(execution.name, MAIN)
         else:
-            wire.queue_loaded_prepared(execution.name, MAIN, execution.binary)
+            wire.queue_statement(execution.name, request.statement, execution.binary)
     return True
 
 
@@ -206,7 +208,7 @@ cdef int retype_batch(Wire wire, Request request) except -1:
         execution.name = execution.entry.name
         return 0
     execution.name = b""
-    execution.binary = False
+    execution.binary, execution.promised = False, None
     return wire.queue_loaded_parse(b"", request.statement.sql, MAIN)
 
 
@@ -214,8 +216,6 @@ cdef int queue_trailers(Session session, Request request) except -1:
     cdef Execution execution = request.execution
     cdef Columns known = execution.entry.columns
     if execution.undo == UNDO_OWN_TRANSACTION:
-        for sql in session.before_commit(request):
-            session.wire.queue_sql(sql, TRAILING)
         queue_command(session, b"commit", TRAILING)
     elif execution.undo == UNDO_TO_SAVEPOINT and request.shape == DESCRIBE:
         queue_command(session, RELEASE, TRAILING)
@@ -237,7 +237,7 @@ cdef int end_request(Session session, Request request, bint busy) except -1:
         return 0
     queue_trailers(session, request)
     if execution.is_chained or (execution.undo == UNDO_OWN_TRANSACTION and execution.may_share_sync):
-        return session.wire.seal_without_sync(False)
+        return session.wire.seal_without_sync()
     return session.seal_request(request, busy)
 
 
@@ -250,4 +250,4 @@ cdef int queue_shared(Session session, Request request, bint follows_twin, bint 
     begin_request(session, request, None, None, Place(behind_reset, False, False, follows_twin, False, False))
     queue_rows(session, request)
     queue_trailers(session, request)
-    return session.wire.seal_without_sync(True) if precedes_twin else session.wire.seal()
+    return session.wire.seal_without_sync() if precedes_twin else session.wire.seal()

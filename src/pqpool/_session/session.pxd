@@ -58,10 +58,10 @@ cdef class Question:
 @cython.final
 cdef class Profile:
     cdef bytes sql  # to prepare
-    cdef tuple stamps  # behind a pooler, of the inferred and the inert guard; see `Entry`
+    cdef tuple stamps  # behind a pooler, of the proving and the inert guard; see `Entry`
     cdef Types types  # None if it mentions none
-    cdef bytes column_guard, column_types, name_guard, inferred_guard, snapshot_guard
-    cdef bint is_inert
+    cdef bytes column_guard, column_types, name_guard, proving_guard, snapshot_guard
+    cdef bint can_be_kept, is_inert
     cdef bytes proof, inert_guard
     cdef dict typings  # the targets, by the kinds of the parameters
     cdef double learnt_at
@@ -114,7 +114,8 @@ cdef class PoolFacts:
     cdef readonly Knowledge knowledge
     cdef public bint hidden_prepares  # some function runs PREPARE where we cannot see it
     cdef public bint has_searched_functions  # for such a one
-    cdef public bint has_deferred_triggers  # of the user's own
+    cdef public bint is_vetted  # what stands between us and the server has been
+    cdef readonly dict others_settings  # found on a pooler's backends
     cdef bint cannot_share  # some connection cannot be
     cdef public bint reset_works  # it has been tried
     cdef public bint wants_primary  # some connection has reached a server that takes writes
@@ -183,6 +184,8 @@ cdef class Reset:
     cdef tuple steps, names, restore
     cdef bytes begin, commit
     cdef bint has_fence
+    cdef bint unlistens
+    cdef bytes stash, put_back  # see `Plan`
     cdef bytes deallocate  # None unless it wipes the session
     cdef int unlock_step  # -1 if there is none
     cdef int fence
@@ -194,7 +197,7 @@ cdef class Reset:
     cdef int queue_prepare(self, Wire wire) except -1
     cdef int queue_begin(self, Wire wire, Role role) except -1
     cdef int queue_commit(self, Wire wire, Role role) except -1
-    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced, bytes last=*) except -1
+    cdef Py_ssize_t queue(self, Wire wire, bint deallocate, bint fenced, bint is_claim=*, bytes last=*) except -1
     cdef void turn_fence(self) noexcept
     cdef int queue_unlock(self, Wire wire) except -1
     cdef int queue_deallocate(self, Wire wire, Role role) except -1
@@ -222,6 +225,7 @@ cdef class Execution(SessionExchange):
     cdef bint is_shared  # other callers' go out beside it, so it must go as inert
     cdef bint is_first  # of its borrow
     cdef bint in_transaction  # before it
+    cdef bint may_write
     cdef bint commits  # the work is stored if all of it runs
     cdef bint binary
     cdef Naming naming
@@ -237,7 +241,7 @@ cdef class Execution(SessionExchange):
     cdef bint in_autocommit  # as far as is known before those in front of it are answered
     cdef bint carries_settings
     cdef bint stays_in_autocommit, ends_borrow
-    cdef bint began_in_hold, ends_in_hold  # behind a pooler
+    cdef bint began_in_hold, ends_in_hold, is_backed_up  # behind a pooler
     cdef bytes sql  # that is parsed
     cdef bytes name, types  # to bind; of the first row
     cdef list parses  # an (entry, name, position) for each named Parse in it
@@ -362,7 +366,6 @@ cdef class Session:
     cdef int open(self, Py_ssize_t cache_size, double deadline) except -1
     cdef int queue_entry(self, Request request, Place place, list setup) except -1
     cdef int queue_opening(self, Request request) except -1
-    cdef tuple before_commit(self, Request request)
     cdef int seal_request(self, Request request, bint busy) except -1
     cdef int send_script(self, Request request) except -1
     cdef bint can_fail_outside_a_block(self) noexcept
@@ -371,6 +374,7 @@ cdef class Session:
     cdef bint may_share_sync(self, Request request) noexcept
     cdef bint may_stay(self) noexcept
     cdef tuple ending(self, tuple statements)
+    cdef int seal_own(self, tuple statements) except -1
     cdef bint leave_backend(self) noexcept
     cdef int rest(self) except -1
     cdef int rest_after_drain(self) except -1

@@ -17,7 +17,9 @@ class PoolFacts:
     @property
     def knowledge(self) -> Knowledge: ...
     hidden_prepares: bool
-    has_deferred_triggers: bool
+    @property
+    def others_settings(self) -> dict[str, str]: ...
+    is_vetted: bool
     has_searched_functions: bool
     reset_works: bool
     wants_primary: bool

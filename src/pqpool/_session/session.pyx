@@ -27,6 +27,7 @@ from pqpool._wire.wire cimport (
 import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Mapping
 

@@ -6,8 +6,8 @@ cdef dict SETTERS = {}  # the statement for so many settings
 @cython.final
 cdef class BorrowSettings:
     def __cinit__(self, settings):
-        # The role comes last, as it may have no right to set the others.
-        cdef list pairs = sorted(checked_settings(settings).items(), key=_turn_of)
+        cdef dict checked = checked_settings(settings)
+        cdef list pairs = [(name, checked[name]) for name in plans.role_last(checked)]
         cdef Py_ssize_t count = len(pairs)
         self.sql = SETTERS.get(count)
         if self.sql is None:
@@ -24,10 +24,6 @@ cdef class BorrowSettings:
                 raise ValueError(f"settings[{name!r}] would end with its own transaction; set 'default_{name}'")
 
 
-def _turn_of(pair):
-    return {"session_authorization": 1, "role": 2}.get(pair[0].lower(), 0)
-
-
 cdef int queue_settings(Session session, bint in_a_block) except -1:
     """They are committed, so that no rollback undoes them. A failure `in_a_block` leaves that open."""
     cdef Wire wire = session.wire
@@ -37,10 +33,7 @@ cdef int queue_settings(Session session, bint in_a_block) except -1:
         queue_command(session, b"begin", SETTING)
     name = None if session.cache.is_pooled else prepared_helper(session, session.settings.sql, b"", SETTING).name
     wire.load(session.settings.params, 0)
-    if name is None:
-        wire.queue_loaded_sql(session.settings.sql, SETTING)
-    else:
-        wire.queue_loaded_prepared(name, SETTING, False)
+    wire.queue_loaded_own(name, session.settings.sql, SETTING)
     if not in_a_block:
         queue_command(session, b"begin", SETTING)  # which takes in what has just run
     queue_command(session, b"commit", SETTING)

@@ -36,7 +36,7 @@ class Scan(NamedTuple):
         return qualified(f"{scans} < case when {entries} + ({rows}) = {entries} then {scans} end").format(values)
 
 
-_OWN, _ALL, _AMONG = ">= (select 16384::@oid)", ">= (select 0::@oid)", "= any((select {})::@oid[])"
+_OWN, _ALL, _AMONG = ">= (select @own::@oid)", ">= (select 0::@oid)", "= any((select {})::@oid[])"
 CASTS = Scan("pg_cast", "pg_cast_oid_index", "oid", _OWN)
 OPERATORS = Scan("pg_operator", "pg_operator_oid_index", "oid", _OWN)
 FUNCTIONS = Scan("pg_proc", "pg_proc_proname_args_nsp_index", "proname", "= any((select {})::@name[])")

@@ -19,6 +19,7 @@ cdef class PoolFacts:
 
     def __cinit__(self):
         self.knowledge = Knowledge()
+        self.others_settings = {}
 
 
 cdef class Session:
@@ -40,6 +41,8 @@ cdef class Session:
         trial.suspicion = EXPECTED
         self.reset.queue_prepare(self.wire)
         if not self.facts.reset_works:
+            if self.reset.stash is not None:
+                self.reset.queue(self.wire, False, False, True)
             self.reset.queue(self.wire, self.wipes() and self.facts.hidden_prepares, True)
         self.wire.seal()
         self.wire.wait(trial, deadline, None)
@@ -66,16 +69,12 @@ cdef class Session:
         """The last commands before the statement and its guards."""
         return 0
 
-    cdef tuple before_commit(self, Request request):
-        """What goes between a statement and the commit of the transaction that we have put around it."""
-        return ()
-
     cdef int seal_request(self, Request request, bint busy) except -1:
         """Ends the exchange. The reset may ride with a borrow's last; `busy` says that other borrowers are active."""
         return self.wire.seal()
 
     cdef int send_script(self, Request request) except -1:
-        return self.wire.send_script(request.execution, [], request.statement.sql, ())
+        return self.wire.send_script(request.execution, [], request.statement, ())
 
     cdef bint can_fail_outside_a_block(self) noexcept:
         """And keep the backend."""
@@ -100,6 +99,10 @@ cdef class Session:
     cdef tuple ending(self, tuple statements):
         """What to send for statements of ours, which may end the borrower's transaction but not the borrow."""
         return statements
+
+    cdef int seal_own(self, tuple statements) except -1:
+        """Ends the exchange of such statements."""
+        return self.wire.seal()
 
     cdef bint leave_backend(self) noexcept:
         """At the end of a borrow. True if that takes a rollback."""
@@ -253,7 +256,7 @@ cdef class Session:
         cdef SessionExchange exchange = self.open_own()
         for sql in self.ending(tuple(statements)):
             self.wire.queue_sql(sql, role)
-        self.wire.seal()
+        self.seal_own(tuple(statements))
         self.wire.flush()
         return exchange
 
@@ -384,7 +387,7 @@ cdef class Session:
         self.leftovers.learn(finished, finished.suspicion)
         if finished.deallocated_all():
             self.lose_prepared()
-        if finished.resets and finished.error == NULL:
+        if finished.resets and finished.error == NULL and (self.reset is None or self.reset.unlistens):
             self.wire.drop_notifications()
         if finished is self.resetting:
             self.resetting = None

@@ -11,6 +11,10 @@ cdef bint is_numpy(value) except -1:
     return type(value).__module__.partition(".")[0] == "numpy" and hasattr(value, "tolist")
 
 
+cdef bint is_pandas_na(value) except -1:
+    return type(value).__name__ == "NAType" and type(value).__module__.partition(".")[0] == "pandas"
+
+
 cdef object from_numpy(value):
     """The Python value of a scalar, or the list of an array."""
     if value.dtype.kind in "Mm" and not value.dtype.name.endswith("[D]"):  # with nanoseconds it would give integers
@@ -35,9 +39,10 @@ cdef object adapt_rare(Encoder encoder, value, int* kind):
         return bytes(value)
     if isinstance(value, (date, time, timedelta)) and type(value) not in (time, timedelta, Interval):
         value = plain_time_value(value)
-    if value is None:
+    if value is None or is_pandas_na(value):
         kind[0] = NULL_KIND
-    elif isinstance(value, str):
+        return None
+    if isinstance(value, str):
         kind[0] = UNTYPED
         return str.__str__(value)
     elif isinstance(value, int):

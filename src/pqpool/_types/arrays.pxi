@@ -150,7 +150,7 @@ cdef int put_dimension(Encoder encoder, value, Type element, char delimiter, lis
             seen |= (not -32768 <= <int64_t>item <= 32767) << PAST_INT2
             seen |= (not -(1LL << 53) <= <int64_t>item <= 1LL << 53) << LONG_INTEGER
         elif kind == FLOAT:
-            seen |= (not fits_float4(item)) << PAST_FLOAT4
+            seen |= (not fits_float4(item)) << PAST_FLOAT4 | is_nan(item, kind) << NOT_A_NUMBER
     put_byte(&encoder.out, c"}")
     return seen
 

@@ -113,6 +113,8 @@ cdef class Encoder:
         if family == STRING and kind in (BYTES, NAIVE, AWARE, TIME, TIMETZ, INTERVAL, INET, JSON):
             name = "Json" if kind == JSON else type(value).__name__
             raise TypeError(f"its type is text, which a {name} is not; convert it to a str")
+        if family == STRING and is_nan(value, kind):
+            raise ValueError(NAN_IS_NO_TEXT)
         if target.base == BYTEA_OID and kind != BYTES:
             raise TypeError(f"its type is bytea, which a {type(value).__name__} is not; convert it to bytes")
         if (kind == FLOAT or kind == NUMERIC) and (family == STRING or family == INTEGER):

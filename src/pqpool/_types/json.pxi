@@ -27,6 +27,8 @@ def _as_json(value):
         return value.value
     if isinstance(value, Json):
         return value.value
+    if is_pandas_na(value):
+        return None
     if is_numpy(value):
         return from_numpy(value)
     if isinstance(value, Mapping):

@@ -8,6 +8,7 @@ cdef enum Kind:
     ARRAY, MAPPING, RECORD  # the containers; the last is a dataclass
     # Only among the kinds of an array's elements: those that a float8, a smallint or a real cannot hold.
     LONG_INTEGER, PAST_INT2, PAST_FLOAT4
+    NOT_A_NUMBER  # likewise
 
 cdef unsigned int[22] OIDS = [
     16, 23, 20, 701, 17, 1082, 1114, 1184, 2950, 1700, 1083, 1266, 1186, 3802, 869, 650, 0, 0, 0, 0, 3802, 3802,
@@ -63,6 +64,13 @@ cdef bint suits(int kind, Type target) noexcept:
     if kind == INT4 or kind == INT8:
         return target.family == INTEGER or target.family == REAL
     return kind == FLOAT and target.family == REAL
+
+
+cdef str NAN_IS_NO_TEXT = "it is NaN, as an empty cell of a DataFrame is, where text is wanted; send None for NULL"
+
+
+cdef inline bint is_nan(value, int kind) except -1:
+    return kind == FLOAT and isnan(<double>value)
 
 
 cdef str described(int kind):

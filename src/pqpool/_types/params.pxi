@@ -76,6 +76,8 @@ cdef class Params(Encoder):
             oid = array_type(seen, target)
             if target.element.family == STRING and seen & (1 << BYTES | 1 << MAPPING | 1 << RECORD):
                 raise TypeError("the SQL wants an array of text there; convert its elements to str")
+            if target.element.family == STRING and seen & 1 << NOT_A_NUMBER:
+                raise ValueError(f"of one of its elements, {NAN_IS_NO_TEXT}")
             return oid
         if family in (JSON_TYPE, COMPOSITE) or (family == HSTORE and kind == MAPPING):
             self.write_for(value, kind, target)
@@ -101,17 +103,20 @@ cdef class Params(Encoder):
             put(&self.index, <const char*>&param, sizeof(Param))
         return 0
 
-    cdef int refuse_as_text(self, rows, int position, bint is_cast, bint lists_too) except -1:
-        """For a parameter where text is wanted, and the server would turn any type into its spelling."""
+    cdef int refuse_as_text(self, value, int position, bint is_cast, bint is_stored) except -1:
+        """For a parameter where text is wanted, and the server would turn any type into its spelling. It `is_stored`
+        or cast, and not only joined to other text.
+        """
         cdef int kind
-        for row in rows:
-            self.adapt(row[position], &kind)
-            if kind == BYTES or (kind == ARRAY and lists_too) or (kind > ARRAY and not is_cast):
-                raise ProgrammingError(
-                    f"parameter {self.placeholder(position)} is {described(kind)}, but the SQL wants text there; "
-                    + mend_for(kind, self.placeholder(position))
-                    + ("" if is_cast else ". If it is meant as it is, cast it to its own type")
-                )
+        value = self.adapt(value, &kind)
+        if is_stored and is_nan(value, kind):
+            raise DataError(f"parameter {self.placeholder(position)}: {NAN_IS_NO_TEXT}")
+        if kind == BYTES or (kind == ARRAY and is_stored) or (kind > ARRAY and not is_cast):
+            raise ProgrammingError(
+                f"parameter {self.placeholder(position)} is {described(kind)}, but the SQL wants text there; "
+                + mend_for(kind, self.placeholder(position))
+                + ("" if is_cast else ". If it is meant as it is, cast it to its own type")
+            )
         return 0
 
     cdef bytes kinds_of(self, rows):

@@ -90,7 +90,7 @@ cdef class Params(Encoder):
     cdef bint add_row(self, row, tuple targets) except -1
     cdef bint add(self, value, Type target, int position, bint has_targets) except -1
     cdef unsigned int add_container(self, value, int kind, Type target, int position, int* format) except? 0
-    cdef int refuse_as_text(self, rows, int position, bint is_cast, bint lists_too) except -1
+    cdef int refuse_as_text(self, value, int position, bint is_cast, bint is_stored) except -1
     cdef bytes kinds_of(self, rows)
     cdef list own_types(self, rows)
     cdef int declare(self, list types, bint ascii) except -1

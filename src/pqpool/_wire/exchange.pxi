@@ -11,14 +11,18 @@ EXCHANGE_TRANSITIONS = {
 cdef bytes EXCHANGE_MOVES = moves_of(EXCHANGE_TRANSITIONS)
 
 cdef enum:
-    ROLE_BITS = 3
     SAID_ROLLBACK = 1
     SAID_DEALLOCATE_ALL = 2
+    NOT_COPYING = -1
+    COPIED_IN = -2
 
 
 @cython.trashcan(True)
 cdef class Exchange(Answers):
     """One attempt: it is never sent again. A large one gets its first answers while it is still being built."""
+
+    def __cinit__(self):
+        self.copied_lines = NOT_COPYING
 
     def __dealloc__(self):
         pq.PQclear(self.error)
@@ -31,9 +35,17 @@ cdef class Exchange(Answers):
         self.state = to
         return 0
 
+    cdef int add(self, Role role, Probe probe, Action action, Verb verb) except -1:
+        (<Command*>extend(&self.commands, sizeof(Command)))[0] = Command(role, probe, action, verb)
+        self.count += 1
+        return 0
+
+    cdef Command* command(self) noexcept:
+        """The one that is being answered. An error past the last, as from a commit at the Sync, belongs to the last."""
+        return <Command*>self.commands.data + min(self.position, self.count - 1)
+
     cdef Role role(self) noexcept:
-        """An answer past the last command, as to a commit at the Sync, belongs to the last."""
-        return <Role>(self.commands.data[min(self.position, self.commands.size - 1)] & ((1 << ROLE_BITS) - 1))
+        return <Role>self.command().role
 
     cdef bint is_done(self) noexcept:
         return self.state == EXCHANGE_DONE
@@ -66,9 +78,7 @@ cdef class Exchange(Answers):
         """Takes over a successful answer to the current command."""
         cdef Role role = self.role()
         cdef const char* text
-        cdef int position, probe = 0
-        if self.position < self.commands.size:
-            probe = self.commands.data[self.position] >> ROLE_BITS
+        cdef int position, probe = self.command().probe
         if role == MAIN:
             text = pq.PQcmdStatus(result)
             if self.result == NULL and self.held_back[0] == NULL and strcmp(text, "ROLLBACK") == 0:
@@ -93,6 +103,7 @@ cdef class Exchange(Answers):
         pq.PQclear(result)
         self.answered_roles |= 1 << role
         self.position += self.mode == SCRIPT
+        self.copied_lines, self.has_tag = NOT_COPYING, False
         return self.move(EXCHANGE_ANSWERING) if self.state == EXCHANGE_SENT else 0
 
     cdef int accept_rows(self, PGresult* rows) except -1:
@@ -102,13 +113,11 @@ cdef class Exchange(Answers):
 
     cdef int begin_copy(self, bint outwards) except -1:
         self.answered_roles |= 1 << MAIN
+        self.copied_lines = 0 if outwards else COPIED_IN
         return self.move(EXCHANGE_COPYING_OUT if outwards else EXCHANGE_COPYING_IN)
 
     cdef void refuse(self, PGresult* error) noexcept:
         """Takes over an error in the current command."""
-        if self.error != NULL:
-            pq.PQclear(error)
-            return
         self.error = error
         self.failed_position = self.position
         # The server parses a script whole, so a mistake in the caller's part stops even our first command.
@@ -118,13 +127,13 @@ cdef class Exchange(Answers):
         """The server has ended the session, either at the current command or before it `reached` this exchange."""
         if not reached or (self.role() < LEADING and not self.has_started()):
             self.outcome = NOT_RUN
-        elif self.mode != SCRIPT and self.position < self.commands.size and LEADING <= self.role() <= MAIN:
+        elif self.mode != SCRIPT and self.position < self.count and LEADING <= self.role() <= MAIN:
             self.outcome = FAILED
 
     cdef int finish(self, bint utf8) except -1:
         self.move(EXCHANGE_DONE)
         self.utf8 = utf8
-        skipped = self.error == NULL and not self.answered_roles and self.commands.size  # behind another's error
+        skipped = self.error == NULL and not self.answered_roles and self.count  # behind another's error
         if skipped or (self.cleaning_failed() and not self.has_started()):
             self.outcome = NOT_RUN
         else:
@@ -141,6 +150,11 @@ cdef class Exchange(Answers):
         """Forgets an error that we caused on purpose."""
         pq.PQclear(self.error)
         self.error = NULL
+
+    cdef void distrust(self, Status status) noexcept:
+        """Its answers may be another's. `status` is the last that the server is known to have reported."""
+        self.forgive()
+        self.drop_arrived()
 
     cdef void disown(self) noexcept:
         """Its error, at its first command, is our fault and not the caller's."""

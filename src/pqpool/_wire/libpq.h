@@ -7,9 +7,11 @@
 #endif
 
 #ifdef LIBPQ_HAS_SEND_PIPELINE_SYNC
+#define PQ_SYNC_WRITES 0
 #define pq_queue_sync PQsendPipelineSync
 #else
-#define pq_queue_sync PQpipelineSync /* also writes */
+#define PQ_SYNC_WRITES 1
+#define pq_queue_sync PQpipelineSync
 #endif
 
 #ifdef LIBPQ_HAS_CHUNK_MODE

@@ -22,13 +22,14 @@ cdef extern from "_wire/libpq.h" nogil:
         CONNECTION_BAD
         PGRES_POLLING_FAILED, PGRES_POLLING_READING, PGRES_POLLING_WRITING, PGRES_POLLING_OK
         PQTRANS_IDLE, PQTRANS_INTRANS, PQTRANS_INERROR
+        PGRES_EMPTY_QUERY, PGRES_COMMAND_OK, PGRES_TUPLES_OK
         PGRES_COPY_OUT, PGRES_COPY_IN, PGRES_COPY_BOTH, PGRES_FATAL_ERROR, PGRES_SINGLE_TUPLE
         PGRES_PIPELINE_SYNC, PGRES_PIPELINE_ABORTED, PGRES_TUPLES_CHUNK
         PG_DIAG_SEVERITY, PG_DIAG_SEVERITY_NONLOCALIZED, PG_DIAG_SQLSTATE, PG_DIAG_MESSAGE_PRIMARY
         PG_DIAG_MESSAGE_DETAIL, PG_DIAG_MESSAGE_HINT, PG_DIAG_STATEMENT_POSITION, PG_DIAG_CONTEXT
         PG_DIAG_SCHEMA_NAME, PG_DIAG_TABLE_NAME, PG_DIAG_COLUMN_NAME, PG_DIAG_DATATYPE_NAME
         PG_DIAG_CONSTRAINT_NAME, PG_DIAG_SOURCE_FUNCTION
-        PQ_CANCEL_POLLS, PQ_CLOSES_STATEMENTS
+        PQ_CANCEL_POLLS, PQ_CLOSES_STATEMENTS, PQ_SYNC_WRITES
 
     ctypedef void (*PQnoticeReceiver)(void* arg, const PGresult* notice) noexcept
 
@@ -68,7 +69,6 @@ cdef extern from "_wire/libpq.h" nogil:
     int pq_queue_close(PGconn* conn, const char* name)
     int pq_queue_sync(PGconn* conn)
     int pq_stream_rows(PGconn* conn)
-    int PQsendFlushRequest(PGconn* conn)
     int PQsetvalue(PGresult* result, int row, int column, char* value, int length)
     int PQflush(PGconn* conn)
     int PQconsumeInput(PGconn* conn)

@@ -12,12 +12,16 @@ cdef bytes WIRE_MOVES = moves_of(WIRE_TRANSITIONS)
 cdef enum:
     MOST_ARRIVED = 256  # results that are parsed ahead of a stream's reader
 
+cdef tuple READ_PORTAL_MESSAGES = ("exec_describe_portal_message", "exec_execute_message")  # in the server's source
+
 
 cdef void receive_notice(void* owner, const PGresult* notice) noexcept with gil:
     cdef Wire wire = <Wire>owner
     message = field_of(notice, pq.PG_DIAG_MESSAGE_PRIMARY)
     if ends_session(notice):  # how the server's farewell arrives on an idle connection
         wire.lose(message, field_of(notice, pq.PG_DIAG_SQLSTATE))
+    elif severity_of(notice) == "ERROR" or field_of(notice, pq.PG_DIAG_SQLSTATE) is None:
+        wire.fall_out_of_step("an answer came when none was due")  # which libpq turns into a notice
     else:
         wire.notices.append((severity_of(notice), message))
 
@@ -28,7 +32,7 @@ cdef class Wire(Sender):
 
     def __cinit__(self):
         self.round_trip = INFINITY
-        self.notices = []
+        self.notices, self.unconfirmed = [], []
         self.notifications = Notifications()
 
     cdef int move(self, WireState to) except -1:
@@ -97,6 +101,7 @@ cdef class Wire(Sender):
             guard_leave(&self.guard)
         while self.head is not None:
             self.drop_head()
+        self.unconfirmed.clear()
         self.end_watchers()
 
     # What the server has reported
@@ -117,7 +122,7 @@ cdef class Wire(Sender):
     cpdef int backend_pid(self) noexcept:
         return pq.PQbackendPID(self.conn)
 
-    cdef int server_version(self) noexcept:
+    cpdef int server_version(self) noexcept:
         return pq.PQserverVersion(self.conn)
 
     def in_transaction(self):
@@ -152,32 +157,32 @@ cdef class Wire(Sender):
         cdef Exchange head
         cdef PGresult* result
         cdef int count = 0
-        while self.head is not None and not self.is_lost():
-            head = self.head
-            while head.state != EXCHANGE_DONE:
-                if head.state >= EXCHANGE_COPYING_IN and not self.read_copy(head):
-                    return count
-                if pq.PQisBusy(self.conn) or self.is_lost():
-                    return count
-                if head.mode == ROW_BY_ROW and head.arrived.size >= MOST_ARRIVED * <Py_ssize_t>sizeof(PGresult*):
-                    return count
-                result = pq.PQgetResult(self.conn)
-                if result != NULL:
-                    count += 1
-                    self.deal(head, result)
-                elif head.mode == SCRIPT:
-                    pq.PQenterPipelineMode(self.conn)
-                    self.finish(head)
-                elif self.mid_command:
-                    self.mid_command = False
-                    head.position += 1
-                    if head.mode == ROW_BY_ROW and head.role() == MAIN:
-                        pq.pq_stream_rows(self.conn)
-                    elif head.shares_sync and head.position == head.commands.size:
-                        self.finish(head)
-                else:
-                    return count
-            if head is target:
+        while (head := self.head) is not None and not self.is_lost():
+            if head.shares_sync and head.position == head.count and head.next is not None:
+                self.unconfirmed.append(head)
+                self.drop_head()
+                continue
+            if head.state >= EXCHANGE_COPYING_IN and not self.read_copy(head):
+                return count
+            if pq.PQisBusy(self.conn) or self.is_lost():
+                return count
+            if head.mode == ROW_BY_ROW and head.arrived.size >= MOST_ARRIVED * <Py_ssize_t>sizeof(PGresult*):
+                return count
+            result = pq.PQgetResult(self.conn)
+            if result != NULL:
+                count += 1
+                self.deal(head, result)
+            elif head.mode == SCRIPT:
+                pq.PQenterPipelineMode(self.conn)
+                self.finish(head)
+            elif self.mid_command:
+                self.mid_command = False
+                head.position += 1
+                if head.mode == ROW_BY_ROW and head.role() == MAIN:
+                    pq.pq_stream_rows(self.conn)
+            else:
+                return count
+            if head is target and head.state == EXCHANGE_DONE:
                 return count
         pq.PQisBusy(self.conn)  # parses notices and notifications
         return count
@@ -188,14 +193,16 @@ cdef class Wire(Sender):
         if status == pq.PGRES_PIPELINE_SYNC:
             pq.PQclear(result)
             return self.finish(head)
-        if status == pq.PGRES_PIPELINE_ABORTED:
+        if status == pq.PGRES_FATAL_ERROR:
+            return self.note_error(head, result)
+        # In a script, the SELECT of a rule can give rows that have no tag, and are nobody's answer.
+        is_of_a_rule = head.mode == SCRIPT and status == pq.PGRES_TUPLES_OK and not pq.PQcmdStatus(result)[0]
+        if status == pq.PGRES_PIPELINE_ABORTED or is_of_a_rule:
             pq.PQclear(result)
             return 0
-        if status == pq.PGRES_FATAL_ERROR:
-            try:
-                return self.note_error(head, result)
-            finally:
-                head.refuse(result)
+        if self.is_aborted or not fits(head, result, status):
+            pq.PQclear(result)
+            return self.fall_out_of_step("an answer does not fit its command")
         if status == pq.PGRES_COPY_IN or status == pq.PGRES_COPY_OUT or status == pq.PGRES_COPY_BOTH:
             pq.PQclear(result)
             return head.begin_copy(status == pq.PGRES_COPY_OUT)
@@ -205,16 +212,50 @@ cdef class Wire(Sender):
         return head.accept(result)
 
     cdef int note_error(self, Exchange head, PGresult* error) except -1:
+        """Takes it over."""
         cdef Exchange exchange = head
-        sqlstate = field_of(error, pq.PG_DIAG_SQLSTATE)
-        if sqlstate is None:  # libpq's own
-            return self.lose(first_line(pq.PQresultErrorMessage(error)))
-        if ends_session(error):
-            self.lose(field_of(error, pq.PG_DIAG_MESSAGE_PRIMARY), sqlstate)
-            if is_farewell(sqlstate):
-                while exchange is not None:
-                    exchange.note_farewell(exchange is head)
-                    exchange = exchange.next
+        cdef bint is_first = not self.is_aborted
+        self.is_aborted = True
+        try:
+            sqlstate = field_of(error, pq.PG_DIAG_SQLSTATE)
+            if sqlstate is None:  # libpq's own
+                self.lose(first_line(pq.PQresultErrorMessage(error)))
+                if pq.PQstatus(self.conn) != pq.CONNECTION_BAD:  # as for rows that are out of place
+                    is_first = False
+                    self.distrust()
+            elif sqlstate == "34000" and field_of(error, pq.PG_DIAG_SOURCE_FUNCTION) in READ_PORTAL_MESSAGES:
+                is_first = False  # libpq binds each portal just before it uses it
+                self.fall_out_of_step("the server got them in another order")
+            elif ends_session(error):
+                self.lose(field_of(error, pq.PG_DIAG_MESSAGE_PRIMARY), sqlstate)
+                if is_farewell(sqlstate):
+                    self.confirm()
+                    while exchange is not None:
+                        exchange.note_farewell(exchange is head)
+                        exchange = exchange.next
+        finally:
+            if is_first:
+                head.refuse(error)
+            else:
+                pq.PQclear(error)
+        return 0
+
+    cdef int fall_out_of_step(self, str how) except -1:
+        if self.is_lost():
+            return 0
+        self.is_out_of_step = True
+        self.lose(f"its answers are out of step with its commands, as a faulty proxy can cause ({how})")
+        return self.distrust()
+
+    cdef int distrust(self) except -1:
+        """Gives up every answer since the last Sync."""
+        cdef Exchange exchange
+        for exchange in self.unconfirmed:
+            exchange.distrust(self.status)
+        exchange = self.head
+        while exchange is not None:
+            exchange.distrust(self.status)
+            exchange = exchange.next
         return 0
 
     cdef bint read_copy(self, Exchange head) except -1:
@@ -226,6 +267,7 @@ cdef class Wire(Sender):
             if size <= 0:
                 break
             self.carried_huge |= size > HUGE
+            head.copied_lines += 1
             try:
                 put(&head.arrived, row, size)
             finally:
@@ -234,14 +276,28 @@ cdef class Wire(Sender):
             head.move(EXCHANGE_ANSWERING)
         return size < 0
 
+    cdef int confirm(self) except -1:
+        cdef list confirmed = self.unconfirmed
+        if confirmed:
+            self.unconfirmed = []
+            for exchange in confirmed:
+                self.conclude(exchange)
+        return 0
+
     cdef int finish(self, Exchange head) except -1:
-        cdef double moment = now()
+        """The server is ready for another query, which it may be only once it has answered all of this one."""
+        cdef bint may_end_early = head.mode == SCRIPT and (self.is_aborted or head.command().action == RUN_UNCOUNTED)
+        if head.shares_sync or head.state == EXCHANGE_BUILDING or (head.position < head.count and not may_end_early):
+            return self.fall_out_of_step("an answer is missing")
+        if head.next is None:
+            pq.PQisBusy(self.conn)  # parses any that are left over
+            if self.is_out_of_step:
+                return 0
+        self.is_aborted = False
+        self.confirm()
         self.drop_head()
-        self.round_trip = min(self.round_trip, moment - self.opened_at)
+        self.round_trip = min(self.round_trip, now() - self.opened_at)
         self.opened_at = 0
-        if head.is_call:
-            self.calls -= 1
-            self.answered_at = moment
         if self.head is None:  # libpq tells the status only then
             status = pq.PQtransactionStatus(self.conn)
             self.status = (
@@ -252,7 +308,13 @@ cdef class Wire(Sender):
             self.settlings += 1
             self.transactions_ended += self.status == NO_TRANSACTION
             self.note_answered()
-        return head.finish(self.speaks_utf8())
+        return self.conclude(head)
+
+    cdef int conclude(self, Exchange exchange) except -1:
+        if exchange.is_call:
+            self.calls -= 1
+            self.answered_at = now()
+        return exchange.finish(self.speaks_utf8())
 
     # Reading
 
@@ -334,21 +396,27 @@ cdef class Wire(Sender):
         """An awaitable that ends when no answer is due, or the deadline has passed."""
         return NO_WAIT if self.tail is None else self.wait(self.tail, deadline, loop)
 
-    def ask(self, str sql, double deadline, str name=None):
-        """Blocks for the rows of a script's last statement, or of one that is prepared under that `name`.
+    # Setting up a new connection. These block.
 
-        It is for setting up a new connection.
-        """
+    def ask(self, str sql, double deadline):
+        """The rows of a script's last statement."""
         cdef Exchange exchange = Exchange.__new__(Exchange)
-        exchange.mode = SCRIPT if name is None else LAST_RESULT
-        exchange.is_call = True
-        if name is None:
-            self.send_script(exchange, [], sql.encode(), ())
-        else:
-            self.open(exchange)
+        exchange.mode, exchange.is_call = SCRIPT, True
+        self.send_script(exchange, [], statement_for(sql), ())
+        return self.answer_of(exchange, deadline)
+
+    def ask_together(self, statements, double deadline):
+        """The rows of all the statements, which share a Sync. Each is a name to parse it under, and its SQL."""
+        cdef Exchange exchange = Exchange.__new__(Exchange)
+        exchange.mode, exchange.is_call = TOTAL_COUNT, True
+        self.open(exchange)
+        for name, sql in statements:
             self.queue_parse(name.encode(), sql.encode(), MAIN)
-            self.queue_prepared(name.encode(), MAIN)
-            self.seal()
+            self.queue_own(name.encode(), sql.encode(), MAIN)
+        self.seal()
+        return self.answer_of(exchange, deadline)
+
+    cdef object answer_of(self, Exchange exchange, double deadline):
         self.wait(exchange, deadline, None)
         log_notices(self.take_notices())
         if exchange.state == EXCHANGE_COPYING_IN or exchange.arrived.size:

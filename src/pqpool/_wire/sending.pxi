@@ -1,5 +1,8 @@
 # The half of a wire that queues commands and writes them. An exchange is `open`ed, given commands, and `seal`ed.
 
+cdef object ADDS_LINES = re.compile(rb"header|binary|json", re.IGNORECASE).search  # to a COPY's output
+
+
 cdef class Sender(Channel):
     def __dealloc__(self):
         if self.forks == io.forks:
@@ -30,11 +33,13 @@ cdef class Sender(Channel):
         if self.head is None:
             self.tail = None
 
-    cdef int queued(self, int accepted, Role role, Probe probe, Py_ssize_t size) except -1:
-        put_byte(&self.tail.commands, role | probe << ROLE_BITS)
+    cdef int queued(self, int accepted, Py_ssize_t size) except -1:
         self.unsent += size
         self.carried_huge |= size > HUGE
         return 0 if accepted else self.lose()
+
+    cdef int note_run(self, Role role, Probe probe, Verb verb, bint gives_rows) except -1:
+        return self.tail.add(role, probe, RUN_FOR_ROWS if gives_rows or probe != NO_PROBE else RUN, verb)
 
     cdef bint load(self, Params params, Py_ssize_t row) except -1:
         """Takes one run's parameters, for the `loaded` commands. True if their types differ from the last run's."""
@@ -70,54 +75,83 @@ cdef class Sender(Channel):
     cdef bytes loaded_types(self):
         return PyBytes_FromStringAndSize(<const char*>self.types, self.width * sizeof(Oid))
 
-    cdef int queue_sql(self, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
-        return self.queued(pq.PQsendQueryParams(self.conn, sql, 0, NULL, NULL, NULL, NULL, 0), role, probe, len(sql))
+    # Statements of ours are run by their `name`, unless that is None. Their `sql` also tells what answer to expect.
 
-    cdef int queue_loaded_sql(self, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
+    cdef int queue_sql(self, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
+        return self.queue_own(None, sql, role, probe)
+
+    cdef int queue_own(self, bytes name, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
+        self.note_run(role, probe, verb_of(sql), False)
+        if name is None:
+            return self.queued(pq.PQsendQueryParams(self.conn, sql, 0, NULL, NULL, NULL, NULL, 0), len(sql))
+        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), 32)
+
+    cdef int queue_loaded_own(self, bytes name, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
+        self.note_run(role, probe, verb_of(sql), False)
+        if name is not None:
+            sent = pq.PQsendQueryPrepared(self.conn, name, self.width, self.values, self.lengths, self.formats, 0)
+            return self.queued(sent, 32)
         sent = pq.PQsendQueryParams(self.conn, sql, self.width, self.types, self.values, self.lengths, self.formats, 0)
-        return self.queued(sent, role, probe, len(sql))
+        return self.queued(sent, len(sql))
+
+    cdef int queue_with_value(self, bytes name, bytes sql, const char* value, Role role, Probe probe) except -1:
+        """With one parameter, in text."""
+        self.note_run(role, probe, verb_of(sql), False)
+        if name is None:
+            return self.queued(pq.PQsendQueryParams(self.conn, sql, 1, NULL, &value, NULL, NULL, 0), len(sql))
+        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 1, &value, NULL, NULL, 0), 64)
+
+    cdef int queue_statement(self, bytes name, Statement statement, bint binary) except -1:
+        """The caller's, which has been parsed under that name, with the loaded parameters."""
+        self.note_run(MAIN, NO_PROBE, statement.verb, statement.gives_rows)
+        sent = pq.PQsendQueryPrepared(self.conn, name, self.width, self.values, self.lengths, self.formats, binary)
+        return self.queued(sent, 32)
 
     cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1:
         return self.queue_typed_parse(name, sql, b"", role)
 
     cdef int queue_loaded_parse(self, bytes name, bytes sql, Role role) except -1:
-        return self.queued(pq.PQsendPrepare(self.conn, name, sql, self.width, self.types), role, NO_PROBE, len(sql))
+        return self.queue_typed_parse(name, sql, self.loaded_types(), role)
 
     cdef int queue_typed_parse(self, bytes name, bytes sql, bytes types, Role role) except -1:
+        if name:
+            self.queue_spacer(role)
+        self.tail.add(role, NO_PROBE, PREPARE, NO_VERB)
         sent = pq.PQsendPrepare(self.conn, name, sql, len(types) // sizeof(Oid), <const Oid*><const char*>types)
-        return self.queued(sent, role, NO_PROBE, len(sql))
-
-    cdef int queue_prepared(self, bytes name, Role role, Probe probe=NO_PROBE) except -1:
-        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 0, NULL, NULL, NULL, 0), role, probe, 32)
-
-    cdef int queue_with_value(self, bytes name, bytes sql, const char* value, Role role, Probe probe) except -1:
-        """A statement with one parameter in text; by its name, unless that is None."""
-        if name is None:
-            sent = pq.PQsendQueryParams(self.conn, sql, 1, NULL, &value, NULL, NULL, 0)
-            return self.queued(sent, role, probe, len(sql))
-        return self.queued(pq.PQsendQueryPrepared(self.conn, name, 1, &value, NULL, NULL, 0), role, probe, 64)
-
-    cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=NO_PROBE) except -1:
-        sent = pq.PQsendQueryPrepared(self.conn, name, self.width, self.values, self.lengths, self.formats, binary)
-        return self.queued(sent, role, probe, 32)
+        return self.queued(sent, len(sql))
 
     cdef int queue_describe(self, bytes name, Role role) except -1:
-        return self.queued(pq.PQsendDescribePrepared(self.conn, name), role, NO_PROBE, 32)
+        self.tail.add(role, NO_PROBE, DESCRIPTION, NO_VERB)
+        return self.queued(pq.PQsendDescribePrepared(self.conn, name), 32)
 
     cdef int queue_close(self, bytes name) except -1:
-        return self.queued(pq.pq_queue_close(self.conn, name), OPTIONAL, NO_PROBE, 32)
+        self.queue_spacer(OPTIONAL)
+        self.tail.add(OPTIONAL, NO_PROBE, PREPARE if pq.PQ_CLOSES_STATEMENTS else RUN, verb_of("deallocate"))
+        return self.queued(pq.pq_queue_close(self.conn, name), 32)
+
+    cdef int queue_spacer(self, Role role) except -1:
+        """Goes in front of a command that PgBouncer may answer by itself: a Close, or the Parse of a name.
+
+        Version 1.24 slips that answer in once it has begun to pass on the server's answer to the command before. So
+        the answer is lost if that one is not passed on, as after an eviction, and lands inside it if that one is long.
+        The Parse of an empty, unnamed statement always reaches the server, and its answer is a bare header.
+        """
+        return self.queue_parse(b"", b"", role) if self.spaces_names else 0
 
     cdef int seal(self) except -1:
         self.tail.move(EXCHANGE_SENT)
         self.owes_sync = self.tail.mode != SCRIPT  # before libpq 17 a Sync writes, so it waits until the GIL can go
         return 0
 
-    cdef int seal_without_sync(self, bint is_urgent) except -1:
-        """For one that another follows at once. The answer waits for that one's, unless it `is_urgent`."""
-        if is_urgent and not pq.PQsendFlushRequest(self.conn):
-            self.lose()
+    cdef int seal_without_sync(self) except -1:
+        """For one that another follows at once. It is done only when that one is."""
         self.tail.shares_sync = True
         return self.tail.move(EXCHANGE_SENT)
+
+    cdef void write_with_next(self) noexcept:
+        """Has the tail's Sync reach the peer together with the exchange that is opened next."""
+        if pq.PQ_SYNC_WRITES:
+            self.cork()
 
     cdef void take_back_sync(self) noexcept:
         """If the tail's Sync has not been queued yet, it shares that of the exchange which is opened next."""
@@ -125,19 +159,31 @@ cdef class Sender(Channel):
             self.owes_sync = False
             self.tail.shares_sync = True
 
-    cdef int send_script(self, Exchange exchange, list in_front, bytes sql, tuple behind) except -1:
+    cdef int send_script(self, Exchange exchange, list in_front, Statement script, tuple behind) except -1:
         """A whole exchange, on a wire where no answer is due. What is `in_front` and `behind` is ours."""
         cdef bytes prefix = b"".join([command + b"\n;" for command in in_front])
+        cdef Py_ssize_t start = 0
+        cdef Verb verb
         exchange.own_text = len(prefix.decode())
         if len(behind) > <int>(sizeof(exchange.held_back) // sizeof(PGresult*)):
             raise AssertionError("too many statements behind a script")
         exchange.own_tail = len(behind)
+        exchange.is_copy_exact = script.copies is not None and not ADDS_LINES(script.sql)
         self.open(exchange)
-        for _ in in_front:
-            put_byte(&exchange.commands, CLEANING)
-        sql = b"\n;".join([prefix + sql, *behind])
+        for command in in_front:
+            exchange.add(CLEANING, NO_PROBE, RUN, verb_of(command))
+        if script.params < 0 or not script.ends:
+            exchange.add(MAIN, NO_PROBE, RUN_UNCOUNTED, UNLISTED)
+        else:
+            for end in script.ends:
+                verb = verb_of(<const char*>script.sql + start)
+                exchange.add(MAIN, NO_PROBE, RUN_COPY if script.copies and not script.is_script else RUN, verb)
+                start = end
+            for command in behind:
+                exchange.add(MAIN, NO_PROBE, RUN, verb_of(command))
+        sql = b"\n;".join([prefix + script.sql, *behind])
         pq.PQexitPipelineMode(self.conn)
-        self.queued(pq.PQsendQuery(self.conn, sql), MAIN, NO_PROBE, len(sql))
+        self.queued(pq.PQsendQuery(self.conn, sql), len(sql))
         return self.seal()
 
     cdef int put_copy_data(self, const char* data, int size) except -1:

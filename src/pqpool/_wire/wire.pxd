@@ -2,6 +2,7 @@ cimport cython
 
 from pqpool._buffer cimport Buffer
 from pqpool._io.io cimport Awaited, Channel
+from pqpool._sql cimport Statement, Verb
 from pqpool._types.types cimport Decode, Params, RowNames, Types
 from pqpool._wire.handles cimport Oid, PGconn, PGresult
 
@@ -39,6 +40,19 @@ cpdef enum Want:  # what a caller wants of an answer
 cdef enum:
     CHUNK = 65536  # how much is sent, or read ahead, between waits
     NOT_PROBED = -1000
+
+
+cdef enum Action:  # what a command has the server do
+    RUN
+    RUN_FOR_ROWS  # a statement that is sure to have a result
+    RUN_COPY  # from or to the client
+    RUN_UNCOUNTED  # any number of statements: a script that the lexer cannot divide
+    PREPARE  # also to close
+    DESCRIPTION
+
+
+cdef struct Command:
+    unsigned char role, probe, action, verb
 
 
 cdef struct Field:  # a column, with what reads it
@@ -116,7 +130,12 @@ cdef class Exchange(Answers):
     cdef Exchange next  # on its wire
     cdef bint shares_sync  # with the next, which an error in this one therefore skips
     cdef bint is_call  # a caller's, and not our own
-    cdef Buffer commands  # the role and the probe of each
+    cdef Buffer commands
+    cdef Py_ssize_t count  # of those
+    cdef Columns promised  # the only columns that the server can answer MAIN with, if they are known
+    cdef long long copied_lines  # of the current command, if it is a COPY to the client
+    cdef bint is_copy_exact  # it has no header or the like, and so a line for each row and no more
+    cdef bint has_tag  # the current command's has come with its last rows
     cdef Py_ssize_t position  # of the command that is being answered
     cdef int answered_roles  # a bit for each
     cdef int tags  # a bit for each command tag of note
@@ -128,6 +147,8 @@ cdef class Exchange(Answers):
     cdef int own_text  # the count of characters that were sent before the caller's own SQL
 
     cdef int move(self, ExchangeState to) except -1
+    cdef int add(self, Role role, Probe probe, Action action, Verb verb) except -1
+    cdef Command* command(self) noexcept
     cdef Role role(self) noexcept
     cdef bint is_done(self) noexcept
     cdef bint is_ready(self) noexcept
@@ -144,6 +165,7 @@ cdef class Exchange(Answers):
     cdef void note_farewell(self, bint reached) noexcept
     cdef int finish(self, bint utf8) except -1
     cdef int finished(self) except -1
+    cdef void distrust(self, Status status) noexcept
     cdef void disown(self) noexcept
     cdef void forgive(self) noexcept
     cdef str sqlstate(self)
@@ -166,6 +188,7 @@ cdef class Sender(Channel):
     cdef Py_ssize_t unsent
     cdef double opened_at  # of the head, if nothing was due then; else 0
     cdef bint owes_sync
+    cdef public bint spaces_names  # see `queue_spacer`
     cdef bint carried_huge
     # The parameters of one run, as libpq takes them
     cdef void* loaded  # only ever compared
@@ -178,23 +201,26 @@ cdef class Sender(Channel):
 
     cdef int open(self, Exchange exchange) except -1
     cdef void drop_head(self) noexcept
-    cdef int queued(self, int accepted, Role role, Probe probe, Py_ssize_t size) except -1
+    cdef int queued(self, int accepted, Py_ssize_t size) except -1
+    cdef int note_run(self, Role role, Probe probe, Verb verb, bint gives_rows) except -1
     cdef bint load(self, Params params, Py_ssize_t row) except -1
     cdef bytes loaded_types(self)
     cdef int queue_sql(self, bytes sql, Role role, Probe probe=*) except -1
-    cdef int queue_loaded_sql(self, bytes sql, Role role, Probe probe=*) except -1
+    cdef int queue_own(self, bytes name, bytes sql, Role role, Probe probe=*) except -1
+    cdef int queue_loaded_own(self, bytes name, bytes sql, Role role, Probe probe=*) except -1
+    cdef int queue_spacer(self, Role role) except -1
     cdef int queue_parse(self, bytes name, bytes sql, Role role) except -1
     cdef int queue_loaded_parse(self, bytes name, bytes sql, Role role) except -1
     cdef int queue_typed_parse(self, bytes name, bytes sql, bytes types, Role role) except -1
-    cdef int queue_prepared(self, bytes name, Role role, Probe probe=*) except -1
     cdef int queue_with_value(self, bytes name, bytes sql, const char* value, Role role, Probe probe) except -1
-    cdef int queue_loaded_prepared(self, bytes name, Role role, bint binary, Probe probe=*) except -1
+    cdef int queue_statement(self, bytes name, Statement statement, bint binary) except -1
     cdef int queue_describe(self, bytes name, Role role) except -1
     cdef int queue_close(self, bytes name) except -1
     cdef int seal(self) except -1
     cdef void take_back_sync(self) noexcept
-    cdef int seal_without_sync(self, bint is_urgent) except -1
-    cdef int send_script(self, Exchange exchange, list in_front, bytes sql, tuple behind) except -1
+    cdef int seal_without_sync(self) except -1
+    cdef void write_with_next(self) noexcept
+    cdef int send_script(self, Exchange exchange, list in_front, Statement script, tuple behind) except -1
     cdef int put_copy_data(self, const char* data, int size) except -1
     cdef int end_copy(self, Exchange exchange, bytes failure) except -1
     cdef bint queue_sync(self) noexcept nogil
@@ -215,6 +241,9 @@ cdef class Wire(Sender):
     cdef public bint is_watched  # the server ends a statement whose client has hung up
     cdef bint has_hung_up
     cdef bint mid_command
+    cdef list unconfirmed  # exchanges that have all their answers, and await the Sync that they share
+    cdef bint is_aborted  # there has been an error since the last Sync
+    cdef readonly bint is_out_of_step
     cdef int utf8
     cdef list notices
     cdef Notifications notifications
@@ -227,7 +256,7 @@ cdef class Wire(Sender):
     cdef bint speaks_utf8(self) noexcept
     cdef const char* reported(self, const char* name) noexcept
     cpdef int backend_pid(self) noexcept
-    cdef int server_version(self) noexcept
+    cpdef int server_version(self) noexcept
     cdef int abandon(self, str why) except -1
     cdef bint may_be_kept(self) noexcept
     cdef bint is_half_sent(self) noexcept
@@ -236,7 +265,11 @@ cdef class Wire(Sender):
     cdef int deal(self, Exchange head, PGresult* result) except -1
     cdef int note_error(self, Exchange head, PGresult* error) except -1
     cdef bint read_copy(self, Exchange head) except -1
+    cdef int fall_out_of_step(self, str how) except -1
+    cdef int distrust(self) except -1
+    cdef int confirm(self) except -1
     cdef int finish(self, Exchange head) except -1
+    cdef int conclude(self, Exchange exchange) except -1
     cdef int collect_notifications(self) except -1
     cdef int drop_notifications(self) except -1
     cdef int read(self, Awaited target) except -1
@@ -246,6 +279,7 @@ cdef class Wire(Sender):
     cdef list take_notices(self)
     cdef object wait(self, Awaited target, double deadline, loop)
     cdef object settle(self, double deadline, loop)
+    cdef object answer_of(self, Exchange exchange, double deadline)
 
 
 cdef Result no_rows()

@@ -13,16 +13,20 @@ from libc.math cimport INFINITY
 from libc.stdlib cimport atoll
 from libc.string cimport strcmp, strlen
 
-from pqpool._buffer cimport extend, put, put_byte
+from pqpool._buffer cimport extend, put
 from pqpool._io cimport io
 from pqpool._io.io cimport NO_WAIT, now
 from pqpool._python cimport call_with_items, guard_enter, guard_leave, run_to_end, tuple_of_type
+from pqpool._sql cimport (
+    COPY_VERB, FETCH_VERB, MERGE_VERB, NO_VERB, SELECT_VERB, SHOW_VERB, UNLISTED, answers, statement_for, verb_of,
+)
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport ROW, Param, Type, row_new, row_set
 from pqpool._wire cimport libpq as pq
 
 import logging
 import os
+import re
 import sys
 import time
 from collections import deque
@@ -48,6 +52,7 @@ include "diagnostics.pxi"
 include "rows.pxi"
 include "answers.pxi"
 include "exchange.pxi"
+include "matching.pxi"
 include "sending.pxi"
 include "receiving.pxi"
 include "dial.pxi"

@@ -22,7 +22,7 @@ from pqpool.driver import ConnectKeywords, PoolKeywords, check_lone_user, close,
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._pool import EnginePool
 from pqpool.sqlalchemy._source import wants_arguments
-from pqpool.sqlalchemy._types import COLSPECS
+from pqpool.sqlalchemy._types import COLSPECS, Compiler
 
 LIBPQS_TOO = ("password", "connect_timeout")
 SETTINGS_OPTION = "pqpool_settings"
@@ -85,6 +85,7 @@ class Dialect(PGDialect):
     supports_sane_multi_rowcount = True
     has_terminate = True
     poolclass = EnginePool
+    statement_compiler = Compiler
     execution_ctx_cls = _ExecutionContext
     connection_characteristics = PGDialect.connection_characteristics.union({SETTINGS_OPTION: _Settings()})
     colspecs = {**PGDialect.colspecs, **COLSPECS}  # noqa: RUF012

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from sqlalchemy import types
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql import pg_catalog, ranges
+from sqlalchemy.dialects.postgresql.base import PGCompiler
 from sqlalchemy.dialects.postgresql.json import JSONPathType
 from sqlalchemy.engine import processors
 
@@ -17,6 +19,8 @@ import pqpool
 Processor = Callable[[Any], Any]
 
 FLOAT_OIDS = (700, 701, 1021, 1022)
+MAY_TAKE_CONTAINERS = (postgresql.HSTORE, postgresql.DOMAIN, types.UserDefinedType)
+IS_BARE_CAST = re.compile(r'::(\w|\.|\[]|"[^"]*")+').fullmatch  # one with a length would cut a value short
 
 
 def _unless_none(convert: Processor) -> Processor:
@@ -101,6 +105,23 @@ class _Multirange(ranges.AbstractMultiRangeImpl[Any]):
 
     def result_processor(self, dialect: Any, coltype: Any) -> Processor:
         return _unless_none(lambda value: ranges.MultiRange(map(_from_driver, value)))
+
+
+class Compiler(PGCompiler):
+    def bindparam_string(self, name: str, *args: Any, **keywords: Any) -> str:
+        """The ORM inserts several objects as `INSERT ... SELECT ... FROM (VALUES ...)`. There the server takes a
+        parameter with no cast for text, and a dict or a list could not be encoded for its column.
+        """
+        placeholder = super().bindparam_string(name, *args, **keywords)
+        type_ = keywords.get("bindparam_type")
+        if type_ is None or "::" in placeholder or not getattr(self.statement, "_sort_by_parameter_order", False):
+            return placeholder
+        is_a_columns_value = self.for_executemany and keywords.get("accumulate_bind_names") is not None
+        impl = type_._unwrapped_dialect_impl(self.dialect)
+        if not is_a_columns_value or not isinstance(impl, MAY_TAKE_CONTAINERS) or type_._has_bind_expression:
+            return placeholder
+        cast = self.render_bind_cast(type_, impl, "")  # type: ignore[no-untyped-call]
+        return placeholder + cast if IS_BARE_CAST(cast) else placeholder
 
 
 def _mixed(mixin: type, base: type) -> type:
