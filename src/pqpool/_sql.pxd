@@ -21,7 +21,7 @@ cdef class Statement:
     cdef bytes sql
     cdef StatementKind kind  # of the first statement
     cdef Verb verb  # likewise
-    cdef bint gives_rows  # it is one query, and certainly has a result
+    cdef bint gives_rows  # if it turns out to be a SELECT, since it has no INTO
     cdef tuple names  # of the placeholders, in the order of their numbers; None unless they were written as $name
     cdef Statement numbered  # the same with those numbers in place of the names, once that has been needed
     cdef list ends  # the offset of each statement's end

@@ -65,7 +65,7 @@ cdef class Statement:
         cdef const char* start = self.sql
         cdef const char* at = past_blanks(start)
         cdef const char* end
-        cdef bint in_statement = False, in_body = False, at_step = False, filtered = False, after_point = False
+        cdef bint in_statement = False, in_body = False, at_step = False, filtered = False, after_word = False
         cdef int brackets = 0
         cdef bytes word = None, first = None, previous
         cdef const char* head = at
@@ -93,15 +93,11 @@ cdef class Statement:
                 end = self.scan_placeholder(at, word == b"cast")
             elif starts_word(at[0]):
                 end = past_word(at)
-                previous, word = word, word_at(at)
+                previous, word = word if after_word else None, word_at(at)
                 if first is None:
                     first = word
                     self.note_first_word(first, word_at(past_blanks(end)))
                 self.note_word(first, previous, word, past_blanks(end)[0])
-                if word in WRITING_WORDS and not (word == b"update" and previous in (b"for", b"key")):
-                    self.gives_rows &= brackets > 0 and (word != b"into" or previous in (b"insert", b"merge"))
-                elif word == b"returning" and not brackets and previous != b"as":
-                    self.gives_rows |= first != b"select" and not after_point
                 if word == b"atomic" and previous == b"begin" and not brackets and makes_routine(head):
                     in_body = at_step = True
                 elif word == b"encoding" and self.copies and not filtered:
@@ -117,7 +113,7 @@ cdef class Statement:
                 self.mentions_names |= is_in_operator(at[0])
                 self.concatenates |= at[0] == c"|" and at[1] == c"|"
                 brackets += (at[0] == c"(") - (at[0] == c")")
-            in_statement, after_point = True, at[0] == c"."
+            in_statement, after_word = True, starts_word(at[0]) and end == past_word(at)
             at = past_blanks(end)
         if in_statement:
             self.ends.append(at - start)
@@ -177,6 +173,7 @@ cdef class Statement:
         if first == b"copy" and word in (b"stdin", b"stdout") and previous in (b"from", b"to"):
             self.copies = b"stdin" if previous == b"from" else b"stdout"
             self.writes |= previous == b"from"
+        self.gives_rows &= word != b"into"
         self.mentions_names |= word != b"select" and word != b"values"
         self.reusable &= word not in NAMING_TYPES
         self.can_be_guarded &= not (word == b"u" and following == c"&")  # escapes could hide a name
@@ -317,7 +314,7 @@ cdef Statement new_statement(str text, bytes sql):
     statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in sql)
     statement.can_be_guarded &= statement.kind == QUERY and not statement.is_script
     statement.reusable &= statement.can_be_guarded
-    statement.gives_rows &= statement.kind == QUERY and not statement.is_script and statement.params >= 0
+    statement.gives_rows &= statement.kind == QUERY and statement.params >= 0
     if statement.prepares:  # as a DO may
         statement.stands_alone |= MAY_COMMIT(sql) is not None
         statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])

@@ -34,14 +34,16 @@ def test_a_role_from_the_poolers_connect_query_must_be_confirmed(bouncer, make_p
     assert seen_by_another(conninfo)[0] == "app"
     with face.connect(conninfo, settings={"work_mem": "7MB"}) as own:
         assert own.query_one(SHOWN) == ("app", DEFAULTS[1], "7MB")
+    with face.connect(conninfo, settings={"session_authorization": "other"}) as own:
+        assert own.query_one(SHOWN)[0] == "other"
     assert seen_by_another(conninfo) == ("app", *DEFAULTS[1:])
 
 
 @pytest.mark.parametrize("options", [{"settings": {"role": "other"}}, {"setup": "set role other"}])
 def test_what_the_connect_query_sets_outlasts_every_kind_of_borrow(bouncer, make_pool, caplog, options):
-    conninfo = bouncer(connect_query="set search_path = 'a b', public; set role app")
+    conninfo = bouncer(connect_query="set search_path = 'a b', public; set track_io_timing = on; set role app")
     pool, theirs = make_pool(conninfo, **options), ("app", '"a b", public', "4MB")
-    assert "come with role, search_path set" in caplog.text
+    assert "come with role, search_path, track_io_timing set" in caplog.text
 
     def in_a_transaction():
         with pool.transaction() as conn:
@@ -103,6 +105,18 @@ def test_in_session_mode_it_keeps_the_rest_of_its_session(admin, bouncer, face, 
         assert warm(own, "select *, current_setting('lock_timeout'), user::text from mine") == [(1, "3s", "app")]
         assert not admin.query_value("select pg_try_advisory_lock(1)")
         assert next(own.notifications(timeout=15)).channel == "jobs"
+        own.execute("set role other; set search_path = later; set time zone 'Asia/Tokyo'")
+        assert warm(own, SHOWN + ", current_setting('TimeZone')") == [("other", "later", "7MB", "Asia/Tokyo")]
+
+
+@pytest.mark.parametrize(
+    "setup", ["set session characteristics as transaction read only", "/** why */ set names 'utf8'", "set time zone -3"]
+)
+def test_every_spelling_of_set_is_undone(bouncer, face, setup):
+    conninfo, shown = bouncer(), "select current_setting('transaction_read_only'), now()::text ~ '-03$'"
+    with face.connect(conninfo, setup=setup) as own, psycopg.connect(conninfo, autocommit=True) as other:
+        assert own.query_one(shown) == ("on" if "read only" in setup else "off", "zone" in setup)
+        assert other.execute(shown).fetchone() == ("off", False)
 
 
 def test_a_setup_that_cannot_be_undone_is_refused_where_a_wipe_could_do_harm(bouncer, face):
@@ -148,7 +162,8 @@ def in_a_stream(conn):
         lambda pool, **keywords: pool.execute(INSERT, **keywords),
         lambda pool, **keywords: pool.transact(lambda conn: conn.execute(INSERT), **keywords),
         in_a_block(lambda conn: conn.execute(INSERT)),
-        in_a_block(lambda conn: [conn.execute(sql) for sql in ("begin", INSERT, "COMMIT;")]),
+        in_a_block(lambda conn: [conn.execute(sql) for sql in ("begin", INSERT, "/* tag */ COMMIT;")]),
+        in_a_block(lambda conn: [conn.execute(sql) for sql in ("begin", "commit and chain", INSERT, "end and chain")]),
         in_a_block(lambda conn: conn.execute("call insert_and_commit()")),
         in_a_block(in_a_pipeline),
         in_a_block(in_a_stream),

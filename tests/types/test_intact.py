@@ -33,6 +33,12 @@ def test_a_files_name_is_not_taken_for_its_content(admin, conn, name):
     assert conn.copy_in(COPY, name + "\n").rowcount == 1
 
 
+def test_with_a_header_a_comma_does_not_make_it_a_row(admin, conn):
+    admin.execute("create table t (x text, y text)")
+    with pytest.raises(pqpool.ProgrammingError, match="looks like a file's name"):
+        conn.copy_in("copy t from stdin (format csv, header)", "data/sales, 2024.csv")
+
+
 def test_nor_is_that_of_any_file_that_exists(admin, conn, tmp_path, monkeypatch):
     admin.execute("create table t (x text)")
     monkeypatch.chdir(tmp_path)
@@ -83,6 +89,7 @@ def test_na_is_null(conn, frame, way):
         ("update t set name = $1", math.nan),
         ("select $1::text", math.nan),
         ("insert into t (name) select unnest($1::text[])", ["a", math.nan]),
+        ("insert into t (name) select * from unnest($1)", ["a", math.nan]),
         ("select $1::t", (1, math.nan, 1.0)),
     ],
 )

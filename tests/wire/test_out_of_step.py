@@ -190,3 +190,27 @@ def test_no_wrong_value_and_no_false_outcome(admin, server, cleanup, work, direc
     ]
     assert untrue == []
     assert number > 1 and pool.stats().discards["lost"] >= 3
+
+
+@pytest.mark.parametrize(
+    ("sql", "rows"),
+    [
+        ("with old as (select id from t order by key) update t set id = old.id from old", []),
+        ("(select 1 as merge into temp made)", []),
+        ("insert into v values (1) returning id", []),
+        ("delete from v", []),
+        ("/* a */ ; (values (1))", [(1,)]),
+        ("create table made as select 1", []),
+        ("explain (costs off) select", [("Result",)]),
+        ("-- nothing", []),
+    ],
+)
+@pytest.mark.parametrize("form", ["{}", "select; {}\n;"])
+def test_an_unusual_answer_is_no_fault(admin, pool, sql, rows, form):
+    admin.execute("""create table t as select 1 id, 1 as key; create view v as select id from t;
+        create rule two as on insert to v do instead (insert into t values (1) returning id; insert into t values (2));
+        create rule none as on delete to v do instead nothing""")
+    found = pool.execute(form.format(sql))
+    if form == "{}" or not ("-- nothing" in sql or "returning" in sql):  # a script gives other rows for those
+        assert found == rows
+    assert pool.stats().replaced == 0

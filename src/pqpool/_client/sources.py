@@ -43,10 +43,12 @@ def _read(file: Readable) -> Iterator[Chunk]:
         yield chunk
 
 
-def _refuse_path(text: str) -> None:
+def _refuse_path(text: str, sql: str) -> None:
     if len(text) > LONGEST_PATH or "\n" in text:
         return
     name = text.strip().strip("\"'")
+    if re.search(r"\bheader\b", str(sql), re.IGNORECASE):  # then it could be no row, whatever delimiters it holds
+        name = name if os.path.isfile(name) else re.sub("[,;|]", "", name)
     if LOOKS_LIKE_A_PATH(name) or os.path.isfile(name):
         raise ProgrammingError(
             "a str source is the data itself, but this one looks like a file's name; give a pathlib.Path,"
@@ -59,7 +61,7 @@ async def copy_in(lease: client.Lease, sql: str, source: Any, timeout: Limit) ->
         with open(source, "rb") as file:
             return await copy_in(lease, sql, file, timeout)
     if isinstance(source, str):
-        _refuse_path(source)
+        _refuse_path(source, sql)
     if isinstance(source, bytes | bytearray | memoryview | str):
         source = [source]
     elif hasattr(source, "read") and not isinstance(source, AsyncIterable):

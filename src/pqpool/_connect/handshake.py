@@ -49,19 +49,27 @@ TRANSACTION_TIMEOUTS = qualified("""select name, (setting, reset_val) <> ('0', '
 ANYONE_HAS_PLPGSQL = qualified("select @has_language_privilege('public', 'plpgsql', 'usage')")
 # Those that are not at their defaults, unless a borrow that lost this backend has left them. No view lists the roles.
 SESSION_SETTINGS = qualified(f"""select name, value from (
-        select name, @current_setting(name) from @pg_settings where source = 'session' and name !~ '^transaction_'
-        union all select name, @current_setting(name) from @unnest(array['session_authorization', 'role']) name
+        select name, @current_setting(name), setting <> reset_val from @pg_settings
+        where source = 'session' and name !~ '^transaction_'
+        union all select name, @current_setting(name), null from @unnest(array['session_authorization', 'role']) name
         order by 1 desc offset 0
-    ) found (name, value)
-    where coalesce({plans.MARK}, '') || {plans.STASH} = '' and value <> @set_config(name, null, true)""")
-# The setting that a statement of `setup` sets, if that is plainly all that it does.
-SETS_ONE = re.compile(
-    r"""set\s+(?:session\s+)?(?:"?([\w.]+)"?\s*(?:=|\sto\s)|(role|schema|time\s+zone|authorization)\b).*"""
-    r"|select\s+(?:pg_catalog\.)?set_config\s*\(\s*'([\w.]+)'\s*,\s*'[^']*'\s*,\s*false\s*\)",
+    ) found (name, value, differs)
+    where coalesce({plans.MARK}, '') || {plans.STASH} = ''
+        and coalesce(differs, value <> @set_config(name, null, true))""")
+# A statement of `setup` that plainly only sets something, with the name, or the words that stand for it.
+ONLY_SETS = re.compile(
+    r"(?:\s|--[^\n]*|/\*(?:(?!\*/).)*\*/)*(?:"
+    r"""set\s+(?:session\s+)?(?:"?([\w.]+)"?\s*(?:=|\sto\s)|(role|schema|time|names|authorization|characteristics)\b).*"""
+    r"|select\s+(?:pg_catalog\.)?set_config\s*\(\s*'([\w.]+)'\s*,\s*'[^']*'\s*,\s*false\s*\))",
     re.IGNORECASE | re.DOTALL,
 ).fullmatch
-LEADING_COMMENTS = re.compile(r"\A(\s|--.*|/\*[^*]*\*/)+")
-SPELT_OTHERWISE = {"schema": "search_path", "timezone": "TimeZone", "authorization": "session_authorization"}
+STANDS_FOR = {
+    "schema": ["search_path"],
+    "time": ["TimeZone"],
+    "names": ["client_encoding"],
+    "authorization": ["session_authorization"],
+    "characteristics": [f"default_transaction_{name}" for name in ("isolation", "read_only", "deferrable")],
+}
 # What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
 POOLER_TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 
@@ -259,13 +267,14 @@ class Handshake:
 
     def _pooled_steps(self, own: list[str], tracked: list[str]) -> tuple[Sequence[str], Mapping[str, str | None]]:
         """What undoes a borrow, and the settings that it then puts back. `own` names those that it sets itself."""
-        set_by_setup = [_setting_of(sql) for sql in self._setup]
-        own += [name for name in set_by_setup if name is not None]
+        set_by_setup = [_settings_of(sql) for sql in self._setup]
+        own = [name.lower() for names in (own, *set_by_setup) for name in names]
+        own += ["role"] * ("session_authorization" in own)  # which that takes away
         if self._cleaning is Cleaning.LIGHT or (self._cleaning is Cleaning.NONE and not own and not self._setup):
             return self._steps(), {}
         others = self._others_settings()
-        if self._cleaning is Cleaning.NONE and None not in set_by_setup:
-            return [plans.unset_all(own), *tracked], {name: others.get(name) for name in own}
+        if self._cleaning is Cleaning.NONE and all(set_by_setup):
+            return [plans.unset_all(own)], {name: others.get(name) for name in own}
         # Unless the pooler is known to be in transaction mode, a wipe would take what the caller has a right to keep.
         if self._cleaning is Cleaning.NONE and not self._keeps_names:
             raise ProgrammingError(
@@ -273,7 +282,7 @@ class Handshake:
                 " or, if the pooler is in session mode, pass pooler=False"
             )
         roles = {"role", "session_authorization"}
-        if others.keys() & roles and not roles & set(map(str.lower, own)) and not self._facts.reset_works:
+        if others.keys() & roles and roles.isdisjoint(own) and not self._facts.reset_works:
             raise ProgrammingError(
                 f"the pooler's backends come with the role {others.get('role') or others['session_authorization']!r},"
                 " as by PgBouncer's connect_query, and a clean lend would drop it. Say which role borrowers should"
@@ -293,11 +302,14 @@ class Handshake:
         """Those that the pooler or its other clients have set on the backend, but for what it has set for us."""
         sent = {name.lower() for name in (*POOLER_TRACKED, *self._in_conninfo, *self._options.settings)}
         found = self._ask(SESSION_SETTINGS)
-        return {name: value for name, value in found if name.lower() not in sent or self.wire.parameter(name) != value}
+        return {
+            name.lower(): value
+            for name, value in found
+            if name.lower() not in sent or self.wire.parameter(name) != value
+        }
 
 
-def _setting_of(sql: str) -> str | None:
-    if not (found := SETS_ONE(LEADING_COMMENTS.sub("", sql))):
-        return None
-    name = "".join((found[1] or found[2] or found[3]).split())
-    return SPELT_OTHERWISE.get(name.lower(), name)
+def _settings_of(sql: str) -> list[str]:
+    """Those that it sets; none if it may do more."""
+    found = ONLY_SETS(sql)
+    return [] if found is None else STANDS_FOR.get((found[2] or "").lower(), [found[1] or found[2] or found[3]])

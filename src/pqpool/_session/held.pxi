@@ -16,7 +16,10 @@
 # it finds the mark.
 
 cdef bytes CHAIN = b"commit and chain"
-cdef object IS_PLAIN_COMMIT = re.compile(rb"\s*(commit|end)(\s+(work|transaction))?[\s;]*", re.IGNORECASE).fullmatch
+# These end the borrower's transaction even if they fail. A misspelt one would leave it open.
+cdef object IS_SOUND_COMMIT = re.compile(
+    r"((commit|end)( +(work|transaction))?( +and( +no)? +chain)?|prepare +transaction *\?)[ ;]*", re.IGNORECASE
+).fullmatch
 cdef double LONGEST_STAY = 0.02  # on one backend, for borrowers that follow one another; other clients may be waiting
 cdef str BACKEND_LOST = "the pooler gave this borrow's backend to another client, after an error let it go"
 
@@ -39,6 +42,7 @@ cdef class HeldSession(Session):
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
     cdef tuple lifts, all_lifts, restore, restore_locally
     cdef bint restores_for_session  # what is configured cannot be made to hold for one transaction alone
+    cdef dict in_force  # the settings that each claim restores
     cdef str mark  # None while it has yet to be set
     cdef double stay_began
     cdef int resets_made
@@ -47,6 +51,7 @@ cdef class HeldSession(Session):
         self.cache = StatementCache(cache_size if self.plan.keeps_names else 0, self.plan.keeps_names)
         self.lifts, self.restore_locally = encoded(self.plan.lifts), encoded(self.plan.restore_locally)
         self.restore = encoded(["begin", *self.plan.restore, "commit"] if self.plan.restore else ())
+        self.in_force = self.plan.settings
         self.all_lifts = encoded(self.plan.all_lifts)
         self.restores_for_session = not self.plan.can_restore_locally
         self.facts.cannot_share |= self.restores_for_session or not self.plan.keeps_names
@@ -133,7 +138,7 @@ cdef class HeldSession(Session):
             return self.way_out_of_hold()
         if request.execution.in_transaction or self.wire.calls != (request.shape != SIMPLE):
             return []
-        taken = self.plan.settings
+        taken = self.in_force
         if self.borrow_settings is not None and self.settings is None:
             taken = taken | self.borrow_settings.by_name
         return [b"begin", plans.mark_check(self.mark, self.wipes(), taken).encode(), b"commit"]
@@ -177,8 +182,9 @@ cdef class HeldSession(Session):
     cdef int seal_request(self, Request request, bint busy) except -1:
         cdef Wire wire = self.wire
         cdef Execution execution = request.execution
+        cdef Statement statement = request.statement
         cdef bint is_wrapped = self.is_wrapped(request), has_state = self.state == SESSION_DIRTY
-        cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and request.statement.kind == QUERY))
+        cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
         lets_go = lets_go and not wants_learning(self, request)
         if lets_go and (self.reset is None or not has_state):
             if is_wrapped:
@@ -190,32 +196,32 @@ cdef class HeldSession(Session):
             return wire.seal()
         for sql in self.way_to_hold(request, is_wrapped):
             wire.queue_sql(sql, TRAILING)
-        if not execution.ends_in_hold:
-            if not self.cache.is_pooled:
+        execution.is_backed_up = has_state and (
+            execution.stays_in_autocommit or request.ends_block or bool(IS_SOUND_COMMIT(statement.without_literals))
+        )
+        if not execution.is_backed_up:
+            for sql in self.lifts_due() if execution.ends_in_hold else ():
+                wire.queue_sql(sql, TRAILING)
+            if not execution.ends_in_hold and not self.cache.is_pooled:
                 steer_to_primary(wire)
             return wire.seal()
-        # Any other statement that fails, even a misspelt COMMIT, leaves the borrower's transaction open.
-        if not has_state or not (execution.stays_in_autocommit or self.must_end_transaction(request)):
-            for sql in self.lifts_due():
-                wire.queue_sql(sql, TRAILING)
-            return wire.seal()
-        execution.is_backed_up = True
         wire.seal()
         if not lets_go:
-            return self.back_up()
+            return self.back_up(execution.ends_in_hold)
         wire.write_with_next()
         self.leave_backend()
         return self.queue_reset(True)
 
-    cdef bint must_end_transaction(self, Request request) except -1:
-        return request.ends_block or request.execution.in_autocommit or bool(IS_PLAIN_COMMIT(request.statement.sql))
-
-    cdef int back_up(self) except -1:
-        """However the exchange that has just been sealed ends, this one leaves the backend in a hold."""
+    cdef int back_up(self, bint ends_in_hold) except -1:
+        """However the exchange that has just been sealed ends, this one leaves the backend in a transaction. After a
+        COMMIT AND CHAIN that succeeds, that must be the borrower's.
+        """
         self.wire.write_with_next()
         self.unawaited = self.open_own()
-        for sql in (b"rollback", b"begin", *self.lifts_due()):
+        for sql in (b"rollback", b"begin", *self.lifts_due()) if ends_in_hold else (b"begin",):
             self.wire.queue_sql(sql, OPTIONAL)
+        if not ends_in_hold:
+            self.expect(IN_TRANSACTION)
         return self.wire.seal()
 
     cdef tuple way_to_hold(self, Request request, bint is_wrapped):
@@ -261,7 +267,7 @@ cdef class HeldSession(Session):
     cdef void note_hold(self, Execution finished) noexcept:
         cdef bint succeeded = finished.outcome == SUCCEEDED
         self.is_plain_hold = succeeded and finished.in_autocommit and self.state != SESSION_DIRTY
-        self.is_lifted = finished.is_backed_up or (succeeded and finished.mode != SCRIPT)
+        self.is_lifted = finished.ends_in_hold if finished.is_backed_up else succeeded and finished.mode != SCRIPT
         if succeeded:
             self.has_hold = finished.ends_in_hold
         elif finished.mode == SCRIPT and finished.failed_position == 0:  # it could not be parsed, so none of it ran
@@ -281,7 +287,7 @@ cdef class HeldSession(Session):
 
     cdef int seal_own(self, tuple statements) except -1:
         self.wire.seal()
-        return self.back_up() if self.is_claimed and statements == (b"commit",) else 0
+        return self.back_up(True) if self.is_claimed and statements == (b"commit",) else 0
 
     cdef int rest(self) except -1:
         if self.has_hold and not self.is_lifted and self.lifts_due() and self.wire.is_settled():

@@ -96,9 +96,7 @@ class Plan:
     @property
     def stash(self) -> str:
         """A stash that is there already is from a borrow that lost the backend, and is the true one."""
-        names = [quote_literal(name) for name in role_last(self.put_back_names)]
-        pairs = "".join(f", {name}, pg_catalog.current_setting({name}, true)" for name in names)
-        found = f"pg_catalog.json_build_object('{STASH_NAME}', ''{pairs})::pg_catalog.text"
+        found = as_json([STASH_NAME, *role_last(self.put_back_names)])
         return f"select pg_catalog.set_config('{STASH_NAME}', {found}, false) where pg_catalog.texteq({STASH}, '')"
 
     @property
@@ -134,6 +132,12 @@ def seeded(steps: Iterable[str]) -> list[str]:
 def set_all(settings: Mapping[str, str], locally: bool = False) -> list[str]:
     calls = [f"pg_catalog.set_config({name}, {value}, {str(locally).lower()})" for name, value in _literals(settings)]
     return [f"select {', '.join(calls)}"] if calls else []
+
+
+def as_json(names: Iterable[str]) -> str:
+    """SQL for the text of a JSON object with those settings' values, in that order."""
+    pairs = [f"{name}, coalesce(pg_catalog.current_setting({name}, true), '')" for name in map(quote_literal, names)]
+    return f"pg_catalog.json_build_object({', '.join(pairs)})::pg_catalog.text"
 
 
 def role_last(names: Iterable[str]) -> list[str]:

@@ -5,8 +5,34 @@
 cdef class PassingSession(HeldSession):
     """One with settings. Each transaction is a borrow, so that no other client meets them."""
 
+    cdef SessionExchange reading_back
+    cdef bint was_reset  # by the caller's RESET ALL, which goes back to what is configured
+
+    cdef tuple way_to_hold(self, Request request, bint is_wrapped):
+        self.was_reset |= request.statement.may_reset and request.statement.changes_session
+        return HeldSession.way_to_hold(self, request, is_wrapped)
+
     cdef int rest(self) except -1:
-        return self.reset_if_used() if self.is_claimed and not self.in_transaction() else 0
+        if not self.is_claimed or self.in_transaction():
+            return 0
+        # The pooler may be in session mode, where the caller's own SET of one of these has to last.
+        if self.was_reset:
+            self.was_reset, self.in_force = False, self.plan.settings
+            self.restore = encoded(["begin", *self.plan.restore, "commit"])
+        elif not self.cache.is_pooled and not self.wipes():
+            self.reading_back = self.open_own()
+            self.wire.queue_sql(ROLL_BACK[0], CLEANING)
+            self.wire.queue_sql(b"begin", CLEANING)
+            self.wire.queue_sql(f"select {plans.as_json(self.plan.put_back_names)}".encode(), CLEANING, CATALOG)
+            self.wire.seal()
+        return self.reset_if_used()
+
+    cdef int learn(self, SessionExchange finished) except -1:
+        if finished is self.reading_back and finished.catalog_answer is not None:
+            found = json.loads(finished.catalog_answer)
+            self.in_force = {name: found[name] for name in plans.role_last(found)}
+            self.restore = encoded(["begin", *plans.set_all(self.in_force), "commit"])
+        return HeldSession.learn(self, finished)
 
     cdef int rest_after_drain(self) except -1:
         if self.has_hold or self.wire.status == NO_TRANSACTION:

@@ -90,7 +90,10 @@ cdef class Params(Encoder):
             self.misfit = f"parameter {name} is {described(kind)}, but the SQL wants another type there"
             self.misfit += f"; {mend_for(kind, name)}" if kind == ARRAY else ""
         if kind == ARRAY:
-            return array_type(put_array(self, value, None, c","), None)
+            seen = put_array(self, value, None, c",")
+            if seen & 1 << UNTYPED and seen & 1 << NOT_A_NUMBER:  # beside a str it would go as text
+                raise ValueError(f"of one of its elements, {NAN_IS_NO_TEXT}")
+            return array_type(seen, None)
         put_json(self, value)
         return OIDS[kind]
 

@@ -46,8 +46,8 @@ cdef bint fits_tag(Exchange exchange, PGresult* result, bint has_columns) noexce
         return True
     if said <= FETCH_VERB and not has_columns:  # as after SELECT INTO
         return command.action != RUN_FOR_ROWS and said != FETCH_VERB
-    # In a script, a write is also answered with the rows of its table's rules.
-    if said > FETCH_VERB and (exchange.mode == SCRIPT or not (has_columns or command.action == RUN_FOR_ROWS)):
+    # Rules can take a write's RETURNING rows away, and in a script can add rows of their own.
+    if said > FETCH_VERB and (exchange.mode == SCRIPT or not has_columns):
         return True
     return rows == atoll(pq.PQcmdTuples(result))
 

@@ -44,7 +44,7 @@ cdef enum:
 
 cdef enum Action:  # what a command has the server do
     RUN
-    RUN_FOR_ROWS  # a statement that is sure to have a result
+    RUN_FOR_ROWS  # a statement that is sure to have a result, if it is a SELECT
     RUN_COPY  # from or to the client
     RUN_UNCOUNTED  # any number of statements: a script that the lexer cannot divide
     PREPARE  # also to close
