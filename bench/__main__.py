@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import gc
 import importlib.metadata
+import itertools
 import json
 import logging
 import os
@@ -12,16 +13,19 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from urllib.parse import quote
 
 import pqpool
-from bench import contenders, growth, measure, overload, report
+from bench import cache, contenders, growth, measure, overload, report
+from bench.backends import Backends
 from bench.workloads import DATA, SCALE, WORKLOADS
-from pqpool.testing import _programs
+from pqpool.testing import _programs, temporary_server
 from tests.support.helpers import ROOT
 from tests.support.servers import PASSWORD, pgbouncer, pgbouncer_version, secure_server
 
 OUTPUT = ROOT / "build/bench"
+PAGE, RESULTS = ROOT / "docs/performance.md", "## Results\n"
 
 
 def compiled(name, *flags):
@@ -89,35 +93,106 @@ def rows_counted_in(seconds, admin):
     return int(admin.query_value(contenders.COUNT, [5_000_000]) * seconds / (time.perf_counter() - started))
 
 
-def compare(workload, url, admin, options, load):
-    entrants = [
-        cls(url)
-        for cls in contenders.ALL
-        if getattr(cls, workload.method, None) and (cls.new_loop or not workload.fixed_rate)
-    ]
+def take_turns(entrants, workload, backends, options, load=0, after_round=lambda samples: None):
+    def turn_of(name, work):
+        gc.collect()
+        sample = measure.sample(lambda: work(options.seconds), backends)
+        assert workload.check_stored(backends.admin, sample["calls"]), f"{name} stored the wrong data"
+        return sample
+
     samples = {contender.name: [] for contender in entrants}
     with contextlib.ExitStack() as stack:
-        runs = [(c.name, stack.enter_context(opened(c, workload, url, load))) for c in entrants]
-        for turn in range(-1, options.rounds):  # the first is a warm-up
+        runs = [(c.name, stack.enter_context(opened(c, own, c.url, load))) for c, own in entrants.items()]
+        for run in runs[-1:] + runs[:-1]:
+            calls = 0
+            while calls < workload.warm_up:
+                calls += turn_of(*run)["calls"]
+        for turn in range(options.rounds):
             for name, work in runs[turn % len(runs) :] + runs[: turn % len(runs)]:
-                gc.collect()
-                sample = measure.sample(lambda work=work: work(options.seconds))
-                assert workload.check_stored(admin, sample["calls"]), f"{name} stored the wrong data"
-                samples[name] += [sample] * (turn >= 0)
-            if workload is WORKLOADS["one"] and turn >= 0:
-                samples.setdefault("floor", []).append(measure.sample_floor(OUTPUT / "floor", url, options.seconds))
+                samples[name].append(turn_of(name, work))
+            after_round(samples)
             print(".", end="", file=sys.stderr, flush=True)
     return samples
 
 
+def compare(workload, url, backends, options, load):
+    def add_floor(samples):
+        if workload is WORKLOADS["one"]:
+            samples.setdefault("floor", []).append(measure.sample_floor(OUTPUT / "floor", url, options.seconds))
+
+    entrants = {
+        cls(url): workload
+        for cls in contenders.ALL
+        if getattr(cls, workload.method, None) and (cls.new_loop or not workload.fixed_rate)
+    }
+    return take_turns(entrants, workload, backends, options, load, add_floor)
+
+
+def continued(workload):
+    """Its calls are numbered across the rounds, or each round would repeat the statements of the last."""
+    numbers = itertools.count()
+    return replace(workload, argument=lambda _: workload.argument(next(numbers)))
+
+
+def compare_caches(case, server, backends, options):
+    def add_memory(samples):
+        for cls in case.entrants:
+            samples[cls.name][-1]["memory"] = backends.megabytes(cls.__name__)
+
+    if case.extension:
+        if not backends.admin.query("select 1 from pg_available_extensions where name = $1", [case.extension]):
+            return {}
+        backends.admin.execute(f"create extension {case.extension}")
+    url = f"{server}?sslmode=disable&application_name="
+    entrants = {cls(url + cls.__name__): continued(case.workload) for cls in case.entrants}
+    return take_turns(entrants, case.workload, backends, options, after_round=add_memory)
+
+
+def fill(server, admin, statements):
+    subprocess.run([_programs() / "pgbench", "-iq", "-s", str(SCALE), server], check=True, capture_output=True)
+    for sql in statements:
+        admin.execute(sql)
+    admin.execute("vacuum analyze")
+    gc.freeze()  # or each full collection would walk the benchmark's own rows
+
+
+def run_cache_cases(parser, options):
+    chosen = set(options.workloads or cache.CASES)
+    if unknown := chosen - set(cache.CASES):
+        parser.error(f"there is no workload {min(unknown)!r} with --cache")
+    if options.publish and options.workloads:
+        parser.error("--cache --publish rewrites the whole table, so it takes no workloads")
+    if options.publish and not cache.PUBLISHED.search(PAGE.read_text().partition(RESULTS)[0]):
+        parser.error(f"{PAGE.name} needs the lines {cache.START} and {cache.END} above {RESULTS.strip()}")
+    chosen |= {cache.CASES[key].relative_to for key in chosen}
+    results = {}
+    # An autovacuum worker would count as a backend, and its ANALYZE would discard plans.
+    with temporary_server({"autovacuum": "off"}) as server, pqpool.connect(server) as admin:
+        fill(server, admin, cache.data())
+        backends = Backends(server, admin)
+        for key, case in cache.CASES.items():
+            if key in chosen:
+                print(f"\n{key} ", end="", file=sys.stderr)
+                results[key] = compare_caches(case, server, backends, options)
+        print("\n", file=sys.stderr)
+        text = f"{setting(admin, options)}\n\n{report.table(report.TARGET_HEADER, cache.rows(results))}"
+    (OUTPUT / "cache.json").write_text(json.dumps(results, indent=1))
+    (OUTPUT / "cache.md").write_text(text)
+    print(text)
+    if options.publish:
+        PAGE.write_text(cache.PUBLISHED.sub(lambda _: f"{cache.START}\n\n{text}\n{cache.END}", PAGE.read_text()))
+
+
 def setting(admin, options):
     peers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
-    peers += ("fastpg",) * contenders.HAS_FASTPG
+    peers = ("asyncpg", "uvloop") if options.cache else peers + ("fastpg",) * contenders.HAS_FASTPG
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
+    sharers = "client and server" if options.cache else "client, server and relay"
+    also = "autovacuum off" if options.cache else f"PgBouncer {'.'.join(map(str, pgbouncer_version()))}"
     return (
-        f"{os.cpu_count()} {platform.machine()} cores shared by client, server and relay; {platform.system()};"
+        f"{os.cpu_count()} {platform.machine()} cores shared by {sharers}; {platform.system()};"
         f" Python {platform.python_version()}; libpq {pqpool.libpq_version()};"
-        f" server {admin.server_version}, fsync off; PgBouncer {'.'.join(map(str, pgbouncer_version()))};"
+        f" server {admin.server_version}, fsync off; {also};"
         f" {versions}."
         f" {options.rounds} rounds of {options.seconds} s each."
     )
@@ -130,23 +205,27 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.3, help="the length of one contender's turn")
     parser.add_argument("--network", default="", help="a pattern for the networks to use")
     parser.add_argument("--publish", action="store_true", help="rewrite the tables in docs/ and the charts")
+    parser.add_argument("--cache", action="store_true", help=f"run these workloads instead: {' '.join(cache.CASES)}")
     options = parser.parse_args()
+    if options.rounds < 2:
+        parser.error("a spread takes at least 2 rounds")
+    for name in ("pqpool", "psycopg"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    OUTPUT.mkdir(parents=True, exist_ok=True)
+    if options.cache:
+        run_cache_cases(parser, options)
+        return
     chosen = set(options.workloads or [*WORKLOADS, "growth", "overload"])
     if unknown := chosen - {*WORKLOADS, "growth", "overload"}:
         parser.error(f"there is no workload {min(unknown)!r}")
     chosen |= {"many"} if "rate" in chosen else set()
-    for name in ("pqpool", "psycopg"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    OUTPUT.mkdir(parents=True, exist_ok=True)
     compiled_floor()
     compiled("relay", "-pthread")
 
     results = {}
     with secure_server({"max_connections": 200}) as server, networks(server) as urls, pqpool.connect(server) as admin:
-        subprocess.run([_programs() / "pgbench", "-iq", "-s", str(SCALE), server], check=True, capture_output=True)
-        admin.execute(DATA)
-        admin.execute("vacuum analyze")
-        gc.freeze()  # or each full collection would walk the benchmark's own rows
+        fill(server, admin, [DATA])
+        backends = Backends(server, admin)
         for key, workload in WORKLOADS.items():
             for network, url in urls.items():
                 is_due = workload.everywhere or network == report.LOOPBACK
@@ -155,7 +234,7 @@ def main():
                     print(f"\n{key}, {network} ", end="", file=sys.stderr)
                     load = workload.fixed_rate and report.middle(results["many"][network]["asyncpg"], "rate") / 2
                     load = rows_counted_in(0.3, admin) if workload.has_slow_neighbour else load
-                    results.setdefault(key, {})[network] = compare(workload, url, admin, options, load)
+                    results.setdefault(key, {})[network] = compare(workload, url, backends, options, load)
         print("\n", file=sys.stderr)
         run = {
             "setting": setting(admin, options),
@@ -175,8 +254,7 @@ def main():
     if run["overload"]:
         report.overload_chart(run, (ROOT / "docs" if options.publish else OUTPUT) / "overload.svg")
     if options.publish:
-        page = ROOT / "docs/performance.md"
-        page.write_text(page.read_text().partition("## Results\n")[0] + "## Results\n\n" + report.in_brief(run))
+        PAGE.write_text(PAGE.read_text().partition(RESULTS)[0] + RESULTS + "\n" + report.in_brief(run))
     print(f"These and the raw results are in {OUTPUT.relative_to(ROOT)}/.")
 
 

@@ -175,8 +175,8 @@ class Ours(Contender):
 class OursAsync(Contender):
     name, cleans, new_loop = "pqpool, uvloop", "yes", staticmethod(uvloop.new_event_loop)
 
-    async def open(self, url):
-        self.pool = await pqpool.AsyncPool.create(url, size=SIZE)
+    async def open(self, url, **options):
+        self.pool = await pqpool.AsyncPool.create(url, size=SIZE, **options)
 
     async def close(self):
         await self.pool.close()
@@ -277,9 +277,9 @@ class Asyncpg(Contender):
     name, cleans, new_loop = "asyncpg", "partly", staticmethod(uvloop.new_event_loop)
     reset = None
 
-    async def open(self, url):
+    async def open(self, url, **options):
         self.pool = await asyncpg.create_pool(
-            url, min_size=SIZE, max_size=SIZE, reset=self.reset, init=self.decode_json
+            url, min_size=SIZE, max_size=SIZE, reset=self.reset, init=self.decode_json, **options
         )
         async with self.pool.acquire() as conn:
             self.is_pooled = conn.get_server_pid() != await conn.fetchval("select pg_backend_pid()")

@@ -1,6 +1,7 @@
 """Runs one contender on one workload for a while. Each function gives the latency of every call."""
 
 import asyncio
+import math
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -73,20 +74,22 @@ async def at_a_fixed_rate(call, rate, seconds):
     return latencies
 
 
-def sample(work):
-    """One round: the median, p99 and worst latency in µs, calls per second, and CPU µs per call."""
+def sample(work, backends):
+    """One round: the median, p99 and worst latency in µs, calls per second, and each side's CPU µs per call."""
+    server = backends.cpu()
     cpu, started = time.process_time(), clock()
     latencies = work()
-    return summary(latencies, clock() - started, time.process_time() - cpu)
+    took, cpu = clock() - started, time.process_time() - cpu
+    return summary(latencies, took, cpu, backends.cpu() - server)
 
 
 def sample_floor(program, url, seconds):
     printed = subprocess.check_output([program, url, str(seconds)])
     cpu, *latencies = map(float, printed.split())
-    return summary(latencies, sum(latencies), cpu)
+    return summary(latencies, sum(latencies), cpu, math.nan)  # its timed part cannot be told from outside
 
 
-def summary(latencies, took, cpu):
+def summary(latencies, took, cpu, server):
     latencies.sort()
     count = len(latencies)
     return {
@@ -96,4 +99,5 @@ def summary(latencies, took, cpu):
         "worst": latencies[-1] * 1e6,
         "rate": count / took,
         "cpu": cpu / count * 1e6,
+        "server": server / count * 1e6,
     }

@@ -1,5 +1,6 @@
 """The results as Markdown and as a chart. `results[workload][network][contender]` holds each round's sample."""
 
+import math
 import statistics
 
 from bench import overload
@@ -56,7 +57,14 @@ TARGETS = (
     ("session", LOOPBACK, "median", "SQLAlchemy on pqpool", "SQLAlchemy on psycopg", 1),
     ("session", LOOPBACK, "median", "SQLAlchemy on pqpool, asyncio", "SQLAlchemy on asyncpg", 1),
 )
-MEASURES = {"median": "median µs", "p99": "p99 µs", "worst": "worst µs", "rate": "per second", "cpu": "client CPU µs"}
+MEASURES = {
+    "median": "median µs",
+    "p99": "p99 µs",
+    "worst": "worst µs",
+    "rate": "per second",
+    "cpu": "client CPU µs",
+    "server": "server CPU µs",
+}
 TARGET_HEADER = ["Work", "Measure", "Ours", "Theirs", "Ratio", "Target"]
 
 
@@ -71,8 +79,11 @@ def number(value):
 
 def with_spread(samples, measure):
     """With half the distance between the rounds' quartiles."""
+    value = middle(samples, measure)
+    if math.isnan(value):
+        return ""
     low, _, high = statistics.quantiles([sample[measure] for sample in samples], n=4)
-    return f"{number(middle(samples, measure))} ±{(high - low) / 2 / middle(samples, measure):.0%}"
+    return f"{number(value)} ±{(high - low) / 2 / value:.0%}" if value else "0"
 
 
 def table(header, rows):
@@ -95,6 +106,11 @@ def title_of(run, workload, network):
     return title[0].upper() + title[1:] + where
 
 
+def verdict(measure, ratio, limit):
+    met = ratio >= limit if measure == "rate" else ratio <= limit
+    return f"{'≥' if measure == 'rate' else '≤'} {limit:.3g}" + ("" if met else ", **missed**"), met
+
+
 def targets(run):
     """A row for each that was measured, and whether it was met."""
     for workload, network, measure, ours, theirs, limit in TARGETS:
@@ -104,9 +120,8 @@ def targets(run):
         found[THIRTY_MS] = 30_000
         if ours in found and theirs in found:
             ratio = found[ours] / found[theirs]
-            met = ratio >= limit if measure == "rate" else ratio <= limit
             figures = [f"{name}: {number(found[name])}" for name in (ours, theirs)]
-            target = f"{'≥' if measure == 'rate' else '≤'} {limit}" + ("" if met else ", **missed**")
+            target, met = verdict(measure, ratio, limit)
             yield [title_of(run, workload, network), MEASURES[measure], *figures, f"{ratio:.2f}", target], met
 
 

@@ -54,6 +54,7 @@ class Workload:
     pooled: bool = False  # behind PgBouncer as well
     fixed_rate: bool = False
     has_slow_neighbour: bool = False
+    warm_up: int = 1  # the fewest calls before the rounds that count
 
 
 def read_every_value(_, rows):
