@@ -66,9 +66,11 @@ __all__ = [
     "quote_literal",
     "renew_pool",
     "repeat",
+    "reset_of",
     "run",
     "session_of",
     "set_up",
+    "setup_of",
     "split_statements",
     "start",
     "statement_for",
@@ -143,6 +145,16 @@ def wait_of(pool: AnyPool) -> float:
 def min_size_of(pool: AnyPool) -> int:
     """The pool's `min_size`."""
     return pool._lender.options.min_size
+
+
+def reset_of(pool: AnyPool) -> bool:
+    """The pool's `reset`."""
+    return pool._lender.options.reset
+
+
+def setup_of(pool: AnyPool) -> tuple[str, ...]:
+    """The pool's `setup`."""
+    return tuple(pool._lender.connector.options.setup)
 
 
 def observers_of(pool: AnyPool) -> tuple[Observer, ...]:

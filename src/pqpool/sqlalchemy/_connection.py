@@ -2,7 +2,7 @@
 
 SQLAlchemy keeps state on a connection for its whole life, and sets each up once, in the `connect` event.
 A pqpool session is wiped at each give-back. So these connections are stand-ins: each holds a borrow only
-while it is checked out, and begins each borrow by repeating what its `connect` event did to the session.
+while it is checked out, and begins each borrow by restoring the settings and channels that its `connect` event left.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from sqlalchemy import exc
 from sqlalchemy.util import await_only
 
 from pqpool import dbapi, driver
-from pqpool.sqlalchemy._set_up import Step, session_part
+from pqpool.sqlalchemy._set_up import note_session, session_part
 from pqpool.sqlalchemy._waiting import await_eagerly
 
 T = TypeVar("T")
@@ -28,9 +28,10 @@ class EngineConnection(dbapi.Connection):
 
     def __init__(self, connection: driver.AnyConnection) -> None:
         super().__init__(connection)
-        self._set_up: list[Step] = []
+        self._set_up: list[str] = []
         self._journal: list[driver.Request] | None = None
-        self._recorded_before_transaction = 0
+        self._may_be_undone = False  # a rollback may have undone some of the journal
+        self._is_wiped = False  # false if the pool beneath has reset=False
         self.settings: dict[str, Any] = {}  # of this checkout
 
     def apply_settings(self, settings: driver.Settings) -> None:
@@ -48,9 +49,18 @@ class EngineConnection(dbapi.Connection):
 
     def _record_into(self, journal: list[driver.Request] | None) -> None:
         self._journal = journal
-        driver.trace(self.driver_connection, None if journal is None else journal.append)
+        driver.trace(self.driver_connection, None if journal is None else self._record)
 
-    def start_recording(self) -> None:
+    def _record(self, request: driver.Request) -> None:
+        assert self._journal is not None
+        self._journal.append(request)
+        # The end of a transaction that was begun on the driver's connection is not traced.
+        self._may_be_undone |= self.transaction is None and self.driver_connection.in_transaction
+
+    def start_recording(self, pool: driver.AnyPool) -> None:
+        self._is_wiped = driver.reset_of(pool)
+        if self._is_wiped:
+            driver.set_up(self.driver_connection, [note_session(bool(driver.setup_of(pool)))])
         self._record_into([])
 
     @contextlib.contextmanager
@@ -67,8 +77,11 @@ class EngineConnection(dbapi.Connection):
         if journal is not None:
             self.commit()
             self._record_into(None)
-            self._set_up = self.wait(session_part(self.driver_connection, journal))
-            self.resume(self.driver_connection)  # behind a pooler, even this borrow's next transaction may need it
+            connection = self.driver_connection
+            self._set_up = self.wait(session_part(connection, journal, self._may_be_undone, self._is_wiped))
+            self.attach(connection)
+            # This replaces a listing that is still unsent. Behind a pooler, the next transaction may need the set-up.
+            driver.set_up(connection, self._set_up)
 
     def resume(self, connection: driver.AnyConnection) -> None:
         self.attach(connection)
@@ -76,14 +89,9 @@ class EngineConnection(dbapi.Connection):
         if self._set_up:
             driver.set_up(connection, self._set_up)
 
-    def _begin(self) -> Coroutine[Any, Any, None]:
-        if self._journal is not None and not self.driver_connection.in_transaction:
-            self._recorded_before_transaction = len(self._journal)
-        return super()._begin()
-
     def rollback(self) -> None:
-        if self._journal is not None and self.transaction is not None:
-            del self._journal[self._recorded_before_transaction :]
+        if self._journal and self.transaction is not None:
+            self._may_be_undone = True
         super().rollback()
 
 

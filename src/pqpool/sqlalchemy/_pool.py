@@ -89,7 +89,7 @@ class EnginePool(SQLAlchemyPool):
         record.session = driver.session_of(record.borrowed)
         connection = (AsyncEngineConnection if self._dialect.is_async else EngineConnection)(record.borrowed)
         connection.is_reset = True
-        connection.start_recording()
+        connection.start_recording(self.pqpool)
         return connection
 
     def _do_get(self) -> ConnectionPoolEntry:

@@ -1,162 +1,125 @@
-"""Tells what a `connect` handler did to the session, which a reset wipes, from what it stored for good.
+"""Carries what a `connect` handler did to the session over to later checkouts, since the reset wipes it.
 
-Settings and channels are read back from the server, so most statements are never sent again. Only for state that cannot
-be, such as a temporary table, are those tried again that can do nothing outside the session; and that is rolled back.
+The handler may have had effects, so its statements are not sent again unless all are plain SETs. The session is listed
+before and after it instead. Settings and channels that differ are restored, and any other difference is refused.
 """
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 from sqlalchemy import exc
 
-from pqpool import DatabaseError, OperationalError, driver
-from pqpool.sqlalchemy._reach import Reach
+from pqpool import Result, Row, driver
+from pqpool.errors import InsufficientPrivilege
 
-Step: TypeAlias = "str | driver.Request"
+# These two list a session as rows of kind, name and value.
+RESTORABLE = """select 'setting', name, setting from pg_settings where source = 'session' and name !~ '^transaction_'
+    union select 'setting', name, current_setting(name) from unnest(array['session_authorization', 'role']) name
+    union select 'channel', format('%I', channel), '' from pg_listening_channels() channel"""
+# A temporary object's value changes when it is replaced, indexed or written to. Before server 15 the count of writes
+# lags, which would look like a change.
+UNRESTORABLE = """select 'object', format('the temporary %s %s', type, coalesce(name, identity)), concat_ws(' ', objid,
+            (select count(*) from pg_depend part where part.refobjid = d.objid),
+            (select n_tup_ins + n_tup_upd + n_tup_del + pg_stat_get_tuples_inserted(relid)
+                + pg_stat_get_tuples_updated(relid) + pg_stat_get_tuples_deleted(relid) from pg_stat_xact_all_tables
+                where relid = objid and current_setting('server_version_num')::int >= 150000))
+        from pg_depend d, pg_identify_object(classid, objid, 0)
+        where refclassid = 'pg_namespace'::regclass and refobjid = pg_my_temp_schema()
+    union select 'object', 'an advisory lock', concat_ws(' ', classid, objid, objsubid, mode) from pg_locks
+        where locktype = 'advisory' and pid = pg_backend_pid()
+    union select 'object', format('the prepared statement %I', name), statement from pg_prepared_statements
+        where from_sql
+    union select 'object', format('the held cursor %I', name), statement from pg_cursors where is_holdable"""
+# No view lists custom settings, so this guesses: each dotted word in $1 (what the handler sent), in a function, or in a
+# view that calls set_config; and each literal such as 'app.' joined to each word of $1. A wrong guess does no harm,
+# because only the server says whether there is such a setting, and what its value is.
+CUSTOM_NAMES = r"""with texts as (
+        select replace(text, '"', '') as text from (
+            select $1::text
+            union all select coalesce(pg_get_function_sqlbody(oid), prosrc) from pg_proc where oid >= 16384
+            union all select pg_get_ruledef(oid) from pg_rewrite
+                where oid >= 16384 and ev_action::text like '%:funcid ' || 'set_config'::regproc::oid || ' %'
+        ) found (text)
+    ) select lower(name[1]) from texts, regexp_matches(text, '\w+(?:\.\w+)+', 'g') name
+    union select lower(prefix[1] || word[1])
+        from (select distinct regexp_matches(text, '''((?:\w+\.)+)[''%]', 'g') from texts) prefixes (prefix),
+            (select distinct regexp_matches($1, '\w+', 'g')) words (word)
+    except select lower(name) from pg_settings"""
+VALUES = """select name, value from unnest($1::text[]) name, current_setting(name, true) value
+    where value is not null and name !~ '^pqpool[.]'"""
+BEFORE = "pqpool.before_connect"  # the setting that holds the first listing
 
-ONLY_OF_THE_SESSION = ("set", "reset", "prepare", "deallocate", "declare", "close", "load")
-OUTLIVE_A_ROLLBACK = ("42P05", "42P03")  # a prepared statement or a cursor is there from the first run
-STATE = """select array(select lower(relname) from pg_class where relnamespace = pg_my_temp_schema()),
-    exists(select from pg_depend where refclassid = 'pg_namespace'::regclass and refobjid = pg_my_temp_schema()),
-    exists(select from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()),
-    exists(select from pg_prepared_statements where from_sql) or exists(select from pg_cursors where is_holdable),
-    array(select format('listen %I', channel) from pg_listening_channels() channel)"""
-# The versions of the rows that define temporary objects; and the rows written to temporary and to lasting tables.
-TRACES = """select (select string_agg(version::text, '' order by version) from (
-        select ctid from pg_class where relnamespace = pg_my_temp_schema()
-        union all select a.ctid from pg_attribute a join pg_class c on c.oid = attrelid
-            where relnamespace = pg_my_temp_schema()
-        union all select ctid from pg_depend where refobjid = pg_my_temp_schema()
-            or refobjid in (select oid from pg_class where relnamespace = pg_my_temp_schema())) temporary (version)),
-    coalesce(sum(written) filter (where is_temporary), 0), coalesce(sum(written) filter (where not is_temporary), 0)
-    from (select n_tup_ins + n_tup_upd + n_tup_del, schemaname ~ '^pg_temp' from pg_stat_xact_user_tables)
-        counts (written, is_temporary)"""
-# No view lists custom settings, so their names are sought in what the statements reach, and in triggers' source.
-SETTINGS = """select name, current_setting(name, true) from (
-        select name from pg_settings where source = 'session' and name !~ '^transaction_'
-        union select name from (
-            select (regexp_matches(prosrc, '\\w+(?:\\.\\w+)+', 'g'))[1] from pg_proc
-                where oid >= 16384 and prosrc ~* '\\mset(_config)?\\M'
-            union select unnest($1::text[])) custom (name) where current_setting(name, true) <> ''
-        union select 'role') named order by name = 'role'"""
-CUSTOM_NAMES = re.compile(r"\w+(?:\.\w+)+").findall
-CANNOT_BE_REPEATED = (
-    "one statement of a `connect` handler both sets up the session in a way that has to be repeated at each checkout"
-    " (a temporary object, an advisory lock, a prepared statement, or a setting whose name it computes), and does what"
-    " cannot be repeated, such as to write to a table or to notify; make it two statements"
+IS_PLAIN_SET = re.compile(r"\s*set\s+(?!(local|transaction|constraints)\s)", re.IGNORECASE).match
+IS_NEUTRAL = re.compile(r"\s*(show\s|(begin|commit)?\s*$)", re.IGNORECASE).match
+SETS_SEED = re.compile(r"\bsetseed\s*\(|^\s*set\s+(session\s+)?seed\b", re.IGNORECASE).search
+WOULD_BE_WIPED = (
+    "a `connect` handler left {}, which pqpool's reset would wipe at the first check-in. Move those statements to the"
+    " pool's `setup` option (connect_args={{'setup': [...]}}), or to a handler of SQLAlchemy's `checkout` event"
 )
 
 
-def _steps(journal: Iterable[driver.Request]) -> list[Step]:
-    """Those that no ROLLBACK of the handler's own has undone."""
-    steps: list[Step] = []
-    marks = {"": 0}  # where the transaction and each savepoint began
-    for request in journal:
-        for step in [request] if request.has_params else driver.split_statements(request.sql):
-            words = _words(step)
-            if not driver.statement_for(_sql_of(step)).controls_transaction:
-                steps += [step] * (words[:1] not in ([], ["show"]))
-            elif words[0] in ("rollback", "abort"):
-                del steps[marks.get(words[-1] if "to" in words else "", 0) :]
-            elif words[0] != "release":
-                marks[words[-1] if words[0] == "savepoint" else ""] = len(steps)
-    return steps
+def _as_json(listings: Sequence[str]) -> str:
+    rows = " union ".join(listings)
+    return f"(select json_agg(array[kind, name, value])::text from ({rows}) listed (kind, name, value))"
 
 
-def _sql_of(step: Step) -> str:
-    return step if isinstance(step, str) else step.sql
+def note_session(has_setup: bool) -> str:
+    """SQL to run in front of the handlers. The server keeps the listing, so that it costs no round trip."""
+    listings = [RESTORABLE, UNRESTORABLE] if has_setup else [RESTORABLE]
+    return f"select set_config('{BEFORE}', {_as_json(listings)}, false)"
 
 
-def _words(step: Step) -> list[str]:
-    return re.findall(r"\w+", driver.statement_for(_sql_of(step)).without_literals.lower())
+async def session_part(
+    conn: driver.AnyConnection, journal: Sequence[driver.Request], may_be_undone: bool, is_wiped: bool
+) -> list[str]:
+    """What must run in front of a borrow, for it to find the session as the journal's statements left it."""
+    statements = [sql for request in journal for sql in driver.split_statements(request.sql)]
+    bare = {sql: driver.statement_for(sql).without_literals for sql in statements}
+    statements = [sql for sql in statements if not IS_NEUTRAL(bare[sql])]
+    if not statements or (not may_be_undone and all(IS_PLAIN_SET(bare[sql]) for sql in statements)):
+        return statements
 
+    listing = _as_json([RESTORABLE, UNRESTORABLE] if is_wiped else [RESTORABLE])
+    listed = await _ask(conn, f"select current_setting('{BEFORE}', true), {listing}")
+    before, after = ({tuple(row) for row in json.loads(rows or "[]")} for rows in listed[0])
+    left = {name for kind, name, _ in after - before if kind == "object"}
+    if is_wiped and any(map(SETS_SEED, bare.values())):  # the server cannot show a seed
+        left.add("a seed for random()")
+    if left:
+        raise exc.InvalidRequestError(WOULD_BE_WIPED.format(", ".join(sorted(left))))
 
-async def session_part(conn: driver.AnyConnection, journal: Iterable[driver.Request]) -> list[Step]:
-    """What must run in front of a borrow, for it to find the session as these statements left it."""
-    steps = _steps(journal)
-    if all(_words(step)[0] == "set" for step in steps):
+    sent = " ".join([*statements, *(str(request.runs) for request in journal if request.has_params)])
+    names = {name for kind, name, _ in before ^ after if kind == "setting"}
+    settings = await _values_of(conn, sorted(names | {row[0] for row in await _ask(conn, CUSTOM_NAMES, sent)}))
+    steps = ["reset all"] if is_wiped and not before else []  # the handler's own has taken the first listing too
+    steps += [f"listen {name}" for kind, name, _ in after - before if kind == "channel"]
+    steps += [f"unlisten {name}" for kind, name, _ in before - after if kind == "channel"]
+    if not settings:
         return steps
+    # A role may lack the right to make a setting, so it is left first and taken last.
+    role = next(value for kind, name, value in after if (kind, name) == ("setting", "role"))
+    settings.pop("role", None)
+    ordered = sorted(settings.items(), key=lambda setting: setting[0] == "session_authorization")
+    pairs = [", ".join(map(driver.quote_literal, pair)) for pair in [("role", "none"), *ordered, ("role", role)]]
+    return [*steps, "select " + ", ".join(f"pg_catalog.set_config({pair}, false)" for pair in pairs)]
+
+
+async def _values_of(conn: driver.AnyConnection, names: list[str]) -> dict[str, str]:
+    """The values of those names that are settings, and that the role may read."""
+    try:
+        return {row[0]: row[1] for row in await _ask(conn, VALUES, names)}
+    except InsufficientPrivilege:  # a guess has hit an extension's secret
+        half = len(names) // 2
+        return await _values_of(conn, names[:half]) | await _values_of(conn, names[half:]) if half else {}
+
+
+async def _ask(conn: driver.AnyConnection, sql: str, *params: object) -> Result[Row]:
+    # Under a default of serializable and deferrable, a query would wait for other sessions' writers.
     transaction = await driver.begin(conn, "read committed")
     try:
-        return await _sift(conn, steps)
+        return await driver.execute(conn, sql, params)
     finally:
         await transaction.rollback()
-
-
-async def _sift(conn: driver.AnyConnection, steps: list[Step]) -> list[Step]:
-    reaches = [await Reach.of(conn, _sql_of(step)) for step in steps]
-    sets_path = any(reach.mentions("search_path") for reach in reaches)  # so that a name now means something else
-    if not sets_path and all([await driver.is_inert(conn, _sql_of(step)) for step in steps]):
-        return []
-    texts = [reach.source for reach in reaches] + [str(step.runs) for step in steps if not isinstance(step, str)]
-    settings = await driver.execute(conn, SETTINGS, [CUSTOM_NAMES(" ".join(texts))])
-    temporary, has_temp, has_lock, has_prepared, listens = (await driver.execute(conn, STATE))[0]
-    temporary += [name for reach in reaches for name in reach.made_temporary()]  # some may have been dropped since
-    has_temp |= bool(temporary)
-    await driver.execute(conn, "reset role" + "; discard temp" * has_temp + "; reset search_path" * sets_path)
-    kept: list[Step] = []
-
-    async def stand_in_for(step: Step, reach: Reach) -> None:
-        """What a step that is left out has set, the later ones may read."""
-        if has_temp or has_lock or has_prepared:
-            text = reach.source + (str(step.runs).lower() if not isinstance(step, str) else "")
-            for sql in _set_all([pair for pair in settings if re.search(rf"\b{re.escape(pair[0].lower())}\b", text)]):
-                kept.append(sql)
-                await _try(conn, sql)
-
-    for step, reach in zip(steps, reaches, strict=True):
-        if (word := _words(step)[0]) in ONLY_OF_THE_SESSION:
-            kept.append(step)
-            if word in ("set", "reset"):
-                await _try(conn, step)  # for the later ones to build on
-            continue
-        is_needed = reach.may_compute_a_name() or reach.mentions("setseed")
-        is_needed |= has_lock and reach.mentions(r"pg_\w*advisory_(un)?lock\w*")
-        is_needed |= reach.writes_to(temporary)
-        may_be_needed = is_needed or (has_temp and reach.mentions("temp|temporary|pg_temp"))
-        may_be_needed |= has_prepared and reach.mentions("prepare|hold")
-        if reach.may_act_outside(temporary):
-            builds, acts = may_be_needed, True
-        elif may_be_needed or has_temp:
-            builds, acts = await _observe(conn, step, may_be_needed)
-        else:
-            builds = acts = False
-        if (builds or is_needed) and acts:
-            raise exc.InvalidRequestError(CANNOT_BE_REPEATED)
-        if builds or is_needed:
-            kept.append(step)
-        else:
-            await stand_in_for(step, reach)
-    # What is kept may set another value each time.
-    return [*kept, *listens, *_set_all([("role", "none"), *settings])]
-
-
-def _set_all(settings: Sequence[Sequence[str]]) -> list[str]:
-    calls = [f"pg_catalog.set_config({', '.join(map(driver.quote_literal, pair))}, false)" for pair in settings]
-    return [f"select {', '.join(calls)}"] if calls else []
-
-
-async def _observe(conn: driver.AnyConnection, step: Step, may_be_needed: bool) -> tuple[bool, bool]:
-    """Whether it builds something in the session, and whether it does more."""
-    before = (await driver.execute(conn, TRACES))[0]
-    refusal = await _try(conn, step)
-    after = (await driver.execute(conn, TRACES))[0]
-    if refusal is None or refusal in OUTLIVE_A_ROLLBACK:
-        return refusal is not None or after[:2] != before[:2], after[2] != before[2]
-    return may_be_needed, True
-
-
-async def _try(conn: driver.AnyConnection, step: Step) -> str | None:
-    """The SQLSTATE, if it fails."""
-    await driver.execute(conn, "savepoint pqpool_trial")
-    try:
-        await (driver.execute(conn, step) if isinstance(step, str) else driver.repeat(conn, step))
-    except DatabaseError as error:
-        if conn.closed or (isinstance(error, OperationalError) and error.sqlstate is None):
-            raise
-        await driver.execute(conn, "rollback to pqpool_trial")
-        return error.sqlstate or ""
-    return None
