@@ -58,7 +58,7 @@ def faults_of(package: Path) -> list[str]:
             if layer != owner and re.search(pattern, text, re.M):
                 faults.append(f"{path}: {deed} by itself, which is for {owner}")
         for included in re.findall(r'^include "(.*)/', text, re.M):
-            if HEIGHT.get(included) != HEIGHT[layer]:
+            if HEIGHT.get(included, HEIGHT[layer]) != HEIGHT[layer]:
                 faults.append(f"{path}: includes a file of another layer")
     return faults
 

@@ -14,7 +14,7 @@ faults_of = runpy.run_path(ROOT / "scripts/check_layers.py")["faults_of"]
         ("_wire/rows.pxi", "from pqpool._session.session cimport Session", "above it"),
         ("_policy.py", "from pqpool import Pool", "above it"),
         ("_connect/hosts.py", "from pqpool import (\n    _core,\n)", "above it"),
-        ("_session/reset.pxi", "from pqpool._wire cimport libpq\nlibpq.PQflush(conn)", "calls libpq"),
+        ("_session/holding/reset.pxi", "from pqpool._wire cimport libpq\nlibpq.PQflush(conn)", "calls libpq"),
         ("_client/call.pxi", "import asyncio", "waits"),
         ("_client/client.pyx", 'include "_wire/rows.pxi"', "another layer"),
         ("dbapi.py", "from pqpool._sql import statement_for", "imports the private"),

@@ -19,9 +19,11 @@ cdef enum Verb:  # the first word of a statement, or of the tag that the server 
 cdef class Statement:
     cdef str text, shown
     cdef bytes sql
+    cdef bytes label  # as much of it as pg_stat_activity shows by default, as a comment
     cdef StatementKind kind  # of the first statement
     cdef Verb verb  # likewise
     cdef bint gives_rows  # if it turns out to be a SELECT, since it has no INTO
+    cdef bint is_rowless  # a write without RETURNING
     cdef tuple names  # of the placeholders, in the order of their numbers; None unless they were written as $name
     cdef Statement numbered  # the same with those numbers in place of the names, once that has been needed
     cdef list ends  # the offset of each statement's end
@@ -45,7 +47,8 @@ cdef class Statement:
     cdef bytes copies  # "stdin" or "stdout", for a COPY from or to the client
     cdef str copy_encoding  # the COPY's own, unless that is UTF-8
     cdef bint changes_session  # may change the encoding, or drop prepared statements
-    cdef bint mentions_names  # or literals, operators or casts: anything whose meaning can change
+    cdef bint sets_path  # probably; it only chooses the facts that later statements are judged by
+    cdef bint has_literal, has_naming_type
     cdef bint can_be_guarded  # it is one query, and `mentions` can be relied on
     cdef bint reusable  # and its parse evaluates nothing that moves, such as 'now'
 

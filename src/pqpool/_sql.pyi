@@ -3,18 +3,25 @@ from typing import NamedTuple, final
 
 class Mentions(NamedTuple):
     names: dict[tuple[str | None, str], int]
+    lock_order: list[tuple[str | None, str]]
+    aliases: dict[str | None, tuple[str | None, str] | None]
+    query_names: set[str]
     literals: str
     operators: set[str]
+    may_cast: bool
+    equals_null: bool
+    locks_rows: bool
     is_plain_select: bool
 
 class Use(IntEnum):
     RELATION = 1
     WRITTEN = 2
     CALLED = 4
-    MAYBE_CALLED = 8
-    TYPE = 16
-    IN_LITERAL = 32
-    COLLATION = 64
+    CALLED_ON_A_NAME = 8
+    IN_LITERAL = 16
+    ATTRIBUTE = 32
+    TYPE = 64
+    COLLATION = 128
 
 @final
 class Statement:

@@ -12,9 +12,11 @@ from pqpool._exceptions import ProgrammingError
 cdef enum:
     MAX_PARAMS = 65535
     LONGEST_CACHED_SQL = 65536
+    LONGEST_LABEL = 1024
     MOST_KEPT_BYTES = 8 * 1024 * 1024
     STATEMENT_BYTES = 2048  # what a statement counts for, beside its text
 
+cdef bytes ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 cdef dict KINDS = {
     **dict.fromkeys(b"select insert update delete merge with values table".split(), <int>QUERY),
     **dict.fromkeys(b"commit end".split(), <int>COMMIT),
@@ -32,14 +34,16 @@ cdef frozenset NOT_CALLS = frozenset(b"""
     rollup row select set sets some then union using values when where
 """.split())
 cdef frozenset PLAIN_CALLS = frozenset(b"avg char count max min now numeric sum varchar".split())
-# The parse makes an OID of a literal of such a type. The guard follows those of relations and of text search.
+# The parse makes an OID of a literal of such a type, and no guard follows what it names.
 cdef frozenset NAMING_TYPES = frozenset(
     b"regcollation regnamespace regoper regoperator regproc regprocedure regrole regtype".split()
+    + b"regclass regconfig regdictionary".split()
 )
 cdef object MOVING_TIME = re.compile(rb"\b(now|today|tomorrow|yesterday)\b", re.IGNORECASE).search
 cdef object CHANGES_SESSION = re.compile(
     rb"client_encoding|\bset\s+(\w+\s+)?names\b|\b(deallocate|discard)\b|\breset\s+all\b", re.IGNORECASE
 ).search
+cdef object SETS_PATH = re.compile(rb"\bset(_config\W+|\s+(\w+\s+)?)(search_path|schema\s+')", re.IGNORECASE).search
 cdef object NAMES_UTF8 = re.compile(rb"e?\W*(utf[\W_]*8|unicode)\W*", re.IGNORECASE).fullmatch
 cdef object PREPARED_NAMES = re.compile(r'\bprepare\s+(?:"([^"$]+)"|(\w+))', re.IGNORECASE).findall
 cdef object OTHER_PLACEHOLDER = re.compile(r"%s|%\(\w+\)s|(?<![:\w]):[a-z_]\w*|\?").search
@@ -85,7 +89,6 @@ cdef class Statement:
                 continue
             elif at[0] == c'"':
                 end = past_quoted(at, False)
-                self.mentions_names = True
                 if self.copies and not filtered and at[:end - at] == b'"encoding"':
                     self.note_copy_encoding(past_blanks(end))
                 self.calls |= past_blanks(end)[0] == c"(" and word != b"into"
@@ -104,13 +107,11 @@ cdef class Statement:
                     self.note_copy_encoding(past_blanks(end))
                 filtered |= word == b"where"
             elif at[0] == c":" and at[1] == c":":
-                self.mentions_names = True
                 end = past_blanks(at + 2)
                 if built_in_type_at(end):
                     end = past_word(end)
             else:
                 end = at + 1
-                self.mentions_names |= is_in_operator(at[0])
                 self.concatenates |= at[0] == c"|" and at[1] == c"|"
                 brackets += (at[0] == c"(") - (at[0] == c")")
             in_statement, after_word = True, starts_word(at[0]) and end == past_word(at)
@@ -174,8 +175,8 @@ cdef class Statement:
             self.copies = b"stdin" if previous == b"from" else b"stdout"
             self.writes |= previous == b"from"
         self.gives_rows &= word != b"into"
-        self.mentions_names |= word != b"select" and word != b"values"
-        self.reusable &= word not in NAMING_TYPES
+        self.is_rowless &= word != b"returning"
+        self.has_naming_type |= word in NAMING_TYPES
         self.can_be_guarded &= not (word == b"u" and following == c"&")  # escapes could hide a name
         return 0
 
@@ -183,7 +184,7 @@ cdef class Statement:
         if literal[0] == c"'" and b"\\'" in literal:  # where it ends depends on standard_conforming_strings
             self.params = -1
             self.can_be_guarded = False
-        self.mentions_names = True
+        self.has_literal = True
         if self.reusable:
             # 'now' is evaluated by the parse, and an escape can hide it.
             self.reusable = MOVING_TIME(literal) is None and not (literal[0] in b"eE" and b"\\" in literal)
@@ -231,7 +232,7 @@ cdef class Statement:
 
     def mentions(self):
         """The names and literals in it."""
-        return find_mentions(self.sql, self.can_be_guarded and not (self.writes or self.locks))
+        return find_mentions(self)
 
     cdef int check_row(self, row) except -1:
         if not isinstance(row, (list, tuple)):
@@ -308,19 +309,22 @@ cdef Statement new_statement(str text, bytes sql):
     statement.casts = {}
     statement.ascii = sql.isascii()
     statement.reusable = statement.can_be_guarded = len(sql) <= LONGEST_CACHED_SQL
+    statement.label = b"-- " + sql[:LONGEST_LABEL].decode(errors="ignore").encode().translate(ONE_LINE)
     statement.verb = verb_of(sql)
-    statement.gives_rows = True
+    statement.gives_rows, statement.is_rowless = True, INSERT_VERB <= statement.verb <= MERGE_VERB
     statement.scan()
     statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in sql)
     statement.can_be_guarded &= statement.kind == QUERY and not statement.is_script
-    statement.reusable &= statement.can_be_guarded
+    statement.reusable &= statement.can_be_guarded and not (statement.has_naming_type and statement.has_literal)
     statement.gives_rows &= statement.kind == QUERY and statement.params >= 0
+    statement.is_rowless &= statement.params >= 0
     if statement.prepares:  # as a DO may
         statement.stands_alone |= MAY_COMMIT(sql) is not None
         statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])
         statement.prepares = "prepare" in text.lower()
     if statement.kind != QUERY or statement.is_script or b"set_config" in sql.lower():
         statement.changes_session = CHANGES_SESSION(sql) is not None
+        statement.sets_path = SETS_PATH(sql) is not None
     return statement
 
 

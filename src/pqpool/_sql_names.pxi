@@ -1,25 +1,47 @@
 # The names that a statement mentions. Only these are ever looked up by its parse: a view binds its own by OID.
 # A name may be listed for a use that it does not have, which costs a needless check; never the other way round.
 
-Mentions = namedtuple("Mentions", ["names", "literals", "operators", "is_plain_select"])
-Mentions.__doc__ = """The uses of each (schema or None, name), in the order of the text; all its literals as one;
-whatever might be an operator's name; and whether it is a SELECT without locking, INTO, or a write in its WITH.
-"""
+Mentions = namedtuple(
+    "Mentions",
+    [
+        "names",  # the uses of each (schema or None, name)
+        "lock_order",  # the relations among them, in the order in which the server comes to them
+        "aliases",  # the relation that each qualifier of a column stands for; None if it may be something else
+        "query_names",  # those of its WITH
+        "literals",  # all of them, as one string
+        "operators",  # whatever might be an operator's name
+        "may_cast",  # it may use a cast that someone has made
+        "equals_null",  # it may hold `= null`
+        "locks_rows",
+        "is_plain_select",  # without locking, INTO, or a write in its WITH
+    ],
+)
 
 cpdef enum Use:
     RELATION = 1
     WRITTEN = 2
-    CALLED = 4
-    MAYBE_CALLED = 8  # t.f can call f(t), and filter(x) need not be a clause
-    TYPE = 16
-    IN_LITERAL = 32  # as in nextval('name')
-    COLLATION = 64
+    CALLED = 4  # or a type that is used like a function
+    CALLED_ON_A_NAME = 8  # as nextval is in nextval('name')
+    IN_LITERAL = 16  # as that name is
+    ATTRIBUTE = 32  # of the qualifier that stands in its schema's place: t.f is a column, or else calls f(t)
+    TYPE = 64
+    COLLATION = 128
 
 cdef Py_ssize_t LONGEST_NAME = 63
 cdef frozenset BEFORE_RELATION = frozenset(b"from join into update using table only".split())
 cdef frozenset STARTS_LIST = frozenset(b"from join using".split())
 cdef frozenset ENDS_LIST = frozenset(b"select where group having order returning union intersect except limit".split())
-cdef object NAME_IN_LITERAL = re.compile(r'''(?:(\w+|"[^"]+")\.)?(\w+|"[^"]+")''').fullmatch
+cdef frozenset TAKE_A_FROM = frozenset(b"extract overlay substring trim".split())  # which is before no relation
+cdef frozenset TAKE_A_TYPE = frozenset(b"cast treat xmlserialize".split())  # after AS
+cdef frozenset TAKE_A_SEQUENCE = frozenset(b"nextval currval setval".split())
+# Of NOT_CALLS, those that can be a function's name all the same.
+cdef frozenset UNRESERVED = frozenset(b"by conflict cube filter join materialized over rollup set sets".split())
+cdef object NAME_IN_LITERAL = re.compile(rb'''\(\s*'(?:(\w+|"[^"']+")\.)?(\w+|"[^"']+")'\s*[,)]''').match
+cdef object NAMES_A_QUERY = re.compile(rb"(\([^()]*\))?\s*as\s*(not\s+)?(materialized\s*)?\(", re.IGNORECASE).match
+# A parameter's cast to one of these is built in, and cannot be replaced.
+cdef object HAS_FIXED_CASTS = re.compile(
+    "bool(ean)?|bytea|(small|big)?int[248]?|integer|real|float[48]?|numeric|decimal|date|timestamp(tz)?|uuid|jsonb?"
+).fullmatch
 
 # The built-in types that a cast can name, each with its OID and that of its array.
 cdef dict CAST_TYPES = {
@@ -68,25 +90,54 @@ cdef const char* past_number(const char* at, bint may_have_point) noexcept:
     return at + 1 + strspn(at + 1, "0123456789") if may_have_point and at[0] == c"." else at
 
 
-cdef object find_mentions(bytes sql, bint is_plain_select):
+@cython.final
+cdef class Brackets:
+    """What stands between a pair of them, or in the whole statement."""
+
+    cdef bytes opener  # the token before
+    cdef bint in_list  # a comma is before a relation
+    cdef bytes waits_for  # "from" in a select list, and "end" in a SET list: the server reads those after the relations
+    cdef list relations, later
+
+    def __cinit__(self, bytes opener, bint in_list):
+        self.opener, self.in_list = opener, in_list
+        self.relations, self.later = [], []
+
+    cdef int note_keyword(self, bytes word) except -1:
+        self.in_list = word in STARTS_LIST or (self.in_list and word not in ENDS_LIST)
+        if word in ENDS_LIST and self.waits_for != b"end":
+            self.relations += self.later
+            self.later = []
+        if word == b"select" or word == b"set":
+            self.waits_for = b"from" if word == b"select" else b"end"
+        elif word in ENDS_LIST or word == b"from":
+            self.waits_for = None if self.waits_for == b"from" else self.waits_for
+        return 0
+
+    cdef int take_in(self, Brackets inner) except -1:
+        is_read_later = self.waits_for is not None and not self.in_list
+        (self.later if is_read_later else self.relations).extend(inner.relations + inner.later)
+        return 0
+
+
+cdef object find_mentions(Statement statement):
+    cdef const char* sql = statement.sql
     cdef const char* at = past_blanks(sql)
     cdef const char* end
     cdef const char* after
-    cdef dict names = {}
-    cdef set operators = set()
-    cdef list literals = [], in_list = [False]  # for each depth of brackets, whether a comma is before a relation
-    cdef bint at_relation = False, at_target = False
+    cdef dict names = {}, aliases = {}
+    cdef set operators = set(), query_names = set()
+    cdef Brackets level = Brackets(b"", False)
+    cdef list literals = [], outer = []
+    cdef bint at_relation = False, at_target = False, equals_null = False
     cdef bytes token = b"", previous
     cdef int uses
+    aliased = None  # what an alias would be of, if one came now: a relation, or False for anything else
     while at[0]:
-        previous = token
+        previous, was_aliased, aliased = token, aliased, None
         if (end := past_literal(at)) != at:
             token = b"'"
-            literals.append(at[:end - at].replace(b"''", b"'").decode())
-            named = NAME_IN_LITERAL(literals[-1][1:-1])
-            if named and (previous == b"(" or strncmp(past_blanks(end), "::reg", 5) == 0):
-                key = named[1] and name_of(named[1].encode()), name_of(named[2].encode())
-                names[key] = names.get(key, 0) | <int>IN_LITERAL
+            literals.append(at[:end - at].decode())
         elif (end := past_name(at)) != at:
             parts = [at[:end - at]]
             while (after := past_blanks(end))[0] == c"." and starts_name(past_blanks(after + 1)[0]):
@@ -94,49 +145,88 @@ cdef object find_mentions(bytes sql, bint is_plain_select):
                 end = past_name(at)
                 parts.append(at[:end - at])
             token = parts[0].lower() if len(parts) == 1 and previous != b"." else b'"'
-            uses = uses_of(token, previous, past_blanks(end), at_relation, at_target)
             key = name_of(parts[-2]) if len(parts) > 1 else None, name_of(parts[-1])
+            uses = uses_of(token, previous, after, level.opener, at_relation, at_target)
+            if token in TAKE_A_SEQUENCE and (named := NAME_IN_LITERAL(statement.sql, after - sql)):
+                uses = CALLED_ON_A_NAME
+                sequence = named[1] and name_of(named[1]), name_of(named[2])
+                names[sequence] = names.get(sequence, 0) | <int>IN_LITERAL
+            elif token in UNRESERVED and after[0] == c"(" and not uses:  # most likely a clause, as in filter (...)
+                key, uses = ("", key[1]), ATTRIBUTE
+            elif token == b'"' and not uses and (len(parts) > 1 or previous == b"."):
+                uses = ATTRIBUTE
+                if previous == b".":  # a field of some value, as is each part of it
+                    names.update({("", name_of(part)): uses for part in parts})
+                    key = "", key[1]
             names[key] = names.get(key, 0) | uses
-            if past_blanks(end)[0] == c"(":
-                names[key] |= <int>MAYBE_CALLED
-            if len(parts) > 1 or previous == b".":
-                names[None, key[1]] = names.get((None, key[1]), 0) | <int>MAYBE_CALLED
-            if previous != b"as":  # after which even a reserved word is a label
-                in_list[-1] = token in STARTS_LIST or (in_list[-1] and token not in ENDS_LIST)
+            if uses & RELATION:
+                level.relations.append(key)
+                note_alias(aliases, key[1], key)
+                aliased = False if after[0] == c"(" and not at_target else key
+            elif token == b"as":
+                aliased = was_aliased
+            elif was_aliased is not None:
+                note_alias(aliases, key[1], was_aliased if after[0] != c"(" else False)
+            if previous in (b"with", b"recursive", b",") and NAMES_A_QUERY(statement.sql, after - sql):
+                query_names.add(key[1])
+            equals_null |= token == b"null" and (previous == b"=" or after[0] in b"=)")
+            if previous != b"as" and not (token == b"from" and is_no_clause(previous, level.opener)):
+                level.note_keyword(token)  # after AS even a reserved word is a label
         elif is_digit(at[at[0] == c"$"]):
             end = past_number(at + 1, at[0] != c"$")
             token = b"0"
         else:
-            end = at + 1
-            token = at[:1]
+            end = at + 1 + (at[0] == at[1] == c":")
+            token = at[:end - at]
             after = at
             while is_in_operator(after[0]) and after - at < LONGEST_NAME:  # where the server cuts a run is subtle
                 after += 1
                 operators.add(at[:after - at].decode())
             if token in b"([":
-                in_list.append(at_relation and token == b"(")
-            elif token in b")]" and len(in_list) > 1:
-                in_list.pop()
+                outer.append(level)
+                level = Brackets(previous, at_relation and token == b"(")
+            elif token in b")]" and outer:
+                (<Brackets>outer[-1]).take_in(level)
+                level, aliased = outer.pop(), False
         if token != b"only" and not (token == b"(" and previous == b"only"):
             at_target = token in (b"into", b"update") or (token == b"from" and previous == b"delete")
         is_clause = token == b"update" and previous in (b"for", b"key", b"do")
-        at_relation = (token in BEFORE_RELATION and not is_clause) or (token in (b",", b"(") and in_list[-1])
+        is_clause |= token == b"from" and is_no_clause(previous, level.opener)
+        at_relation = (token in BEFORE_RELATION and not is_clause) or (token in (b",", b"(") and level.in_list)
         at = past_blanks(end)
-    return Mentions(names, " ".join(literals), operators, is_plain_select)
+    words = [name for _, name in names if name != "select"]
+    may_cast = bool(operators or literals) or len(words) > 1 or not all(map(HAS_FIXED_CASTS, words))
+    may_cast |= any([uses & ~<int>TYPE for uses in names.values()])
+    if not may_cast:
+        names.clear()
+    return Mentions(
+        names, list(dict.fromkeys(level.relations + level.later)), aliases, query_names, " ".join(literals), operators,
+        may_cast, equals_null, statement.locks, not (statement.writes or statement.locks),
+    )
 
 
-cdef int uses_of(bytes token, bytes previous, const char* after, bint at_relation, bint at_target) except -1:
+cdef inline bint is_no_clause(bytes before_from, bytes opener) except -1:
+    """Whether a FROM is a part of an expression. One after SELECT DISTINCT is a syntax error."""
+    return before_from == b"distinct" or opener in TAKE_A_FROM
+
+
+cdef int note_alias(dict aliases, str alias, relation) except -1:
+    aliases[alias] = relation if relation and aliases.get(alias, relation) == relation else None
+    return 0
+
+
+cdef int uses_of(
+    bytes token, bytes previous, const char* after, bytes opener, bint at_relation, bint at_target
+) except -1:
     if previous == b"collate" and token not in BEFORE_RELATION and after[0] != c"(":
         return COLLATION
-    cdef int uses = TYPE if previous in (b":", b"setof") or past_literal(after) != after else 0
-    if at_relation and token not in (b"only", b"select", b"lateral", b"with"):
+    is_type = previous == b"as" and opener in TAKE_A_TYPE or previous == b"returning" and opener.startswith(b"json")
+    is_type |= previous in (b"::", b"setof") or (past_literal(after) != after and token not in NOT_CALLS)
+    cdef int uses = TYPE if is_type else 0
+    if at_relation and token not in (b"only", b"select", b"lateral", b"with", b"values"):
         if at_target or after[0] != c"(":
             return uses | <int>RELATION | (<int>WRITTEN if at_target else 0)
-    if after[0] == c"(":
-        # No function is likely to take the place of count(*).
-        if token in NOT_CALLS or previous == b"as" or (token == b"count" and past_blanks(after + 1)[0] == c"*"):
-            return TYPE if previous == b"as" else uses
-        return uses or <int>CALLED | <int>TYPE
-    # As in cast(x as name), or in a list of column definitions.
-    ends_type = after[0] in b",)[" or word_at(after) == b"array"
-    return TYPE if ends_type and (previous[:1].isalpha() or previous == b'"') else uses
+    if after[0] != c"(" or previous == b"as" or token in NOT_CALLS:
+        return uses
+    # No function is likely to take the place of count(*).
+    return uses if token == b"count" and past_blanks(after + 1)[0] == c"*" else uses or <int>CALLED

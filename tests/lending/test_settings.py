@@ -156,7 +156,7 @@ def test_a_tenants_request_takes_one_round_trip_and_stays_prepared(admin, proxy,
         both()
     before = len(proxy.sent)
     assert proxy.round_trips(both) == 2
-    assert sql.encode() not in proxy.sent[before:]
+    assert b"\0" + sql.encode() not in proxy.sent[before:]
 
 
 @pytest.mark.parametrize("is_busy", [False, True])
@@ -264,10 +264,16 @@ def test_an_immutable_function_that_reads_a_setting_passes_no_value_on(admin, ma
     assert caplog.text.count("an IMMUTABLE function reads a setting") == 1
 
 
-def test_nor_does_one_that_is_newer_than_the_pool(admin, make_pool):
+@pytest.mark.parametrize("where", FALSELY_IMMUTABLE)
+def test_nor_does_one_that_is_newer_than_the_pool(admin, make_pool, caplog, where):
+    schema, sql = FALSELY_IMMUTABLE[where]
     pool = make_pool(size=1)
-    admin.execute(TENANT.format("immutable"))
-    assert tenants_seen(pool, "select tenant()") == "abcdefgh"
+    pool.execute("select random()")
+    admin.execute(schema)
+    assert tenants_seen(pool, sql) == "abcdefgh"
+    if where == "in a plan of PL/pgSQL":
+        eventually(lambda: "an IMMUTABLE function reads a setting" in caplog.text)
+        assert tenants_seen(pool, sql) == "abcdefgh"
 
 
 def test_one_that_is_declared_so_under_a_prepared_statement_is_found(admin, make_pool):

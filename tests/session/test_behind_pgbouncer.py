@@ -9,7 +9,7 @@ import pytest
 import pqpool
 from tests.client import test_bulk, test_queries, test_streams, test_transactions
 from tests.lending import test_settings
-from tests.session import test_clean_lend, test_guard, test_statement_cache
+from tests.session import test_clean_lend, test_guard, test_random_migrations, test_statement_cache
 from tests.support.faces import FACES
 from tests.support.helpers import in_background, warm
 from tests.support.servers import keeps_names, pgbouncer
@@ -24,7 +24,7 @@ ONLY_DIRECT = {
     "test_what_is_kept_prepared_is_bounded_in_bytes",
     "test_a_role_with_few_privileges_has_its_statements_prepared",
     "test_the_drivers_statements_survive_and_are_shared",
-    "test_they_do_show_when_a_part_of_the_guard_is_taken_out",
+    "test_they_do_show_without_any_one_check",
     "test_a_function_that_is_truly_immutable_leaves_other_statements_prepared",
     "test_eviction_frees_the_servers_memory",
     "test_a_triggers_prepare_is_found_on_an_idle_connection",
@@ -46,11 +46,11 @@ ONLY_DIRECT = {
     "test_a_setup_that_leaves_a_transaction_open_is_refused_without_a_reset_too",
 }
 SUITES = (test_clean_lend, test_transactions, test_statement_cache, test_guard, test_bulk, test_queries, test_streams)
-for suite in (*SUITES, test_settings):
+for suite in (*SUITES, test_random_migrations, test_settings):
     globals().update(
         {name: it for name, it in vars(suite).items() if name.startswith("test_") and name not in ONLY_DIRECT}
     )
-KEPT_STATEMENTS = {name for suite in (test_statement_cache, test_guard) for name in vars(suite)}
+KEPT_STATEMENTS = {name for suite in (test_statement_cache, test_guard, test_random_migrations) for name in vars(suite)}
 left_prepared, charges = test_clean_lend.left_prepared, test_streams.charges
 
 
@@ -100,12 +100,11 @@ def is_kept(pool, sql, params):
 @pytest.mark.parametrize("way", test_guard.WAYS)
 @pytest.mark.parametrize("change", test_guard.MIGRATIONS)
 def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, change, way):
-    schema, sql, params, migration, expected = test_guard.MIGRATIONS[change]
+    schema, sql, params, migration, _ = test_guard.MIGRATIONS[change]
     admin.execute(f"create schema front; create table log (n int); {schema}")
     with pqpool.Pool.create(server, size=1, settings=test_guard.PATH | {"TimeZone": "America/New_York"}) as pool:
-        warm(pool, sql, params)
-        assert is_kept(pool, sql, params)
-        value = way(pool, lambda: admin.execute(migration), sql, params)[0][0]
-        assert (repr(value) if isinstance(value, pqpool.Row) else value) == expected
+        before = warm(pool, sql, params)
+        assert is_kept(pool, sql, params) == (change not in test_guard.AFRESH)
+        assert test_guard.is_allowed(way(pool, lambda: admin.execute(migration), sql, params), before, change, way)
         warm(pool, sql, params)
         assert pool.stats().replaced == 0

@@ -204,11 +204,11 @@ def test_a_reset_that_always_fails_is_refused_by_create_or_else_gives_clean_lend
 
 
 def test_the_drivers_statements_survive_and_are_shared(pool):
-    for _ in range(5):  # of which the first two are not kept
+    for _ in range(5):  # of which the first is not kept
         pool.query("select $1::int", [1])
         pool.execute("prepare mine as select 1")
     runs = "select generic_plans + custom_plans from pg_prepared_statements where statement = 'select $1::int'"
-    assert pool.query(runs) == [(3,)]
+    assert pool.query(runs) == [(4,)]
 
 
 def test_a_borrow_that_sends_nothing_needs_no_reset(proxy, make_pool):

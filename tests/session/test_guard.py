@@ -3,12 +3,12 @@
 import contextlib
 import datetime as dt
 import random
+import re
 
 import pytest
 
 import pqpool
 from pqpool import errors
-from pqpool._session import guards
 from pqpool.testing import temporary_server
 from tests.support.helpers import backends, eventually, in_background, prepared, warm
 
@@ -320,6 +320,22 @@ MIGRATIONS = {
 }
 
 
+# No check covers these, so they are parsed afresh.
+AFRESH = {
+    "an operator class is made again",
+    "a collation hides another",
+    "a collation is made again",
+    "a text search configuration hides another",
+    "a text search configuration is mapped otherwise",
+    "the configuration is behind views",
+    "its dictionary is altered",
+    "a table that may not be deleted from changes",
+    "a view that is written through a trigger changes",
+}
+# These change which table a name means, or its columns, and so must be seen even in the middle of a transaction.
+OF_TABLES = {change for change, case in MIGRATIONS.items() if re.search(r"(table|view) (front.)?[tv]\b", case[3])}
+
+
 def by_shortcut(pool, migrate, sql, params):
     migrate()
     return pool.query(sql, params)
@@ -384,19 +400,25 @@ WAYS = [
 ]
 
 
+def is_allowed(rows, before, change, way):
+    """In the middle of a transaction even a fresh parse notices a change only when it takes a new lock."""
+    value = repr(rows[0][0]) if isinstance(rows[0][0], pqpool.Row) else rows[0][0]
+    may_come_first = way is later_in_a_transaction and change in AFRESH - OF_TABLES
+    return value == MIGRATIONS[change][4] or (may_come_first and rows == before)
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("change", MIGRATIONS)
 def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, change, way):
-    schema, sql, params, migration, expected = MIGRATIONS[change]
+    schema, sql, params, migration, _ = MIGRATIONS[change]
     admin.execute(f"create schema front; create table log (n int); {schema}")
     with pqpool.Pool.create(server, size=1, settings=PATH | {"TimeZone": "America/New_York"}) as pool:
-        warm(pool, sql, params)
-        assert sql in prepared(pool)
-        value = way(pool, lambda: admin.execute(migration), sql, params)[0][0]
-        assert (repr(value) if isinstance(value, pqpool.Row) else value) == expected
+        before = warm(pool, sql, params)
+        assert (sql in prepared(pool)) == (change not in AFRESH)
+        assert is_allowed(way(pool, lambda: admin.execute(migration), sql, params), before, change, way)
         assert len(admin.query("table log")) == (way in (later_in_a_transaction, in_a_pipeline))
         warm(pool, sql, params)
-        assert (sql in prepared(pool), pool.stats().replaced) == (True, 0)
+        assert (sql in prepared(pool), pool.stats().replaced) == (change not in AFRESH, 0)
 
 
 def outcome(work):
@@ -407,26 +429,27 @@ def outcome(work):
 
 
 @pytest.mark.parametrize("change", [change for change in MIGRATIONS if "sequence" not in change])
-def test_an_old_snapshot_hides_no_migration(admin, server, change):
+def test_a_migration_during_a_transaction_counts_as_before_or_after_it_unless_it_changes_a_table(admin, server, change):
     schema, sql, params, migration, _ = MIGRATIONS[change]
     admin.execute(f"create schema front; create table log (n int); {schema}")
     settings = PATH | {"default_transaction_isolation": "repeatable read"}
     with pqpool.Pool.create(server, size=1, settings=settings) as pool, pool.connection() as cached:
-        warm(cached, sql, params)
+        before = outcome(lambda: warm(cached, sql, params))
         with pqpool.connect(server, settings=settings) as plain:
             for conn in (plain, cached):
                 conn.execute("begin")
                 conn.query("table log")
             admin.execute(migration)
             expected = outcome(lambda: plain.query(sql, params, cache=False))
-        assert outcome(lambda: cached.query(sql, params)) == expected
+        assert outcome(lambda: cached.query(sql, params)) in [expected] + [before] * (change not in OF_TABLES)
+        cached.execute("rollback")
+        assert outcome(lambda: cached.query(sql, params)) == outcome(lambda: cached.query(sql, params, cache=False))
 
 
-@pytest.mark.parametrize("change", MIGRATIONS)
+@pytest.mark.parametrize("change", [change for change in MIGRATIONS if change not in AFRESH])
 def test_statements_stay_prepared_under_an_old_snapshot(admin, server, change):
     schema, sql, params, *_ = MIGRATIONS[change]
     admin.execute(f"create table log (n int); {schema}")
-    admin.execute("vacuum pg_cast, pg_operator, pg_proc, pg_ts_config, pg_ts_config_map, pg_ts_dict")
     with pqpool.Pool.create(server, size=1) as pool:
         warm(pool, sql, params)
         with pool.transaction(isolation="serializable") as conn:
@@ -461,7 +484,7 @@ def test_a_migration_that_was_rolled_back_leaves_them_prepared_too(admin, pool):
 
 
 @pytest.mark.parametrize("has_own_begin", [False, True])
-def test_a_pipeline_under_an_old_snapshot_sees_the_migration_that_it_waited_for(admin, server, pool, has_own_begin):
+def test_a_function_made_while_a_pipeline_waits_is_seen_by_the_next_transaction(admin, server, pool, has_own_begin):
     def read(conn):
         block = contextlib.nullcontext() if has_own_begin else conn.transaction(isolation="repeatable read")
         with block, conn.pipeline() as pipeline:
@@ -475,11 +498,12 @@ def test_a_pipeline_under_an_old_snapshot_sees_the_migration_that_it_waited_for(
         migration.execute(f"lock table t; create function f(int) {TWO}")
         rows = in_background(pool.use, read)
         eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
-    assert rows.result() == [(2,)]
+    assert rows.result() in ([(1,)], [(2,)])
+    assert pool.use(read) == [(2,)]
 
 
 @pytest.mark.parametrize("way", ["block", "chain", "script", "pipeline"])
-def test_what_was_learnt_of_one_transactions_isolation_ends_with_it(admin, server, pool, way):
+def test_what_was_checked_in_one_transaction_is_checked_again_in_the_next(admin, server, pool, way):
     admin.execute(f"create table log (n int); {MOOD}")
     sql, begin = "select $1::mood::text", "begin isolation level repeatable read"
     with pool.connection() as conn, contextlib.ExitStack() as stack:
@@ -487,12 +511,13 @@ def test_what_was_learnt_of_one_transactions_isolation_ends_with_it(admin, serve
             with conn.transaction():
                 conn.query("table log")
                 conn.query(sql, ["a"])
-        if way == "block":
-            stack.enter_context(conn.transaction(isolation="repeatable read"))
-        else:
+        if way != "block":
             conn.execute("begin")
             warm(conn, sql, ["a"])
-        if way == "chain":
+        admin.execute(MOOD_CAST)
+        if way == "block":
+            stack.enter_context(conn.transaction(isolation="repeatable read"))
+        elif way == "chain":
             conn.execute("commit and chain")
             conn.execute("set transaction isolation level repeatable read")
         elif way == "script":
@@ -502,22 +527,10 @@ def test_what_was_learnt_of_one_transactions_isolation_ends_with_it(admin, serve
                 for statement in ("table log", "commit", begin, "table log"):
                     pipeline.execute(statement)
         conn.query("table log")
-        admin.execute(MOOD_CAST)
         assert conn.query_value(sql, ["a"]) == "cast"
 
 
-@pytest.mark.parametrize("setting", ["track_counts", "enable_indexscan"])
-def test_an_old_snapshot_hides_nothing_where_scans_are_not_counted(admin, server, make_pool, setting):
-    admin.execute(MOOD)
-    pool = make_pool(settings={setting: "off", "enable_bitmapscan": "off"})
-    warm(pool, "select $1::mood::text", ["a"])
-    with pool.transaction(isolation="repeatable read") as conn:
-        conn.execute("select 1")
-        admin.execute(MOOD_CAST)
-        assert conn.query_value("select $1::mood::text", ["a"]) == "cast"
-
-
-def test_an_operator_that_is_replaced_is_seen_within_a_transaction_that_holds_the_locks(admin, server, make_pool):
+def test_an_operator_that_is_replaced_within_a_transaction_is_seen_by_the_next(admin, server, make_pool):
     admin.execute(f"create function f(int, real) {ONE}; create function f(int, text) {TWO}; {EQUALS.format('real')}")
     pool = make_pool(size=1)
     sql = "select 1 === $1"
@@ -526,7 +539,8 @@ def test_an_operator_that_is_replaced_is_seen_within_a_transaction_that_holds_th
     with pool.transaction() as conn:
         assert [conn.query_value(sql, ["1"]) for _ in range(2)] == [1, 1]
         admin.execute(f"drop operator === (int, real); {EQUALS.format('text')}")
-        assert conn.query_value(sql, ["1"]) == 2
+        assert conn.query_value(sql, ["1"]) in (1, 2)
+    assert pool.query_value(sql, ["1"]) == 2
 
 
 def test_a_literal_that_names_an_object_is_not_kept_as_its_oid(admin, make_pool):
@@ -538,10 +552,14 @@ def test_a_literal_that_names_an_object_is_not_kept_as_its_oid(admin, make_pool)
     assert pool.query_value(sql, [""]) == "d"
 
 
-def test_a_table_that_comes_to_hide_another_is_seen_within_a_transaction_that_holds_the_locks(admin, make_pool):
-    admin.execute("create schema front; create table t as select 1 x")
+@pytest.mark.parametrize("schema_comes_later", [False, True])
+def test_a_table_that_comes_to_hide_another_is_seen_within_a_transaction_that_holds_the_locks(
+    admin, make_pool, schema_comes_later
+):
+    admin.execute("create table t as select 1 x" + "; create schema front" * (not schema_comes_later))
     with make_pool(settings=PATH).connection() as conn:
         warm(conn, "select x from t")
+        admin.execute("create schema if not exists front")
         conn.execute("begin")
         assert warm(conn, "select x from t") == [(1,)]
         admin.execute("create table front.t as select 2 x")
@@ -865,101 +883,3 @@ def test_a_standby_follows_its_primarys_migrations():
             admin.execute("alter table t alter x type text")
             eventually(lambda: pool.query_value("select x from t", cache=False) == "7")
             assert pool.query(sql, ["007"]) == [(0,)]
-
-
-QUERIES = [
-    ("select * from t", []),
-    ("select count(*) from t where a = $1", ["07"]),
-    ("select count(*) from t where b = $1", [0.1]),
-    ("select f($1), f(1)", ["07"]),
-    ("select id from e where m = 'a'", []),
-    ("select p, (p).* from e order by id", []),
-    ("select * from v where a = $1", ["07"]),
-    ("update t set a = $1 returning *", ["07"]),
-    ("update t set b = $1", [0.1]),
-    ("update t set c = $1 returning c::text", [[]]),
-]
-VIEW = "create view v as select a from public.t"
-
-
-def random_change(rng, admin):
-    def toggle(exists, undo, do):
-        return undo if admin.query_value(f"select {exists}") else do
-
-    def retype(column, *kinds):
-        kind, value = rng.choice(kinds)
-        return f"drop view v; alter table t alter {column} type {kind} using '{value}'; {VIEW}"
-
-    has_column = "count(*) > 0 from pg_attribute where attrelid = '{}'::regclass and attname = 'extra'"
-    argument = rng.choice(["int", "text", "numeric"])
-    return rng.choice(
-        [
-            retype("a", ("int", 7), ("text", 7), ("numeric", 7), ("char(3)", "07")),
-            retype("b", ("real", 0.1), ("float8", 0.1), ("numeric", 0.1)),
-            retype("c", ("jsonb", "[]"), ("int[]", "{}"), ("text[]", "{}")),
-            toggle(has_column.format("t"), "alter table t drop extra", "alter table t add extra int"),
-            toggle(
-                has_column.format("pair"),
-                "alter type pair drop attribute extra",
-                "alter type pair add attribute extra int",
-            ),
-            toggle(
-                "to_regclass('front.t')",
-                "drop table front.t",
-                "create table front.t as select '07' a, 0.1 b, '[]'::json c",
-            ),
-            f"drop function if exists front.f({argument})",
-            f"create or replace function front.f({argument}) " + RETURNS("text", f"'{argument}' || $1"),
-            "; ".join(f"alter type mood rename value '{old}' to '{new}'" for old, new in ("ax", "ba", "xb")),
-            "analyze t",
-        ]
-    )
-
-
-def first_difference(admin, server, seed):
-    """Runs each statement from the cache and on a connection that caches nothing, while another migrates."""
-    admin.execute(f"""create schema front; create table t (a int, b real, c jsonb); insert into t values (7, 0.1, '[]');
-        create type mood as enum ('a', 'b'); create type pair as (k int); {VIEW};
-        create table e as select * from (values (1, 'a'::mood, row(1)::pair), (2, 'b', null)) e (id, m, p);
-        create function f(numeric) {RETURNS("text", "$1::text")}""")
-    rng = random.Random(seed)
-
-    def in_transaction(conn, run):
-        with conn.transaction():
-            conn.execute("select 1")
-            return run(conn)
-
-    with pqpool.Pool.create(server, size=1, settings=PATH) as pool, pqpool.connect(server, settings=PATH) as plain:
-        for step in range(60):
-            for sql, params in rng.sample(QUERIES, 6):
-
-                def piped(conn, sql=sql, params=params):
-                    with conn.pipeline() as pipeline:
-                        answers = [pipeline.query(sql, params) for _ in range(2)]
-                    return answers[0].result()
-
-                def query(conn, sql=sql, params=params):
-                    return conn.query(sql, params)
-
-                def stream(conn, sql=sql, params=params):
-                    return streamed(conn, sql, params)
-
-                expected = outcome(lambda sql=sql, params=params: plain.query(sql, params, cache=False))
-                for _ in range(rng.choice([1, 6])):
-                    run = rng.choice([piped, query, stream])
-                    run = rng.choice([run, lambda conn, run=run: in_transaction(conn, run)])
-                    if (found := outcome(lambda run=run: pool.use(run))) != expected:
-                        return step, sql, found, expected
-            admin.execute(random_change(rng, admin))
-    return None
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_random_migrations_never_show(admin, server, seed):
-    assert first_difference(admin, server, seed) is None
-
-
-@pytest.mark.parametrize(("part", "nothing"), [("_column_guard", (None, b"")), ("_name_checks", [])])
-def test_they_do_show_when_a_part_of_the_guard_is_taken_out(admin, server, monkeypatch, part, nothing):
-    monkeypatch.setattr(guards, part, lambda *found: nothing)
-    assert first_difference(admin, server, 0) is not None

@@ -7,7 +7,7 @@ import pytest
 
 import pqpool
 from pqpool import driver, errors
-from pqpool._session import inertness
+from pqpool._session.catalog import guards
 from tests.support.helpers import backends, eventually, in_background, warm
 
 PATH = {"search_path": "front,public"}
@@ -206,7 +206,7 @@ def test_no_select_that_runs_someones_code_passes_for_inert(admin, server, clean
 
 
 def test_the_proof_is_what_stops_them(admin, server, monkeypatch):
-    monkeypatch.setattr(inertness, "hazard", lambda arrays: "false")
+    monkeypatch.setattr(guards, "guard", lambda checks, proof, whole=guards.guard: whole(checks, []))
     admin.execute(SCHEMA)
     with pqpool.Pool.create(server, size=1) as pool:
         warm(pool, "select id from t")

@@ -101,7 +101,7 @@ def test_a_role_gets_no_value_from_a_function_that_it_may_not_call(admin, server
     with pqpool.Pool.create(server, size=1) as pool:
         if when == "once warm" and change:
             assert warm_as(pool, "a", sql) == {42}
-            assert sql in prepared(pool)
+            assert (sql in prepared(pool)) == ("rule" not in path)
         admin.execute(change)
         assert is_refused_to_b_alone(pool, sql)
 

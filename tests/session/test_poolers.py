@@ -372,7 +372,7 @@ def test_statements_stay_prepared_and_reads_are_not_followed_by_a_reset(modern, 
         warm(pool, sql, ["a"])
         before = len(proxy.sent)
         rows = pool.query(sql, ["a"])
-        assert sql.encode() not in proxy.sent[before:] and b"discard" not in proxy.sent[before:]
+        assert b"\0" + sql.encode() not in proxy.sent[before:] and b"discard" not in proxy.sent[before:]
         assert proxy.sent[before:].count(b"reset_1") == resets
     assert rows == [("7MB", 0)]
     with psycopg.connect(modern, autocommit=True) as other:
@@ -452,7 +452,7 @@ def test_a_stale_statement_that_is_shared_with_other_clients_heals(admin, modern
             assert warm(conn, sql, ["a"]) == []
     before = len(proxy.sent)
     warm(pool, sql, ["a"])
-    assert sql.encode() not in proxy.sent[before:]
+    assert b"\0" + sql.encode() not in proxy.sent[before:]
 
 
 def test_statements_that_are_dropped_behind_the_poolers_back_cost_only_a_connection(admin, modern, make_pool):

@@ -146,10 +146,10 @@ def test_eviction_frees_the_servers_memory(make_pool, size):
     pool = make_pool(statement_cache=size)
     with pool.transaction() as conn:
         for number in range(50):
-            conn.query(f"select {number}")
+            warm(conn, f"select {number}")
         assert len(conn.query(KEPT, cache=False)) <= 2 * size
     for number in (1, 2, 3, 1, 4):
-        pool.query(f"select {number}")
+        warm(pool, f"select {number}")
     assert pool.query(KEPT, cache=False) == [("select 1",), ("select 3",), ("select 4",)][:size]
 
 

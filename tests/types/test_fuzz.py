@@ -10,7 +10,8 @@ import pytest
 import pqpool
 from pqpool import _sql
 from pqpool._options import ConnectOptions
-from pqpool._session.catalog import NOTHING, Catalog
+from pqpool._session.catalog.facts import Catalog, Name
+from pqpool._session.catalog.question import QUESTION
 from pqpool._types.types import Types
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1000))
@@ -76,8 +77,10 @@ def test_a_decoder_gives_a_value_or_an_error_for_any_bytes(admin, name):
     admin.execute("""create extension hstore; create type pair as (n int, s text);
         create type nested as (pair pair, list text[], at date)""")
     catalog = Catalog(ConnectOptions({}))
-    question, asked = catalog.question(NOTHING, admin.query_value("select array['hstore', 'nested']::regtype[]::oid[]"))
-    types = catalog.read(admin.query_value(question.decode(), asked), NOTHING, Types())[0]
+    names = [Name("type", None, name) for name in ("hstore", "nested")]
+    admin.execute("set jit = off; set pqpool.search_path = public")
+    answer = admin.query_value(f"select ({QUESTION.decode()})::text", catalog.parameters(names))
+    types = catalog.types(Types(), catalog.read(names, answer).values())
     admin.execute(f"set bytea_output = {rng.choice(['hex', 'escape'])}")
     for value in (f"$1::{name}", f"array[[$1::{name}, null], [null, $1::{name}]]"):
         send = admin.query_value(f"select typsend::text from pg_type where oid = pg_typeof({value})", [SAMPLES[name]])

@@ -36,14 +36,14 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     """Sends requests together, and waits until the last is done or has data to move.
 
     Returns how many of them that has settled: the server has skipped the rest. A request is sent again only when it
-    is inert, or the server has shown that it did not run. `just_lent` says that the pool has just found the
+    is a plain read, or the server has shown that it did not run. `just_lent` says that the pool has just found the
     connection alive.
     """
     cdef Request request, first = requests[0], last
     cdef Session session = lease.session
     cdef Transaction transaction = lease.transaction
     cdef Py_ssize_t settled = 0
-    cdef Place place = Place(False, False, False, False, False, False)
+    cdef Link link
     if session.drain is not None:
         await outwait_drain(lease, deadline, loop)
     if session.leftovers.unchecked:
@@ -55,27 +55,21 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     try:
         while not settled:
             last = requests[-1]
-            if first.wants_retyping or not consult(session.facts.knowledge, first, session.search_path):
+            if first.retyping == WANTS_RETYPING or not consult(session.facts.knowledge, first, session.search_path):
                 await Inference(lease, first, deadline, loop).run()
             if not is_ready_for(lease, first, just_lent):
                 await get_ready_for(lease, first, deadline, loop)
             session = lease.session
             check_sendable(session, requests, loop)
-            place.behind_reset = session.state != SESSION_DIRTY
-            place.is_chained = first is not last and controls_transaction(requests)
-            place.may_share_sync = place.is_chained or (first is not last and may_share_sync(session, requests))
-            place.in_transaction = session.in_transaction()
+            link = LAST if first is last else link_for(session, requests)
             for request in requests:
-                place.is_followed = request is not last
                 leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
-                begin_request(session, request, lease.setup, leading, place)
+                begin_request(session, request, lease.setup, leading, LAST if request is last else link)
                 lease.note_sent(request)
                 if leading and request is first:
                     transaction.note_carrier(request.execution)
-                while not queue_rows(session, request):
+                while not queue_steps(session, request, request.last and lease.owner.is_busy()):
                     await write_out(session, requests, deadline, loop)
-                end_request(session, request, request.last and lease.owner.is_busy())
-                place.in_transaction = request.statement.leaves_one_open(place.in_transaction)
             just_lent = False
             try:
                 await session.wire.wait(last.execution, deadline, loop)
@@ -100,8 +94,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
             elif request.is_done() and request.shape != STREAM:
                 if request.shape == SIMPLE or (request.execution.columns.has_unknown and request.wants_rows()):
                     await follow_up(lease, request, deadline, loop)
-                if lease.session is not None:
-                    note_success(session, request)
+                note_success(session, request)
     except MemoryError as error:
         raise out_of_memory(lease, requests) from error
     return settled
@@ -128,8 +121,10 @@ cdef bint may_share_sync(Session session, list requests) except -1:
     return all([session.may_share_sync(request) for request in requests])
 
 
-cdef bint controls_transaction(list requests) except -1:
-    return any([(<Request>request).statement.controls_transaction for request in requests])
+cdef Link link_for(Session session, list requests) except? LAST:
+    if any([(<Request>request).statement.controls_transaction for request in requests]):
+        return CHAINED
+    return SHARED_SYNC if may_share_sync(session, requests) else OWN_SYNC
 
 
 cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
@@ -147,7 +142,7 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
     for request in requests:
         if request.failed() and failed_parser is not None and request.execution.lacked_name():
             # It was sent before we could know that the Parse of that name would fail.
-            request.inherit(failed_transaction() if session.in_transaction() else failed_parser.exception())
+            request.inherited_error = failed_transaction() if session.in_transaction() else failed_parser.exception()
         elif request.failed():
             if request.execution.parses:
                 failed_parser = request
@@ -160,14 +155,15 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
             digest(session, request)
         settled += 1
     # If all is undone, that includes the BEGIN that rode in front, which can run again.
-    if undone is not first.execution or undone.undo != UNDO_ALL:
+    if undone is not first.execution or undone.recipe.undo != UNDO_ALL:
         lease.note_ran()
         if lease.transaction.leading:
             began = not first.failed() or first.execution.failed_role != LEADING or session.in_transaction()
             lease.transaction.note_sent(began)
     if undone is not None:
         lease.transaction.note_carrier(None)
-        if refused or not undone.is_chained or undone.undo == UNDO_OWN_TRANSACTION:  # else the caller's own has failed
+        # Otherwise it is the caller's own transaction that has failed.
+        if refused or undone.link != CHAINED or undone.recipe.undo == UNDO_OWN_TRANSACTION:
             undo(session, undone)
         for request in requests[settled:]:
             request.start_again()
@@ -187,7 +183,7 @@ cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:
             session.close_cursor(dead_cursors.pop())
     # Before anything that may commit: a connection found dead now leaves no doubt about the outcome.
     if (not looked or session.wire.holds_back) and (not session.in_transaction() or request.statement.kind == COMMIT):
-        if not (request.is_inert() and lease.state == LEASE_FIRST_CALL and lease.setup is None):
+        if not (request.is_plain() and lease.state == LEASE_FIRST_CALL and lease.setup is None):
             session.wire.look()
     return session.fault() is None and not session.must_settle(request)
 
@@ -246,6 +242,9 @@ async def follow_up(Lease lease, Request request, double deadline, loop):
         if execution.columns.has_unknown and lacks_types(session, request):
             execution.describe(await look_up_types(lease, execution.columns.oids, deadline, loop), None)
     except DatabaseError as error:
+        may_be_committed = execution.effect == COMMITS or CHAINED in (execution.link, execution.follows)
+        if isinstance(error, ConnectionLost) and not may_be_committed:  # so the caller may try again
+            request.inherited_error = error
         request.problem = f"the statement ran, but what is needed to read its rows could not be asked: {error}"
 
 
@@ -304,5 +303,5 @@ cdef object out_of_memory(Lease lease, list requests):
         return ConnectionLost(NO_MEMORY)
     lease.session.wire.abandon(NO_MEMORY)
     for request in requests:
-        in_doubt |= request.execution is not None and request.execution.commits
+        in_doubt |= request.execution is not None and request.execution.effect == COMMITS
     return failure(lease.session, [], in_doubt)

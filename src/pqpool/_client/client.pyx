@@ -12,10 +12,11 @@ from pqpool._io.io cimport Bell, loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    DESCRIBE, MANY, ONCE, SESSION_DIRTY, SIMPLE, STREAM, UNDO_ALL, UNDO_OWN_TRANSACTION, BorrowSettings, Knowledge,
-    Place, PoolFacts, Profile, Question, aborted_transaction, begin_request, consult, description_of, digest,
-    end_request, lacks_types, learn_types, new_request, note_committed, note_success, open_positions, question_for,
-    queue_rows, request_for, take_refusal, targets_by_cast, undo,
+    BY_PROFILE, CHAINED, COMMITS, CONTROL, DESCRIBE, LAST, MANY, NO_EFFECT, ONCE, OWN_SYNC, REFUSED, SESSION_DIRTY,
+    SHARED_SYNC, SIMPLE, STREAM, TYPES_ONLY, UNDO_ALL, UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge,
+    Link, PoolFacts, Profile, Question, aborted_transaction, begin_request, consult, description_of, digest,
+    lacks_types, learn_types, new_request, note_committed, note_success, open_positions, queue_steps, request_for,
+    take_refusal, targets_by_cast, undo,
 )
 from pqpool._sql cimport COMMIT, QUERY, Statement, statement_for
 from pqpool._states cimport check_move, moves_of
@@ -23,9 +24,9 @@ from pqpool._types.types cimport (
     BUILT_IN, NO_CONVERSIONS, STRING, Type, Types, is_bytes, is_float, is_list, may_be_retyped, suits,
 )
 from pqpool._wire.wire cimport (
-    ALL_ROWS, CHUNK, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, FLOAT_DIGITS, IN_FAILED_TRANSACTION, IN_TRANSACTION,
-    LEADING, MAIN, NO_TRANSACTION, NOT_RUN, SUCCEEDED, TRANSACTION_ID, Exchange, Want, Wire, check_ascii, log_notices,
-    no_rows,
+    ALL_ROWS, CHUNK, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, FIRST_VALUE, FLOAT_DIGITS, IN_FAILED_TRANSACTION,
+    IN_TRANSACTION, LEADING, MAIN, NO_TRANSACTION, NOT_RUN, SUCCEEDED, TRANSACTION_ID, Exchange, Want, Wire,
+    check_ascii, log_notices, no_rows,
 )
 
 import inspect
@@ -42,7 +43,9 @@ from pqpool._exceptions import (
 )
 from pqpool._io.io import offload, spawn
 from pqpool._options import seconds
-from pqpool._session.catalog import NOTHING
+from pqpool._session.catalog.facts import Name
+from pqpool._session.catalog.trial import trial
+from pqpool._session.catalog.verdict import judge
 from pqpool._types.types import CopyEncoder
 from pqpool._wire.wire import cancel
 

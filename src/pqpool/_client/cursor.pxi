@@ -42,7 +42,6 @@ cdef class CursorStream(Stream):
         # The first rows come as an ordinary answer, which shows all that is needed to read the rest.
         request.shape = ONCE
         request.cursor = self.name
-        request.asks_if_written = True
         request.batch = FIRST_BATCH
         await perform(lease, [request], deadline, loop)
         self.depth = lease.transaction.depth
@@ -92,9 +91,8 @@ cdef class CursorStream(Stream):
         # Only for a stream that has proved long and quick, in a transaction that has written nothing.
         if by_size < min(by_time, 4) and not self.has_written and self.lease.activity in (None, self):
             self.ahead = self.fetch(rows)
-            begin_request(session, self.ahead, None, None, Place(False, False, False, False, False, False))
-            queue_rows(session, self.ahead)
-            end_request(session, self.ahead, False)
+            begin_request(session, self.ahead, None, None, LAST)
+            queue_steps(session, self.ahead, False)
             session.wire.flush()
 
     async def _read_batch(self, Py_ssize_t enough, double deadline, loop):
@@ -115,7 +113,6 @@ cdef class CursorStream(Stream):
         cdef Request fetch = new_request(f"fetch {batch} from {self.name.decode()}", (), STREAM, NO_CONVERSIONS)
         fetch.batch = batch
         fetch.read_like(self.request)
-        fetch.asks_if_written = True
         return fetch
 
     cdef bint is_complete(self) except -1:

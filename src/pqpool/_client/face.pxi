@@ -149,13 +149,23 @@ def has_begun(Lease conn):
 
 
 async def is_inert(Lease conn, sql):
-    """Whether the catalog shows that a statement can change nothing. It costs a round trip."""
+    """Whether the catalog shows that a statement can change nothing. It costs a round trip or two."""
     cdef Lease lease = conn.actual()
-    cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
-    cdef Question question = request.ask_also(Question(lease.live_session(), statement_for(sql).mentions(), ()))
-    await call(conn, request, Ellipsis, False, ALL_ROWS, None)
-    guards = question.answer(lease.live_session().facts.knowledge)[1]
-    return guards is not None and guards.proof is not None
+    cdef Statement statement = statement_for(sql)
+    cdef Question question
+    cdef dict found = {}
+    catalog, mentions = lease.live_session().facts.knowledge.catalog, statement.mentions()
+    loop = conn.enter()
+    try:
+        for _ in range(2):  # which attributes may be functions is known only once the tables are
+            if missing := [name for name, facts in catalog.needs(mentions, (), found.get).items() if facts is None]:
+                question = await ask(lease, missing, lease.deadline_of(Ellipsis), loop)
+                found.update(question.facts())
+    finally:
+        lease.leave()
+    needed = catalog.needs(mentions, (), found.get)
+    verdict = judge(mentions, needed) if statement.can_be_guarded and None not in needed.values() else None
+    return verdict is not None and verdict.is_plain
 
 
 def repeat(Lease conn, Request traced):

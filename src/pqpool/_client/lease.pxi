@@ -109,7 +109,8 @@ cdef class Lease:
     cdef void note_sent(self, Request request) noexcept:
         cdef Statement statement = request.statement
         if not request.ends_block:  # what follows a ROLLBACK in a pipeline is in autocommit too
-            self.may_have_stored |= statement.ends_transaction or statement.may_commit(request.execution.in_autocommit)
+            is_outside = request.execution.scope <= CONTROL
+            self.may_have_stored |= statement.ends_transaction or statement.may_commit(is_outside)
 
     cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept:
         self.owner = owner
@@ -288,7 +289,7 @@ cdef class Lease:
         cdef Request request
         if self.state != LEASE_FIRST_CALL or self.slot is None:
             return False
-        if not all([request.execution.is_inert and request.note_lost() for request in requests]):
+        if not all([request.execution.effect == NO_EFFECT and request.note_lost() for request in requests]):
             return False
         self.owner.note_lost()
         return True

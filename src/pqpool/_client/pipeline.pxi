@@ -200,6 +200,6 @@ cdef object interruption_of(list batch):
 cdef bint is_ready(Session session, Request request) except -1:
     """If its values do not fit their targets, that is raised when its turn comes."""
     try:
-        return not request.wants_retyping and consult(session.facts.knowledge, request, session.search_path)
+        return request.retyping != WANTS_RETYPING and consult(session.facts.knowledge, request, session.search_path)
     except DatabaseError:
         return False

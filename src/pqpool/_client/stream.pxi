@@ -14,7 +14,6 @@ def stream(Lease lease, sql, params, into, timeout, bint cache):
     lease.actual().live_session()
     cdef Request request = new_request(sql, params, STREAM, lease.actual().conversions, cache)
     request.keep_values()
-    request.reuse = False  # its targets may be known, but it is never prepared
     fits_cursor = request.statement.kind == QUERY and not request.statement.writes
     return (CursorStream if fits_cursor else Stream)(lease, request, into, timeout)
 
@@ -167,7 +166,7 @@ cdef class Stream(Activity):
         cdef Execution execution = self.request.execution
         if self.commit is not None:
             return self.commit.outcome == SUCCEEDED and not self.commit.rolled_back()
-        return execution is not None and execution.commits and execution.outcome == SUCCEEDED
+        return execution is not None and execution.effect == COMMITS and execution.outcome == SUCCEEDED
 
     cdef bint can_go_on(self) noexcept:
         """Whether an error has left the connection fit for ending the stream."""

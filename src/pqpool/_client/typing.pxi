@@ -24,6 +24,7 @@ cdef class Inference:
     cdef list own_types, targets
     cdef int descriptions
     cdef str sqlstate  # of the latest
+    cdef bint uses_trials, has_met_error
     cdef double deadline
     cdef object loop
 
@@ -31,6 +32,8 @@ cdef class Inference:
         self.lease = lease
         self.request = request
         self.knowledge = lease.session.facts.knowledge
+        self.uses_trials = request.statement.can_be_guarded and b";" not in request.statement.sql.rstrip(b"; \n")
+        self.uses_trials &= request.usage.easy_kinds != request.kinds()  # as a Parse is cheaper
         self.deadline = deadline
         self.loop = loop
 
@@ -43,13 +46,14 @@ cdef class Inference:
         while True:
             self.targets = targets_by_cast(request)
             try:
-                if request.wants_retyping:
+                if request.retyping == WANTS_RETYPING:
                     is_sound = await self._retype(open_positions(request))
                 else:
                     is_sound = await self._infer(open_positions(request))
                 break
             except ProfileChanged:
                 pass
+        request.usage.easy_kinds = None if self.has_met_error or request.retyping else request.kinds()
         request.take_targets(tuple(self.targets), self.profile)
         if is_sound and self.profile is not None:
             self.knowledge.add_typing(request.usage, self.profile, request.kinds(), tuple(self.targets))
@@ -126,33 +130,55 @@ cdef class Inference:
             raise ProgrammingError("the types of so many parameters cannot be inferred; cast them, as in $1::jsonb")
         cdef Request description = description_of(request, types)
         cdef Question question = None
+        if self.uses_trials:
+            description.trial = trial(request.statement.sql.decode(), types)
+        # The targets are kept with the statement's profile, so that is made now if it can be.
+        if self.profile is None and request.caching <= TYPES_ONLY and self.descriptions == 1:
+            description.question = question = self.knowledge.question_for(request.usage, True)
+            if question is None:
+                self.profile = self.knowledge.profile_for_typing(request.usage)
+        description.usage, description.profile = request.usage, self.profile
         if self.profile is not None:
-            description.rely_on(self.profile, request.usage)
-        elif request.may_learn and self.descriptions <= 2 and self.knowledge.may_learn_early(request.usage):
-            question = description.ask_also(question_for(session, request))
+            description.typing = BY_PROFILE
         await perform(self.lease, [description], self.deadline, self.loop)
-        if question is not None:
-            self.profile = self.knowledge.adopt(request.usage, question)
-        if description.was_refused:
+        if description.caching == REFUSED:
             self.profile = None
             raise ProfileChanged
-        self.sqlstate = description.execution.sqlstate()
-        if description.failed():
-            if description.execution.was_interrupted() or description.execution.was_refused_settings():
-                description.raise_error()
+        self.sqlstate, inferred = outcome_of(description)
+        if self.sqlstate is not None:
+            self.has_met_error = True
+            if description.trial and self.sqlstate not in TYPE_ERRORS:  # which may be the fault of the trial alone
+                self.uses_trials = False
+                return await self._describe(positions, oid)
             return [] if self.sqlstate in TYPE_ERRORS else None
+        if question is not None:
+            self.knowledge.adopt(request.usage, question)
+            self.profile = self.knowledge.profile_for_typing(request.usage)
         if oid:
             return []
-        oids = [description.execution.param_types[position] for position in positions]
+        oids = [inferred[position] for position in positions]
         known = session.types if self.profile is None or self.profile.types is None else self.profile.types
         found = [known.get(oid) for oid in oids]
         if None not in found:
             return found
         found = await types_of(self.lease, oids, self.deadline, self.loop)
         if self.profile is not None and any([target.can_change for target in found]):  # which its guard does not cover
-            self.knowledge.forget(request.usage, self.profile, tuple(oids))
+            self.knowledge.want_types(request.usage, oids)
             self.profile = None
         return found
+
+
+cdef tuple outcome_of(Request description):
+    """The SQLSTATE of its failure, or else the parameters' types."""
+    cdef Execution execution = description.execution
+    if description.failed():
+        if execution.was_interrupted() or execution.was_refused_settings():
+            description.raise_error()
+        return execution.sqlstate(), None
+    if description.trial is None:
+        return None, execution.param_types
+    said = execution.read(FIRST_VALUE, None)
+    return (said[1:], None) if said.startswith("!") else (None, [int(oid) for oid in said.split(",")])
 
 
 cdef bint may_not_be_spelt(Statement statement, int kind) noexcept:
@@ -166,12 +192,19 @@ class ProfileChanged(Exception):
     """What has been inferred so far may no longer hold."""
 
 
-async def look_up_types(Lease lease, oids, double deadline, loop):
-    """Types that know those OIDs as they are now."""
+async def ask(Lease lease, list names, double deadline, loop):
+    """Asks the catalog, in a round trip of its own."""
     cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
-    cdef Question question = request.ask_also(Question(lease.session, NOTHING, oids))
+    cdef Question question = Question(lease.session.facts.knowledge.catalog, names)
+    request.question = question
     await perform(lease, [request], deadline, loop)
     request.raise_error()
+    return question
+
+
+async def look_up_types(Lease lease, oids, double deadline, loop):
+    """Types that know those OIDs as they are now."""
+    question = await ask(lease, [Name("oid", None, str(oid)) for oid in set(oids)], deadline, loop)
     return learn_types(lease.session, question)
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from pqpool._connect import vetting
 from pqpool._connect.conninfo import Conninfo, check_honoured, render
-from pqpool._connect.handshake import Cleaning, Handshake
+from pqpool._connect.handshake import Cleaning, Handshake, search_functions
 from pqpool._connect.hosts import Unreachable, targets, within
 from pqpool._connect.startup import as_options, split_options
 from pqpool._exceptions import ConnectError, ConnectionLost, ConninfoError, DatabaseError
@@ -26,6 +26,7 @@ from pqpool._wire.wire import DialFailed, Wire, dial, effective_conninfo
 ConninfoSource: TypeAlias = "str | Conninfo | Callable[[], str | Conninfo | Awaitable[str | Conninfo]]"
 
 DEFAULT_TIMEOUT = 10.0
+SEARCH_TIMEOUT = 60.0
 DEFAULTS = {
     # A peer that vanishes is noticed after a minute, whether or not there is data in flight.
     "keepalives_idle": "30",
@@ -103,6 +104,15 @@ class Connector:
                     session.address = host, int(target.get("port") or 5432), effective.get("dbname", "")
                     return session
         raise _connect_error(failures)
+
+    def search_functions(self, facts: PoolFacts) -> None:
+        """Does so again, on a connection that is no part of the pool, so that it is in no caller's way. Blocks."""
+        try:
+            wire = self.for_listening().connect(Attempt(clock()), PoolFacts()).wire
+            with contextlib.closing(wire):
+                search_functions(wire, facts, clock() + SEARCH_TIMEOUT)
+        except DatabaseError:
+            facts.functions_digest = "0"  # so that the next tick tries again
 
     def _fresh_conninfo(self) -> Conninfo:
         if self._ask_conninfo is None:

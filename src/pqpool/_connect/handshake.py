@@ -13,10 +13,10 @@ from pqpool._connect import vetting
 from pqpool._exceptions import ConnectionLost, DatabaseError, NotSupportedError, ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session import immutables
-from pqpool._session import plan as plans
-from pqpool._session.catalog import Catalog
-from pqpool._session.plan import WATCH, WATCH_SETTING, Plan, seeded, set_all
+from pqpool._session.catalog import functions
+from pqpool._session.catalog.facts import Catalog
+from pqpool._session.holding import plan as plans
+from pqpool._session.holding.plan import WATCH, WATCH_SETTING, Plan, seeded, set_all
 from pqpool._session.session import DirectSession, HeldSession, PassingSession, PoolFacts, Session, UnheldSession
 from pqpool._sql import split_statements, statement_for
 from pqpool._stats import log
@@ -42,7 +42,6 @@ START_WATCH = qualified(f""", case when @int4eq(@pg_backend_pid(), {{}}) and @te
 SOME_FUNCTION_PREPARES = qualified(
     "select from @pg_proc where oid >= @own and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
 )
-SEARCH_IMMUTABLES = f"select ({immutables.DIGEST}), {immutables.search_unless('0')}"  # 0 is the digest of none
 OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(statement, @current_query())")
 TRANSACTION_TIMEOUTS = qualified("""select name, (setting, reset_val) <> ('0', '0') from @pg_settings
     where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')""")
@@ -94,7 +93,7 @@ class Handshake:
         self._cleaning = cleaning
         self._facts = facts
         self._deadline = deadline
-        self._catalog = Catalog(options)
+        self._catalog = facts.knowledge.catalog or Catalog(options)
         self._setup = [sql for script in options.setup for sql in split_statements(script)]
         may_watch = not options.pooler and WATCH_SETTING not in map(str.lower, options.settings)
         try:
@@ -153,17 +152,15 @@ class Handshake:
             self._search_functions()
         plan, catalog_rows = self._plan_pooled() if self._is_pooled else self._plan_direct()
         types = self._catalog.first_types(catalog_rows)
+        knowledge = facts.knowledge
+        knowledge.catalog, knowledge.first_types = knowledge.catalog or self._catalog, types
+        knowledge.is_pooled |= plan.keeps_names
+        can_keep = (plan.keeps_names or not self._is_pooled) and not facts.discards_plans
+        knowledge.capacity = self._options.statement_cache * can_keep
         is_lent = self._cleaning in (Cleaning.LIGHT, Cleaning.FULL)
         pooled = HeldSession if is_lent else PassingSession if plan.steps else UnheldSession
         return (pooled if self._is_pooled else DirectSession)(
-            self.wire,
-            facts,
-            plan,
-            self._catalog,
-            types,
-            self._options.statement_cache,
-            not self._read_only,
-            self._deadline,
+            self.wire, facts, plan, types, not self._read_only, self._deadline
         )
 
     def _vet_proxy(self) -> None:
@@ -177,10 +174,8 @@ class Handshake:
         """One of the connections that are opened side by side does so for all."""
         self._facts.has_searched_functions = True
         try:
-            with contextlib.suppress(ProgrammingError, NotSupportedError):  # then nothing can be learnt, or cached
-                if self._ask(SOME_FUNCTION_PREPARES):
-                    self._facts.hidden_prepares = True
-                self._facts.knowledge.note_functions(*self._ask(SEARCH_IMMUTABLES)[0])
+            with contextlib.suppress(ProgrammingError, NotSupportedError):  # then nothing can be learnt or kept
+                search_functions(self.wire, self._facts, self._deadline)
         except BaseException:
             self._facts.has_searched_functions = False
             raise
@@ -307,6 +302,18 @@ class Handshake:
             for name, value in found
             if name.lower() not in sent or self.wire.parameter(name) != value
         }
+
+
+def search_functions(wire: Wire, facts: PoolFacts, deadline: float) -> None:
+    """For those that leave something in a session which the usual reset does not clear."""
+    digest = wire.ask(functions.DIGEST, deadline)[0][0]
+    has_any = not digest.startswith("0 ")
+    facts.hidden_prepares |= has_any and bool(wire.ask(SOME_FUNCTION_PREPARES, deadline))
+    if has_any and (culprit := functions.search(lambda sql: wire.ask(sql, deadline))) is not None:
+        facts.discards_plans, facts.knowledge.capacity = True, 0  # which would undo all that is prepared
+        functions.warn_of(culprit)
+    else:
+        facts.functions_digest, facts.functions_changed = digest, False
 
 
 def _settings_of(sql: str) -> list[str]:

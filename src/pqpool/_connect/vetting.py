@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from pqpool._exceptions import NotSupportedError
 from pqpool._quoting import qualified
-from pqpool._session.plan import BEGIN, UNLISTEN
+from pqpool._session.holding.plan import BEGIN, UNLISTEN
 from pqpool._wire.wire import Wire
 from pqpool.errors import FeatureNotSupported, InsufficientPrivilege, InvalidSqlStatementName
 

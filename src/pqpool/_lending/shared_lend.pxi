@@ -1,4 +1,4 @@
-# A connection that is lent to several inert shortcuts at once, each of which has its own exchange.
+# A connection that is lent to several shortcuts' plain reads at once, each of which has its own exchange.
 #
 # For the tasks of a loop, the loop reads it. Among threads, one of those that wait reads for all, and wakes another
 # to go on when it leaves. The wire's guard covers the wire, the session and all here but `members`.
@@ -121,7 +121,6 @@ cdef class SharedLend(Attendant):
     cdef int queue_unsent(self) except -1:
         cdef list reads = twins_together(self.unsent)
         cdef SharedRead read
-        cdef bint follows_twin = False, precedes_twin
         cdef double moment = now()
         cdef Py_ssize_t i
         if not self.sent:
@@ -130,10 +129,8 @@ cdef class SharedLend(Attendant):
         self.unsent = []
         for i in range(len(reads)):
             read = reads[i]
-            precedes_twin = i + 1 < len(reads) and are_twins(read, reads[i + 1])
-            queue_shared(self.session, read.request, follows_twin, precedes_twin)
+            queue_shared(self.session, read.request, i + 1 < len(reads) and are_twins(read, reads[i + 1]))
             read.execution, read.sent_at = read.request.execution, moment
-            follows_twin = precedes_twin
         return 0
 
     # Answers

@@ -1,4 +1,4 @@
-# Which connection an inert shortcut shares, when it would otherwise wait for one, and when it tries another.
+# Which connection a shortcut's plain read shares, when it would otherwise wait for one, and when it tries another.
 
 cdef enum:
     MOST_SHARED_BYTES = 4096  # of a request's parameters
@@ -156,9 +156,7 @@ cdef class ReadGroup:
 cdef bint may_be_shared(Lender lender, Request request) except -1:
     if not consult(lender.facts.knowledge, request, None) or lender.groups is None or lender.facts.cannot_share:
         return False
-    if lender.facts.knowledge.has_false_immutable:
-        return False
-    return request.is_inert() and request.params.out.size <= MOST_SHARED_BYTES
+    return request.is_plain() and request.params.out.size <= MOST_SHARED_BYTES
 
 
 cdef SharedRead new_read(Lender lender, Request request, loop):

@@ -12,6 +12,9 @@ def tick(Lender lender):
     for loop in list(lender.groups or ()):
         if loop is not None and loop.is_closed():
             lender.groups.pop(loop, None)
+    if lender.facts.functions_changed and lender.facts.functions_digest is not None and not lender.closed:
+        lender.facts.functions_digest = None  # until they have been searched
+        lender.post(lender.facts)
     cdef double pause = QUICK_TICK if lender.quick_ticks > 0 else INFINITY
     lender.quick_ticks = max(0, lender.quick_ticks - 1)
     for slot in serving:
@@ -39,6 +42,8 @@ def work_on(Lender lender, job):
     """Does one job from the inbox. It blocks, so each has a thread."""
     if type(job) is Attempt:
         return open_one(lender, job)
+    if type(job) is PoolFacts:
+        return lender.connector.search_functions(job)
     cdef Slot slot = job
     cdef Session session = slot.session
     if session.wire.is_inherited():

@@ -1,66 +1,103 @@
 # What a session makes of the outcome of a caller's request.
 
+cdef Py_ssize_t MOST_BACKENDS = 128  # of a pooler, that a guard is remembered to be proven on
+cdef Py_ssize_t MOST_TYPES = 1024  # that a session remembers
+
+
 cdef int learn_from_call(Session session, Execution finished) except -1:
-    if finished.carries_settings and finished.outcome != NOT_RUN and not finished.was_refused_settings():
+    if finished.answered_roles & 1 << SETTING and not finished.was_refused_settings():
         if session.state == SESSION_DIRTY:  # and no reset is behind them
             session.settings = None
     if finished.outcome != SUCCEEDED:
-        finished.take_back_assumptions(session)
+        session.cache.covered.clear()
+        for entry, name, position in finished.parses or ():
+            if position >= finished.failed_position:
+                session.cache.note_unparsed(entry, name)
         if session.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
             finished.disown()  # it came behind an earlier borrower's rollback, which has failed
-    if finished.checks & (CHECKS_ISOLATION | CHECKS_SNAPSHOT):
-        session.reads_committed_in = finished.transaction_number if finished.probe(READS_COMMITTED) else 0
-    if not finished.note_proof(MOST_BACKENDS if session.cache.is_pooled else 1) and finished.is_inert:
-        session.move(SESSION_DIRTY)
-    return 0
+    return 0 if finished.stamps is None else note_guard(session, finished)
 
 
-cdef Types types_for(Session session, Request request):
-    cdef Profile profile = request.execution.profile
-    return session.types if profile is None or profile.types is None else profile.types
+cdef int note_guard(Session session, Execution finished) except -1:
+    cdef Guards guards = finished.profile.guards
+    cdef long long stamp = finished.probe(STAMP)
+    guards.calm = 0 if stamp else min(guards.calm + 1, CALM)
+    if stamp:
+        session.facts.knowledge.credit -= PROOF_COST
+    if stamp > 1 and (text := b"%d," % stamp) not in finished.stamps[0]:
+        finished.stamps[0] = (text + finished.stamps[0])[:(MOST_BACKENDS if session.cache.is_pooled else 1) * len(text)]
+    # A proof under an earlier statement's snapshot may have missed what makes the statement run someone's code.
+    return session.move(SESSION_DIRTY) if stamp == 1 and finished.scope >= BEHIND_OPENING else 0
 
 
 cdef int digest(Session session, Request request) except -1:
     """Takes note of a request that is done."""
     cdef Execution execution = request.execution
     cdef Entry entry = execution.entry
+    cdef Profile profile = execution.profile
     if execution.failed() or request.shape == STREAM or execution.columns is not None:
         return 0
-    execution.describe(types_for(session, request), None if entry is None else entry.columns)
+    types = session.types if profile is None or profile.types is None else profile.types
+    execution.describe(types, None if entry is None else entry.columns)
     if entry is not None and request.shape != DESCRIBE and (execution.naming != UNNAMED or entry.name is None):
         entry.columns = execution.columns
+    return 0
+
+
+cdef int note_success(Session session, Request request) except -1:
+    cdef Question question = request.question
+    if question is not None and request.wants_rows() and request.statement.can_be_guarded:  # so not an inference's
+        request.question = None
+        session.facts.knowledge.adopt(request.usage, question)
     return 0
 
 
 cdef bint take_refusal(Session session, Request request) except -1:
     """For a request that has failed. True if it did not run, and can be sent again in another form."""
     cdef Execution execution = request.execution
-    cdef bint undoable = execution.undo != CANNOT_UNDO
-    if execution.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
+    cdef bint undoable = execution.recipe.undo != CANNOT_UNDO
+    if execution.recipe.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
         undoable = False  # the savepoint has been released
-    if execution.failed_role == GUARD and KEEPS_SNAPSHOT in execution.error_message():
-        request.usage.meets_snapshots = True
-        if request.wants_rows():  # nothing is stale; but an inference starts again only as if it were
-            return undoable
-    if execution.lacked_name() or execution.is_stale() and execution.sqlstate() == "0A000":
-        session.note_spoilt(request)
-    if execution.is_stale() and (request.question is None or request.shape == DESCRIBE):
-        session.cache.statements.evict(execution.entry)
-        for entry in execution.guards or ():
-            session.cache.helpers.evict(entry)
-        if execution.profile is not None and execution.sqlstate() != "26000":
-            session.facts.knowledge.forget(request.usage, execution.profile, ())
-        request.note_refused()
-        return undoable
-    return undoable and request.asks_for_retyping()
+    if execution.lacked_name() and not session.cache.is_pooled:
+        session.lose_prepared()
+    if not execution.is_stale() or request.usage is None or not request.statement.can_be_guarded:
+        return undoable and request.asks_for_retyping()
+    session.cache.statements.evict(execution.entry)
+    # Unless it was our own guard that refused, a pooler may hold a stale statement under this text.
+    request.usage.spoilt += session.cache.is_pooled and execution.sqlstate() != "22P02"
+    if session.cache.is_pooled or not execution.lacked_name():
+        session.facts.knowledge.refute(request.usage, execution.profile)
+    request.caching = REFUSED
+    return undoable
 
 
 cdef int undo(Session session, Execution execution) except -1:
     """Takes the transaction back to where it was before the execution, which has failed."""
-    if execution.undo == UNDO_TO_SAVEPOINT:
+    if execution.recipe.undo == UNDO_TO_SAVEPOINT:
         session.send_own(ROLL_BACK_TO)
         session.expect(IN_TRANSACTION)
     elif session.in_transaction():
-        session.send_own((b"rollback",))
+        session.send_own(ROLL_BACK)
         session.expect(NO_TRANSACTION)
     return 0
+
+
+cdef bint lacks_types(Session session, Request request) except -1:
+    """Whether the result has a type that is not known, and reading it as text may be wrong."""
+    cdef Columns columns = request.execution.columns
+    cdef Type found
+    cdef list unknown = [column for column, found in enumerate(columns.decoders) if found.oid == 0]
+    # Nothing can be asked while a stream's rows flow; and any type might be one that has a codec by now.
+    if request.cursor is None and request.shape != DESCRIBE and not session.facts.knowledge.catalog.has_codecs:
+        if not any([request.execution.looks_like_container(column) for column in unknown]):
+            return False
+    if request.usage is not None:
+        session.facts.knowledge.want_types(request.usage, [columns.oids[column] for column in unknown])
+    return True
+
+
+cdef Types learn_types(Session session, Question question):
+    cdef Knowledge knowledge = session.facts.knowledge
+    cdef Types types = knowledge.catalog.types(session.first_types, question.facts().values())
+    session.types = session.types.lasting(session.first_types, types, MOST_TYPES)
+    return types

@@ -1,6 +1,6 @@
 # A request is a statement with its parameters, checked and encoded. An execution is one attempt to run it.
 
-cdef int MOST_LOSSES = 3  # of a connection, that an inert request outlives
+cdef int MOST_LOSSES = 3  # of a connection, that a plain read outlives
 
 
 cdef class SessionExchange(Exchange):
@@ -22,32 +22,8 @@ cdef class Execution(SessionExchange):
     cdef void distrust(self, Status status) noexcept:
         Exchange.distrust(self, status)
         # A BEGIN that was sent in front may never have run.
-        self.commits |= self.may_write and not (self.in_transaction and status != NO_TRANSACTION)
-
-    cdef int note_guard(self, Entry entry) except -1:
-        self.guards = [entry] if self.guards is None else [*self.guards, entry]
-        return 0
-
-    cdef bint note_proof(self, Py_ssize_t most_stamps) except -1:
-        """For one that is done. False if its statement may have run, though the proof no longer holds."""
-        cdef long long stamp = self.probe(STAMP)
-        # The proof reads the catalog as of the transaction's snapshot, which an earlier statement may have taken.
-        if self.in_transaction and (stamp == 1 or self.checks & CHECKS_PROOF):
-            if self.stamps is not None and self.checks & CHECKS_PROOF:
-                self.stamps[0] = b""
-            return False
-        if stamp > 1 and (text := b"%d," % stamp) not in self.stamps[0]:
-            self.stamps[0] = (text + self.stamps[0])[:most_stamps * len(text)]
-        return self.failed_role != GUARD or not self.is_stale()
-
-    cdef int take_back_assumptions(self, Session session) except -1:
-        """For one that has not succeeded: what was queued for it was taken to have run."""
-        for entry, name, position in self.parses or ():
-            if position >= self.failed_position:
-                session.cache.note_unparsed(entry, name)
-        if self.checks & CHECKS_IMMUTABLES and self.failed_role <= GUARD:
-            session.facts.knowledge.watch_due_at = 0
-        return 0
+        if self.effect == MAY_WRITE and (self.scope != LATER or status == NO_TRANSACTION):
+            self.effect = COMMITS
 
     cdef bint is_stale(self) except -1:
         """Whether it failed, before the statement began to run, only because of what had been prepared or learnt."""
@@ -70,7 +46,7 @@ cdef class Execution(SessionExchange):
 
     cdef bint stopped_followers(self) noexcept:
         """Once it has failed: whether that was under their Sync, or inside the transaction that we put around it."""
-        return self.shares_sync or (self.undo == UNDO_OWN_TRANSACTION and GUARD <= self.failed_role <= MAIN)
+        return self.shares_sync or (self.recipe.undo == UNDO_OWN_TRANSACTION and GUARD <= self.failed_role <= MAIN)
 
 
 @cython.final
@@ -142,31 +118,22 @@ cdef class Request:
 
     cdef int take_targets(self, tuple targets, Profile profile) except -1:
         """Those that the server has just given, under that profile or none."""
-        self.has_asked = True
-        self.was_retyped, self.wants_retyping = self.was_retyped or self.wants_retyping, False
-        self.profile = profile
-        self.is_typed_by_profile = profile is not None
+        self.retyping = NOT_RETYPED if self.retyping == NOT_RETYPED else RETYPED
+        self.profile, self.typing = profile, BY_SERVER if profile is None else BY_SERVER_UNDER_PROFILE
         return self.encode(targets)
 
-    cdef void rely_on(self, Profile profile, Usage usage) noexcept:
-        self.profile, self.usage = profile, usage
-        self.is_typed_by_profile = True
-
-    cdef Question ask_also(self, Question question):
-        self.question = question
-        return question
+    cdef bint is_typed_by_profile(self) noexcept:
+        return self.typing == BY_PROFILE or self.typing == BY_SERVER_UNDER_PROFILE
 
     cdef int start_again(self) except -1:
         """For one that did not run, and whose profile may have been refused meanwhile."""
         self.execution = self.profile = None
-        if self.is_typed_by_profile or self.has_asked:
-            self.is_typed_by_profile = self.has_asked = self.was_retyped = False
+        if self.statement.can_be_guarded:  # otherwise the question is all that it is sent for
+            self.question = None
+        if self.typing != BY_VALUES:
+            self.typing, self.retyping = BY_VALUES, NOT_RETYPED if self.retyping == RETYPED else self.retyping
             self.encode(None)
         return 0
-
-    cdef void note_refused(self) noexcept:
-        self.was_refused = True
-        self.may_learn = self.reuse = False
 
     cdef bint note_lost(self) noexcept:
         """False once it has been so too often: it may itself be what ends the backends."""
@@ -175,15 +142,12 @@ cdef class Request:
 
     cdef bint asks_for_retyping(self) except -1:
         """Once its execution has failed: whether the server may have refused just a number's or boolean's type."""
-        if self.execution.failed_role == PARSE and self.can_be_retyped():
-            self.wants_retyping = self.execution.was_refused_types()
-        return self.wants_retyping
-
-    cdef void inherit(self, error) noexcept:
-        self.inherited_error = error
+        if self.execution.failed_role == PARSE and self.can_be_retyped() and self.execution.was_refused_types():
+            self.retyping = WANTS_RETYPING
+        return self.retyping == WANTS_RETYPING
 
     cdef bint can_be_retyped(self) noexcept:
-        return self.params.may_retype and not self.was_retyped and self.usage is not None
+        return self.params.may_retype and self.retyping != RETYPED and self.usage is not None
 
     # Its outcome
 
@@ -209,7 +173,7 @@ cdef class Request:
     cdef bint may_be_stored(self) noexcept:
         """Were the connection to end now."""
         cdef Execution execution = self.execution
-        if execution is None or not execution.commits or execution.state == EXCHANGE_COPYING_IN:
+        if execution is None or execution.effect != COMMITS or execution.state == EXCHANGE_COPYING_IN:
             return False
         if execution.is_done():
             return execution.outcome == SUCCEEDED
@@ -218,11 +182,9 @@ cdef class Request:
             return self.statement.kind != QUERY
         return execution.outcome == UNKNOWN
 
-    cdef bint is_inert(self) noexcept:
+    cdef bint is_plain(self) noexcept:
         """As far as is known before it is sent."""
-        if self.profile is None or not self.profile.is_inert:
-            return False
-        return self.shape == ONCE and self.reuse and self.statement.reusable and self.question is None
+        return self.profile is not None and self.profile.is_plain and self.shape == ONCE and self.caching == KEEPS
 
     cdef bint may_move_transaction(self) noexcept:
         """Whether it may begin or end a transaction or savepoint of the caller's own."""
@@ -261,11 +223,11 @@ cdef class Request:
                 self.check_readable()
             return self.execution.read(want, into)
         except MemoryError as error:
-            if self.execution.commits:
+            if self.execution.effect == COMMITS:
                 raise CommitUnknown("the statement ran, but memory ran out before its result was read") from error
             raise
         except Exception as error:
-            if self.execution.commits:
+            if self.execution.effect == COMMITS:
                 note_committed(error)
             raise
 
@@ -298,7 +260,7 @@ cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint c
         statement.check_row(request.rows[0])
     request.statement = statement
     request.shape = shape
-    request.may_learn = request.reuse = cache
+    request.caching = UNCACHED if not cache else TYPES_ONLY if shape == STREAM else KEEPS
     request.params = Params.__new__(Params)
     request.params.conversions, request.params.names = conversions, statement.names
     if statement.copies and shape != SIMPLE:

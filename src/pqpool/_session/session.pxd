@@ -13,107 +13,205 @@ cpdef enum SessionState:
 cpdef enum DrainState:
     DRAIN_NEW, DRAIN_RUNNING, DRAIN_OVER
 
-cdef enum Shape:  # of a request
+cpdef enum Shape:  # of a request
     ONCE, MANY, DESCRIBE, STREAM
-    SIMPLE  # several statements in one string, or a COPY
+    SIMPLE  # a script: several statements in one string, or a COPY. It has no recipe, as nothing can ride with it
 
-cdef enum Naming:  # of the statement that an execution runs
-    UNNAMED, NEWLY_NAMED, CACHED
+cpdef enum Naming:  # of the statement that an execution runs
+    UNNAMED  # it is parsed afresh
+    NEWLY_NAMED, CACHED
+
+cpdef enum Check:  # how much has to be checked in front of it
+    NO_CHECK  # nothing is relied on; or all of it has been checked in this transaction
+    CHECK_RESULT  # its guard has passed in this transaction, for another statement
+    CHECK_TABLES  # the casts have been checked, in this transaction or under this Sync
+    CHECK_ALL
+
+cpdef enum Scope:  # where it stands in the caller's transaction
+    AUTOCOMMIT
+    CONTROL  # there is none, and the statement may begin one
+    OPENING  # the BEGIN rides in front of it
+    BEHIND_OPENING  # it is pipelined behind one that the BEGIN rides with
+    LATER
+
+cpdef enum Link:  # how it is joined to the request that is sent right behind it
+    LAST  # there is none, or that is another caller's
+    OWN_SYNC
+    SHARED_SYNC  # in autocommit it gets a transaction block, so that a refusal skips those behind it
+    CHAINED  # likewise in a transaction too, as the pipeline has BEGIN or COMMIT of its own
+    TWINNED  # another caller's run of the same plain read shares its checks and its Sync
+
+cpdef enum Undo:  # how its refusal is made unseen
+    CANNOT_UNDO
+    UNDO_ALL  # by a rollback, as nothing came before it in its transaction
+    UNDO_TO_SAVEPOINT
+    UNDO_OWN_TRANSACTION  # by a rollback of the block that we have given it
+
+cpdef enum Step:  # in the order in which they are sent
+    STEP_ENTER  # the fence; or behind a pooler the claim, or the way out of the hold. Then the borrow's own set-up
+    STEP_SETTINGS  # those of the borrow, until the server has taken them
+    STEP_LEADING  # the caller's BEGIN, SAVEPOINT or RELEASE, which have waited for a statement
+    STEP_FLOATS_FIRST  # a stream's rows are read before its exchange ends, so see STEP_FLOATS_LAST now
+    STEP_WRAP  # behind a pooler, a BEGIN that keeps the backend even if the statement fails
+    STEP_BEGIN, STEP_SAVEPOINT  # see `Undo`
+    STEP_ASK  # the catalog's question, about those of its names that are not known
+    STEP_LABEL  # the Parse of its text as a comment, without which pg_stat_activity would not show a wait for a lock
+    STEP_LOCK  # the Describe of a statement that takes the same locks in the same order
+    STEP_LOCK_AFRESH  # or its Parse, which also makes the backend notice new tables when it holds those locks already
+    STEP_GUARD
+    STEP_PARSE
+    STEP_CHECK_RESULT  # its own Describe, which fails if its columns have changed
+    STEP_RELEASE
+    STEP_RUN  # once for each row of parameters; or its Describe; or a cursor's first FETCH
+    STEP_RELEASE_LAST  # for a Describe, whose errors are expected
+    STEP_COMMIT
+    STEP_ASK_IF_WRITTEN  # behind a cursor's FETCH
+    STEP_FLOATS_LAST  # floats in text lose digits under extra_float_digits, which the server does not report
+    STEP_LABEL_AGAIN  # so that the open transaction shows the caller's statement, and not one of those two
+    STEP_SHARE_SYNC
+    STEP_SEAL  # the Sync. The reset may go with it; or behind a pooler the way into the hold
+
+cdef struct Situation:
+    Shape shape
+    Naming naming
+    Check check
+    Scope scope
+    Link link
+    bint is_query, has_tables, can_be_hidden, gives_rows, may_have_floats, is_fetch
+    bint may_be_retyped  # the Parse may refuse a number's own type, where another would do
+    bint asks, has_settings, is_pooled
+
+cdef struct Recipe:
+    unsigned int steps  # a bit for each
+    Undo undo
+
+cdef enum Standing:  # of an execution in its borrow
+    FIRST
+    BEHIND_FIRST  # it is sent before the first has been answered
+    WITHIN
+
+cdef enum Effect:  # of an execution, if all of it runs
+    NO_EFFECT  # it is a plain read, or else its guard refuses it
+    DESCRIBES
+    MAY_WRITE  # inside a transaction
+    COMMITS
+
+cdef enum Sequel:  # what becomes of a pooler's backend after an execution that succeeds
+    STAYS  # in the caller's transaction, if there is one
+    HOLDS, LETS_GO
+
+cdef enum Caching:  # what a request may use of the pool's knowledge
+    KEEPS, TYPES_ONLY, UNCACHED
+    REFUSED  # nothing any more, as a guard has refused it
+
+cdef enum Typing:  # where a request's parameters have their targets from
+    BY_VALUES  # they need none, or are cast
+    BY_PROFILE, BY_SERVER, BY_SERVER_UNDER_PROFILE
+
+cdef enum Retyping:  # of numbers whose own types the server has refused
+    NOT_RETYPED, WANTS_RETYPING, RETYPED
 
 cdef enum Suspicion:  # that SQL's PREPARE has left something
     UNSUSPECTED, SUSPECTED, EXPECTED
 
-cdef enum Undo:  # how an execution's refusal can be made unseen
-    CANNOT_UNDO
-    UNDO_ALL  # nothing came before it in its transaction
-    UNDO_TO_SAVEPOINT
-    UNDO_OWN_TRANSACTION  # which a failure leaves aborted, so that the requests behind it do not run
 
-cdef struct Place:  # of a request among those that are sent together
-    bint behind_reset  # nothing of this borrow's has been answered yet
-    bint is_followed
-    bint may_share_sync  # each of them can have a transaction block of its own
-    bint is_covered  # by the guards of the one before, whose Sync it shares
-    bint is_chained  # they share one Sync, so it runs only if all before it have succeeded
-    bint in_transaction  # as that would leave it
-
-
-cdef class Knowledge
+cdef class Execution
+cdef class Request
 cdef class Session
 
 
 @cython.final
 cdef class Question:
-    cdef object catalog, mentions
-    cdef bytes sql
-    cdef Types types  # that the answer adds to
+    cdef object catalog
+    cdef list names
     cdef Params params
     cdef Exchange exchange  # that it was sent in
-    cdef double deadline
 
-    cdef int queue(self, Wire wire, Role role) except -1
-    cdef tuple answer(self, Knowledge knowledge)
+    cdef int queue(self, Session session) except -1
+    cdef dict facts(self)
+
+
+@cython.final
+cdef class Guards:
+    cdef bytes locks
+    cdef tuple sql, stamps  # without the check of casts, and with it. The stamps serve behind a pooler; see `Entry`
+    cdef str casts
+    cdef bint can_be_hidden
+    cdef unsigned long used_at, heat, calm
 
 
 @cython.final
 cdef class Profile:
+    cdef object verdict
+    cdef bint can_be_kept, is_harmless, is_plain
+    cdef Guards guards  # None if it needs none
+    cdef dict facts
+    cdef str path
     cdef bytes sql  # to prepare
-    cdef tuple stamps  # behind a pooler, of the proving and the inert guard; see `Entry`
     cdef Types types  # None if it mentions none
-    cdef bytes column_guard, column_types, name_guard, proving_guard, snapshot_guard
-    cdef bint can_be_kept, is_inert
-    cdef bytes proof, inert_guard
     cdef dict typings  # the targets, by the kinds of the parameters
-    cdef double learnt_at
+    cdef unsigned long refusals  # the pool's count of them, when its facts were last found to stand
+    cdef double made_at, expires_at
+    cdef int saving
 
 
 @cython.final
 cdef class Usage:
+    cdef Statement statement
+    cdef str path
+    cdef bytes sql  # which says the path too
     cdef Profile profile
-    cdef Question question  # while its answer is awaited
-    cdef frozenset oids  # of types that its names do not lead to
-    cdef unsigned long uses, learn_at_use
-    cdef int misses
-    cdef Py_ssize_t weight, profile_weight
-    cdef bytes sql
-    cdef unsigned long long digest  # behind a pooler, of its latest guards
-    cdef int spoilt  # how many statements that were prepared under those have been found stale
-    cdef bint meets_snapshots  # it has been run in a transaction that keeps its snapshot
+    cdef set oids  # of types that its names do not lead to
+    cdef dict attributes  # their facts
+    cdef unsigned long uses, judge_at_use, ask_at_use  # the last is 0 unless facts are missing
+    cdef bytes easy_kinds  # of the parameters, if the latest inference of their targets met no error
+    cdef int misses  # refusals in quick succession
+    cdef int spoilt  # how often a pooler has had a stale statement under its text
+    cdef Py_ssize_t weight
     cdef double cost  # about how long a shared run keeps its backend from the next
 
 
 @cython.final
 cdef class Knowledge:
-    cdef Guard guard  # guards the objects that each usage holds
+    cdef Guard guard  # guards each usage's profile
+    cdef public object catalog
+    cdef public Types first_types  # the built-in ones, and those with a codec
+    cdef public Py_ssize_t capacity  # of each connection; 0 if no plan may be kept
+    cdef public bint is_pooled
     cdef dict young, old  # usages, by their statement's text
     cdef Py_ssize_t weight  # of the young
-    cdef double early_after
-    cdef bint has_false_immutable  # so that no plan may be kept
-    cdef double watch_due_at  # for one
-    cdef long long searched_digest  # of the functions, when they were last searched for one
-    cdef bint is_salted
+    cdef dict all_guards
+    cdef list refuted  # profiles whose facts have yet to be dropped
+    cdef unsigned long uses, refusals
+    cdef long long credit
 
-    cdef Usage usage_of(self, Statement statement, str search_path)
+    cdef Usage note_use(self, Statement statement, str path)
+    cdef Usage new_usage(self, Statement statement, str path)
     cdef int grow(self, Py_ssize_t weight) except -1
-    cdef Profile profile_of(self, Usage usage)
-    cdef Profile new_profile(self, Usage usage, Types types, guards)
-    cdef int start_salting(self) except -1
-    cpdef note_functions(self, str digest, str false_immutable)
-    cdef bint is_due(self, Usage usage) noexcept
-    cdef bint may_learn_early(self, Usage usage) noexcept
-    cdef void expect(self, Usage usage, Question question) noexcept
-    cdef Profile adopt(self, Usage usage, Question question)
+    cdef void earn(self, long long amount) noexcept
+    cdef Profile profile_of(self, Usage usage, bint is_new_use)
+    cdef Profile profile_for_typing(self, Usage usage)
+    cdef Profile swap_profile(self, Usage usage, Profile profile, bint replaces)
+    cdef dict gather(self, Usage usage, mentions)
+    cdef Profile judge(self, Usage usage, Profile earlier)
+    cdef Profile new_profile(self, Usage usage, verdict, dict facts)
+    cdef Question question_if_due(self, Usage usage)
+    cdef Question question_for(self, Usage usage, bint asks_all)
+    cdef int adopt(self, Usage usage, Question question) except -1
     cdef int add_typing(self, Usage usage, Profile profile, bytes kinds, tuple targets) except -1
-    cdef int forget(self, Usage usage, Profile profile, tuple oids) except -1
-    cdef frozenset oids_of(self, Usage usage)
-    cdef void back_off(self, Usage usage) noexcept
+    cdef int refute(self, Usage usage, Profile profile) except -1
+    cdef int want_types(self, Usage usage, list oids) except -1
 
 
 @cython.final
 cdef class PoolFacts:
     cdef readonly Knowledge knowledge
     cdef public bint hidden_prepares  # some function runs PREPARE where we cannot see it
-    cdef public bint has_searched_functions  # for such a one
+    cdef public bint has_searched_functions  # for such a one, and for one that leaks through PL/pgSQL's plans
+    cdef public bint discards_plans  # it has found the latter
+    cdef public str functions_digest  # at that search; None if they are not watched
+    cdef public bint functions_changed  # since; so until the next one, resets discard plans
+    cdef double watch_due_at
     cdef public bint is_vetted  # what stands between us and the server has been
     cdef readonly dict others_settings  # found on a pooler's backends
     cdef bint cannot_share  # some connection cannot be
@@ -125,11 +223,10 @@ cdef class PoolFacts:
 cdef class Entry:
     cdef bytes name  # None unless prepared
     cdef Profile profile  # that it was prepared under
-    cdef bint has_inferred_types
-    cdef object stamps  # of a guard with a proof: a list of one, the analyses under which its proof has held
+    cdef list stamps  # of a guard: a list of one, the analyses under which its proof has held
     cdef Columns columns  # None until it has run
     cdef Py_ssize_t weight
-    cdef unsigned long long used_at
+    cdef unsigned long long used_at, used_before
 
 
 @cython.final
@@ -142,6 +239,8 @@ cdef class Shelf:
     cdef unsigned long long clock
 
     cdef Entry find(self, bytes sql, bytes types)
+    cdef bint has_room(self, Entry entry) noexcept
+    cdef bint is_earned(self, Entry entry) except -1
     cdef bint name(self, Entry entry, bint must_keep) except -1
     cdef Entry least_recently_used(self)
     cdef int unname(self, Entry entry) except -1
@@ -150,12 +249,18 @@ cdef class Shelf:
 
 @cython.final
 cdef class StatementCache:
-    cdef bint is_pooled  # a pooler keeps the names, even of statements that failed to parse
-    cdef bint can_evict
+    cdef Knowledge knowledge
+    cdef bint is_pooled, can_evict
     cdef Shelf statements
     cdef Shelf helpers  # guards, and the commands around them
     cdef list evicted  # names that the server has yet to be told to drop
+    cdef set covered  # the guards, checks of casts and entries that need no further check
 
+    cdef int choose_name(self, Request request, Profile profile, Wire wire) except -1
+    cdef Check choose_check(self, Execution execution) except? NO_CHECK
+    cdef int queue_guard(self, Wire wire, Execution execution) except -1
+    cdef Entry helper(self, Wire wire, bytes sql, Role role)
+    cdef bytes command(self, Wire wire, bytes sql, Role role)
     cdef int note_unparsed(self, Entry entry, bytes name) except -1
     cdef int queue_evictions(self, Wire wire) except -1
     cdef int forget_all(self) except -1
@@ -180,7 +285,7 @@ cdef class Leftovers:
 
 @cython.final
 cdef class Reset:
-    cdef Knowledge knowledge
+    cdef PoolFacts facts
     cdef tuple steps, names, restore
     cdef bytes begin, commit
     cdef bint has_fence
@@ -215,6 +320,7 @@ cdef class BorrowSettings:
 cdef class SessionExchange(Exchange):
     cdef Session session  # until it has finished
     cdef bint resets  # a reset is part of it
+    cdef bint watches  # it asks for the functions' digest
     cdef Py_ssize_t repeatable_before  # the position up to which that reset can be cut short, and begun again
     cdef bint turns_fence
     cdef Suspicion suspicion  # that this reset was sent under
@@ -222,36 +328,27 @@ cdef class SessionExchange(Exchange):
 
 @cython.final
 cdef class Execution(SessionExchange):
-    cdef bint is_shared  # other callers' go out beside it, so it must go as inert
-    cdef bint is_first  # of its borrow
-    cdef bint in_transaction  # before it
-    cdef bint may_write
-    cdef bint commits  # the work is stored if all of it runs
-    cdef bint binary
+    cdef Statement statement
+    cdef Standing standing
+    cdef Scope scope
+    cdef Link link, follows  # to the next; and that of the one before to this
     cdef Naming naming
-    cdef Undo undo
-    cdef bint may_share_sync
-    cdef bint is_chained  # to the one behind it
-    cdef unsigned long transaction_number  # the session's
+    cdef Check check
+    cdef Effect effect
+    cdef Sequel sequel
+    cdef bint is_backed_up  # behind a pooler, by the exchange behind it
+    cdef bint binary
+    cdef Recipe recipe
+    cdef unsigned int steps_due
+    cdef list setup, leading
     cdef Entry entry
-    cdef Profile profile  # whose guard is in front of it
-    cdef int checks  # a bit for each of those guards
-    cdef bint is_inert  # it changes nothing, or else its guard refuses it
-    cdef object stamps  # of its guard, if that has a proof
-    cdef bint in_autocommit  # as far as is known before those in front of it are answered
-    cdef bint carries_settings
-    cdef bint stays_in_autocommit, ends_borrow
-    cdef bint began_in_hold, ends_in_hold, is_backed_up  # behind a pooler
-    cdef bytes sql  # that is parsed
+    cdef Profile profile  # that it relies on
+    cdef list stamps  # of its guard, if that is sent
     cdef bytes name, types  # to bind; of the first row
     cdef list parses  # an (entry, name, position) for each named Parse in it
-    cdef list guards  # their entries
     cdef Py_ssize_t next_row
 
     cdef int note_parse(self, Entry entry) except -1
-    cdef int note_guard(self, Entry entry) except -1
-    cdef bint note_proof(self, Py_ssize_t most_stamps) except -1
-    cdef int take_back_assumptions(self, Session session) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
     cdef bint was_refused_settings(self) noexcept
@@ -262,25 +359,22 @@ cdef class Execution(SessionExchange):
 cdef class Request:
     cdef Statement statement
     cdef Shape shape
+    cdef Caching caching
+    cdef Typing typing
+    cdef Retyping retyping
     cdef object rows  # of Python values
     cdef bytes known_kinds
     cdef Params params
     cdef bint is_encoded
-    cdef bint may_learn  # may use, and add to, what the pool knows of its statement
-    cdef bint reuse  # may run from the statement cache
     cdef bint last  # of its borrow, so that the reset can ride with it
     cdef bint ends_block  # it is the COMMIT of a transaction block
     cdef Usage usage
     cdef Profile profile
-    cdef bint is_typed_by_profile
-    cdef bint has_asked  # the server has been asked for its targets
-    cdef bint was_refused  # by a guard
     cdef int losses
-    cdef bint wants_retyping, was_retyped
     cdef Question question  # to ask in front of it
+    cdef bytes trial  # for a description: what stands in for its Parse; see catalog/trial.py
     cdef bytes cursor  # to declare for the statement, and fetch from
-    cdef Py_ssize_t batch  # the rows to fetch
-    cdef bint asks_if_written  # whether the transaction has a transaction id afterwards
+    cdef Py_ssize_t batch  # the rows to fetch, from that cursor or an earlier one
     cdef Columns columns  # of a stream, which must be known beforehand
     cdef str problem  # why its rows cannot be read
     cdef object inherited_error  # in place of the server's, which would be about a name of ours
@@ -291,13 +385,10 @@ cdef class Request:
     cdef list own_types(self)
     cdef int keep_values(self) except -1
     cdef int take_targets(self, tuple targets, Profile profile) except -1
-    cdef void rely_on(self, Profile profile, Usage usage) noexcept
-    cdef Question ask_also(self, Question question)
+    cdef bint is_typed_by_profile(self) noexcept
     cdef int start_again(self) except -1
-    cdef void note_refused(self) noexcept
     cdef bint note_lost(self) noexcept
     cdef bint asks_for_retyping(self) except -1
-    cdef void inherit(self, error) noexcept
     cdef bint can_be_retyped(self) noexcept
     cdef bint wants_rows(self) noexcept
     cdef bint is_failed_description(self) except -1
@@ -305,7 +396,7 @@ cdef class Request:
     cdef bint is_done(self) noexcept
     cdef bint failed(self) noexcept
     cdef bint may_be_stored(self) noexcept
-    cdef bint is_inert(self) noexcept
+    cdef bint is_plain(self) noexcept
     cdef bint may_move_transaction(self) noexcept
     cdef object exception(self)
     cdef int raise_error(self) except -1
@@ -341,20 +432,19 @@ cdef class Session:
     cdef SessionState state
     cdef str taint  # why it cannot be trusted to be clean
     cdef PoolFacts facts
-    cdef object plan, catalog
+    cdef object plan
     cdef Types first_types  # the built-in ones, and those with a codec
     cdef Types types  # with those that have been looked up, and cannot change
     cdef StatementCache cache
     cdef Reset reset  # None if nothing is to be cleaned
     cdef SessionExchange resetting  # while unanswered
+    cdef SessionExchange watching  # likewise, one that asks for the functions' digest
     cdef SessionExchange unawaited  # the latest exchange of ours that no borrower has to wait for
     cdef Leftovers leftovers
     cdef BorrowSettings settings  # of the borrow, unless they are sure to be in force
-    cdef str search_path  # that they have named
+    cdef str search_path  # as they, or a later statement, have named it
     cdef BorrowSettings borrow_settings  # in force or not
     cdef bint has_temp  # a temporary schema, which it then keeps for life
-    cdef unsigned long transaction_number  # it grows whenever a request may begin or end one
-    cdef unsigned long reads_committed_in  # the number of one that is known to be READ COMMITTED
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
     cdef double born, given_back_at
@@ -362,9 +452,10 @@ cdef class Session:
     cdef bint born_writable
     cdef Drain drain  # until it has been collected
 
-    # How the backend is held: direct.pxi, held.pxi and unheld.pxi
-    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1
-    cdef int queue_entry(self, Request request, Place place, list setup) except -1
+    # How the backend is held: direct.pxi, held.pxi and unheld.pxi in holding/
+    cdef int open(self, double deadline) except -1
+    cdef int queue_entry(self, Request request) except -1
+    cdef bint needs_setup(self, Execution execution) noexcept
     cdef int queue_opening(self, Request request) except -1
     cdef int seal_request(self, Request request, bint busy) except -1
     cdef int send_script(self, Request request) except -1
@@ -406,7 +497,9 @@ cdef class Session:
     cdef int queue_rollback(self, tuple statements) except -1
     cdef int roll_back_soon(self) except -1
     cdef int close_cursor(self, bytes name) except -1
+    cdef int note_statement(self, Request request) except -1
     cdef bint must_deallocate(self) noexcept
+    cdef bint must_watch_functions(self) noexcept
     cdef int add_reset(self, SessionExchange exchange, bint fenced) except -1
     cdef int queue_reset(self, bint roll_back) except -1
     cdef void note_lent(self, double moment) noexcept
@@ -418,7 +511,6 @@ cdef class Session:
     cdef int learn(self, SessionExchange finished) except -1
     cdef bint is_cancelled_reset(self, SessionExchange failed) except -1
     cdef int lose_prepared(self) except -1
-    cdef int note_spoilt(self, Request request) except -1
 
 
 cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint cache=*)
@@ -432,11 +524,10 @@ cdef bint consult(Knowledge knowledge, Request request, str search_path) except 
 cdef list targets_by_cast(Request request)
 cdef list open_positions(Request request)
 cdef Request description_of(Request request, list types)
-cdef int begin_request(Session session, Request request, list setup, list leading, Place place) except -1
-cdef bint queue_rows(Session session, Request request) except -1
-cdef int queue_shared(Session session, Request request, bint follows_twin, bint precedes_twin) except -1
-cdef int end_request(Session session, Request request, bint busy) except -1
-cdef Question question_for(Session session, Request request)
+cdef int begin_request(Session session, Request request, list setup, list leading, Link link) except -1
+cdef bint queue_steps(Session session, Request request, bint busy) except -1
+cdef int queue_shared(Session session, Request request, bint precedes_twin) except -1
+cpdef Recipe recipe_for(Situation at) noexcept
 cdef int note_success(Session session, Request request) except -1
 cdef bint lacks_types(Session session, Request request) except -1
 cdef Types learn_types(Session session, Question question)

@@ -3,24 +3,30 @@ from typing import final
 
 from typing_extensions import disjoint_base
 
-from pqpool._session.catalog import Catalog
-from pqpool._session.plan import Plan
+from pqpool._session.catalog.facts import Catalog
+from pqpool._session.holding.plan import Plan
 from pqpool._types.types import Types
 from pqpool._wire.wire import Wire
 
 @final
 class Knowledge:
-    def note_functions(self, digest: str, false_immutable: str | None) -> None: ...
+    catalog: Catalog | None
+    first_types: Types
+    capacity: int
+    is_pooled: bool
 
 @final
 class PoolFacts:
     @property
     def knowledge(self) -> Knowledge: ...
-    hidden_prepares: bool
     @property
     def others_settings(self) -> dict[str, str]: ...
-    is_vetted: bool
+    hidden_prepares: bool
     has_searched_functions: bool
+    discards_plans: bool
+    functions_digest: str | None
+    functions_changed: bool
+    is_vetted: bool
     reset_works: bool
     wants_primary: bool
 
@@ -39,16 +45,10 @@ class Session:
     address: tuple[str, int, str]
     @property
     def closed(self) -> bool: ...
+    @property
+    def wire(self) -> Wire: ...
     def __init__(
-        self,
-        wire: Wire,
-        facts: PoolFacts,
-        plan: Plan,
-        catalog: Catalog,
-        types: Types,
-        cache_size: int,
-        writable: bool,
-        deadline: float,
+        self, wire: Wire, facts: PoolFacts, plan: Plan, types: Types, writable: bool, deadline: float
     ) -> None: ...
     def stop_and_close(self, is_counted: Callable[[], bool] | None = None) -> None: ...
 

@@ -24,18 +24,14 @@ cdef class BorrowSettings:
                 raise ValueError(f"settings[{name!r}] would end with its own transaction; set 'default_{name}'")
 
 
-cdef int queue_settings(Session session, bint in_a_block) except -1:
-    """They are committed, so that no rollback undoes them. A failure `in_a_block` leaves that open."""
+cdef int queue_settings(Session session) except -1:
+    """They are committed, so that no rollback undoes them. Behind a pooler, a failure must leave a block open."""
     cdef Wire wire = session.wire
-    cdef Execution execution = wire.tail
-    session.move(SESSION_DIRTY)
-    if in_a_block:
+    if not session.can_fail_outside_a_block():
         queue_command(session, b"begin", SETTING)
-    name = None if session.cache.is_pooled else prepared_helper(session, session.settings.sql, b"", SETTING).name
+    name = session.cache.command(wire, session.settings.sql, SETTING)
     wire.load(session.settings.params, 0)
     wire.queue_loaded_own(name, session.settings.sql, SETTING)
-    if not in_a_block:
+    if session.can_fail_outside_a_block():
         queue_command(session, b"begin", SETTING)  # which takes in what has just run
-    queue_command(session, b"commit", SETTING)
-    execution.carries_settings = True
-    return 0
+    return queue_command(session, b"commit", SETTING)

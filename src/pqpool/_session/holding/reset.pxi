@@ -17,8 +17,8 @@ cdef tuple encoded(statements):
 cdef class Reset:
     """It is prepared if it has a `prefix` for its names."""
 
-    def __cinit__(self, plan, Knowledge knowledge, restore, bytes prefix, bint is_pooled=False):
-        self.knowledge = knowledge
+    def __cinit__(self, plan, PoolFacts facts, restore, bytes prefix, bint is_pooled=False):
+        self.facts = facts
         steps = [plans.BEGIN, *plan.steps]
         self.has_fence = not is_pooled
         self.steps = encoded([plan.unlock if sql == plans.UNLOCK else sql for sql in steps])
@@ -79,7 +79,7 @@ cdef class Reset:
                 wire.queue_own(<bytes>self.names[i], <bytes>self.steps[i], CLEANING)
             if i == 0 and is_claim and self.stash is not None:
                 wire.queue_sql(self.stash, CLEANING)
-        if self.knowledge.has_false_immutable and self.unlock_step >= 0:
+        if (self.facts.discards_plans or self.facts.functions_changed) and self.unlock_step >= 0:
             wire.queue_sql(b"discard plans", CLEANING)
         if deallocate:
             self.queue_deallocate(wire, CLEANING)

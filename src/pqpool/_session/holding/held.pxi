@@ -36,9 +36,9 @@ cdef bint stays_in_transaction(Request previous, Request following) noexcept:
 
 
 cdef class HeldSession(Session):
-    cdef bint is_claimed, has_hold
+    cdef bint is_claimed, has_hold, script_began_in_hold
     cdef bint is_lifted  # the hold is spared the server's timeouts
-    cdef bint is_plain_hold  # it has followed an inert statement in autocommit, and so has the defaults
+    cdef bint is_plain_hold  # it has followed a plain read in autocommit, and so has the defaults
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
     cdef tuple lifts, all_lifts, restore, restore_locally
     cdef bint restores_for_session  # what is configured cannot be made to hold for one transaction alone
@@ -47,16 +47,13 @@ cdef class HeldSession(Session):
     cdef double stay_began
     cdef int resets_made
 
-    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
-        self.cache = StatementCache(cache_size if self.plan.keeps_names else 0, self.plan.keeps_names)
+    cdef int open(self, double deadline) except -1:
         self.lifts, self.restore_locally = encoded(self.plan.lifts), encoded(self.plan.restore_locally)
         self.restore = encoded(["begin", *self.plan.restore, "commit"] if self.plan.restore else ())
         self.in_force = self.plan.settings
         self.all_lifts = encoded(self.plan.all_lifts)
         self.restores_for_session = not self.plan.can_restore_locally
         self.facts.cannot_share |= self.restores_for_session or not self.plan.keeps_names
-        if self.plan.keeps_names:
-            self.facts.knowledge.start_salting()
         self.lose_prepared()
         return self.try_reset(deadline) if self.reset is not None and not self.facts.reset_works else 0
 
@@ -64,15 +61,8 @@ cdef class HeldSession(Session):
         if self.plan.steps:  # under new names, as a pooler hangs up on one that it knows
             self.resets_made += 1
             prefix = b"pqpool_%d_" % self.resets_made if self.plan.keeps_names else None
-            self.reset = Reset(self.plan, self.facts.knowledge, (), prefix, True)
+            self.reset = Reset(self.plan, self.facts, (), prefix, True)
         return self.cache.forget_all()
-
-    cdef int note_spoilt(self, Request request) except -1:
-        cdef Profile profile = request.execution.profile
-        if profile is not None and request.usage.profile is profile:
-            request.usage.spoilt += 1
-            self.facts.knowledge.forget(request.usage, profile, ())
-        return 0
 
     cdef Status status(self) noexcept:
         return NO_TRANSACTION if self.has_hold and self.drain is None else Session.status(self)
@@ -82,21 +72,22 @@ cdef class HeldSession(Session):
 
     # What goes in front of a statement
 
-    cdef int queue_entry(self, Request request, Place place, list setup) except -1:
-        for command in setup or ():
+    cdef int queue_entry(self, Request request) except -1:
+        for command in request.execution.setup or ():
             self.facts.hidden_prepares |= (<Request>command).statement.prepares
         self.facts.hidden_prepares |= request.statement.prepares  # another client may have left that name
-        # A chain keeps the isolation level and the like, which only inert statements are sure to have left alone.
-        self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request) and not place.is_followed
+        # A chain keeps the isolation level and the like, which only plain reads are sure to have left alone.
+        self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request)
+        self.chains &= request.execution.link == LAST
         self.chains &= self.settings is None
         if self.chains:
             self.end_hold()
         elif self.is_claimed:
             for sql in self.way_back(request):
                 self.wire.queue_sql(sql, LEADING if sql is ROLL_BACK[0] else CLEANING)
-        elif not place.is_covered:
+        elif request.execution.follows != TWINNED:
             self.queue_claim(request)
-        return queue_setup(self, setup) if setup and request.execution.is_first else 0
+        return 0
 
     cdef int queue_claim(self, Request request) except -1:
         cdef Wire wire = self.wire
@@ -125,18 +116,18 @@ cdef class HeldSession(Session):
 
     cdef bint is_final(self, Request request) except -1:
         """Whether it is all of its borrow, and needs no reset, so that its Sync may let the backend go."""
-        if not request.last or self.is_claimed or not request.execution.in_autocommit:
+        if not request.last or self.is_claimed or request.execution.scope > CONTROL:
             return False
-        if self.reset is None or request.execution.is_shared:
+        if self.reset is None or self.wire.attendant is not None:
             return True
         cdef bint is_plain = not self.restores_for_session and self.settings is None
-        return request.execution.is_inert and is_plain and self.state != SESSION_DIRTY
+        return request.execution.effect == NO_EFFECT and is_plain and self.state != SESSION_DIRTY
 
     cdef list way_back(self, Request request):
         """Ends the hold; or makes sure of a backend that was let go."""
         if self.has_hold:
             return self.way_out_of_hold()
-        if request.execution.in_transaction or self.wire.calls != (request.shape != SIMPLE):
+        if request.execution.scope == LATER or self.wire.calls != (request.shape != SIMPLE):
             return []
         taken = self.in_force
         if self.borrow_settings is not None and self.settings is None:
@@ -163,17 +154,16 @@ cdef class HeldSession(Session):
         return not (statement.controls_transaction or (statement.stands_alone and request.shape != DESCRIBE))
 
     cdef bint is_wrapped(self, Request request) noexcept:
-        return self.is_claimed and request.execution.in_autocommit and self.may_share_sync(request)
+        return self.is_claimed and request.execution.scope <= CONTROL and self.may_share_sync(request)
 
     cdef int queue_opening(self, Request request) except -1:
         cdef Wire wire = self.wire
         cdef Statement statement = request.statement
         if self.is_wrapped(request):
             wire.queue_sql(b"rollback and chain" if self.chains else b"begin", LEADING)
-        elif statement.stands_alone and request.params.width and request.execution.in_autocommit and self.is_claimed:
+        elif statement.stands_alone and request.params.width and request.execution.scope <= CONTROL and self.is_claimed:
             wire.queue_sql(b"begin", LEADING)  # as the server may refuse a parameter's type
-            wire.load(request.params, 0)
-            wire.queue_loaded_parse(b"", statement.sql, PARSE)
+            wire.queue_typed_parse(b"", statement.sql, request.execution.types, PARSE)
             wire.queue_sql(b"commit", LEADING)
         return 0
 
@@ -185,8 +175,8 @@ cdef class HeldSession(Session):
         cdef Statement statement = request.statement
         cdef bint is_wrapped = self.is_wrapped(request), has_state = self.state == SESSION_DIRTY
         cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
-        lets_go = lets_go and not wants_learning(self, request)
         if lets_go and (self.reset is None or not has_state):
+            execution.sequel = LETS_GO
             if is_wrapped:
                 wire.queue_sql(b"commit", TRAILING)
             if has_state:
@@ -197,17 +187,17 @@ cdef class HeldSession(Session):
         for sql in self.way_to_hold(request, is_wrapped):
             wire.queue_sql(sql, TRAILING)
         execution.is_backed_up = has_state and (
-            execution.stays_in_autocommit or request.ends_block or bool(IS_SOUND_COMMIT(statement.without_literals))
+            execution.scope == AUTOCOMMIT or request.ends_block or bool(IS_SOUND_COMMIT(statement.without_literals))
         )
         if not execution.is_backed_up:
-            for sql in self.lifts_due() if execution.ends_in_hold else ():
+            for sql in self.lifts_due() if execution.sequel == HOLDS else ():
                 wire.queue_sql(sql, TRAILING)
-            if not execution.ends_in_hold and not self.cache.is_pooled:
+            if execution.sequel != HOLDS and not self.cache.is_pooled:
                 steer_to_primary(wire)
             return wire.seal()
         wire.seal()
         if not lets_go:
-            return self.back_up(execution.ends_in_hold)
+            return self.back_up(execution.sequel == HOLDS)
         wire.write_with_next()
         self.leave_backend()
         return self.queue_reset(True)
@@ -232,11 +222,12 @@ cdef class HeldSession(Session):
             self.mark = None  # a borrower's own RESET ALL takes it away
         if statement.may_reset and self.plan.settings:  # which a backend of our own would have begun with
             refill = (plans.refill(self.plan.settings).encode(),)
-        execution.ends_in_hold = execution.stays_in_autocommit
+        cdef bint holds = execution.scope == AUTOCOMMIT
         if statement.params >= 0 or self.wire.parameter("standard_conforming_strings") == "on":  # as the lexer takes it
-            execution.ends_in_hold |= statement.ends_transaction or statement.left_transaction
-        if not execution.ends_in_hold:
+            holds |= statement.ends_transaction or statement.left_transaction
+        if not holds:
             return refill
+        execution.sequel = HOLDS
         if statement.ends_transaction and not refill:
             return (b"begin",)
         # A BEGIN takes in what has run before it since the last commit.
@@ -245,8 +236,8 @@ cdef class HeldSession(Session):
 
     cdef int send_script(self, Request request) except -1:
         cdef Execution execution = request.execution
-        cdef bint is_wrapped = execution.stays_in_autocommit  # several statements are one transaction anyway
-        execution.began_in_hold = self.has_hold
+        cdef bint is_wrapped = execution.scope == AUTOCOMMIT  # several statements are one transaction anyway
+        self.script_began_in_hold = self.has_hold
         cdef list in_front = self.way_back(request) + [b"begin"] * is_wrapped
         self.facts.hidden_prepares |= request.statement.prepares
         return self.wire.send_script(execution, in_front, request.statement, self.way_to_hold(request, is_wrapped))
@@ -261,19 +252,19 @@ cdef class HeldSession(Session):
             self.note_hold(execution)
         if self.wire.is_settled() and self.wire.status == NO_TRANSACTION:
             self.has_hold = False
-            self.is_claimed &= execution is None or not execution.ends_borrow or execution.outcome != SUCCEEDED
+            self.is_claimed &= execution is None or execution.sequel != LETS_GO or execution.outcome != SUCCEEDED
         return Session.learn(self, finished)
 
     cdef void note_hold(self, Execution finished) noexcept:
         cdef bint succeeded = finished.outcome == SUCCEEDED
-        self.is_plain_hold = succeeded and finished.in_autocommit and self.state != SESSION_DIRTY
-        self.is_lifted = finished.ends_in_hold if finished.is_backed_up else succeeded and finished.mode != SCRIPT
+        self.is_plain_hold = succeeded and finished.scope <= CONTROL and self.state != SESSION_DIRTY
+        self.is_lifted = finished.sequel == HOLDS if finished.is_backed_up else succeeded and finished.mode != SCRIPT
         if succeeded:
-            self.has_hold = finished.ends_in_hold
+            self.has_hold = finished.sequel == HOLDS
         elif finished.mode == SCRIPT and finished.failed_position == 0:  # it could not be parsed, so none of it ran
-            self.has_hold = finished.began_in_hold
+            self.has_hold = self.script_began_in_hold
         else:
-            self.has_hold = finished.stays_in_autocommit or finished.was_refused_settings() or finished.is_backed_up
+            self.has_hold = finished.scope == AUTOCOMMIT or finished.was_refused_settings() or finished.is_backed_up
         self.wire.transactions_ended += self.has_hold
 
     # Between statements

@@ -7,8 +7,7 @@ SESSION_TRANSITIONS = {
     SESSION_TAINTED: (),
 }
 cdef bytes SESSION_MOVES = moves_of(SESSION_TRANSITIONS)
-cdef Py_ssize_t MOST_TYPES = 1024  # that a session remembers
-cdef Py_ssize_t MOST_BACKENDS = 128  # of a pooler, that a statement is remembered to be proven on
+cdef double FUNCTIONS_A_SECOND = 500  # at most, whose versions are read to see whether any has changed
 cdef double AT_ONCE = 0.001
 cdef double OWN_DEADLINE = 5.0  # for the answer to an exchange of ours, on an idle connection
 
@@ -23,17 +22,15 @@ cdef class PoolFacts:
 
 
 cdef class Session:
-    def __init__(self, Wire wire, PoolFacts facts, plan, catalog, Types types, cache_size, writable, double deadline):
+    def __init__(self, Wire wire, PoolFacts facts, plan, Types types, writable, double deadline):
         """Blocks. The session is whole and clean when this returns."""
-        self.wire = wire
-        self.facts = facts
-        self.plan = plan
-        self.catalog = catalog
+        self.wire, self.facts, self.plan = wire, facts, plan
         self.types = self.first_types = types
+        self.cache = StatementCache(facts.knowledge, facts.knowledge.capacity, plan.keeps_names)
         self.leftovers = Leftovers(facts)
         self.born = now()
         self.born_writable = writable
-        self.open(cache_size, deadline)
+        self.open(deadline)
 
     cdef int try_reset(self, double deadline) except -1:
         """Prepares it, and once for the pool runs it: one that always fails would cost a connection for each borrow."""
@@ -57,13 +54,17 @@ cdef class Session:
 
     # How the backend is held. The defaults are for one that is ours for life.
 
-    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
-        """Makes the cache and the reset."""
-        raise NotImplementedError
+    cdef int open(self, double deadline) except -1:
+        """Makes the reset."""
+        return 0
 
-    cdef int queue_entry(self, Request request, Place place, list setup) except -1:
+    cdef int queue_entry(self, Request request) except -1:
         """The first commands of a request's exchange, which see to it that it runs in the right session."""
-        raise NotImplementedError
+        return 0
+
+    cdef bint needs_setup(self, Execution execution) noexcept:
+        """Whether the borrow's own set-up has to go in front of it."""
+        return execution.standing == FIRST
 
     cdef int queue_opening(self, Request request) except -1:
         """The last commands before the statement and its guards."""
@@ -182,7 +183,7 @@ cdef class Session:
         return "huge_value" if self.wire.carried_huge else None
 
     cdef bint can_be_shared(self) except -1:
-        """Whether inert requests can go out now, one behind another."""
+        """Whether plain reads can go out now, one behind another."""
         cdef Wire wire = self.wire
         if self.facts.cannot_share or not wire.speaks_utf8() or wire.socket_failed:
             return False
@@ -248,6 +249,7 @@ cdef class Session:
     cdef SessionExchange open_own(self):
         cdef SessionExchange exchange = SessionExchange.__new__(SessionExchange)
         exchange.session = self
+        self.cache.covered.clear()  # it may free locks
         self.wire.open(exchange)
         return exchange
 
@@ -278,6 +280,24 @@ cdef class Session:
         self.send_own((b"rollback to pqpool_close", b"release pqpool_close"))
         return 0
 
+    cdef int note_statement(self, Request request) except -1:
+        """For one that may change the session."""
+        cdef Execution execution = request.execution
+        cdef bint is_first_run = execution.entry is None or not execution.entry.used_before
+        cdef str digest = self.facts.functions_digest
+        self.leftovers.note(request.statement, is_first_run)
+        # A new call may be of a new function.
+        if is_first_run and request.statement.calls and digest and atoll(digest.encode()) < FUNCTIONS_A_SECOND:
+            self.facts.watch_due_at = 0
+        if request.statement.sets_path:
+            self.search_path = f"{request.statement.text} {request.rows!r}"
+        return 0
+
+    cdef bint must_watch_functions(self) noexcept:
+        cdef PoolFacts facts = self.facts
+        is_due = now() >= facts.watch_due_at or self.watching is not None  # whose answer may call for it
+        return is_due and facts.functions_digest is not None and not facts.functions_changed
+
     cdef bint must_deallocate(self) noexcept:
         # What an unanswered reset finds may show that every one has to look.
         cdef bint undecided = self.resetting is not None and self.resetting.suspicion == SUSPECTED
@@ -296,7 +316,22 @@ cdef class Session:
         return self.move(SESSION_RESETTING)
 
     cdef int queue_reset(self, bint roll_back) except -1:
-        cdef SessionExchange exchange = self.open_own()
+        cdef SessionExchange exchange
+        cdef str digest = self.facts.functions_digest
+        if digest is not None and self.must_watch_functions():
+            exchange = self.open_own()
+            exchange.watches = True
+            if now() >= self.facts.watch_due_at:
+                self.facts.watch_due_at = now() + max(1.0, atoll(digest.encode()) / FUNCTIONS_A_SECOND)
+                self.watching = exchange
+            # The borrower's defaults still hold, and under DEFERRABLE the query could wait for ever.
+            for sql in ROLL_BACK * roll_back + (b"begin isolation level read committed",):
+                self.wire.queue_sql(sql, OPTIONAL)
+            self.wire.queue_sql(functions.DIGEST.encode(), OPTIONAL, CATALOG)
+            self.wire.queue_sql(functions.discard_unless(digest).encode(), OPTIONAL)
+            self.wire.seal()
+            roll_back = True
+        exchange = self.open_own()
         if roll_back:
             self.wire.queue_sql(b"rollback", CLEANING)
         self.add_reset(exchange, True)
@@ -312,7 +347,7 @@ cdef class Session:
         self.search_path = None if settings is None else settings.search_path
 
     cdef int queue_ending(self) except -1:
-        """What ends a borrow: a rollback if a transaction is open, and the reset if anything but inert has run."""
+        """What ends a borrow: a rollback if a transaction is open, and the reset unless only plain reads have run."""
         cdef bint roll_back = self.leave_backend()
         if self.state == SESSION_DIRTY and not roll_back and self.reset is None:
             return self.move(SESSION_CLEAN)
@@ -327,7 +362,7 @@ cdef class Session:
         return self.wire.flush() if self.wire.owes_sync else 0
 
     cdef bint hold_back_rollback(self) except -1:
-        """At give-back, in place of `reset_if_used`. True if a rollback that frees only the locks of inert reads is
+        """At give-back, in place of `reset_if_used`. True if a rollback that frees only the locks of plain reads is
         left for the next borrower's write. That is only where this borrower came at once, as the next then will.
         """
         self.given_back_at = now()
@@ -384,6 +419,10 @@ cdef class Session:
             self.mark_tainted(finished.error_message())
         if finished.probe(TEMP_SCHEMA) != NOT_PROBED:
             self.has_temp = finished.probe(TEMP_SCHEMA) != 0
+        if finished.watches and finished.catalog_answer not in (None, self.facts.functions_digest):
+            self.facts.functions_changed = True
+        if finished is self.watching:
+            self.watching = None
         self.leftovers.learn(finished, finished.suspicion)
         if finished.deallocated_all():
             self.lose_prepared()
@@ -406,7 +445,3 @@ cdef class Session:
         if self.reset is not None:
             self.reset.forget_prepared()
         return self.cache.forget_all()
-
-    cdef int note_spoilt(self, Request request) except -1:
-        """The server has lost a statement that was prepared for it, or finds one stale."""
-        return self.lose_prepared() if request.execution.sqlstate() == "26000" else 0

@@ -3,15 +3,14 @@
 cdef bint consult(Knowledge knowledge, Request request, str search_path) except -1:
     """Gives the request what the pool knows of its statement. False if the server must be asked for its targets."""
     cdef tuple targets
-    if request.usage is None:
-        if request.shape == SIMPLE or not request.wants_rows():
-            return True
-        request.usage = knowledge.usage_of(request.statement, search_path)
-    if request.profile is not None and request.is_encoded:
+    cdef bint is_new_use = request.usage is None
+    if request.shape == SIMPLE or not request.wants_rows():
         return True
-    if request.has_asked:
+    if is_new_use:
+        request.usage = knowledge.note_use(request.statement, search_path)
+    if request.typing >= BY_SERVER or (request.profile is not None and request.is_encoded):
         return True
-    request.profile = knowledge.profile_of(request.usage) if request.may_learn else None
+    request.profile = knowledge.profile_of(request.usage, is_new_use) if request.caching <= TYPES_ONLY else None
     if request.is_encoded and (request.profile is None or not request.profile.typings):
         return True
     kinds = request.kinds()
@@ -19,7 +18,7 @@ cdef bint consult(Knowledge knowledge, Request request, str search_path) except 
     if targets is not None:
         try:
             request.encode(targets)
-            request.is_typed_by_profile = True
+            request.typing = BY_PROFILE
         except DatabaseError:  # no guard has seen these targets yet, so the fault may be theirs
             request.encode(None)
     if not request.is_encoded and not open_positions(request):
@@ -53,7 +52,7 @@ cdef Request description_of(Request request, list types):
     """A request to describe the statement with these types for its parameters; 0 has the server infer one."""
     cdef Request description = Request.__new__(Request)
     description.statement = request.statement
-    description.shape = DESCRIBE
+    description.shape, description.caching = DESCRIBE, UNCACHED
     description.params = Params.__new__(Params)
     description.params.declare(types, request.statement.ascii)
     description.is_encoded = True

@@ -45,15 +45,11 @@ cdef class PassingSession(HeldSession):
 cdef class UnheldSession(Session):
     """One that sets nothing on a backend, and so has nothing to undo."""
 
-    cdef int open(self, Py_ssize_t cache_size, double deadline) except -1:
-        self.cache = StatementCache(0)
-        return 0
-
-    cdef int queue_entry(self, Request request, Place place, list setup) except -1:
-        return queue_setup(self, setup) if setup and not request.execution.in_transaction else 0
+    cdef bint needs_setup(self, Execution execution) noexcept:
+        return execution.scope != LATER  # each transaction may land on another backend
 
     cdef int seal_request(self, Request request, bint busy) except -1:
-        if not request.execution.stays_in_autocommit:
+        if request.execution.scope != AUTOCOMMIT:
             steer_to_primary(self.wire)
         return self.wire.seal()
 

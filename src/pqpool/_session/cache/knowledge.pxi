@@ -1,0 +1,266 @@
+# What a pool knows of its statements, once for all its connections, and whether caching them pays.
+#
+# The cache has a budget, in rough microseconds of the server's time. Each use of a statement earns a little, and each
+# run from the cache earns what it saves. Questions, proofs and Parses are paid from that. So a mix of statements that
+# defeats the cache costs what no cache would, and a few percent.
+
+cdef enum:
+    MOST_CREDIT = 400000  # which a pool also starts with
+    USE_EARNS = 3
+    HIT_EARNS = 15  # times the square of its number of tables, as planning grows so
+    PREPARE_COST = 50
+    PROOF_COST = 500
+    QUESTION_COST = 1500
+
+    JUDGE_AT_USE = 2
+    ASK_AT_USE = 3
+    HOT = 4  # uses, each soon after the last, that make guards worth their first proof
+    CALM = 8  # runs in a row without a proof, after which guards are taken to pay for themselves
+
+    KNOWLEDGE_BYTES = 4 * 1024 * 1024  # for each of two generations
+    USAGE_BYTES = 1024  # what a statement counts for, beside its text
+    MOST_TYPINGS = 64  # of one statement
+    MOST_MISSES = 12
+
+cdef double SETTLED = 30.0  # a profile that has lasted this long was ended by a migration, and not by a borrower
+
+
+@cython.final
+cdef class Guards:
+    """They are shared by all statements whose checks are the same: as a rule, those over the same tables."""
+
+    def __cinit__(self, made, bytes salt):
+        self.locks, self.casts, self.can_be_hidden = made.locks and made.locks + salt, made.casts, made.can_be_hidden
+        self.sql, self.stamps = (made.tables + salt, made.everything + salt), ([b""], [b""])
+
+
+@cython.final
+cdef class Profile:
+    """A statement's verdict, with the facts that it rests on, its types, and what its parameters should be."""
+
+
+@cython.final
+cdef class Usage:
+    pass
+
+
+@cython.final
+cdef class Knowledge:
+    """Statements that have been used since the younger generation began are kept, and the rest dropped with it."""
+
+    def __cinit__(self):
+        self.young, self.old, self.all_guards, self.refuted = {}, {}, {}, []
+        self.credit = MOST_CREDIT
+
+    cdef Usage note_use(self, Statement statement, str path):
+        """Under each search path that borrowers name, it is judged and prepared as another statement."""
+        key = statement.text if path is None else (statement.text, path)
+        cdef Usage usage = self.young.get(key)
+        if usage is None:
+            usage = self.old.get(key) or self.new_usage(statement, path)
+            if statement.can_be_guarded:
+                self.young[key] = usage
+                self.grow(usage.weight)
+        usage.uses += 1
+        self.uses += 1
+        self.earn(USE_EARNS)
+        return usage
+
+    cdef Usage new_usage(self, Statement statement, str path):
+        cdef Usage usage = Usage.__new__(Usage)
+        usage.statement, usage.path, usage.sql = statement, path, statement.sql
+        if path is not None:
+            usage.sql += b"\n-- " + short_digest(path.encode(errors="replace"))
+        usage.weight = USAGE_BYTES + len(statement.sql)
+        usage.judge_at_use = JUDGE_AT_USE if statement.can_be_guarded else ULONG_MAX
+        usage.oids, usage.attributes = set(), {}
+        return usage
+
+    cdef int grow(self, Py_ssize_t weight) except -1:
+        self.weight += weight
+        if self.weight > KNOWLEDGE_BYTES:  # the dicts stay the same objects, as other threads may be reading
+            self.weight = 0
+            self.old.clear()
+            self.old.update(self.young)
+            self.young.clear()
+            if len(self.all_guards) > len(self.old):
+                self.all_guards.clear()
+        return 0
+
+    cdef inline void earn(self, long long amount) noexcept:
+        self.credit = min(self.credit + amount, <long long>MOST_CREDIT)
+
+    cdef Profile profile_of(self, Usage usage, bint is_new_use):
+        """None unless the statement has been judged, and its guards are worth sending."""
+        cdef Profile profile = self.swap_profile(usage, None, False)
+        if not self.capacity:
+            return None
+        if profile is None or profile.refusals != self.refusals or now() > profile.expires_at:
+            profile = self.judge(usage, profile) if usage.uses >= usage.judge_at_use else None
+        cdef Guards guards = None if profile is None else profile.guards
+        if guards is None:
+            return profile
+        if is_new_use:
+            is_soon = self.uses - guards.used_at <= 4 * <unsigned long>max(self.capacity, FEWEST_ENTRIES)
+            guards.heat, guards.used_at = min(guards.heat + 1, 4 * HOT) if is_soon else guards.heat // 2, self.uses
+        return profile if guards.heat >= HOT and (self.credit > 0 or guards.calm >= CALM) else None
+
+    cdef Profile profile_for_typing(self, Usage usage):
+        """It is judged at once, since targets that are kept save a round trip."""
+        if not self.capacity or self.credit <= 0 or (usage.misses and usage.uses < usage.judge_at_use):
+            return None
+        return self.judge(usage, self.swap_profile(usage, None, False)) if usage.statement.can_be_guarded else None
+
+    cdef Profile swap_profile(self, Usage usage, Profile profile, bint replaces):
+        """Returns the one that it had, which is so freed outside the lock."""
+        guard_enter(&self.guard)
+        cdef Profile earlier = usage.profile
+        if replaces:
+            usage.profile = profile
+        guard_leave(&self.guard)
+        return earlier
+
+    cdef dict gather(self, Usage usage, mentions):
+        cdef Profile refuted
+        while self.refuted:
+            try:
+                refuted = self.refuted.pop()
+            except IndexError:  # another thread has taken it
+                break
+            self.catalog.drop(refuted.path, refuted.facts)
+        return self.catalog.gather(usage.path, mentions, sorted(usage.oids), usage.attributes)
+
+    cdef Profile judge(self, Usage usage, Profile earlier):
+        """Keeps the `earlier` profile, and so what is prepared under it, if the verdict is the same."""
+        cdef unsigned long refusals = self.refusals
+        cdef Profile profile = None
+        mentions = usage.statement.mentions()
+        cdef dict facts = self.gather(usage, mentions)
+        cdef list missing = [name for name in facts if facts[name] is None]
+        verdict = None if missing else verdicts.judge(mentions, facts)
+        if verdict is None:
+            # The facts of attributes serve no other statement, so they wait for one more use.
+            usage.ask_at_use = ASK_AT_USE + all([name.kind == "attribute" for name in missing]) if missing else 0
+            usage.judge_at_use = usage.uses + min(usage.uses, 256UL)
+            return None
+        if earlier is not None and earlier.verdict == verdict and now() < earlier.expires_at:
+            profile = earlier
+            profile.facts.update(facts)
+        else:
+            profile = self.new_profile(usage, verdict, facts)
+            self.swap_profile(usage, profile, True)
+        profile.refusals, usage.ask_at_use = refusals, 0
+        return profile
+
+    cdef Profile new_profile(self, Usage usage, verdict, dict facts):
+        cdef Profile profile = Profile.__new__(Profile)
+        cdef bytes salt = b""
+        profile.verdict, profile.facts, profile.path, profile.sql = verdict, facts, usage.path, usage.sql
+        profile.can_be_kept = verdict.can_be_kept and usage.statement.reusable
+        profile.is_harmless, profile.is_plain = verdict.is_harmless, verdict.is_plain
+        profile.types = self.catalog.types(self.first_types, facts.values()) if facts else None
+        profile.typings, profile.made_at, profile.saving = {}, now(), HIT_EARNS
+        profile.expires_at = min([each.expires_at for each in facts.values()], default=now() + name_facts.LIFETIME)
+        if self.is_pooled:
+            # A pooler shares a statement among all who send its text, and keeps it as it was first parsed. So the text
+            # says what it was parsed under, about when, and how often one such has been found stale all the same.
+            salt = b"\n-- pqpool %d" % usage.spoilt
+            period = time.time() // name_facts.LIFETIME
+            profile.sql += b"%s %s" % (salt, short_digest(repr((verdict.guards, period)).encode()))
+        if verdict.guards is not None:
+            profile.guards = self.all_guards.setdefault((verdict.guards, salt), Guards(verdict.guards, salt))
+            profile.guards.heat = max(profile.guards.heat, min(usage.uses, <unsigned long>HOT) - 1)
+            profile.guards.used_at = self.uses
+            profile.saving *= max(1, min(4, verdict.guards.table_count)) ** 2
+        weight = 256 * len(facts) + (0 if verdict.guards is None else 2 * len(verdict.guards.tables))
+        usage.weight = USAGE_BYTES + len(usage.sql) + weight
+        self.grow(weight)
+        return profile
+
+    cdef Question question_if_due(self, Usage usage):
+        return self.question_for(usage, False) if 0 < usage.ask_at_use <= usage.uses else None
+
+    cdef Question question_for(self, Usage usage, bint asks_all):
+        """None if nothing is missing, or the budget does not allow it."""
+        if self.credit <= 0 or not self.capacity or not usage.statement.can_be_guarded:
+            return None
+        if asks_all and usage.misses and usage.uses < usage.judge_at_use:
+            return None
+        cdef dict facts = self.gather(usage, usage.statement.mentions())
+        cdef list names = [name for name in facts if facts[name] is None]
+        usage.ask_at_use, usage.judge_at_use = 0, usage.uses + (8 if names else 0)  # unless the answer comes first
+        if not names:
+            return None
+        self.credit -= QUESTION_COST
+        return Question(self.catalog, list(facts) if asks_all else names)
+
+    cdef int adopt(self, Usage usage, Question question) except -1:
+        """For one whose statement has been parsed since."""
+        answer = question.exchange.catalog_answer
+        self.catalog.keep(usage.path, question.facts(), len(answer), usage.attributes)
+        usage.judge_at_use = 0
+        return 0
+
+    cdef int add_typing(self, Usage usage, Profile profile, bytes kinds, tuple targets) except -1:
+        if len(profile.typings) >= MOST_TYPINGS:
+            profile.typings.clear()
+        profile.typings[kinds] = targets
+        if profile.guards is not None:  # they are worth sending at once
+            profile.guards.heat = max(profile.guards.heat, HOT)
+        usage.weight += 128 + 9 * len(kinds)
+        return self.grow(128 + 9 * len(kinds))
+
+    # These run inside a shared connection's lock, and so call no Python.
+
+    cdef int refute(self, Usage usage, Profile profile) except -1:
+        """The server has refused its guard; or, with no profile, the question. One that is refused again and again, as
+        where a temporary table hides another, is judged ever more rarely.
+        """
+        self.credit -= PROOF_COST
+        if profile is not None:
+            if self.swap_profile(usage, None, False) is not profile:
+                return 0
+            self.swap_profile(usage, None, True)
+            self.refuted.append(profile)
+            self.refusals += 1  # so that all other profiles are looked at again
+            usage.attributes.clear()
+            usage.misses *= now() - profile.made_at < SETTLED
+        usage.ask_at_use, usage.judge_at_use = 0, usage.uses + ((1UL << usage.misses) >> 2)
+        usage.misses = min(usage.misses + 1, MOST_MISSES)
+        return 0
+
+    cdef int want_types(self, Usage usage, list oids) except -1:
+        """For those that the statement's names do not lead to."""
+        if not usage.oids.issuperset(oids):
+            if len(usage.oids) > MOST_TYPINGS:  # they have been dropped and made again
+                usage.oids.clear()
+            usage.oids.update(oids)
+            self.swap_profile(usage, None, True)
+        return 0
+
+
+cdef bytes short_digest(bytes text):
+    return hashlib.sha256(text).hexdigest()[:12].encode()
+
+
+@cython.final
+cdef class Question:
+    """One asking of the catalog."""
+
+    def __cinit__(self, catalog, list names):
+        self.catalog, self.names = catalog, names
+        self.params = Params.__new__(Params)
+        self.params.start(NO_CONVERSIONS, True)
+        self.params.add_row(catalog.parameters(names), (BUILT_IN.get(1009),) * 4)
+
+    cdef int queue(self, Session session) except -1:
+        cdef Wire wire = session.wire
+        self.exchange = wire.tail
+        queue_command(session, BEFORE_QUESTION, GUARD)
+        cdef bytes name = session.cache.helper(wire, QUESTION, GUARD).name
+        wire.load(self.params, 0)
+        wire.queue_loaded_own(name, QUESTION, GUARD, CATALOG)
+        return queue_command(session, AFTER_QUESTION, GUARD)
+
+    cdef dict facts(self):
+        return self.catalog.read(self.names, self.exchange.catalog_answer)

@@ -1,0 +1,226 @@
+"""What the catalog has said of each name, kept for all the statements of a pool.
+
+Nothing here needs to be current. A fact is relied on only behind a guard, which the server refuses once it is wrong.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from pqpool._exceptions import ProgrammingError
+from pqpool._io.io import clock
+from pqpool._options import ConnectOptions
+from pqpool._quoting import qualified, quote_literal
+from pqpool._sql import Mentions, Use
+from pqpool._types.types import Types
+
+LIFETIME = 300.0  # seconds; a net under our own mistakes, as no statement is run from a Parse that is older
+MOST_BYTES = 16 * 1024 * 1024  # of the answers that the facts were read from
+JSON_TYPES = ((114, 199), (3802, 3807))
+# The functions that the grammar calls for a keyword.
+IMPLIED_FUNCTIONS = {
+    "at": ("timezone",),
+    "collation": ("pg_collation_for",),
+    "escape": ("like_escape",),
+    "normalized": ("is_normalized",),
+    "similar": ("similar_to_escape",),
+    "substring": ("substr",),
+    "trim": ("btrim", "ltrim", "rtrim"),
+}
+
+
+class Name(NamedTuple):
+    kind: str  # relation, function, type, attribute (as in t.f, which may call f), oid (of a type), or database
+    schema: str | None
+    name: str
+
+
+DATABASE = Name("database", None, "")
+
+
+class Stage(IntEnum):
+    """When something that a name leads to comes into play."""
+
+    PLAN = 0  # it is a part of the statement: by its text, a view or a policy
+    DEFAULT = 1  # it is a part of a statement that fills a column with its default
+    ASIDE = 2  # the planner or the executor may call it, but no plan holds it: an index's, a constraint's, a type's
+
+
+class Function(NamedTuple):
+    oid: int
+    name: str
+    stage: int
+    is_foldable: bool  # a plan may hold its body or its value
+    is_harmless: bool  # it changes nothing, and runs no code that might
+    is_users_code: bool
+    argument_types: list[int]
+    gives_bare_record: bool  # so that the statement lists its columns' types
+
+
+class Relation(NamedTuple):
+    oid: int
+    qualified_name: str
+    kind: str
+    is_temporary: bool
+    has_rules: bool
+    reaches_further: bool  # by a policy, or to its children
+    has_triggers: bool  # other than those that only check a key
+    row_types: list[int]
+    columns: list[tuple[str, int, bool]]  # the name, the type, and whether it has a default
+
+
+class Database(NamedTuple):
+    """What a statement can use without naming it."""
+
+    casts: int  # their version
+    operators: int  # likewise
+    # Those operators, casts ("::") and operator classes ("") whose function is foldable or not harmless: the name, the
+    # two types, and the function. 0 stands for any type.
+    implicit: list[tuple[str, int, int, int]]
+    search_path: str
+    first_schema: str | None  # of that path, quoted
+    settings: dict[str, str]
+
+
+class Facts(NamedTuple):
+    quoted: str
+    relation: Relation | None
+    type: int | None
+    database: Database | None
+    # All that it leads to
+    relations: dict[int, int]  # with the version of what is attached to each
+    functions: list[Function]
+    overloads: dict[str, tuple[int, int]]  # for each function's name, the version and the number of the users' ones
+    types: dict[int, dict[str, Any]]  # as `Types.extended` takes them
+    searches_text: bool
+    expires_at: float
+
+
+class Catalog:
+    """The facts, for each search path that borrowers name."""
+
+    def __init__(self, options: ConnectOptions) -> None:
+        self._codecs, self._json_loads = options.codecs, options.json_loads
+        self.has_codecs = bool(options.codecs)
+        self.codecs_sql = qualified("""select name, t.oid, typarray,
+            case typtype when 'd' then @format_type(typbasetype, null) end
+            from @unnest(array[{}]::@text[]) name join @pg_type t on t.oid = @to_regtype(name)""").format(
+            ", ".join(map(quote_literal, options.codecs))
+        )
+        self._known: dict[tuple[str | None, Name], Facts] = {}
+        self._bytes = 0
+
+    def gather(
+        self, path: str | None, mentions: Mentions, oids: Iterable[int], own: Mapping[Name, Facts]
+    ) -> dict[Name, Facts | None]:
+        """What is known of the names that a statement needs. `own` are the facts of its attributes."""
+        moment = clock()
+
+        def find(name: Name) -> Facts | None:
+            facts = own.get(name) if name.kind == "attribute" else self._known.get((path, name))
+            return facts if facts is not None and moment < facts.expires_at else None
+
+        return self.needs(mentions, oids, find)
+
+    def needs(
+        self, mentions: Mentions, oids: Iterable[int], find: Callable[[Name], Facts | None]
+    ) -> dict[Name, Facts | None]:
+        """Those names, each with what `find` gives."""
+        found = {name: find(name) for name in _names_in(mentions, oids)}
+        for (qualifier, attribute), uses in mentions.names.items():
+            if uses & Use.ATTRIBUTE:
+                table = mentions.aliases.get(qualifier)
+                facts = table and found[Name("relation", *table)]
+                if table is None or (facts and not _has_column(facts, attribute)):
+                    found[Name("attribute", None, attribute)] = find(Name("attribute", None, attribute))
+        return found
+
+    def parameters(self, names: Sequence[Name]) -> tuple[list[Any], ...]:
+        """Of the question."""
+        return *map(list, zip(*names, strict=True)), list(self._codecs)
+
+    def read(self, names: Sequence[Name], answer: str) -> dict[Name, Facts]:
+        """A relation is left out if it is newer than the transaction's snapshot."""
+        found = json.loads(answer)
+        types = {description["oid"]: description for description in found["types"]}
+        return {
+            name: Facts(
+                said["quoted"],
+                said["relation"] and Relation(*said["relation"]),
+                said["type"],
+                said["database"] and Database(*said["database"]),
+                dict(said["relations"]),
+                [Function(*function) for function in said["functions"] if function],
+                {function: (version, count) for function, version, count in said["overloads"]},
+                _with_parts(said["types"], types),
+                said["searches_text"],
+                clock() + LIFETIME,
+            )
+            for name, said in zip(names, found["names"], strict=True)
+            if said["relation"] or not said["exists"]
+        }
+
+    def keep(self, path: str | None, found: Mapping[Name, Facts], size: int, own: dict[Name, Facts]) -> None:
+        """No guard covers the absence of a function that an attribute might call. That does no harm once a statement
+        has been parsed, so such facts serve only the statement that asked. A temporary table is one session's.
+        """
+        self._bytes += size
+        if self._bytes > MOST_BYTES:
+            self._bytes = size
+            self._known.clear()
+        for name, facts in found.items():
+            if name.kind == "attribute":
+                own[name] = facts
+            elif facts.relation is None or not facts.relation.is_temporary:
+                self._known[path, name] = facts
+
+    def drop(self, path: str | None, found: Mapping[Name, Facts]) -> None:
+        """Unless they have been asked again since."""
+        for name, facts in found.items():
+            if self._known.get((path, name)) is facts:
+                self._known.pop((path, name), None)
+
+    def first_types(self, rows: Sequence[Sequence[Any]]) -> Types:
+        """The built-in ones and those with a codec. `rows` answer `codecs_sql`."""
+        if missing := self._codecs.keys() - {row[0] for row in rows}:
+            raise ProgrammingError(f"codecs names the type {min(missing)!r}, which this database does not have")
+        for name, _, _, base in rows:
+            if base is not None:
+                raise ProgrammingError(
+                    f"codecs names the domain {name!r}, but the server reports its columns as {base};"
+                    " give that type a codec, or convert the values with into="
+                )
+        functions = [(*oids, self._json_loads) for oids in JSON_TYPES] if self._json_loads else []
+        return Types().reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array, _ in rows])
+
+    def types(self, first: Types, found: Iterable[Facts]) -> Types:
+        """`first`, with those that the facts describe."""
+        described = [description for facts in found for description in facts.types.values()]
+        coded = [t for t in described if t["codec"] and t["kind"] != "domain" and first.get(t["oid"]) is None]
+        return first.reading((t["oid"], 0, self._codecs[t["codec"]].decode) for t in coded).extended(described)
+
+
+def _names_in(mentions: Mentions, oids: Iterable[int]) -> list[Name]:
+    names = [Name("oid", None, str(oid)) for oid in oids]
+    for (schema, name), uses in mentions.names.items():
+        names += [Name("relation", schema, name)] * bool(uses & (Use.RELATION | Use.IN_LITERAL))
+        names += [Name("function", schema, name)] * bool(uses & (Use.CALLED | Use.CALLED_ON_A_NAME))
+        names += [Name("type", schema, name)] * bool(uses & Use.TYPE)
+        names += [Name("function", None, implied) for implied in IMPLIED_FUNCTIONS.get(name, ())]
+    return names + [DATABASE] * bool(names or mentions.may_cast)
+
+
+def _has_column(facts: Facts, name: str) -> bool:
+    return facts.relation is not None and any(column[0] == name for column in facts.relation.columns)
+
+
+def _with_parts(oids: list[int], types: Mapping[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
+    found: dict[int, dict[str, Any]] = {}
+    while oids:
+        if (oid := oids.pop()) in types and oid not in found:
+            found[oid] = types[oid]
+            oids += [*types[oid]["parts"], types[oid]["array"]]
+    return found

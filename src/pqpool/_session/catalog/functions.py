@@ -1,0 +1,95 @@
+"""Finds a function that would carry one borrower's values or rights to the next, in the plans that PL/pgSQL keeps.
+
+One kind is declared IMMUTABLE, and yet reads a setting or the role: a plan holds its value. The other calls a function
+that a plan folds, and that some role may not call: that right is checked only when the plan is made.
+The search reads each source once. What it finds only ever makes a pool slower.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pqpool._quoting import qualified, quote_literal
+from pqpool._stats import log
+
+_IS_OWN = "p.oid >= @own and prolang not in (12, 13) and pronamespace::@regnamespace::@text <> 'information_schema'"
+# Their number, and their version.
+DIGEST = qualified(
+    f"select @count(*) || ' ' || coalesce(@sum(@hashtext(xmin::@text)), 0) from @pg_proc p where {_IS_OWN}"
+)
+# Turning a stored tree into SQL would wait for locks, so this only spells out the names in it.
+_NAMES_IN_TREE = r"""(select @string_agg(case kind
+        when 'funcid' then (select proname || '(' from @pg_proc where oid = id)
+        when 'relid' then (select relname::@text from @pg_class where oid = id) else 'current_user' end, ' ')
+    from (select m[1], m[2]::@oid from @regexp_matches({}::@text,
+        E':(funcid|relid|op(?= (?:9|1[0-4]) :type)) (\\d+)', 'g') m) found (kind, id))"""
+_IS_RESTRICTED = "(prolang = 14 or provolatile = 'i') and not @has_function_privilege('public', p.oid, 'execute')"
+# An extension's are taken at their word. The last column has the borrowers' possible roles that may not call it.
+_FUNCTIONS = qualified(f"""set local jit = off;
+    select proname::@text, coalesce({_NAMES_IN_TREE.format("prosqlbody")}, prosrc), provolatile = 'i', prosecdef,
+        {_IS_RESTRICTED}, case when proacl is null then '{{}}' else array(
+            select r.oid from @pg_roles r where r.oid >= @own and @pg_has_role(session_user, r.oid, 'member')
+            and not @has_function_privilege(r.oid, p.oid, 'execute')) end
+    from @pg_proc p where {_IS_OWN}
+        and not exists(select from @pg_depend where classid = 1255 and objid = p.oid and deptype = 'e')
+        and exists(select from @pg_proc p where {_IS_OWN} and (provolatile = 'i' or {_IS_RESTRICTED}))""")
+_VIEWS = qualified(f"""select relname::@text, {_NAMES_IN_TREE.format("ev_action")}
+    from @pg_class c join @pg_rewrite on ev_class = c.oid where relkind = 'v' and relname = any""")
+_READS_SESSION = re.compile(
+    r"\b(current_setting\s*\((?!\s*'server_version)|getpgusername|pg_(show_all_)?settings|show\s+\S+\s+into\b)"
+    r"|\b(pg_has_role|has_\w+_privilege|row_security_active)\s*\("
+    r"""|(?<!['"])\b(current_(user|role|schemas?)|session_user|(select|return)\s+user)\b""",
+    re.IGNORECASE,
+).search
+_STRING_OR_COMMENT = re.compile(r"('[^']*')|--[^\n]*|/\*.*?\*/", re.DOTALL)
+_NAMES = re.compile(r'(?:"([^"]+)"|([\w$]+))(\s*\()?').findall
+
+
+def discard_unless(digest: str) -> str:
+    """For the connection that finds a change, whose next borrower does not wait for that answer."""
+    return f"do $$ begin if ({DIGEST}) <> '{digest}' then discard plans; end if; end $$"
+
+
+def search(ask: Callable[[str], Sequence[Sequence[Any]]]) -> str | None:
+    """The name of one such function, or of the function or view by which it reads. `ask` gives a script's rows."""
+    rows: list[Sequence[Any]]
+    rows = [(name, _STRING_OR_COMMENT.sub(r"\1 ", source), *rest) for name, source, *rest in ask(_FUNCTIONS)]
+    sources: dict[str, set[str]] = defaultdict(set)
+    denied: dict[str, set[int]] = defaultdict(set)
+    for name, source, _, _, is_restricted, roles in rows:
+        sources[name].add(source)
+        denied[name].update(roles if is_restricted else ())
+    for name, source, _, is_definer, _, roles in rows if any(denied.values()) else ():
+        if not is_definer and any(denied.get(called, set()) - set(roles) for called in _names_in(source)[0] - {name}):
+            return str(name)
+    reached = {(name, source) for name, source, is_immutable, *_ in rows if is_immutable}
+    seen_calls: set[str] = set()
+    seen_words: set[str] = set()
+    while reached:
+        if readers := [name for name, source in reached if _READS_SESSION(source)]:
+            return str(min(readers))
+        calls, words = _names_in(" ".join({source for _, source in reached}))
+        reached = {(name, source) for name in calls - seen_calls for source in sources.get(name, ())}
+        if listed := ",".join(map(quote_literal, words - seen_words)):
+            reached |= {(name, tree or "") for name, tree in ask(f"{_VIEWS}(array[{listed}]::pg_catalog.name[])")}
+        seen_calls |= calls
+        seen_words |= words
+    return None
+
+
+def _names_in(source: str) -> tuple[set[str], set[str]]:
+    """Those that are called, and the rest. A tree's names have no quotes, so each counts as it is spelt too."""
+    found = [(name, bracket) for quoted, bare, bracket in _NAMES(source) for name in (quoted or bare.lower(), bare)]
+    return {name for name, bracket in found if bracket}, {name for name, bracket in found if name and not bracket}
+
+
+def warn_of(culprit: str) -> None:
+    log.warning(
+        "no plan is kept, which is slow, because of %r. Either an IMMUTABLE function reads a setting or the role, in or"
+        " by way of it: declare that STABLE. Or a role may call it, but not a SQL or IMMUTABLE function that it calls:"
+        " give both the same grants. Then make the pool again",
+        culprit,
+    )

@@ -1,0 +1,116 @@
+"""The SQL that goes in front of a statement, and fails once the facts that it was judged by no longer hold.
+
+A guard has two parts. Its *checks* run every time, and cover what can change without the server noticing: what a name
+resolves to, functions, casts, labels and settings. Its *proof* covers what is attached to the tables, their columns,
+and operators. It is slow, but can only cease to hold by a change after which the server analyses the guard again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import struct
+from collections.abc import Iterable, Sequence
+
+from pqpool._quoting import qualified, quote_literal
+
+CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
+# The settings that shape a parse, each with what must be among the statement's literals or words for it to matter.
+SETTINGS = {
+    **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
+    "array_nulls": "(?i)null",
+    "standard_conforming_strings": r"\\",
+    "xmloption": "<",
+    "transform_null_equals": "= null",
+}
+
+# Each gives a number that changes when the rows do. Those for several objects add up.
+_VERSION = "select coalesce(@sum(@hashtext(@concat({}))), 0) from "
+OVERLOADS = _VERSION.format("oid, xmin") + "@pg_proc where proname = any({}) and oid >= @own"
+LABELS = _VERSION.format("oid, enumlabel") + "@pg_enum where enumtypid = any({})"
+DOMAIN_CHECKS = _VERSION.format("oid") + "@pg_constraint where contypid = any({})"
+CASTS = "select coalesce(@sum(@hashoid(oid)), 0) from @pg_cast where oid >= @own"
+OPERATORS = _VERSION.format("o") + (
+    "(select oid, xmin from @pg_operator where oid >= @own"
+    " union all select oid, xmin from @pg_amproc where oid >= @own) o"
+)
+# A relation's rules, policies, defaults, constraints, triggers and children, and those indexes that call a function.
+ATTACHED = (
+    _VERSION.format("objid, xmin")
+    + """@pg_depend d where refclassid = 1259 and refobjid = any({}) and case classid when 2618 then deptype <> 'n'
+    when 1259 then refobjsubid = 0 and deptype <> 'i' or exists(
+        select from @pg_depend where classid = 1259 and objid = d.objid and refclassid in (1255, 2617) offset 0)
+    else true end"""
+)
+
+
+def has_versions(query: str, versions: dict[int, int] | dict[str, int]) -> str:
+    """A check by one of the queries above, given the version of each object."""
+    kind = "name" if query is OVERLOADS else "oid"
+    keys = ",".join(quote_literal(str(key)) for key in sorted(versions))
+    return f"({qualified(query).format(f'array[{keys}]::pg_catalog.{kind}[]')}) = {sum(versions.values())}"
+
+
+def has_version(query: str, version: int) -> str:
+    if query is CASTS and not version:  # which is the usual case, and quicker so
+        return qualified("not exists(select from @pg_cast where oid >= @own)")
+    return f"({qualified(query)}) = {version}"
+
+
+def resolves(lookup: str, name: str, oid: int | None) -> str:
+    call = f"pg_catalog.{lookup}({quote_literal(name)})"
+    return f"{call} is null" if oid is None else f"pg_catalog.oideq({call}, '{oid}')"
+
+
+def is_visible(relation: int) -> str:
+    return f"pg_catalog.pg_table_is_visible('{relation}')"
+
+
+def depends_on(relation: int) -> str:
+    """The server analyses a statement again when a relation changes whose OID it holds. The planner drops the check."""
+    return f"pg_catalog.oideq('{relation}', '{relation}')"
+
+
+def may_use(schema: str) -> str:
+    return f"pg_catalog.has_schema_privilege({quote_literal(schema)}, 'usage')"
+
+
+def is_set(call: str, value: str) -> str:
+    return f"pg_catalog.{call}::pg_catalog.text = {quote_literal(value)}"
+
+
+def has_columns(row_type: str, columns: Iterable[tuple[str, int]]) -> str:
+    """A row of NULLs shows its types in its binary form, and its names as JSON. Unlike a scan of pg_attribute, that
+    holds under the old snapshot of a REPEATABLE READ transaction too.
+    """
+    types = dict(columns)
+    binary = struct.pack("!i", len(types)) + b"".join(struct.pack("!Ii", oid, -1) for oid in types.values())
+    names = json.dumps(dict.fromkeys(types), ensure_ascii=False, separators=(",", ":"))
+    shape = qualified("@sha256(@byteacat(@record_send(r.*), @convert_to(@to_json(r.*)::@text, 'utf8')))")
+    digest = hashlib.sha256(binary + names.encode()).hexdigest()[:16]
+    return f"(select pg_catalog.encode({shape}, 'hex') ^@ '{digest}' from (select (null::{row_type}).*) r)"
+
+
+def locks(queries: Sequence[str]) -> bytes | None:
+    """A statement that is only ever described, which takes the locks of its queries in their order."""
+    parts = ", ".join(f'"pqpool {number}" as ({sql})' for number, sql in enumerate(queries))
+    return f"with {parts} select".encode() if parts else None
+
+
+def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:
+    """Analysis evaluates 'now', which so *stamps* each one. The parameter lists the stamps under which the proof is
+    known to hold, and then there is no row. Under any other the proof is run, and the row has the stamp. It has 1
+    instead while the transaction of the analysis lasts, since another analysis in it would get the same stamp.
+
+    ts_rewrite is there as a function that runs SQL: as a subquery, the proof would cost its start-up at every run.
+    """
+    stamp = qualified(f"@int48pl(@hash_array(array['now'::@timestamptz]), {3 * 2**31})")  # always of ten digits
+    answer = qualified(f"case when 'now'::@timestamptz < @now() then {stamp} else 1 end")
+    is_unknown = qualified(f"case @strpos($1::@text, {stamp}::@text) when 0 then 't' else 'f' end")
+    query = "select q, q from cast(null as pg_catalog.tsquery) q where " + _or_fail(proof, "'f'")
+    proving = f"pg_catalog.ts_rewrite('a', $pqpool${query}$pqpool$)"
+    return f"select {answer}, {proving} where {_or_fail(checks, is_unknown)}".encode()
+
+
+def _or_fail(checks: Sequence[str], then: str) -> str:
+    return f"(case when {' and '.join(checks) or 'true'} then {then} else '{CHANGED}' end)::pg_catalog.bool"

@@ -1,0 +1,136 @@
+"""The one query that asks the catalog about names. Any role may run it, on a standby too.
+
+Each step is a probe of an index, which "offset 0" keeps so, and so its cost does not grow with the catalog. A `class`
+is the OID of a catalog table: 1247 pg_type, 1255 pg_proc, 1259 pg_class, 2604 pg_attrdef, 2617 pg_operator,
+2618 pg_rewrite, 2620 pg_trigger, 3256 pg_policy, 3600 pg_ts_dict and 3602 pg_ts_config.
+"""
+
+from pqpool._quoting import qualified
+from pqpool._session.catalog import guards
+
+# The built-in functions that are not volatile, and yet run a query or a domain's check, or take a transaction id.
+_DECEPTIVE = "_to_xml|to_record|populate_record|_in$|^pg_input_|validator|^txid_current$|xact_id$"
+_IS_PACKAGED = "exists(select from @pg_depend where classid = 1255 and objid = p.oid and deptype in ('e', 'i'))"
+# Of an extension's functions, a stable one that gives rows may run a query, and one that builds a record may run a
+# domain's check. One that takes the type `internal` is a part of some type or index.
+_IS_HARMLESS = f"""case when p.oid < @own
+    then provolatile <> 'v' and prolang in (12, 13, 14) and proname !~ '{_DECEPTIVE}'
+    else prolang in (12, 13) and {_IS_PACKAGED} and (2281 = any(proargtypes)
+        or provolatile <> 'v' and (provolatile = 'i' or not proretset) and prorettype not in (2249, 2283)) end"""
+# A plan may hold its body or its value. One that came with the server or an extension is taken at its word.
+_IS_FOLDABLE = f"""(prolang = 14 or provolatile = 'i') and (p.oid >= @own and not {_IS_PACKAGED}
+    or prolang <> 13 and not @has_function_privilege('public', p.oid, 'execute'))"""
+# The triggers that only check a foreign key or a unique one.
+_CHECKING_TRIGGERS = "1250, 1644, 1645, 1648, 1649, 1654, 1655"
+_COLUMNS = "from @pg_attribute where attrelid = {} and attnum > 0 and not attisdropped order by attnum"
+_RESTORE = "@set_config('{0}', @current_setting('pqpool.{0}'), true)"
+_RESTORE_PATH = _RESTORE.format("search_path")
+
+# `reached` has all that each name leads to, with the `facts.Stage` at which that comes into play.
+QUESTION = qualified(f"""with recursive named as materialized (
+    select n, kind, name, @concat_ws('.', @quote_ident(schema), @quote_ident(name)) as quoted, array(
+        select oid from @pg_namespace where nspname = any(
+            case when schema is null then @current_schemas(true) else array[schema] end)
+        and @has_schema_privilege(oid, 'usage')) as spaces
+    from rows from (@unnest(case when {_RESTORE_PATH} is not null then $1::@text[] end),
+        @unnest($2::@text[]::@name[]), @unnest($3::@text[]::@name[])) with ordinality given (kind, schema, name, n)
+), implicit as materialized (
+    select used.* from (
+        select oprname::@text, oprleft, oprright, oprcode::@oid from @pg_operator where oid >= @own
+        union all select '::', castsource, case when castcontext = 'i' and (
+            select typtype from @pg_type where oid = casttarget) = 'b' then 0 else casttarget end, castfunc
+        from @pg_cast where oid >= @own
+        union all select '', amproclefttype, amprocrighttype, amproc from @pg_amproc where oid >= @own
+        union all select '', oprleft, oprright, oprcode from @pg_operator
+        where oid = any(array(select amopopr from @pg_amop where oid >= @own))
+    ) used (name, source, target, id), lateral (select from @pg_proc p where oid = id and case name when ''
+        then prolang not in (12, 13) else not ({_IS_HARMLESS}) or {_IS_FOLDABLE} end offset 0) p
+    where 'database' = any($1)
+), roots as materialized (
+    select n, found.* from named, lateral (
+        select 1259::@oid, case when kind = 'relation' and spaces <> '{{}}' then @to_regclass(quoted)::@oid end
+        union all select 1247, case kind when 'oid' then name::@text::@oid end
+        union all select 1255, id from implicit where kind = 'database'
+        union all select 1255, oid from @pg_proc where kind in ('function', 'attribute') and proname = named.name
+            and pronamespace = any(spaces) and 2281 <> all(proargtypes)
+        union all select 1247, oid from @pg_type where typname = named.name and typnamespace = any(spaces)
+            and oid >= 10000 and (kind = 'type' or kind in ('function', 'attribute') and typrelid = 0) offset 0
+    ) found (class, id) where id is not null
+), reached (n, class, id, stage) as (
+    select *, 0 from roots
+    union
+    select n, next.* from reached, lateral (
+        select refclassid, refobjid, part_stage from (
+            select class, id, case class when 1247 then 2 else stage end
+            union all
+            select classid, objid, greatest(stage, case when classid in (2618, 3256) then 0 when classid = 2604 then 1
+                else 2 end) from @pg_depend where refclassid = class and refobjid = id and deptype in ('a', 'i')
+                and classid <> 2620 and (classid <> 2618 or (select relkind from @pg_class where oid = id) <> 'm')
+        ) part (part_class, part_id, part_stage), lateral (
+            select * from @pg_depend where classid = part_class and objid = part_id offset 0) d
+        where refclassid in (1247, 1255, 2617, 3600, 3602) or refclassid = 1259 and (part_stage = 0 or class = 1247)
+        union all select 1255, (@regexp_matches(conbin::@text, 'funcid ([0-9]+)', 'g'))[1]::@oid, 2
+        from @pg_constraint where class = 1247 and contypid = id offset 0
+    ) next where id >= 10000
+), types (near, description) as (
+    select array(select id from reached where class = 1247), null::@jsonb
+    union
+    select t.* from (select distinct @unnest(near) as id from types offset 0) wanted, lateral (
+        select parts || typarray, @jsonb_build_object(
+            'oid', t.oid::@int8, 'name', typnamespace::@regnamespace || '.' || @quote_ident(typname), 'kind', case
+                when typinput = '@array_in'::@regproc then 'array' when typtype = 'd' then 'domain'
+                when typtype = 'c' then 'composite' when typtype = 'e' then 'enum' when typtype = 'r' then 'range'
+                when typtype = 'm' then 'multirange' when typname = 'hstore' then 'hstore'
+                when typcategory = 'S' then 'string' end,
+            'parts', parts::@int8[], 'array', typarray::@int8, 'delimiter', typdelim, 'relation', typrelid::@int8,
+            'fields', array(select attname {_COLUMNS.format("typrelid")}),
+            'codec', (select codec from @unnest($4::@text[]) codec where @to_regtype(codec) = t.oid limit 1),
+            'version', case typtype when 'e' then ({guards.LABELS.format("array[t.oid]")})
+                when 'd' then ({guards.DOMAIN_CHECKS.format("array[t.oid]")}) end)
+        from @pg_type t, lateral (select case typtype
+            when 'c' then array(select atttypid {_COLUMNS.format("typrelid")})
+            when 'r' then array(select rngsubtype from @pg_range where rngtypid = t.oid)
+            when 'm' then array(select rngtypid from @pg_range where rngmultitypid = t.oid)
+            when 'd' then array[typbasetype] else array[typelem] end as parts offset 0) made_of
+        where t.oid = id and (id >= 10000 or id = any(array(select id from roots where class = 1247))) offset 0
+    ) t
+)
+select @json_build_object('types', array(select description from types where description is not null), 'names', array(
+    select @json_build_object(
+        'quoted', quoted, 'type', case when kind <> 'relation' and exists(
+            select from roots where n = named.n and class = 1247) then @to_regtype(quoted)::@oid::@int8 end,
+        'exists', exists(select from roots where n = named.n and class = 1259),
+        'relation', (select @json_build_array(c.oid::@int8, relnamespace::@regnamespace || '.' || @quote_ident(relname),
+            relkind, relpersistence = 't', relhasrules or relkind = 'v',
+            relhassubclass or exists(select from @pg_policy where polrelid = c.oid),
+            exists(select from @pg_trigger where tgrelid = c.oid and tgfoid not in ({_CHECKING_TRIGGERS})),
+            array[reltype, (select typarray from @pg_type where oid = reltype)]::@int8[], array(
+                select @json_build_array(attname, atttypid::@int8, atthasdef) {_COLUMNS.format("c.oid")}))
+            from @pg_class c where oid = (select id from roots where n = named.n and class = 1259)),
+        'relations', array(select @json_build_array(id::@int8, ({guards.ATTACHED.format("array[id]")}))
+            from reached where n = named.n and class = 1259),
+        'functions', array(select (select @json_build_array(id::@int8, proname, stage, {_IS_FOLDABLE}, {_IS_HARMLESS},
+                id >= @own and prolang not in (12, 13), proargtypes::@oid[]::@int8[],
+                prorettype = 2249 and proallargtypes is null) from @pg_proc p where oid = id)
+            from reached where n = named.n and class = 1255),
+        'overloads', array(select @json_build_array(called, ({guards.OVERLOADS.format("array[called]")}),
+                (select @count(*) from @pg_proc where proname = called and oid >= @own))
+            from (select name where kind = 'function' union select (select proname from @pg_proc where oid = id)
+                from reached where n = named.n and class = 1255 and id >= @own) f (called) where called is not null),
+        'types', array(select id::@int8 from reached where n = named.n and class = 1247),
+        'searches_text', exists(select from reached where n = named.n and class > 3599 and stage < 2),
+        'database', case kind when 'database' then @json_build_array(({guards.CASTS}), ({guards.OPERATORS}),
+            array(select @json_build_array(name, source::@int8, target::@int8, id::@int8) from implicit),
+            @current_schemas(false)::@text, @quote_ident(@current_schema()),
+            (select @json_object_agg(s, @current_setting(s)) from @unnest('{{{",".join(guards.SETTINGS)}}}'::@text[]) s)
+        ) end) from named order by n))""").encode()
+
+# These two go around the question. The planner cannot tell how little it reads, and might spend a second compiling it.
+# The server would also plan it again under each tenant's search path, so it is bound under none, and its own first step
+# puts the path back.
+_PLANNING = {"jit": "off", "plan_cache_mode": "force_generic_plan", "search_path": ""}
+_CHANGE = "@set_config('pqpool.{0}', @current_setting('{0}'), true), @set_config('{0}', '{1}', true)"
+BEFORE_QUESTION, AFTER_QUESTION = (
+    qualified(f"select {', '.join(call.format(name, value) for name, value in _PLANNING.items())}").encode()
+    for call in (_CHANGE, _RESTORE)
+)

@@ -1,0 +1,1 @@
+"""How a session keeps its backend, and how it is cleaned."""
