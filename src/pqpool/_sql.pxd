@@ -47,6 +47,8 @@ cdef class Statement:
     cdef bytes copies  # "stdin" or "stdout", for a COPY from or to the client
     cdef str copy_encoding  # the COPY's own, unless that is UTF-8
     cdef bint changes_session  # may change the encoding, or drop prepared statements
+    cdef bint sets_planning  # probably; see SHAPES_PLANS
+    cdef bint in_conflict_target  # while it is scanned
     cdef bint sets_path  # probably; it only chooses the facts that later statements are judged by
     cdef bint has_literal, has_naming_type
     cdef bint can_be_guarded  # it is one query, and `mentions` can be relied on

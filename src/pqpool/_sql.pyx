@@ -43,6 +43,8 @@ cdef object MOVING_TIME = re.compile(rb"\b(now|today|tomorrow|yesterday)\b", re.
 cdef object CHANGES_SESSION = re.compile(
     rb"client_encoding|\bset\s+(\w+\s+)?names\b|\b(deallocate|discard)\b|\breset\s+all\b", re.IGNORECASE
 ).search
+# The settings that choose a plan, or the text that it folds a constant to. The server keeps a plan when they change.
+SHAPES_PLANS = re.compile(rb"\b(enable_\w+|\w+_cost|extra_float_digits|bytea_output|xmlbinary)\b", re.IGNORECASE).search
 cdef object SETS_PATH = re.compile(rb"\bset(_config\W+|\s+(\w+\s+)?)(search_path|schema\s+')", re.IGNORECASE).search
 cdef object NAMES_UTF8 = re.compile(rb"e?\W*(utf[\W_]*8|unicode)\W*", re.IGNORECASE).fullmatch
 cdef object PREPARED_NAMES = re.compile(r'\bprepare\s+(?:"([^"$]+)"|(\w+))', re.IGNORECASE).findall
@@ -135,6 +137,7 @@ cdef class Statement:
             at += 1
         if self.params >= 0:
             self.params = max(self.params, number)
+        self.reusable &= not self.in_conflict_target  # a generic plan could not find the partial index
         cdef const char* after = past_blanks(at)
         cast = 0
         if strncmp(after, "::", 2) == 0 or (in_cast and word_at(after) == b"as"):
@@ -175,6 +178,8 @@ cdef class Statement:
             self.copies = b"stdin" if previous == b"from" else b"stdout"
             self.writes |= previous == b"from"
         self.gives_rows &= word != b"into"
+        self.in_conflict_target |= word == b"conflict" and previous == b"on"
+        self.in_conflict_target &= word != b"do"
         self.is_rowless &= word != b"returning"
         self.has_naming_type |= word in NAMING_TYPES
         self.can_be_guarded &= not (word == b"u" and following == c"&")  # escapes could hide a name
@@ -325,6 +330,7 @@ cdef Statement new_statement(str text, bytes sql):
     if statement.kind != QUERY or statement.is_script or b"set_config" in sql.lower():
         statement.changes_session = CHANGES_SESSION(sql) is not None
         statement.sets_path = SETS_PATH(sql) is not None
+        statement.sets_planning = SHAPES_PLANS(sql) is not None
     return statement
 
 

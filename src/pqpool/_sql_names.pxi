@@ -1,5 +1,5 @@
 # The names that a statement mentions. Only these are ever looked up by its parse: a view binds its own by OID.
-# A name may be listed for a use that it does not have, which costs a needless check; never the other way round.
+# A name may be listed for a use that it does not have, which costs a needless check or lock; never the other way round.
 
 Mentions = namedtuple(
     "Mentions",
@@ -38,6 +38,7 @@ cdef frozenset TAKE_A_SEQUENCE = frozenset(b"nextval currval setval".split())
 cdef frozenset UNRESERVED = frozenset(b"by conflict cube filter join materialized over rollup set sets".split())
 cdef object NAME_IN_LITERAL = re.compile(rb'''\(\s*'(?:(\w+|"[^"']+")\.)?(\w+|"[^"']+")'\s*[,)]''').match
 cdef object NAMES_A_QUERY = re.compile(rb"(\([^()]*\))?\s*as\s*(not\s+)?(materialized\s*)?\(", re.IGNORECASE).match
+cdef object LISTS_COLUMNS = re.compile(rb'\(\s*(\w+|"[^"]+")(\s*,\s*(\w+|"[^"]+"))*\s*\)').match
 # A parameter's cast to one of these is built in, and cannot be replaced.
 cdef object HAS_FIXED_CASTS = re.compile(
     "bool(ean)?|bytea|(small|big)?int[248]?|integer|real|float[48]?|numeric|decimal|date|timestamp(tz)?|uuid|jsonb?"
@@ -172,6 +173,7 @@ cdef object find_mentions(Statement statement):
             equals_null |= token == b"null" and (previous == b"=" or after[0] in b"=)")
             if previous != b"as" and not (token == b"from" and is_no_clause(previous, level.opener)):
                 level.note_keyword(token)  # after AS even a reserved word is a label
+            level.in_list &= not (token == b"set" and previous == b"update")  # of a MERGE, or an ON CONFLICT
         elif is_digit(at[at[0] == c"$"]):
             end = past_number(at + 1, at[0] != c"$")
             token = b"0"
@@ -184,7 +186,8 @@ cdef object find_mentions(Statement statement):
                 operators.add(at[:after - at].decode())
             if token in b"([":
                 outer.append(level)
-                level = Brackets(previous, at_relation and token == b"(")
+                joins_by_columns = previous == b"using" and LISTS_COLUMNS(statement.sql, at - sql)
+                level = Brackets(previous, at_relation and token == b"(" and not joins_by_columns)
             elif token in b")]" and outer:
                 (<Brackets>outer[-1]).take_in(level)
                 level, aliased = outer.pop(), False

@@ -69,12 +69,26 @@ def test_locks_are_taken_in_the_statements_own_order(admin, server, pool, sql):
     assert rows.result() == []
 
 
-def test_a_query_that_is_named_like_a_table_locks_nothing(admin, make_pool, table):
-    pool, sql = make_pool(settings={"lock_timeout": "50ms"}), "with t as (select 1 n) select n from t"
-    warm(pool, sql)
+@pytest.mark.parametrize(
+    ("sql", "mode"),
+    [
+        ("with t as (select 1 n) select n from t", "access exclusive"),
+        ("select 1 from u join u other using (t)", "access exclusive"),
+        ("insert into u select * from u on conflict (id) do update set id = 1, t = 2", "access exclusive"),
+        ("insert into guarded values (1)", "access exclusive"),
+        ("select 1 from u left join t using (id) for update of u", "exclusive"),
+    ],
+)
+def test_no_lock_is_taken_that_a_fresh_parse_would_not_take(admin, make_pool, table, sql, mode):
+    admin.execute("""create table u (id int primary key, t int); create table guarded (id int); create role member;
+        alter table guarded enable row level security; create policy p on guarded for insert with check (true);
+        create policy d on guarded for delete using (id in (select id from t));
+        grant all on t, u, guarded to member""")
+    pool = make_pool(settings={"lock_timeout": "50ms", "role": "member"})
+    expected = warm(pool, sql)
     with admin.transaction():
-        admin.execute("lock table t")
-        assert warm(pool, sql) == [(1,)]
+        admin.execute(f"lock table t in {mode} mode")
+        assert warm(pool, sql) == expected
 
 
 def test_what_a_transaction_has_checked_is_not_checked_again(proxy, make_pool, table):
@@ -196,3 +210,14 @@ def test_a_migration_logs_few_and_they_are_recognisably_ours(logged, watched, mi
     ours = [line for line in error_lines(log()) if line != 'type "mood" does not exist at character 12']
     assert 1 <= len(ours) <= 3
     assert all("pqpool: what this statement relied on has changed" in line for line in ours), ours
+
+
+def test_borrowers_in_other_time_zones_or_with_fewer_rights_log_none(watched):
+    pool, log = watched
+    pool.execute("""create schema far; create type far.pair as (a int); create table public.u (id int, pair far.pair);
+        create role member; grant usage on schema public to member; grant select on t, u to member""")
+    for zone in ["Asia/Tokyo", "Europe/Paris"] * 8:
+        settings = {"TimeZone": zone, "role": "member"}
+        assert pool.query("select id from t where now() - interval '1 day' < now()", settings=settings) == [(1,)]
+        assert pool.query("select id from u", settings=settings) == []
+    assert error_lines(log()) == []

@@ -215,6 +215,28 @@ def test_the_proof_is_what_stops_them(admin, server, monkeypatch):
         assert pool.query_value("select current_setting('app.mark')") == "left"
 
 
+@pytest.mark.parametrize("other", ["is older", "was asked by another role"])
+def test_facts_that_disagree_prove_nothing(admin, pool, other):
+    def overload():
+        admin.execute(f"create schema postgres; create function postgres.lower(varchar) {TRUE}")
+
+    admin.execute(f"{SCHEMA}; create table u as select 'a'::varchar x; grant select on u to member")
+    if other == "is older":
+        warm(pool, "select lower(x) from u")
+        overload()
+        admin.execute("alter table u rename to old; create table n (x varchar, y bool default lower(''::varchar))")
+        admin.execute("insert into n values ('a')")
+    else:
+        overload()
+        admin.execute("create table n as table u")
+        warm(pool, "table u")
+        for _ in range(3):
+            pool.query("select lower(x) from u", settings={"role": "member"})
+    for _ in range(10):
+        assert pool.query_value("select lower(x) from n") is True
+        assert pool.query_value("select current_setting('app.mark')", cache=False) == ""
+
+
 def test_a_change_after_a_transactions_snapshot_is_not_missed(admin, server):
     admin.execute(SCHEMA)
     sql = "select name = 'a'::varchar from t"

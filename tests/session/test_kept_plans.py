@@ -200,3 +200,34 @@ def test_a_function_made_in_single_user_mode_is_not_taken_for_built_in():
             assert pool.query_value("select 'mark'::regproc::oid") < 16384
             assert warm(pool, "select mark()") == [("left",)]
             assert pool.query_value("select current_setting('app.mark')", cache=False) == ""
+
+
+@pytest.mark.parametrize("way", ["settings", "set local {} = {}", "select set_config('{}', '{}', true)"])
+@pytest.mark.parametrize(
+    ("name", "value", "sql"),
+    [
+        ("extra_float_digits", -10, "select (1 / 3::float8)::text"),
+        ("bytea_output", "escape", "select 'ab'::bytea::text"),
+        ("enable_seqscan", "off", "select id from t"),
+    ],
+)
+def test_no_plan_is_kept_from_a_borrow_that_changes_how_plans_are_made(admin, pool, table, name, value, sql, way):
+    admin.execute("insert into t values (2), (1); analyze t")
+    with pool.transaction(settings={name: value} if way == "settings" else None) as conn:
+        conn.execute("select" if way == "settings" else way.format(name, value))
+        assert warm(conn, sql) == warm(conn, sql) != admin.query(sql)
+    assert warm(pool, sql) == admin.query(sql)
+    assert sql in prepared(pool)
+
+
+def test_nor_from_an_extensions_function_that_a_role_may_not_call(admin, pool):
+    admin.execute(f"""{ROLES}; create extension fuzzystrmatch;
+        revoke execute on function levenshtein(text, text) from public;
+        grant execute on function levenshtein(text, text) to a""")
+    assert is_refused_to_b_alone(pool, "select 41 + levenshtein('a', 'b')")
+
+
+def test_an_upsert_goes_on_finding_its_partial_index(admin, pool):
+    admin.execute("create table t (k int, state text, n int); create unique index on t (k) where state = 'open'")
+    sql = "insert into t values (1, $1, 1) on conflict (k) where state = $1 do update set n = t.n + 1 returning n"
+    assert [pool.query_value(sql, ["open"]) for _ in range(15)] == list(range(1, 16))

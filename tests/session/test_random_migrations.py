@@ -5,7 +5,7 @@ import random
 import pytest
 
 import pqpool
-from pqpool._session.catalog import guards, verdict
+from pqpool._session.catalog import functions, guards, verdict
 from tests.session.test_guard import PATH, RETURNS, outcome, streamed
 
 VIEW = "create view v as select a from public.t"
@@ -110,6 +110,12 @@ THEMES = {
     "settings": ([("select date '01/02/2020'", [])], ["analyze t"]),
 }
 BORROWERS = [{"role": "member"}, {"role": "guest", "DateStyle": "ISO, DMY"}]
+
+
+@pytest.fixture(autouse=True)
+def unwatched(monkeypatch):
+    """A pool that sees a function change discards its plans for a moment, which would hide a gap in the guard."""
+    monkeypatch.setattr(functions, "DIGEST", "select '0 0'")
 
 
 def first_difference(admin, server, seed, themes, steps):

@@ -1,5 +1,5 @@
 # What is sent for a statement. `recipe_for` alone decides that, from a `Situation`, and does no I/O. `sending.pxi` then
-# queues each step that it has chosen, in the order of the `Step` enum. session.pxd explains each step and each mode.
+# queues each step that it has chosen, in the order below. session.pxd explains each step and each mode.
 #
 # A prepared statement can go wrong where a fresh parse would not: the server keeps the parameter types that it first
 # inferred, refuses a result that has changed, and does not notice a new object that hides an old one. What the pool
@@ -20,10 +20,12 @@ cdef inline unsigned int steps_if(bint is_due, Step step) noexcept:
 
 
 cpdef Recipe recipe_for(Situation at) noexcept:
-    cdef bint is_guarded = at.check >= CHECK_TABLES
+    cdef bint is_guarded = at.check in (CHECK_TABLES, CHECK_ALL)
+    cdef bint has_earlier_work = at.scope in (BEHIND_OPENING, LATER)  # in its transaction
+    cdef bint in_transaction = has_earlier_work or at.scope == OPENING
     cdef bint is_described = at.shape == DESCRIBE
     cdef bint is_parsed = at.naming != CACHED
-    cdef bint is_followed = at.link != LAST and at.link != TWINNED
+    cdef bint is_followed = at.link != LAST and at.link != TWINNED  # by more of the caller's pipeline
     # A pooler may have an old statement under a name that is new to us.
     cdef bint may_have_old_result = at.check != NO_CHECK and at.gives_rows and (
         at.naming == CACHED or (at.naming == NEWLY_NAMED and at.is_pooled)
@@ -31,7 +33,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
     cdef bint may_be_refused = is_guarded or at.asks or is_described or (is_parsed and at.may_be_retyped)
 
     cdef Undo undo = UNDO_ALL
-    if at.scope >= BEHIND_OPENING:
+    if has_earlier_work:
         undo = UNDO_TO_SAVEPOINT if may_be_refused or may_have_old_result else CANNOT_UNDO
     elif is_followed and at.scope == CONTROL:
         undo = CANNOT_UNDO
@@ -46,8 +48,8 @@ cpdef Recipe recipe_for(Situation at) noexcept:
 
     return Recipe(
         steps_if(True, STEP_ENTER)
-        | steps_if(at.has_settings and at.scope < BEHIND_OPENING, STEP_SETTINGS)
-        | steps_if(at.scope >= OPENING, STEP_LEADING)
+        | steps_if(at.has_settings and not has_earlier_work, STEP_SETTINGS)
+        | steps_if(in_transaction, STEP_LEADING)
         | steps_if(at.may_have_floats and at.shape == STREAM, STEP_FLOATS_FIRST)
         | steps_if(not is_followed, STEP_WRAP)
         | steps_if(has_block, STEP_BEGIN)
@@ -64,7 +66,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(has_block, STEP_COMMIT)
         | steps_if(at.is_fetch, STEP_ASK_IF_WRITTEN)
         | steps_if(at.may_have_floats and at.shape != STREAM, STEP_FLOATS_LAST)
-        | steps_if(asks_behind and at.scope >= OPENING, STEP_LABEL_AGAIN)
+        | steps_if(asks_behind and in_transaction, STEP_LABEL_AGAIN)
         | steps_if(True, STEP_SHARE_SYNC if shares_sync else STEP_SEAL),
         undo,
     )

@@ -70,7 +70,7 @@ cdef Situation situation_of(Session session, Request request, list setup) except
     cdef Situation at
     if request.shape != SIMPLE:
         session.wire.load(request.params, 0)
-        session.cache.choose_name(request, profile, session.wire)
+        session.cache.choose_name(request, None if session.has_own_planning else profile, session.wire)
     # Where a reset follows anyway, being plain is worth no guard.
     is_plain &= is_clean or (execution.naming != UNNAMED and execution.scope == AUTOCOMMIT and not setup)
     if is_plain or (request.ends_block and session.state != SESSION_DIRTY):

@@ -315,6 +315,7 @@ cdef class BorrowSettings:
     cdef Params params
     cdef dict by_name
     cdef str search_path  # if it is among them
+    cdef bint shape_plans
 
 
 cdef class SessionExchange(Exchange):
@@ -444,6 +445,7 @@ cdef class Session:
     cdef BorrowSettings settings  # of the borrow, unless they are sure to be in force
     cdef str search_path  # as they, or a later statement, have named it
     cdef BorrowSettings borrow_settings  # in force or not
+    cdef bint has_own_planning  # the borrow has changed how plans are made, so it may neither use nor leave one
     cdef bint has_temp  # a temporary schema, which it then keeps for life
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation

@@ -41,6 +41,7 @@ from pqpool._session.catalog import verdict as verdicts
 from pqpool._session.catalog.question import AFTER_QUESTION, BEFORE_QUESTION, QUESTION
 from pqpool._session.catalog.trial import OUTCOME
 from pqpool._session.holding import plan as plans
+from pqpool._sql import SHAPES_PLANS
 from pqpool._wire.wire import stop, stop_and_close, unanswered
 
 include "request.pxi"

@@ -65,7 +65,7 @@ class Relation(NamedTuple):
     qualified_name: str
     kind: str
     is_temporary: bool
-    has_rules: bool
+    is_rewritten: bool  # a DELETE from it locks others too: by a view, a rule or a policy's subquery
     reaches_further: bool  # by a policy, or to its children
     has_triggers: bool  # other than those that only check a key
     row_types: list[int]
@@ -80,8 +80,7 @@ class Database(NamedTuple):
     # Those operators, casts ("::") and operator classes ("") whose function is foldable or not harmless: the name, the
     # two types, and the function. 0 stands for any type.
     implicit: list[tuple[str, int, int, int]]
-    search_path: str
-    first_schema: str | None  # of that path, quoted
+    first_schema: str | None  # of the search path, quoted
     settings: dict[str, str]
 
 
@@ -96,6 +95,7 @@ class Facts(NamedTuple):
     overloads: dict[str, tuple[int, int]]  # for each function's name, the version and the number of the users' ones
     types: dict[int, dict[str, Any]]  # as `Types.extended` takes them
     searches_text: bool
+    search_path: str  # as it was for the role that asked
     expires_at: float
 
 
@@ -114,7 +114,7 @@ class Catalog:
         self._bytes = 0
 
     def gather(
-        self, path: str | None, mentions: Mentions, oids: Iterable[int], own: Mapping[Name, Facts]
+        self, path: str | None, mentions: Mentions, oids: Iterable[int], own: dict[Name, Facts]
     ) -> dict[Name, Facts | None]:
         """What is known of the names that a statement needs. `own` are the facts of its attributes."""
         moment = clock()
@@ -123,6 +123,12 @@ class Catalog:
             facts = own.get(name) if name.kind == "attribute" else self._known.get((path, name))
             return facts if facts is not None and moment < facts.expires_at else None
 
+        found = self.needs(mentions, oids, find)
+        known = {name: facts for name, facts in found.items() if facts is not None}
+        if _agree(known.values()):
+            return found
+        self.drop(path, known)  # so that they are asked together
+        own.clear()
         return self.needs(mentions, oids, find)
 
     def needs(
@@ -157,6 +163,7 @@ class Catalog:
                 {function: (version, count) for function, version, count in said["overloads"]},
                 _with_parts(said["types"], types),
                 said["searches_text"],
+                said["path"],
                 clock() + LIFETIME,
             )
             for name, said in zip(names, found["names"], strict=True)
@@ -211,6 +218,21 @@ def _names_in(mentions: Mentions, oids: Iterable[int]) -> list[Name]:
         names += [Name("type", schema, name)] * bool(uses & Use.TYPE)
         names += [Name("function", None, implied) for implied in IMPLIED_FUNCTIONS.get(name, ())]
     return names + [DATABASE] * bool(names or mentions.may_cast)
+
+
+def _agree(found: Iterable[Facts]) -> bool:
+    """Facts are asked at different times, and by different roles. A guard checks one version of each object, so the
+    verdict must not rest on another.
+    """
+    said: dict[object, object] = {}
+    for facts in found:
+        claims: list[tuple[object, object]] = [*facts.overloads.items(), *facts.relations.items()]
+        claims += [(("type", oid), type_) for oid, type_ in facts.types.items()]
+        if facts.database or any(count for _, count in facts.overloads.values()):
+            claims.append((None, facts.search_path))
+        if any(said.setdefault(subject, claim) != claim for subject, claim in claims):
+            return False
+    return True
 
 
 def _has_column(facts: Facts, name: str) -> bool:

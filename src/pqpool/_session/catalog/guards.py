@@ -15,13 +15,13 @@ from collections.abc import Iterable, Sequence
 from pqpool._quoting import qualified, quote_literal
 
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
-# The settings that shape a parse, each with what must be among the statement's literals or words for it to matter.
+# The settings that shape a parse, each with what must be among the statement's literals for it to matter.
 SETTINGS = {
     **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
     "array_nulls": "(?i)null",
     "standard_conforming_strings": r"\\",
     "xmloption": "<",
-    "transform_null_equals": "= null",
+    "transform_null_equals": None,  # it matters to `= null`
 }
 
 # Each gives a number that changes when the rows do. Those for several objects add up.

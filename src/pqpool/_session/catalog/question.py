@@ -19,7 +19,7 @@ _IS_HARMLESS = f"""case when p.oid < @own
         or provolatile <> 'v' and (provolatile = 'i' or not proretset) and prorettype not in (2249, 2283)) end"""
 # A plan may hold its body or its value. One that came with the server or an extension is taken at its word.
 _IS_FOLDABLE = f"""(prolang = 14 or provolatile = 'i') and (p.oid >= @own and not {_IS_PACKAGED}
-    or prolang <> 13 and not @has_function_privilege('public', p.oid, 'execute'))"""
+    or not @has_function_privilege('public', p.oid, 'execute'))"""
 # The triggers that only check a foreign key or a unique one.
 _CHECKING_TRIGGERS = "1250, 1644, 1645, 1648, 1649, 1654, 1655"
 _COLUMNS = "from @pg_attribute where attrelid = {} and attnum > 0 and not attisdropped order by attnum"
@@ -83,6 +83,7 @@ QUESTION = qualified(f"""with recursive named as materialized (
                 when typtype = 'm' then 'multirange' when typname = 'hstore' then 'hstore'
                 when typcategory = 'S' then 'string' end,
             'parts', parts::@int8[], 'array', typarray::@int8, 'delimiter', typdelim, 'relation', typrelid::@int8,
+            'is_usable', @has_schema_privilege(typnamespace, 'usage'),
             'fields', array(select attname {_COLUMNS.format("typrelid")}),
             'codec', (select codec from @unnest($4::@text[]) codec where @to_regtype(codec) = t.oid limit 1),
             'version', case typtype when 'e' then ({guards.LABELS.format("array[t.oid]")})
@@ -99,9 +100,10 @@ select @json_build_object('types', array(select description from types where des
     select @json_build_object(
         'quoted', quoted, 'type', case when kind <> 'relation' and exists(
             select from roots where n = named.n and class = 1247) then @to_regtype(quoted)::@oid::@int8 end,
-        'exists', exists(select from roots where n = named.n and class = 1259),
+        'path', @current_schemas(false)::@text, 'exists', exists(select from roots where n = named.n and class = 1259),
         'relation', (select @json_build_array(c.oid::@int8, relnamespace::@regnamespace || '.' || @quote_ident(relname),
-            relkind, relpersistence = 't', relhasrules or relkind = 'v',
+            relkind, relpersistence = 't', relhasrules or relkind = 'v' or exists(select from @pg_policy
+                where polrelid = c.oid and polcmd = 'd' and @strpos(polqual::@text, 'SUBLINK') > 0),
             relhassubclass or exists(select from @pg_policy where polrelid = c.oid),
             exists(select from @pg_trigger where tgrelid = c.oid and tgfoid not in ({_CHECKING_TRIGGERS})),
             array[reltype, (select typarray from @pg_type where oid = reltype)]::@int8[], array(
@@ -121,7 +123,7 @@ select @json_build_object('types', array(select description from types where des
         'searches_text', exists(select from reached where n = named.n and class > 3599 and stage < 2),
         'database', case kind when 'database' then @json_build_array(({guards.CASTS}), ({guards.OPERATORS}),
             array(select @json_build_array(name, source::@int8, target::@int8, id::@int8) from implicit),
-            @current_schemas(false)::@text, @quote_ident(@current_schema()),
+            @quote_ident(@current_schema()),
             (select @json_object_agg(s, @current_setting(s)) from @unnest('{{{",".join(guards.SETTINGS)}}}'::@text[]) s)
         ) end) from named order by n))""").encode()
 

@@ -21,6 +21,7 @@ NAMING_TYPES = {24, 2202, 2203, 2204, 2205, 2206, 3734, 3769, 4089, 4096, 4191}
 HIDE_TYPES = {(None, "xmltable"), (None, "json_table")}  # within these the lexer does not see a type's name
 # Keywords such as IN and LIKE stand for these, so any statement may use them.
 IMPLIED_OPERATORS = {"=", "<>", "<", "<=", ">", ">=", "~~", "!~~", "~~*", "!~~*", "~", "!~"}
+SIMPLE_INTERVAL = re.compile(r"'\d+ (second|minute|hour|day|week|month|year)s?'")  # which no setting shapes
 
 
 class Guards(NamedTuple):
@@ -92,7 +93,9 @@ class _Statement:
             any(count > MOST_OVERLOADS for _, count in self.overloads.values())
             or any(name.schema == "pg_temp" for name in self.named)
             or any(name.name in self.mentions.query_names for name in self.relations)  # which of the two is meant?
-            or any(relation.has_rules for relation in self.written)
+            or any(relation.is_rewritten for relation in self.written)
+            or (self.mentions.locks_rows and len(self.relations) > 1)  # whose rows?
+            or not all(self.types[oid]["is_usable"] for oid in self.composites())  # which the proof has to name
             or any(function.gives_bare_record for function in self.functions)
             or HIDE_TYPES & self.mentions.names.keys()
         )
@@ -162,16 +165,16 @@ class _Statement:
             checks.add(guards.has_versions(guards.LABELS, enums))
         if self.is_harmless() and (domains := self.versions_of("domain")):
             checks.add(guards.has_versions(guards.DOMAIN_CHECKS, domains))
-        signs = self.mentions.literals + " = null" * self.mentions.equals_null
+        literals = SIMPLE_INTERVAL.sub("", self.mentions.literals)
         for setting, sign in guards.SETTINGS.items():
-            if re.search(sign, signs if sign == "= null" else self.mentions.literals):
+            if self.mentions.equals_null if sign is None else re.search(sign, literals):
                 checks.add(guards.is_set(f"current_setting('{setting}')", self.database.settings[setting]))
         return sorted(checks)
 
     def proof(self) -> list[str]:
         proof = [guards.has_version(guards.OPERATORS, self.database.operators)]
         if self.database.operators or any(count for _, count in self.overloads.values()):  # which a path chooses among
-            proof.append(guards.is_set("current_schemas(false)", self.database.search_path))
+            proof.append(guards.is_set("current_schemas(false)", self.found[DATABASE].search_path))
         for name, relation in sorted(self.relations.items(), key=lambda item: item[1].oid):
             proof.append(guards.resolves("to_regclass", self.found[name].quoted, relation.oid))
             if relation.kind in LOCKABLE and self.uses(name) & Use.RELATION:

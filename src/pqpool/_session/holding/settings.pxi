@@ -17,6 +17,7 @@ cdef class BorrowSettings:
         self.params = Params.__new__(Params)
         self.params.start(NO_CONVERSIONS, True)
         self.params.add_row([text for pair in pairs for text in pair], None)
+        self.shape_plans = any([SHAPES_PLANS(name.encode()) for name in checked if "." not in name])
         for name, value in pairs:
             if name.lower() == "search_path":
                 self.search_path = value

@@ -289,6 +289,7 @@ cdef class Session:
         # A new call may be of a new function.
         if is_first_run and request.statement.calls and digest and atoll(digest.encode()) < FUNCTIONS_A_SECOND:
             self.facts.watch_due_at = 0
+        self.has_own_planning |= request.statement.sets_planning and self.wipes()
         if request.statement.sets_path:
             self.search_path = f"{request.statement.text} {request.rows!r}"
         return 0
@@ -345,6 +346,7 @@ cdef class Session:
         """Every borrower says this before it sends, even if it has none: the last one's may still be due."""
         self.settings = self.borrow_settings = settings
         self.search_path = None if settings is None else settings.search_path
+        self.has_own_planning = settings is not None and settings.shape_plans
 
     cdef int queue_ending(self) except -1:
         """What ends a borrow: a rollback if a transaction is open, and the reset unless only plain reads have run."""
