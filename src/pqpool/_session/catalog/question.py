@@ -113,7 +113,7 @@ select @json_build_object('types', array(select description from types where des
             from reached where n = named.n and class = 1259),
         'functions', array(select (select @json_build_array(id::@int8, proname, stage, {_IS_FOLDABLE}, {_IS_HARMLESS},
                 id >= @own and prolang not in (12, 13), proargtypes::@oid[]::@int8[],
-                prorettype = 2249 and proallargtypes is null) from @pg_proc p where oid = id)
+                prorettype = 2249 and proallargtypes is null and prokind <> 'a') from @pg_proc p where oid = id)
             from reached where n = named.n and class = 1255),
         'overloads', array(select @json_build_array(called, ({guards.OVERLOADS.format("array[called]")}),
                 (select @count(*) from @pg_proc where proname = called and oid >= @own))
