@@ -2,6 +2,7 @@
 
 from pqpool._exceptions import ProgrammingError
 
+FIRST_OWN_OID = 12000  # see `qualified`
 LONGEST_NAME = 63  # bytes; the server would cut a longer one, which could then mean another object
 
 
@@ -30,4 +31,4 @@ def qualified(sql: str) -> str:
     `@own` is the least OID of what is not compiled into the server. Users' objects usually begin at 16384, but those
     made in single-user mode follow straight on initdb's.
     """
-    return " ".join(sql.split()).replace("@own", "12000").replace("@", "pg_catalog.")
+    return " ".join(sql.split()).replace("@own", str(FIRST_OWN_OID)).replace("@", "pg_catalog.")

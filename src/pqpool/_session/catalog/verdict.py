@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from pqpool._quoting import FIRST_OWN_OID
 from pqpool._session.catalog import guards
 from pqpool._session.catalog.facts import DATABASE, Database, Facts, Function, Name, Relation, Stage
 from pqpool._sql import Mentions, Use
 
-FIRST_OWN_OID = 12000
 MOST_OVERLOADS = 32  # of one name, in all schemas; the check reads each
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
 # A parse makes an OID of a literal of one of these types, which no check follows.
@@ -48,7 +48,8 @@ def judge(mentions: Mentions, found: Mapping[Name, Facts]) -> Verdict | None:
     if not statement.can_be_guarded():
         return None
     is_harmless = statement.is_harmless()
-    return Verdict(statement.guards(), statement.can_be_kept(), is_harmless, is_harmless and mentions.is_plain_select)
+    is_plain = is_harmless and mentions.is_plain_select
+    return Verdict(statement.guards(is_harmless), statement.can_be_kept(), is_harmless, is_plain)
 
 
 class _Statement:
@@ -58,6 +59,8 @@ class _Statement:
         self.mentions, self.found, self.database = mentions, found, database
         self.named = {name: facts for name, facts in found.items() if name != DATABASE}
         self.types = {oid: type_ for facts in self.named.values() for oid, type_ in facts.types.items()}
+        self.composites = {oid: it["relation"] for oid, it in sorted(self.types.items()) if it["relation"]}
+        self.reached = {oid: version for facts in self.named.values() for oid, version in facts.relations.items()}
         self.relations = {name: facts.relation for name, facts in self.named.items() if facts.relation}
         self.written = [relation for name, relation in self.relations.items() if self.uses(name) & Use.WRITTEN]
         self.fills = bool({(None, "insert"), (None, "default")} & mentions.names.keys())
@@ -95,7 +98,7 @@ class _Statement:
             or any(name.name in self.mentions.query_names for name in self.relations)  # which of the two is meant?
             or any(relation.is_rewritten for relation in self.written)
             or (self.mentions.locks_rows and len(self.relations) > 1)  # whose rows?
-            or not all(self.types[oid]["is_usable"] for oid in self.composites())  # which the proof has to name
+            or not all(self.types[oid]["is_usable"] for oid in self.composites)  # which the proof has to name
             or any(function.gives_bare_record for function in self.functions)
             or HIDE_TYPES & self.mentions.names.keys()
         )
@@ -127,8 +130,8 @@ class _Statement:
             and not any(relation.has_triggers for relation in self.written)
         )
 
-    def guards(self) -> Guards:
-        checks, proof = self.checks(), self.proof()
+    def guards(self, is_harmless: bool) -> Guards:
+        checks, proof = self.checks(is_harmless), self.proof()
         casts = guards.has_version(guards.CASTS, self.database.casts)
         names = [Name("relation", *name) for name in self.mentions.lock_order]
         relations = [(name, self.relations[name]) for name in names if name in self.relations]
@@ -147,8 +150,8 @@ class _Statement:
         locks_rows = self.mentions.locks_rows and relation.kind in "rp"
         return f"select from {relation.qualified_name}" + " for key share" * locks_rows
 
-    def checks(self) -> list[str]:
-        checks = {guards.depends_on(oid) for oid in (*self.reached_relations(), *self.composites().values())}
+    def checks(self, is_harmless: bool) -> list[str]:
+        checks = {guards.depends_on(oid) for oid in (*self.reached, *self.composites.values())}
         for name, facts in self.named.items():
             if facts.relation is not None and name.schema is None:
                 checks.discard(guards.depends_on(facts.relation.oid))
@@ -163,7 +166,7 @@ class _Statement:
             checks.add(guards.has_versions(guards.OVERLOADS, {name: it[0] for name, it in self.overloads.items()}))
         if self.mentions.literals and (enums := self.versions_of("enum")):
             checks.add(guards.has_versions(guards.LABELS, enums))
-        if self.is_harmless() and (domains := self.versions_of("domain")):
+        if is_harmless and (domains := self.versions_of("domain")):
             checks.add(guards.has_versions(guards.DOMAIN_CHECKS, domains))
         literals = SIMPLE_INTERVAL.sub("", self.mentions.literals)
         for setting, sign in guards.SETTINGS.items():
@@ -179,18 +182,11 @@ class _Statement:
             proof.append(guards.resolves("to_regclass", self.found[name].quoted, relation.oid))
             if relation.kind in LOCKABLE and self.uses(name) & Use.RELATION:
                 proof.append(guards.has_columns(relation.qualified_name, [column[:2] for column in relation.columns]))
-        for type_ in map(self.types.__getitem__, self.composites()):
+        for type_ in map(self.types.__getitem__, self.composites):
             proof.append(guards.has_columns(type_["name"], zip(type_["fields"], type_["parts"], strict=True)))
-        if relations := self.reached_relations():
-            proof.append(guards.has_versions(guards.ATTACHED, relations))
+        if self.reached:
+            proof.append(guards.has_versions(guards.ATTACHED, self.reached))
         return proof
-
-    def reached_relations(self) -> dict[int, int]:
-        return {oid: version for facts in self.named.values() for oid, version in facts.relations.items()}
-
-    def composites(self) -> dict[int, int]:
-        """Each one's relation."""
-        return {oid: self.types[oid]["relation"] for oid in sorted(self.types) if self.types[oid]["relation"]}
 
     def versions_of(self, kind: str) -> dict[int, int]:
         return {oid: type_["version"] for oid, type_ in self.types.items() if type_["kind"] == kind}
