@@ -10,6 +10,7 @@ class Mentions(NamedTuple):
     operators: set[str]
     may_cast: bool
     equals_null: bool
+    may_spell_constant: bool
     locks_rows: bool
     is_plain_select: bool
 

@@ -12,6 +12,7 @@ Mentions = namedtuple(
         "operators",  # whatever might be an operator's name
         "may_cast",  # it may use a cast that someone has made
         "equals_null",  # it may hold `= null`
+        "may_spell_constant",  # the planner may turn a constant of it into text
         "locks_rows",
         "is_plain_select",  # without locking, INTO, or a write in its WITH
     ],
@@ -130,7 +131,7 @@ cdef object find_mentions(Statement statement):
     cdef set operators = set(), query_names = set()
     cdef Brackets level = Brackets(b"", False)
     cdef list literals = [], outer = []
-    cdef bint at_relation = False, at_target = False, equals_null = False
+    cdef bint at_relation = False, at_target = False, equals_null = False, has_number = False
     cdef bytes token = b"", previous
     cdef int uses
     aliased = None  # what an alias would be of, if one came now: a relation, or False for anything else
@@ -177,6 +178,7 @@ cdef object find_mentions(Statement statement):
         elif is_digit(at[at[0] == c"$"]):
             end = past_number(at + 1, at[0] != c"$")
             token = b"0"
+            has_number |= at[0] != c"$"
         else:
             end = at + 1 + (at[0] == at[1] == c":")
             token = at[:end - at]
@@ -199,12 +201,17 @@ cdef object find_mentions(Statement statement):
         at = past_blanks(end)
     words = [name for _, name in names if name != "select"]
     may_cast = bool(operators or literals) or len(words) > 1 or not all(map(HAS_FIXED_CASTS, words))
-    may_cast |= any([uses & ~<int>TYPE for uses in names.values()])
+    uses = 0
+    for each in names.values():
+        uses |= each
+    may_cast |= uses & ~<int>TYPE != 0
+    has_constant = has_number or bool(literals) or uses & CALLED != 0
+    may_spell = uses & (<int>TYPE | <int>CALLED) != 0 or statement.assigns or statement.concatenates
     if not may_cast:
         names.clear()
     return Mentions(
         names, list(dict.fromkeys(level.relations + level.later)), aliases, query_names, " ".join(literals), operators,
-        may_cast, equals_null, statement.locks, not (statement.writes or statement.locks),
+        may_cast, equals_null, has_constant and may_spell, statement.locks, not (statement.writes or statement.locks),
     )
 
 

@@ -572,6 +572,29 @@ def test_state_that_the_reset_would_wipe_is_refused_and_the_pool_goes_on(engines
     assert admin.query_value("select pg_try_advisory_lock(1)")
 
 
+@pytest.mark.parametrize(
+    ("sql", "holds"),
+    [
+        ("select set_config(name, value, false) from config", f"select {WHO} = 'rows'"),
+        ("select configure()", f"select {WHO} = 'rows'"),
+        ("select seed()", WIPED["seed"][2]),
+    ],
+)
+@on_both_engines
+def test_state_that_the_server_cannot_show_holds_at_the_price_of_a_connection(engines, admin, caplog, sql, holds):
+    admin.execute("""create table config as select 'app.who' as name, 'rows' as value;
+        create function put(text, text) returns void language plpgsql
+            as $$ begin execute format('set %s = %L', $1, $2); end $$;
+        create function configure() returns void language sql as 'select put(name, value) from config';
+        create function seed() returns void language sql as 'select setseed(0.5)'""")
+    engine = engines()
+    run_at("connect", engine, sql)
+    for _ in range(3):
+        with engine.connect() as conn:
+            assert conn.exec_driver_sql(holds).scalar() is True
+    assert "each checkout gets a new connection" in caplog.text
+
+
 @pytest.mark.parametrize("way", ["setup", "checkout"])
 @pytest.mark.parametrize("state", WIPED)
 @on_both_engines

@@ -220,6 +220,22 @@ def test_no_plan_is_kept_from_a_borrow_that_changes_how_plans_are_made(admin, po
     assert sql in prepared(pool)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "constant"),
+    [("extra_float_digits", -10, "1 / 3::float8"), ("bytea_output", "escape", "'a'::bytea")],
+)
+@pytest.mark.parametrize("sql", ["select ({})::text", "table v"])
+def test_nor_where_a_function_hides_that_change(admin, pool, name, value, constant, sql):
+    admin.execute(f"""create function f() returns text return set_config('{name}', '{value}', false);
+        create view v as select ({constant})::text""")
+    sql = sql.format(constant)
+    for _ in range(2):
+        with pool.connection() as conn:
+            conn.execute("select f()")
+            assert warm(conn, sql) == warm(conn, sql) != admin.query(sql)
+        assert warm(pool, sql) == warm(pool, sql) == admin.query(sql)
+
+
 def test_nor_from_an_extensions_function_that_a_role_may_not_call(admin, pool):
     admin.execute(f"""{ROLES}; create extension fuzzystrmatch;
         revoke execute on function levenshtein(text, text) from public;

@@ -16,7 +16,7 @@ from pqpool._session.session cimport (
     SHARED_SYNC, SIMPLE, STREAM, TYPES_ONLY, UNDO_ALL, UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge,
     Link, PoolFacts, Profile, Question, aborted_transaction, begin_request, consult, description_of, digest,
     lacks_types, learn_types, new_request, note_committed, note_success, open_positions, queue_steps, request_for,
-    take_refusal, targets_by_cast, undo,
+    reset_if_used, take_refusal, targets_by_cast, undo,
 )
 from pqpool._sql cimport COMMIT, QUERY, Statement, statement_for
 from pqpool._states cimport check_move, moves_of

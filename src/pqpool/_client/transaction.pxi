@@ -233,7 +233,7 @@ cdef class TransactionBlock(Block):
             session.send_own(rollback)
             session.expect(IN_TRANSACTION)
         elif self.ends_borrow and lease.slot is not None:
-            session.reset_if_used()
+            reset_if_used(session)
         elif not patient:
             session.roll_back_soon()
         else:

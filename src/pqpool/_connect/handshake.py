@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 import secrets
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
-from pqpool._connect import vetting
+from pqpool._connect import others, vetting
 from pqpool._exceptions import ConnectionLost, DatabaseError, NotSupportedError, ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
@@ -17,9 +16,8 @@ from pqpool._session.catalog import functions
 from pqpool._session.catalog.facts import Catalog
 from pqpool._session.holding import plan as plans
 from pqpool._session.holding.plan import WATCH, WATCH_SETTING, Plan, seeded, set_all
-from pqpool._session.session import DirectSession, HeldSession, PassingSession, PoolFacts, Session, UnheldSession
+from pqpool._session.session import HeldSession, PassingSession, PoolFacts, Session, UnheldSession
 from pqpool._sql import split_statements, statement_for
-from pqpool._stats import log
 from pqpool._wire.wire import Result, Row, Wire
 
 
@@ -46,31 +44,6 @@ OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(sta
 TRANSACTION_TIMEOUTS = qualified("""select name, (setting, reset_val) <> ('0', '0') from @pg_settings
     where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')""")
 ANYONE_HAS_PLPGSQL = qualified("select @has_language_privilege('public', 'plpgsql', 'usage')")
-# Those that are not at their defaults, unless a borrow that lost this backend has left them. No view lists the roles.
-SESSION_SETTINGS = qualified(f"""select name, value from (
-        select name, @current_setting(name), setting <> reset_val from @pg_settings
-        where source = 'session' and name !~ '^transaction_'
-        union all select name, @current_setting(name), null from @unnest(array['session_authorization', 'role']) name
-        order by 1 desc offset 0
-    ) found (name, value, differs)
-    where coalesce({plans.MARK}, '') || {plans.STASH} = ''
-        and coalesce(differs, value <> @set_config(name, null, true))""")
-# A statement of `setup` that plainly only sets something, with the name, or the words that stand for it.
-ONLY_SETS = re.compile(
-    r"(?:\s|--[^\n]*|/\*(?:(?!\*/).)*\*/)*(?:"
-    r"""set\s+(?:session\s+)?(?:"?([\w.]+)"?\s*(?:=|\sto\s)|(role|schema|time|names|authorization|characteristics)\b).*"""
-    r"|select\s+(?:pg_catalog\.)?set_config\s*\(\s*'([\w.]+)'\s*,\s*'[^']*'\s*,\s*false\s*\))",
-    re.IGNORECASE | re.DOTALL,
-).fullmatch
-STANDS_FOR = {
-    "schema": ["search_path"],
-    "time": ["TimeZone"],
-    "names": ["client_encoding"],
-    "authorization": ["session_authorization"],
-    "characteristics": [f"default_transaction_{name}" for name in ("isolation", "read_only", "deferrable")],
-}
-# What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
-POOLER_TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 
 
 class Handshake:
@@ -159,7 +132,7 @@ class Handshake:
         knowledge.capacity = self._options.statement_cache * can_keep
         is_lent = self._cleaning in (Cleaning.LIGHT, Cleaning.FULL)
         pooled = HeldSession if is_lent else PassingSession if plan.steps else UnheldSession
-        return (pooled if self._is_pooled else DirectSession)(
+        return (pooled if self._is_pooled else Session)(
             self.wire, facts, plan, types, not self._read_only, self._deadline
         )
 
@@ -231,7 +204,7 @@ class Handshake:
             raise ProgrammingError("behind a pooler, settings and setup cannot be made to hold with reset=False")
         if any(statement_for(sql).controls_transaction for sql in self._setup):
             raise ProgrammingError(OWN_TRANSACTION)
-        tracked = set_all({name: value for name in POOLER_TRACKED if (value := self.wire.parameter(name))})
+        tracked = set_all({name: value for name in others.TRACKED if (value := self.wire.parameter(name))})
         styles = self._styles_after(["begin", *restore] if restore else [])
         catalog_rows = self._ask_codecs()
         timeouts = self._ask(TRANSACTION_TIMEOUTS)
@@ -262,46 +235,22 @@ class Handshake:
 
     def _pooled_steps(self, own: list[str], tracked: list[str]) -> tuple[Sequence[str], Mapping[str, str | None]]:
         """What undoes a borrow, and the settings that it then puts back. `own` names those that it sets itself."""
-        set_by_setup = [_settings_of(sql) for sql in self._setup]
+        set_by_setup = [others.settings_of(sql) for sql in self._setup]
         own = [name.lower() for names in (own, *set_by_setup) for name in names]
         own += ["role"] * ("session_authorization" in own)  # which that takes away
         if self._cleaning is Cleaning.LIGHT or (self._cleaning is Cleaning.NONE and not own and not self._setup):
             return self._steps(), {}
-        others = self._others_settings()
+        found = others.settings_on(self.wire, [*self._in_conninfo, *self._options.settings], self._deadline)
         if self._cleaning is Cleaning.NONE and all(set_by_setup):
-            return [plans.unset_all(own)], {name: others.get(name) for name in own}
+            return [plans.unset_all(own)], {name: found.get(name) for name in own}
         # Unless the pooler is known to be in transaction mode, a wipe would take what the caller has a right to keep.
         if self._cleaning is Cleaning.NONE and not self._keeps_names:
             raise ProgrammingError(
                 "behind this pooler, a `setup` that does more than SET would be left for its other clients. Use a pool;"
                 " or, if the pooler is in session mode, pass pooler=False"
             )
-        roles = {"role", "session_authorization"}
-        if others.keys() & roles and roles.isdisjoint(own) and not self._facts.reset_works:
-            raise ProgrammingError(
-                f"the pooler's backends come with the role {others.get('role') or others['session_authorization']!r},"
-                " as by PgBouncer's connect_query, and a clean lend would drop it. Say which role borrowers should"
-                " have, as in settings={'role': ...}; or give the role by ALTER ROLE ... SET role"
-            )
-        known = self._facts.others_settings
-        if others.keys() - known.keys():
-            log.warning(
-                "the pooler's backends come with %s set, by its connect_query or another client. Borrowers do not get"
-                " that, and each borrow takes time to put it back; prefer ALTER ROLE ... SET",
-                ", ".join(sorted(others)),
-            )
-        known.update(others)
-        return [*(plans.WIPE_BUT_STASH if known and self._has_plpgsql else plans.WIPE), *tracked], dict(known)
-
-    def _others_settings(self) -> dict[str, str]:
-        """Those that the pooler or its other clients have set on the backend, but for what it has set for us."""
-        sent = {name.lower() for name in (*POOLER_TRACKED, *self._in_conninfo, *self._options.settings)}
-        found = self._ask(SESSION_SETTINGS)
-        return {
-            name.lower(): value
-            for name, value in found
-            if name.lower() not in sent or self.wire.parameter(name) != value
-        }
+        known = others.note_settings(self._facts, found, own)
+        return [*(plans.WIPE_BUT_STASH if known and self._has_plpgsql else plans.WIPE), *tracked], known
 
 
 def search_functions(wire: Wire, facts: PoolFacts, deadline: float) -> None:
@@ -314,9 +263,3 @@ def search_functions(wire: Wire, facts: PoolFacts, deadline: float) -> None:
         functions.warn_of(culprit)
     else:
         facts.functions_digest, facts.functions_changed = digest, False
-
-
-def _settings_of(sql: str) -> list[str]:
-    """Those that it sets; none if it may do more."""
-    found = ONLY_SETS(sql)
-    return [] if found is None else STANDS_FOR.get((found[2] or "").lower(), [found[1] or found[2] or found[3]])

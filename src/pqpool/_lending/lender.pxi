@@ -329,7 +329,7 @@ cdef class Lender(Owner):
         cdef bint is_running = reason is not None and reason != "detached" and not drains and session.is_running()
         if reason is None:
             try:
-                if not slot.expired and session.hold_back_rollback():
+                if not slot.expired and hold_back_rollback(session):
                     self.write_held_back_soon()
                 session.wire.hold(False)
             except MemoryError:

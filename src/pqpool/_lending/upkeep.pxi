@@ -23,7 +23,7 @@ def tick(Lender lender):
             if session.wire.holds_back:
                 session.wire.write_if_free()
             if slot.state is IDLE:
-                session.tend(slot.since)
+                tend(session, slot.since)
     policy = lender.enter()
     cdef double moment = now()
     try:

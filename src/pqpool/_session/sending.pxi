@@ -13,7 +13,7 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     if execution.effect != NO_EFFECT or (at.has_settings and at.scope < BEHIND_OPENING):
         session.move(SESSION_DIRTY)
     if execution.effect >= MAY_WRITE:
-        session.note_statement(request)
+        note_statement(session, request)
     if request.shape == SIMPLE:
         return session.send_script(request)
     if session.cache.evicted and session.cache.can_evict and execution.scope != LATER and not wire.calls:
@@ -90,7 +90,7 @@ cdef Situation situation_of(Session session, Request request, list setup) except
     cdef Columns known = request.columns if entry is None or request.shape == STREAM else entry.columns
     at.naming, at.scope, at.link, at.shape = execution.naming, execution.scope, execution.link, request.shape
     at.is_query, at.is_pooled = statement.kind == QUERY, session.cache.is_pooled
-    at.has_tables = at.check != NO_CHECK and execution.profile.guards.locks is not None
+    at.has_tables = at.check != NO_CHECK and len(execution.profile.guards.locks) > 0
     at.can_be_hidden = at.has_tables and execution.profile.guards.can_be_hidden
     at.gives_rows = not statement.is_rowless and (known is None or len(known.names) > 0)
     at.may_be_retyped, at.asks, at.is_fetch = request.can_be_retyped(), request.question is not None, request.batch > 0
@@ -145,11 +145,11 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
     elif step == STEP_LABEL or step == STEP_LABEL_AGAIN:
         wire.queue_parse(b"", request.statement.label, GUARD if step == STEP_LABEL else TRAILING)
     elif step == STEP_LOCK or step == STEP_LOCK_AFRESH:
-        sql = execution.profile.guards.locks
-        if step == STEP_LOCK_AFRESH or (name := cache.helper(wire, sql, GUARD).name) is None:
-            wire.queue_parse(b"", sql, GUARD)
-        else:
-            wire.queue_describe(name, GUARD)
+        for sql in execution.profile.guards.locks:
+            if step == STEP_LOCK_AFRESH or (name := cache.helper(wire, sql, GUARD).name) is None:
+                wire.queue_parse(b"", sql, GUARD)
+            else:
+                wire.queue_describe(name, GUARD)
     elif step == STEP_GUARD:
         cache.queue_guard(wire, execution)
     elif step == STEP_PARSE:

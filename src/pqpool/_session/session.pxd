@@ -56,8 +56,8 @@ cpdef enum Step:  # in the order in which they are sent
     STEP_BEGIN, STEP_SAVEPOINT  # see `Undo`
     STEP_ASK  # the catalog's question, about those of its names that are not known
     STEP_LABEL  # the Parse of its text as a comment, without which pg_stat_activity would not show a wait for a lock
-    STEP_LOCK  # the Describe of a statement that takes the same locks in the same order
-    STEP_LOCK_AFRESH  # or its Parse, which also makes the backend notice new tables when it holds those locks already
+    STEP_LOCK  # for each of its tables, in its own order, the Describe of a statement that takes the same lock
+    STEP_LOCK_AFRESH  # or their Parses, which also make the backend notice new tables when it holds those locks already
     STEP_GUARD
     STEP_PARSE
     STEP_CHECK_RESULT  # its own Describe, which fails if its columns have changed
@@ -133,7 +133,7 @@ cdef class Question:
 
 @cython.final
 cdef class Guards:
-    cdef bytes locks
+    cdef list locks
     cdef tuple sql, stamps  # without the check of casts, and with it. The stamps serve behind a pooler; see `Entry`
     cdef str casts
     cdef bint can_be_hidden
@@ -454,7 +454,7 @@ cdef class Session:
     cdef bint born_writable
     cdef Drain drain  # until it has been collected
 
-    # How the backend is held: direct.pxi, held.pxi and unheld.pxi in holding/
+    # How the backend is held: held.pxi and unheld.pxi in holding/ override these
     cdef int open(self, double deadline) except -1
     cdef int queue_entry(self, Request request) except -1
     cdef bint needs_setup(self, Execution execution) noexcept
@@ -477,7 +477,6 @@ cdef class Session:
 
     cdef int move(self, SessionState to) except -1
     cdef int mark_tainted(self, str why) except -1
-    cdef int try_reset(self, double deadline) except -1
     cdef Status status(self) noexcept
     cdef void expect(self, Status status) noexcept
     cdef bint in_transaction(self) noexcept
@@ -499,19 +498,9 @@ cdef class Session:
     cdef int queue_rollback(self, tuple statements) except -1
     cdef int roll_back_soon(self) except -1
     cdef int close_cursor(self, bytes name) except -1
-    cdef int note_statement(self, Request request) except -1
-    cdef bint must_deallocate(self) noexcept
-    cdef bint must_watch_functions(self) noexcept
-    cdef int add_reset(self, SessionExchange exchange, bint fenced) except -1
-    cdef int queue_reset(self, bint roll_back) except -1
     cdef void note_lent(self, double moment) noexcept
     cdef void expect_settings(self, BorrowSettings settings) noexcept
-    cdef bint hold_back_rollback(self) except -1
-    cdef int queue_ending(self) except -1
-    cdef int reset_if_used(self) except -1
-    cdef int tend(self, double idle_since) except -1
     cdef int learn(self, SessionExchange finished) except -1
-    cdef bint is_cancelled_reset(self, SessionExchange failed) except -1
     cdef int lose_prepared(self) except -1
 
 
@@ -533,3 +522,6 @@ cpdef Recipe recipe_for(Situation at) noexcept
 cdef int note_success(Session session, Request request) except -1
 cdef bint lacks_types(Session session, Request request) except -1
 cdef Types learn_types(Session session, Question question)
+cdef int reset_if_used(Session session) except -1
+cdef bint hold_back_rollback(Session session) except -1
+cdef int tend(Session session, double idle_since) except -1

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 class EngineConnection(dbapi.Connection):
     is_reset = False  # at each check-in
+    is_reusable = True  # what its `connect` event left can be restored
 
     def __init__(self, connection: driver.AnyConnection) -> None:
         super().__init__(connection)
@@ -78,7 +79,8 @@ class EngineConnection(dbapi.Connection):
             self.commit()
             self._record_into(None)
             connection = self.driver_connection
-            self._set_up = self.wait(session_part(connection, journal, self._may_be_undone, self._is_wiped))
+            steps = self.wait(session_part(connection, journal, self._may_be_undone, self._is_wiped))
+            self._set_up, self.is_reusable = steps or [], steps is not None
             self.attach(connection)
             # This replaces a listing that is still unsent. Behind a pooler, the next transaction may need the set-up.
             driver.set_up(connection, self._set_up)

@@ -117,7 +117,8 @@ class EnginePool(SQLAlchemyPool):
         if record.dbapi_connection is None:  # detached, or invalidated
             (borrowed.release if borrowed.closed else borrowed.detach)()
             return
-        if record._soft_invalidate_time > record.starttime:
+        stand_in: Any = record.dbapi_connection
+        if record._soft_invalidate_time > record.starttime or not stand_in.is_reusable:
             driver.close(borrowed)
         # Until its first statement has run, a borrow may move to another connection.
         is_kept = not (borrowed.closed or self._is_disposed) and driver.session_of(borrowed) is record.session

@@ -2,11 +2,13 @@
 
 The handler may have had effects, so its statements are not sent again unless all are plain SETs. The session is listed
 before and after it instead. Settings and channels that differ are restored, and any other difference is refused.
+Where the handler may have left something that no listing shows, its connection serves one checkout and is then closed.
 """
 
 from __future__ import annotations
 
 import json
+import logging
 import re
 from collections.abc import Sequence
 
@@ -50,14 +52,26 @@ CUSTOM_NAMES = r"""with texts as (
     except select lower(name) from pg_settings"""
 VALUES = """select name, value from unnest($1::text[]) name, current_setting(name, true) value
     where value is not null and name !~ '^pqpool[.]'"""
+# The statement $1, and the source of each function that it calls, directly or not.
+SOURCES = r"""with recursive sources (text) as (
+        select $1::text collate "C"
+        union select coalesce(pg_get_function_sqlbody(oid), prosrc)
+            from sources, regexp_matches(text, '(\w+)"?\s*\(', 'g') called, pg_proc
+            where proname in (called[1], lower(called[1])) and oid >= 16384
+    ) select string_agg(text, E'\n') from sources"""
 BEFORE = "pqpool.before_connect"  # the setting that holds the first listing
 
 IS_PLAIN_SET = re.compile(r"\s*set\s+(?!(local|transaction|constraints)\s)", re.IGNORECASE).match
 IS_NEUTRAL = re.compile(r"\s*(show\s|(begin|commit)?\s*$)", re.IGNORECASE).match
 SETS_SEED = re.compile(r"\bsetseed\s*\(|^\s*set\s+(session\s+)?seed\b", re.IGNORECASE).search
-WOULD_BE_WIPED = (
-    "a `connect` handler left {}, which pqpool's reset would wipe at the first check-in. Move those statements to the"
-    " pool's `setup` option (connect_args={{'setup': [...]}}), or to a handler of SQLAlchemy's `checkout` event"
+COMPUTES_A_NAME = re.compile(
+    r"set_config\s*\((?!\s*e?'[^']*'\s*(::\s*\w+\s*)?,)|'\s*set\s+(session\s+)?[\w.]*[%']", re.IGNORECASE
+).search
+READS_ROWS = re.compile(r"\bfrom\b", re.IGNORECASE).search
+STRING_OR_COMMENT = re.compile(r"('[^']*')|--[^\n]*|/\*.*?\*/", re.DOTALL)
+WAY_OUT = (
+    "Move those statements to the pool's `setup` option (connect_args={'setup': [...]}), or to a handler of"
+    " SQLAlchemy's `checkout` event"
 )
 
 
@@ -74,8 +88,11 @@ def note_session(has_setup: bool) -> str:
 
 async def session_part(
     conn: driver.AnyConnection, journal: Sequence[driver.Request], may_be_undone: bool, is_wiped: bool
-) -> list[str]:
-    """What must run in front of a borrow, for it to find the session as the journal's statements left it."""
+) -> list[str] | None:
+    """What must run in front of a borrow, for it to find the session as the journal's statements left it.
+
+    None if that cannot be known.
+    """
     statements = [sql for request in journal for sql in driver.split_statements(request.sql)]
     bare = {sql: driver.statement_for(sql).without_literals for sql in statements}
     statements = [sql for sql in statements if not IS_NEUTRAL(bare[sql])]
@@ -89,7 +106,17 @@ async def session_part(
     if is_wiped and any(map(SETS_SEED, bare.values())):  # the server cannot show a seed
         left.add("a seed for random()")
     if left:
-        raise exc.InvalidRequestError(WOULD_BE_WIPED.format(", ".join(sorted(left))))
+        raise exc.InvalidRequestError(
+            f"a `connect` handler left {', '.join(sorted(left))}, which pqpool's reset would wipe at the first"
+            f" check-in. {WAY_OUT}"
+        )
+    if is_wiped and any([await _may_hide_state(conn, sql) for sql in statements]):
+        logging.getLogger("pqpool.pool").warning(
+            "a `connect` handler may set a seed, or settings whose names come from a table. The server cannot show"
+            " those, so each checkout gets a new connection, which is slow. %s",
+            WAY_OUT,
+        )
+        return None
 
     sent = " ".join([*statements, *(str(request.runs) for request in journal if request.has_params)])
     names = {name for kind, name, _ in before ^ after if kind == "setting"}
@@ -105,6 +132,13 @@ async def session_part(
     ordered = sorted(settings.items(), key=lambda setting: setting[0] == "session_authorization")
     pairs = [", ".join(map(driver.quote_literal, pair)) for pair in [("role", "none"), *ordered, ("role", role)]]
     return [*steps, "select " + ", ".join(f"pg_catalog.set_config({pair}, false)" for pair in pairs)]
+
+
+async def _may_hide_state(conn: driver.AnyConnection, sql: str) -> bool:
+    """Whether it may set a seed, or a setting whose name is in none of the texts that CUSTOM_NAMES reads."""
+    sources = (await _ask(conn, SOURCES, re.sub(r"\$\d+", "''", sql)))[0][0]
+    code = STRING_OR_COMMENT.sub(r"\1 ", sources)
+    return bool(SETS_SEED(code) or (COMPUTES_A_NAME(code) and READS_ROWS(code)))
 
 
 async def _values_of(conn: driver.AnyConnection, names: list[str]) -> dict[str, str]:

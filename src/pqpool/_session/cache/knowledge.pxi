@@ -30,7 +30,7 @@ cdef class Guards:
     """They are shared by all statements whose checks are the same: as a rule, those over the same tables."""
 
     def __cinit__(self, made, bytes salt):
-        self.locks, self.casts, self.can_be_hidden = made.locks and made.locks + salt, made.casts, made.can_be_hidden
+        self.locks, self.casts, self.can_be_hidden = [sql + salt for sql in made.locks], made.casts, made.can_be_hidden
         self.sql, self.stamps = (made.tables + salt, made.everything + salt), ([b""], [b""])
 
 
@@ -171,7 +171,7 @@ cdef class Knowledge:
             profile.guards = self.all_guards.setdefault((verdict.guards, salt), Guards(verdict.guards, salt))
             profile.guards.heat = max(profile.guards.heat, min(usage.uses, <unsigned long>HOT) - 1)
             profile.guards.used_at = self.uses
-            profile.saving *= max(1, min(4, verdict.guards.table_count)) ** 2
+            profile.saving *= max(1, min(4, len(verdict.guards.locks))) ** 2
         weight = 256 * len(facts) + (0 if verdict.guards is None else 2 * len(verdict.guards.tables))
         usage.weight = USAGE_BYTES + len(usage.sql) + weight
         self.grow(weight)

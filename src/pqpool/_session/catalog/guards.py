@@ -16,13 +16,14 @@ from pqpool._quoting import qualified, quote_literal
 
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
 # The settings that shape a parse, each with what must be among the statement's literals for it to matter.
-SETTINGS = {
+LITERAL_SETTINGS = {
     **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
     "array_nulls": "(?i)null",
     "standard_conforming_strings": r"\\",
     "xmloption": "<",
-    "transform_null_equals": None,  # it matters to `= null`
 }
+OUTPUT_SETTINGS = ("extra_float_digits", "bytea_output")  # they shape the text that a plan folds a constant to
+SETTINGS = (*LITERAL_SETTINGS, *OUTPUT_SETTINGS, "transform_null_equals")
 
 # Each gives a number that changes when the rows do. Those for several objects add up.
 _VERSION = "select coalesce(@sum(@hashtext(@concat({}))), 0) from "
@@ -89,12 +90,6 @@ def has_columns(row_type: str, columns: Iterable[tuple[str, int]]) -> str:
     shape = qualified("@sha256(@byteacat(@record_send(r.*), @convert_to(@to_json(r.*)::@text, 'utf8')))")
     digest = hashlib.sha256(binary + names.encode()).hexdigest()[:16]
     return f"(select pg_catalog.encode({shape}, 'hex') ^@ '{digest}' from (select (null::{row_type}).*) r)"
-
-
-def locks(queries: Sequence[str]) -> bytes | None:
-    """A statement that is only ever described, which takes the locks of its queries in their order."""
-    parts = ", ".join(f'"pqpool {number}" as ({sql})' for number, sql in enumerate(queries))
-    return f"with {parts} select".encode() if parts else None
 
 
 def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:

@@ -25,11 +25,10 @@ SIMPLE_INTERVAL = re.compile(r"'\d+ (second|minute|hour|day|week|month|year)s?'"
 
 
 class Guards(NamedTuple):
-    locks: bytes | None
+    locks: tuple[bytes, ...]  # statements that are only ever described, which take its locks in its order
     tables: bytes  # the guard, but for the check of casts, which a transaction needs only once
     everything: bytes
     casts: str  # that check
-    table_count: int
     can_be_hidden: bool  # its locks do not stop a table of the same name from being made in an earlier schema
 
 
@@ -135,18 +134,20 @@ class _Statement:
         casts = guards.has_version(guards.CASTS, self.database.casts)
         names = [Name("relation", *name) for name in self.mentions.lock_order]
         relations = [(name, self.relations[name]) for name in names if name in self.relations]
-        locks = [self.lock(name, relation) for name, relation in relations if relation.kind in LOCKABLE]
+        locks = tuple(self.lock(name, it).encode() for name, it in relations if it.kind in LOCKABLE)
         found_by_path = [relation.qualified_name for name, relation in relations if name.schema is None]
         can_be_hidden = not all(name.startswith(f"{self.database.first_schema}.") for name in found_by_path)
         if found_by_path and not can_be_hidden:
             proof.append(guards.is_set("quote_ident(pg_catalog.current_schema())", str(self.database.first_schema)))
         tables, everything = guards.guard(checks, proof), guards.guard([*checks, casts], proof)
-        return Guards(guards.locks(locks), tables, everything, casts, len(locks), can_be_hidden)
+        return Guards(locks, tables, everything, casts, can_be_hidden)
 
     def lock(self, name: Name, relation: Relation) -> str:
-        """In the statement's own mode, since raising a lock could deadlock with a migration."""
+        """In the statement's own mode, since raising a lock could deadlock with a migration. A Describe locks only
+        for a statement that gives rows.
+        """
         if self.uses(name) & Use.WRITTEN:
-            return f"delete from {relation.qualified_name} where false"
+            return f"delete from {relation.qualified_name} where false returning 1"
         locks_rows = self.mentions.locks_rows and relation.kind in "rp"
         return f"select from {relation.qualified_name}" + " for key share" * locks_rows
 
@@ -168,11 +169,18 @@ class _Statement:
             checks.add(guards.has_versions(guards.LABELS, enums))
         if is_harmless and (domains := self.versions_of("domain")):
             checks.add(guards.has_versions(guards.DOMAIN_CHECKS, domains))
-        literals = SIMPLE_INTERVAL.sub("", self.mentions.literals)
-        for setting, sign in guards.SETTINGS.items():
-            if self.mentions.equals_null if sign is None else re.search(sign, literals):
-                checks.add(guards.is_set(f"current_setting('{setting}')", self.database.settings[setting]))
+        checks.update(guards.is_set(f"current_setting('{it}')", self.database.settings[it]) for it in self.settings())
         return sorted(checks)
+
+    def settings(self) -> Iterator[str]:
+        """Those that its parse or its plan may depend on."""
+        literals = SIMPLE_INTERVAL.sub("", self.mentions.literals)
+        yield from (setting for setting, sign in guards.LITERAL_SETTINGS.items() if re.search(sign, literals))
+        if self.mentions.equals_null:
+            yield "transform_null_equals"
+        has_hidden_parts = any(it.kind == "v" or it.reaches_further for it in self.relations.values())
+        if self.mentions.may_spell_constant or has_hidden_parts:
+            yield from guards.OUTPUT_SETTINGS
 
     def proof(self) -> list[str]:
         proof = [guards.has_version(guards.OPERATORS, self.database.operators)]

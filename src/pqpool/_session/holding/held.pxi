@@ -55,7 +55,7 @@ cdef class HeldSession(Session):
         self.restores_for_session = not self.plan.can_restore_locally
         self.facts.cannot_share |= self.restores_for_session or not self.plan.keeps_names
         self.lose_prepared()
-        return self.try_reset(deadline) if self.reset is not None and not self.facts.reset_works else 0
+        return try_reset(self, deadline) if self.reset is not None and not self.facts.reset_works else 0
 
     cdef int lose_prepared(self) except -1:
         if self.plan.steps:  # under new names, as a pooler hangs up on one that it knows
@@ -180,7 +180,7 @@ cdef class HeldSession(Session):
             if is_wrapped:
                 wire.queue_sql(b"commit", TRAILING)
             if has_state:
-                self.add_reset(execution, False)
+                add_reset(self, execution, False)
             return wire.seal()
         if not self.is_claimed:
             return wire.seal()
@@ -200,7 +200,7 @@ cdef class HeldSession(Session):
             return self.back_up(execution.sequel == HOLDS)
         wire.write_with_next()
         self.leave_backend()
-        return self.queue_reset(True)
+        return queue_reset(self, True)
 
     cdef int back_up(self, bint ends_in_hold) except -1:
         """However the exchange that has just been sealed ends, this one leaves the backend in a transaction. After a

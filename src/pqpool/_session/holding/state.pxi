@@ -7,7 +7,6 @@ SESSION_TRANSITIONS = {
     SESSION_TAINTED: (),
 }
 cdef bytes SESSION_MOVES = moves_of(SESSION_TRANSITIONS)
-cdef double FUNCTIONS_A_SECOND = 500  # at most, whose versions are read to see whether any has changed
 cdef double AT_ONCE = 0.001
 cdef double OWN_DEADLINE = 5.0  # for the answer to an exchange of ours, on an idle connection
 
@@ -32,35 +31,24 @@ cdef class Session:
         self.born_writable = writable
         self.open(deadline)
 
-    cdef int try_reset(self, double deadline) except -1:
-        """Prepares it, and once for the pool runs it: one that always fails would cost a connection for each borrow."""
-        cdef SessionExchange trial = self.open_own()
-        trial.suspicion = EXPECTED
-        self.reset.queue_prepare(self.wire)
-        if not self.facts.reset_works:
-            if self.reset.stash is not None:
-                self.reset.queue(self.wire, False, False, True)
-            self.reset.queue(self.wire, self.wipes() and self.facts.hidden_prepares, True)
-        self.wire.seal()
-        self.wire.wait(trial, deadline, None)
-        if not trial.is_done():
-            raise unanswered(self.wire)
-        error = trial.exception()
-        if error is not None:
-            error.args = (f"the reset, which follows every borrow and repeats `setup`, cannot run: {error}",)
-            raise error
-        self.facts.reset_works = True
-        return 0
-
-    # How the backend is held. The defaults are for one that is ours for life.
+    # How the backend is held: here for life. held.pxi and unheld.pxi override these, for a pooler's backends.
 
     cdef int open(self, double deadline) except -1:
         """Makes the reset."""
-        return 0
+        if not self.plan.steps:
+            return 0
+        self.reset = Reset(self.plan, self.facts, self.plan.restore if self.plan.wipes else (), b"pqpool_")
+        return try_reset(self, deadline)
 
     cdef int queue_entry(self, Request request) except -1:
         """The first commands of a request's exchange, which see to it that it runs in the right session."""
-        return 0
+        cdef Execution execution = request.execution
+        if self.reset is None or execution.standing == WITHIN or execution.scope == LATER:
+            return 0
+        # Even behind a reset that is known to have run: if the backend is dying, this shows that nothing else ran.
+        # A plain read needs no such proof to be sent again, and twins share one.
+        is_due = self.state != SESSION_CLEAN and execution.follows != TWINNED
+        return self.reset.queue_fence(self.wire) if is_due else 0
 
     cdef bint needs_setup(self, Execution execution) noexcept:
         """Whether the borrow's own set-up has to go in front of it."""
@@ -72,6 +60,18 @@ cdef class Session:
 
     cdef int seal_request(self, Request request, bint busy) except -1:
         """Ends the exchange. The reset may ride with a borrow's last; `busy` says that other borrowers are active."""
+        kind = request.statement.kind
+        if not request.last or self.reset is None or self.state != SESSION_DIRTY or (kind != QUERY and kind != COMMIT):
+            return self.wire.seal()
+        # Under one Sync the reset costs each side one write less. But the caller then gets both answers together,
+        # so it is only for a reset that is sure to be quick.
+        if not busy or self.has_temp or self.reset.restore or must_deallocate(self) or must_watch_functions(self):
+            self.wire.seal()
+            return queue_reset(self, False)
+        if kind != COMMIT or request.execution.scope != LATER:
+            self.reset.queue_begin(self.wire, TRAILING)
+            self.reset.queue_commit(self.wire, TRAILING)
+        add_reset(self, request.execution, False)
         return self.wire.seal()
 
     cdef int send_script(self, Request request) except -1:
@@ -280,65 +280,6 @@ cdef class Session:
         self.send_own((b"rollback to pqpool_close", b"release pqpool_close"))
         return 0
 
-    cdef int note_statement(self, Request request) except -1:
-        """For one that may change the session."""
-        cdef Execution execution = request.execution
-        cdef bint is_first_run = execution.entry is None or not execution.entry.used_before
-        cdef str digest = self.facts.functions_digest
-        self.leftovers.note(request.statement, is_first_run)
-        # A new call may be of a new function.
-        if is_first_run and request.statement.calls and digest and atoll(digest.encode()) < FUNCTIONS_A_SECOND:
-            self.facts.watch_due_at = 0
-        self.has_own_planning |= request.statement.sets_planning and self.wipes()
-        if request.statement.sets_path:
-            self.search_path = f"{request.statement.text} {request.rows!r}"
-        return 0
-
-    cdef bint must_watch_functions(self) noexcept:
-        cdef PoolFacts facts = self.facts
-        is_due = now() >= facts.watch_due_at or self.watching is not None  # whose answer may call for it
-        return is_due and facts.functions_digest is not None and not facts.functions_changed
-
-    cdef bint must_deallocate(self) noexcept:
-        # What an unanswered reset finds may show that every one has to look.
-        cdef bint undecided = self.resetting is not None and self.resetting.suspicion == SUSPECTED
-        return self.wipes() and (undecided or self.leftovers.need_check())
-
-    cdef int add_reset(self, SessionExchange exchange, bint fenced) except -1:
-        """Makes the reset a part of the exchange that is being built."""
-        cdef bint deallocate = self.must_deallocate()
-        exchange.resets = True
-        exchange.suspicion = self.leftovers.end_borrow(deallocate or not self.wipes())
-        if self.reset is not None:
-            exchange.repeatable_before = self.reset.queue(self.wire, deallocate, fenced)
-            exchange.turns_fence = fenced
-        self.resetting = exchange
-        self.settings = self.borrow_settings  # the statement in front may yet be sent again
-        return self.move(SESSION_RESETTING)
-
-    cdef int queue_reset(self, bint roll_back) except -1:
-        cdef SessionExchange exchange
-        cdef str digest = self.facts.functions_digest
-        if digest is not None and self.must_watch_functions():
-            exchange = self.open_own()
-            exchange.watches = True
-            if now() >= self.facts.watch_due_at:
-                self.facts.watch_due_at = now() + max(1.0, atoll(digest.encode()) / FUNCTIONS_A_SECOND)
-                self.watching = exchange
-            # The borrower's defaults still hold, and under DEFERRABLE the query could wait for ever.
-            for sql in ROLL_BACK * roll_back + (b"begin isolation level read committed",):
-                self.wire.queue_sql(sql, OPTIONAL)
-            self.wire.queue_sql(functions.DIGEST.encode(), OPTIONAL, CATALOG)
-            self.wire.queue_sql(functions.discard_unless(digest).encode(), OPTIONAL)
-            self.wire.seal()
-            roll_back = True
-        exchange = self.open_own()
-        if roll_back:
-            self.wire.queue_sql(b"rollback", CLEANING)
-        self.add_reset(exchange, True)
-        self.expect(NO_TRANSACTION)
-        return self.wire.seal()
-
     cdef void note_lent(self, double moment) noexcept:
         self.was_awaited = moment - self.given_back_at < AT_ONCE
 
@@ -347,55 +288,6 @@ cdef class Session:
         self.settings = self.borrow_settings = settings
         self.search_path = None if settings is None else settings.search_path
         self.has_own_planning = settings is not None and settings.shape_plans
-
-    cdef int queue_ending(self) except -1:
-        """What ends a borrow: a rollback if a transaction is open, and the reset unless only plain reads have run."""
-        cdef bint roll_back = self.leave_backend()
-        if self.state == SESSION_DIRTY and not roll_back and self.reset is None:
-            return self.move(SESSION_CLEAN)
-        if self.state != SESSION_DIRTY and not roll_back:
-            return 0
-        self.wire.take_back_sync()  # of `roll_back_soon`
-        return self.queue_reset(roll_back) if self.state == SESSION_DIRTY else self.queue_rollback(ROLL_BACK)
-
-    cdef int reset_if_used(self) except -1:
-        """It does not wait."""
-        self.queue_ending()
-        return self.wire.flush() if self.wire.owes_sync else 0
-
-    cdef bint hold_back_rollback(self) except -1:
-        """At give-back, in place of `reset_if_used`. True if a rollback that frees only the locks of plain reads is
-        left for the next borrower's write. That is only where this borrower came at once, as the next then will.
-        """
-        self.given_back_at = now()
-        self.queue_ending()
-        if self.wire.owes_sync and self.state == SESSION_CLEAN and self.was_awaited and self.may_stay():
-            self.wire.holds_back = True
-        elif self.wire.owes_sync:
-            self.wire.flush()
-        return self.wire.holds_back
-
-    cdef int tend(self, double idle_since) except -1:
-        """Looks after a session that was idle a moment ago, and may have been lent since."""
-        cdef Wire wire = self.wire
-        if not wire.tend():
-            return 0
-        guard_enter(&wire.guard)
-        try:
-            if wire.held or self.state == SESSION_DIRTY or self.in_transaction() or self.fault() is not None:
-                return 0
-            if not wire.is_settled():
-                if now() - max(idle_since, self.leftovers.checked_at) > OWN_DEADLINE:
-                    self.mark_tainted("the server did not answer it")
-            elif self.leftovers.is_overdue() and self.reset.has_fence and now() - idle_since > LEFTOVERS_INTERVAL / 4:
-                self.leftovers.mark_checked(True)
-                self.unawaited = self.open_own()
-                self.reset.queue_deallocate(wire, OPTIONAL)
-                wire.seal()
-                wire.flush()
-        finally:
-            guard_leave(&wire.guard)
-        return 0
 
     async def check(self, bint for_writes, double deadline, loop):
         """Asks the server whether this session still serves. Returns why not, or None."""
@@ -414,7 +306,7 @@ cdef class Session:
     # Learning from the answers
 
     cdef int learn(self, SessionExchange finished) except -1:
-        if finished.cleaning_failed() and self.is_cancelled_reset(finished):
+        if finished.cleaning_failed() and is_cancelled_reset(self, finished):
             if finished.turns_fence:
                 self.reset.turn_fence()  # back to the one that still stands
         elif finished.cleaning_failed():
@@ -435,13 +327,6 @@ cdef class Session:
             if self.state == SESSION_RESETTING:  # the server skips a reset behind a caller's error
                 self.move(SESSION_CLEAN if finished.error == NULL else SESSION_DIRTY)
         return learn_from_call(self, <Execution>finished) if type(finished) is Execution else 0
-
-    cdef bint is_cancelled_reset(self, SessionExchange failed) except -1:
-        """Whether our cancel has hit the reset that rode behind its statement, so that it can simply run again."""
-        if failed is not self.resetting or self.state != SESSION_RESETTING or self.wire.state != WIRE_DRAINING:
-            return False
-        is_in_reset = failed.failed_position < failed.repeatable_before and (failed.has_started() or not failed.is_call)
-        return is_in_reset and failed.sqlstate() == "57014"
 
     cdef int lose_prepared(self) except -1:
         if self.reset is not None:

@@ -25,7 +25,7 @@ cdef class PassingSession(HeldSession):
             self.wire.queue_sql(b"begin", CLEANING)
             self.wire.queue_sql(f"select {plans.as_json(self.plan.put_back_names)}".encode(), CLEANING, CATALOG)
             self.wire.seal()
-        return self.reset_if_used()
+        return reset_if_used(self)
 
     cdef int learn(self, SessionExchange finished) except -1:
         if finished is self.reading_back and finished.catalog_answer is not None:

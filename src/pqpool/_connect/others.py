@@ -1,0 +1,71 @@
+"""The settings that a pooler or its other clients have made on a backend. A borrow leaves them as they were."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from pqpool._exceptions import ProgrammingError
+from pqpool._quoting import qualified
+from pqpool._session.holding import plan as plans
+from pqpool._session.session import PoolFacts
+from pqpool._stats import log
+from pqpool._wire.wire import Wire
+
+# Those that are not at their defaults, unless a borrow that lost this backend has left them. No view lists the roles.
+SESSION_SETTINGS = qualified(f"""select name, value from (
+        select name, @current_setting(name), setting <> reset_val from @pg_settings
+        where source = 'session' and name !~ '^transaction_'
+        union all select name, @current_setting(name), null from @unnest(array['session_authorization', 'role']) name
+        order by 1 desc offset 0
+    ) found (name, value, differs)
+    where coalesce({plans.MARK}, '') || {plans.STASH} = ''
+        and coalesce(differs, value <> @set_config(name, null, true))""")
+# A statement of `setup` that plainly only sets something, with the name, or the words that stand for it.
+ONLY_SETS = re.compile(
+    r"(?:\s|--[^\n]*|/\*(?:(?!\*/).)*\*/)*(?:"
+    r"""set\s+(?:session\s+)?(?:"?([\w.]+)"?\s*(?:=|\sto\s)|(role|schema|time|names|authorization|characteristics)\b).*"""
+    r"|select\s+(?:pg_catalog\.)?set_config\s*\(\s*'([\w.]+)'\s*,\s*'[^']*'\s*,\s*false\s*\))",
+    re.IGNORECASE | re.DOTALL,
+).fullmatch
+STANDS_FOR = {
+    "schema": ["search_path"],
+    "time": ["TimeZone"],
+    "names": ["client_encoding"],
+    "authorization": ["session_authorization"],
+    "characteristics": [f"default_transaction_{name}" for name in ("isolation", "read_only", "deferrable")],
+}
+# What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
+TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
+ROLES = {"role", "session_authorization"}
+
+
+def settings_of(sql: str) -> list[str]:
+    """Those that a statement of `setup` sets; none if it may do more."""
+    found = ONLY_SETS(sql)
+    return [] if found is None else STANDS_FOR.get((found[2] or "").lower(), [found[1] or found[2] or found[3]])
+
+
+def settings_on(wire: Wire, asked_for: Iterable[str], deadline: float) -> dict[str, str]:
+    """Those that the backend has now, but for what the pooler has set because we have `asked_for` it."""
+    ours = {name.lower() for name in (*TRACKED, *asked_for)}
+    found = wire.ask(SESSION_SETTINGS, deadline)
+    return {name.lower(): value for name, value in found if name.lower() not in ours or wire.parameter(name) != value}
+
+
+def note_settings(facts: PoolFacts, found: Mapping[str, str], own: Iterable[str]) -> dict[str, str]:
+    """Returns all that the pool has found so far. `own` names the settings that it makes itself."""
+    if found.keys() & ROLES and ROLES.isdisjoint(own) and not facts.reset_works:
+        raise ProgrammingError(
+            f"the pooler's backends come with the role {found.get('role') or found['session_authorization']!r},"
+            " as by PgBouncer's connect_query, and a clean lend would drop it. Say which role borrowers should"
+            " have, as in settings={'role': ...}; or give the role by ALTER ROLE ... SET role"
+        )
+    if found.keys() - facts.others_settings.keys():
+        log.warning(
+            "the pooler's backends come with %s set, by its connect_query or another client. Borrowers do not get"
+            " that, and each borrow takes time to put it back; prefer ALTER ROLE ... SET",
+            ", ".join(sorted(found)),
+        )
+    facts.others_settings.update(found)
+    return dict(facts.others_settings)

@@ -1,0 +1,149 @@
+# When a session is reset, and what has to go with the reset. reset.pxi has its commands.
+
+cdef double FUNCTIONS_A_SECOND = 500  # at most, whose versions are read to see whether any has changed
+
+
+cdef int try_reset(Session session, double deadline) except -1:
+    """Prepares it, and once for the pool runs it: one that always fails would cost a connection for each borrow."""
+    cdef SessionExchange trial = session.open_own()
+    trial.suspicion = EXPECTED
+    session.reset.queue_prepare(session.wire)
+    if not session.facts.reset_works:
+        if session.reset.stash is not None:
+            session.reset.queue(session.wire, False, False, True)
+        session.reset.queue(session.wire, session.wipes() and session.facts.hidden_prepares, True)
+    session.wire.seal()
+    session.wire.wait(trial, deadline, None)
+    if not trial.is_done():
+        raise unanswered(session.wire)
+    error = trial.exception()
+    if error is not None:
+        error.args = (f"the reset, which follows every borrow and repeats `setup`, cannot run: {error}",)
+        raise error
+    session.facts.reset_works = True
+    return 0
+
+
+cdef int note_statement(Session session, Request request) except -1:
+    """For one that may change the session."""
+    cdef Execution execution = request.execution
+    cdef bint is_first_run = execution.entry is None or not execution.entry.used_before
+    cdef str digest = session.facts.functions_digest
+    session.leftovers.note(request.statement, is_first_run)
+    # A new call may be of a new function.
+    if is_first_run and request.statement.calls and digest and atoll(digest.encode()) < FUNCTIONS_A_SECOND:
+        session.facts.watch_due_at = 0
+    session.has_own_planning |= request.statement.sets_planning and session.wipes()
+    if request.statement.sets_path:
+        session.search_path = f"{request.statement.text} {request.rows!r}"
+    return 0
+
+
+cdef bint must_watch_functions(Session session) noexcept:
+    cdef PoolFacts facts = session.facts
+    is_due = now() >= facts.watch_due_at or session.watching is not None  # whose answer may call for it
+    return is_due and facts.functions_digest is not None and not facts.functions_changed
+
+
+cdef bint must_deallocate(Session session) noexcept:
+    # What an unanswered reset finds may show that every one has to look.
+    cdef bint undecided = session.resetting is not None and session.resetting.suspicion == SUSPECTED
+    return session.wipes() and (undecided or session.leftovers.need_check())
+
+
+cdef int add_reset(Session session, SessionExchange exchange, bint fenced) except -1:
+    """Makes the reset a part of the exchange that is being built."""
+    cdef bint deallocate = must_deallocate(session)
+    exchange.resets = True
+    exchange.suspicion = session.leftovers.end_borrow(deallocate or not session.wipes())
+    if session.reset is not None:
+        exchange.repeatable_before = session.reset.queue(session.wire, deallocate, fenced)
+        exchange.turns_fence = fenced
+    session.resetting = exchange
+    session.settings = session.borrow_settings  # the statement in front may yet be sent again
+    return session.move(SESSION_RESETTING)
+
+
+cdef int queue_reset(Session session, bint roll_back) except -1:
+    cdef SessionExchange exchange
+    cdef str digest = session.facts.functions_digest
+    if digest is not None and must_watch_functions(session):
+        exchange = session.open_own()
+        exchange.watches = True
+        if now() >= session.facts.watch_due_at:
+            session.facts.watch_due_at = now() + max(1.0, atoll(digest.encode()) / FUNCTIONS_A_SECOND)
+            session.watching = exchange
+        # The borrower's defaults still hold, and under DEFERRABLE the query could wait for ever.
+        for sql in ROLL_BACK * roll_back + (b"begin isolation level read committed",):
+            session.wire.queue_sql(sql, OPTIONAL)
+        session.wire.queue_sql(functions.DIGEST.encode(), OPTIONAL, CATALOG)
+        session.wire.queue_sql(functions.discard_unless(digest).encode(), OPTIONAL)
+        session.wire.seal()
+        roll_back = True
+    exchange = session.open_own()
+    if roll_back:
+        session.wire.queue_sql(b"rollback", CLEANING)
+    add_reset(session, exchange, True)
+    session.expect(NO_TRANSACTION)
+    return session.wire.seal()
+
+
+cdef int queue_ending(Session session) except -1:
+    """What ends a borrow: a rollback if a transaction is open, and the reset unless only plain reads have run."""
+    cdef bint roll_back = session.leave_backend()
+    if session.state == SESSION_DIRTY and not roll_back and session.reset is None:
+        return session.move(SESSION_CLEAN)
+    if session.state != SESSION_DIRTY and not roll_back:
+        return 0
+    session.wire.take_back_sync()  # of `roll_back_soon`
+    return queue_reset(session, roll_back) if session.state == SESSION_DIRTY else session.queue_rollback(ROLL_BACK)
+
+
+cdef int reset_if_used(Session session) except -1:
+    """It does not wait."""
+    queue_ending(session)
+    return session.wire.flush() if session.wire.owes_sync else 0
+
+
+cdef bint hold_back_rollback(Session session) except -1:
+    """At give-back, in place of `reset_if_used`. True if a rollback that frees only the locks of plain reads is
+    left for the next borrower's write. That is only where this borrower came at once, as the next then will.
+    """
+    session.given_back_at = now()
+    queue_ending(session)
+    if session.wire.owes_sync and session.state == SESSION_CLEAN and session.was_awaited and session.may_stay():
+        session.wire.holds_back = True
+    elif session.wire.owes_sync:
+        session.wire.flush()
+    return session.wire.holds_back
+
+
+cdef int tend(Session session, double idle_since) except -1:
+    """Looks after a session that was idle a moment ago, and may have been lent since."""
+    cdef Wire wire = session.wire
+    if not wire.tend():
+        return 0
+    guard_enter(&wire.guard)
+    try:
+        if wire.held or session.state == SESSION_DIRTY or session.in_transaction() or session.fault() is not None:
+            return 0
+        if not wire.is_settled():
+            if now() - max(idle_since, session.leftovers.checked_at) > OWN_DEADLINE:
+                session.mark_tainted("the server did not answer it")
+        elif session.leftovers.is_overdue() and session.reset.has_fence and now() - idle_since > LEFTOVERS_INTERVAL / 4:
+            session.leftovers.mark_checked(True)
+            session.unawaited = session.open_own()
+            session.reset.queue_deallocate(wire, OPTIONAL)
+            wire.seal()
+            wire.flush()
+    finally:
+        guard_leave(&wire.guard)
+    return 0
+
+
+cdef bint is_cancelled_reset(Session session, SessionExchange failed) except -1:
+    """Whether our cancel has hit the reset that rode behind its statement, so that it can simply run again."""
+    if failed is not session.resetting or session.state != SESSION_RESETTING or session.wire.state != WIRE_DRAINING:
+        return False
+    is_in_reset = failed.failed_position < failed.repeatable_before and (failed.has_started() or not failed.is_call)
+    return is_in_reset and failed.sqlstate() == "57014"
