@@ -17,7 +17,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import pqpool
-from bench import cache, contenders, growth, measure, overload, report
+from bench import application, cache, contenders, growth, measure, overload, report
 from bench.backends import Backends
 from bench.workloads import DATA, SCALE, WORKLOADS
 from pqpool.testing import _programs, temporary_server
@@ -26,6 +26,7 @@ from tests.support.servers import PASSWORD, pgbouncer, pgbouncer_version, secure
 
 OUTPUT = ROOT / "build/bench"
 PAGE, RESULTS = ROOT / "docs/performance.md", "## Results\n"
+SUITES = {"cache": cache, "application": application}  # each has a server and a table of its own
 
 
 def compiled(name, *flags):
@@ -134,17 +135,20 @@ def continued(workload):
     return replace(workload, argument=lambda _: workload.argument(next(numbers)))
 
 
-def compare_caches(case, server, backends, options):
+def compare_case(case, server, backends, options):
     def add_memory(samples):
-        for cls in case.entrants:
+        for cls in case.entrants if has_memory else ():
             samples[cls.name][-1]["memory"] = backends.megabytes(cls.__name__)
 
     if case.extension:
         if not backends.admin.query("select 1 from pg_available_extensions where name = $1", [case.extension]):
             return {}
         backends.admin.execute(f"create extension {case.extension}")
-    url = f"{server}?sslmode=disable&application_name="
-    entrants = {cls(url + cls.__name__): continued(case.workload) for cls in case.entrants}
+    has_memory = any(measure == "memory" for measure, *_ in case.targets)
+    url = f"{server}?sslmode=disable"
+    entrants = {
+        cls(url + f"&application_name={cls.__name__}" * has_memory): continued(case.workload) for cls in case.entrants
+    }
     return take_turns(entrants, case.workload, backends, options, after_round=add_memory)
 
 
@@ -156,39 +160,47 @@ def fill(server, admin, statements):
     gc.freeze()  # or each full collection would walk the benchmark's own rows
 
 
-def run_cache_cases(parser, options):
-    chosen = set(options.workloads or cache.CASES)
-    if unknown := chosen - set(cache.CASES):
-        parser.error(f"there is no workload {min(unknown)!r} with --cache")
+def run_suite(parser, options):
+    name, suite = options.suite, SUITES[options.suite]
+    start, end = f"<!-- {name} results -->", f"<!-- end of {name} results -->"
+    published = re.compile(f"{start}.*?{end}", re.DOTALL)
+    chosen = set(options.workloads or suite.CASES)
+    if unknown := chosen - set(suite.CASES):
+        parser.error(f"there is no workload {min(unknown)!r} with --{name}")
     if options.publish and options.workloads:
-        parser.error("--cache --publish rewrites the whole table, so it takes no workloads")
-    if options.publish and not cache.PUBLISHED.search(PAGE.read_text().partition(RESULTS)[0]):
-        parser.error(f"{PAGE.name} needs the lines {cache.START} and {cache.END} above {RESULTS.strip()}")
-    chosen |= {cache.CASES[key].relative_to for key in chosen}
+        parser.error(f"--{name} --publish rewrites the whole table, so it takes no workloads")
+    if options.publish and not published.search(PAGE.read_text().partition(RESULTS)[0]):
+        parser.error(f"{PAGE.name} needs the lines {start} and {end} above {RESULTS.strip()}")
+    chosen |= {suite.CASES[key].relative_to for key in chosen}
     results = {}
     # An autovacuum worker would count as a backend, and its ANALYZE would discard plans.
-    with temporary_server({"autovacuum": "off"}) as server, pqpool.connect(server) as admin:
-        fill(server, admin, cache.data())
+    with (
+        temporary_server({"autovacuum": "off"}) as server,
+        relayed(server, 1) as distant,
+        pqpool.connect(server) as admin,
+    ):
+        fill(server, admin, suite.data())
         backends = Backends(server, admin)
-        for key, case in cache.CASES.items():
+        for key, case in suite.CASES.items():
             if key in chosen:
                 print(f"\n{key} ", end="", file=sys.stderr)
-                results[key] = compare_caches(case, server, backends, options)
+                results[key] = compare_case(case, distant if case.is_relayed else server, backends, options)
         print("\n", file=sys.stderr)
-        text = f"{setting(admin, options)}\n\n{report.table(report.TARGET_HEADER, cache.rows(results))}"
-    (OUTPUT / "cache.json").write_text(json.dumps(results, indent=1))
-    (OUTPUT / "cache.md").write_text(text)
+        text = f"{setting(admin, options)}\n\n{report.table(report.TARGET_HEADER, cache.rows(suite.CASES, results))}"
+    (OUTPUT / f"{name}.json").write_text(json.dumps(results, indent=1))
+    (OUTPUT / f"{name}.md").write_text(text)
     print(text)
     if options.publish:
-        PAGE.write_text(cache.PUBLISHED.sub(lambda _: f"{cache.START}\n\n{text}\n{cache.END}", PAGE.read_text()))
+        PAGE.write_text(published.sub(lambda _: f"{start}\n\n{text}\n{end}", PAGE.read_text()))
 
 
 def setting(admin, options):
     peers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
-    peers = ("asyncpg", "uvloop") if options.cache else peers + ("fastpg",) * contenders.HAS_FASTPG
+    fewer = {"cache": ("asyncpg", "uvloop"), "application": ("asyncpg", "psycopg", "sqlalchemy", "uvloop")}
+    peers = fewer.get(options.suite, peers + ("fastpg",) * contenders.HAS_FASTPG)
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
-    sharers = "client and server" if options.cache else "client, server and relay"
-    also = "autovacuum off" if options.cache else f"PgBouncer {'.'.join(map(str, pgbouncer_version()))}"
+    sharers = "client and server" if options.suite == "cache" else "client, server and relay"
+    also = "autovacuum off" if options.suite else f"PgBouncer {'.'.join(map(str, pgbouncer_version()))}"
     return (
         f"{os.cpu_count()} {platform.machine()} cores shared by {sharers}; {platform.system()};"
         f" Python {platform.python_version()}; libpq {pqpool.libpq_version()};"
@@ -205,22 +217,24 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.3, help="the length of one contender's turn")
     parser.add_argument("--network", default="", help="a pattern for the networks to use")
     parser.add_argument("--publish", action="store_true", help="rewrite the tables in docs/ and the charts")
-    parser.add_argument("--cache", action="store_true", help=f"run these workloads instead: {' '.join(cache.CASES)}")
+    for name, suite in SUITES.items():
+        listed = f"run these workloads instead: {' '.join(suite.CASES)}"
+        parser.add_argument(f"--{name}", dest="suite", action="store_const", const=name, help=listed)
     options = parser.parse_args()
     if options.rounds < 2:
         parser.error("a spread takes at least 2 rounds")
     for name in ("pqpool", "psycopg"):
         logging.getLogger(name).setLevel(logging.ERROR)
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    if options.cache:
-        run_cache_cases(parser, options)
+    compiled("relay", "-pthread")
+    if options.suite:
+        run_suite(parser, options)
         return
     chosen = set(options.workloads or [*WORKLOADS, "growth", "overload"])
     if unknown := chosen - {*WORKLOADS, "growth", "overload"}:
         parser.error(f"there is no workload {min(unknown)!r}")
     chosen |= {"many"} if "rate" in chosen else set()
     compiled_floor()
-    compiled("relay", "-pthread")
 
     results = {}
     with secure_server({"max_connections": 200}) as server, networks(server) as urls, pqpool.connect(server) as admin:

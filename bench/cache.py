@@ -3,7 +3,6 @@
 import contextlib
 import math
 import random
-import re
 from dataclasses import dataclass, replace
 
 import asyncpg
@@ -15,8 +14,8 @@ from bench.workloads import WORKLOADS, Workload
 from pqpool._options import ConnectOptions
 
 KEYS, TABLES, TENANTS, WIDE_TABLES = 1000, 20, 200, 12
-START, END = "<!-- cache results -->", "<!-- end of cache results -->"
-PUBLISHED = re.compile(f"{START}.*?{END}", re.DOTALL)
+WALLETS = f"""create table wallets (id int primary key, balance int); create table payments (wallet int, amount int);
+    insert into wallets select generate_series(0, {KEYS - 1}), 0"""
 ORDER = (
     "select balance from wallets where id = $1",
     "update wallets set balance = balance + 1 where id = $1",
@@ -37,12 +36,20 @@ def data():
     yield f"""{table("secured", 80)} alter table secured enable row level security;
         create role role0; create role role1; grant select on secured to role0, role1;
         create policy even on secured to role0 using (id % 2 = 0);
-        create policy odd on secured to role1 using (id % 2 = 1);
-        create table wallets (id int primary key, balance int); create table payments (wallet int, amount int);
-        insert into wallets select generate_series(0, {KEYS - 1}), 0"""
+        create policy odd on secured to role1 using (id % 2 = 1); {WALLETS}"""
 
 
 class Threads(contenders.Ours):
+    def read(self, given):
+        sql, values, settings = given
+        return self.pool.query(sql, values, settings=settings)
+
+    def pay(self, key):
+        with self.pool.transaction() as conn:
+            conn.query_value(ORDER[0], [key])
+            conn.execute(ORDER[1], [key])
+            conn.execute(ORDER[2], [key])
+
     def repeatable_tpcb(self, values):
         while True:
             with (
@@ -180,6 +187,7 @@ class Case:
     targets: tuple
     extension: str = ""
     relative_to: str = ""  # the case of whose ratios the targets are shares
+    is_relayed: bool = False  # so that a round trip takes 1 ms
 
     @property
     def entrants(self):
@@ -243,15 +251,15 @@ CASES = {
 }
 
 
-def rows(results):
+def rows(cases, results):
     """`results[case][contender]` holds each round's sample. A case that could not be run is empty."""
 
     def figures(key, measure, *entrants):
         return [report.middle(results[key][cls.name], measure) for cls in entrants]
 
     for key, samples in results.items():
-        case = CASES[key]
-        title = case.workload.title[0].upper() + case.workload.title[1:]
+        case = cases[key]
+        title = case.workload.title[0].upper() + case.workload.title[1:] + ", at 1 ms" * case.is_relayed
         if not samples:
             yield [title, f"not run: the server has no `{case.extension}`", "", "", "", ""]
             continue
@@ -264,4 +272,10 @@ def rows(results):
             if limit and not math.isnan(ratio):
                 target, _ = report.verdict(measure, ratio, limit)
             shown = [f"{cls.name}: {report.with_spread(samples[cls.name], measure)}" for cls in (ours, theirs)]
-            yield [title, (report.MEASURES | {"memory": "backend MB"})[measure], *shown, f"{ratio:.2f}", target]
+            yield [
+                title,
+                (report.MEASURES | {"memory": "backend MB", "time": "µs a call"})[measure],
+                *shown,
+                f"{ratio:.2f}",
+                target,
+            ]

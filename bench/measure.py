@@ -98,6 +98,7 @@ def summary(latencies, took, cpu, server):
         "p99": latencies[int(count * 0.99)] * 1e6,
         "worst": latencies[-1] * 1e6,
         "rate": count / took,
+        "time": took / count * 1e6,
         "cpu": cpu / count * 1e6,
         "server": server / count * 1e6,
     }

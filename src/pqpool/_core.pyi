@@ -8,13 +8,17 @@ from typing_extensions import Self
 from pqpool._client.client import Lease, _Block
 from pqpool._connect.connector import Connector
 from pqpool._options import Limit, PoolOptions, Settings
+from pqpool._session.session import Session
 from pqpool._stats import Observer, Stats
 from pqpool._wire.wire import Result, Row, Want
 
 _L = TypeVar("_L", bound=Lease)
 
 def tick(lender: Lender) -> float | None: ...
-async def acquire(lender: Lender, face: type[_L], blocking: bool, wait: Limit, settings: Settings) -> _L: ...
+async def acquire(
+    lender: Lender, face: type[_L], blocking: bool, wait: Limit, settings: Settings, lazy: bool
+) -> _L: ...
+async def acquire_unknown(lender: Lender, face: type[_L], blocking: bool, known: dict[Session, Any]) -> _L | None: ...
 def query(
     lender: Lender,
     blocking: bool,
@@ -52,6 +56,7 @@ class Borrow(_Block[_L]):
         blocking: bool,
         wait: Limit,
         settings: Settings,
+        lazy: bool,
         transaction: tuple[Any, ...] | None = None,
     ) -> Self: ...
 

@@ -14,9 +14,11 @@ from pqpool._io.io cimport NO_WAIT, Attendant, Signal, Watcher, Will, loop_for, 
 from pqpool._policy cimport Attempt, Policy, Slot, Waiter
 from pqpool._python cimport Guard, guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    MANY, SIMPLE, BorrowSettings, Execution, PoolFacts, Request, Session, consult, digest, hold_back_rollback,
-    lacks_types, new_request, queue_shared, request_for, take_refusal, tend,
+    LAZY_IN_TRANSACTION, MANY, NOT_LAZY, SIMPLE, TWINNED, BorrowSettings, Execution, PoolFacts, Request, Session,
+    consult, digest, hold_back_rollback, lacks_types, new_request, queue_shared, request_for, serves_lazily,
+    take_refusal, tend,
 )
+from pqpool._sql cimport may_name_a_time
 from pqpool._states cimport check_move, moves_of
 from pqpool._wire.wire cimport ALL_ROWS, NOT_RUN, Want, Wire, log_notices, no_rows
 

@@ -137,6 +137,12 @@ class Policy:
         self._lend(slot, thread, now)
         return slot
 
+    def prefer(self, slots: list[Slot]) -> None:
+        """Has these idle slots taken first."""
+        for slot in slots:
+            self.idle.remove(slot)
+            self.idle.append(slot)
+
     def enqueue(self, waiter: Waiter, first: bool, now: float) -> bool:
         """Queues a borrower, unless too many wait. `first` is for one whose slot proved unusable."""
         if self.closed or self.idle:

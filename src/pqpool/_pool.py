@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from pqpool._client.client import diagnose
 from pqpool._connect.connector import ConninfoSource
 from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Connection
 from pqpool._core import Borrow, acquire, execute, execute_many, query, transact
@@ -14,6 +15,7 @@ from pqpool._io.io import run
 from pqpool._listener import Listener, open_listener
 from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
 from pqpool._pool_base import PoolBase
+from pqpool._stats import Diagnosis
 from pqpool._wire.wire import Result, Row
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ class Pool(PoolBase):
     """A pool for threads. Every connection that it lends has a clean session.
 
     `wait` overrides, for one borrow, how long to wait for a connection before `PoolTimeout`. `settings` are
-    server settings for that borrow alone.
+    server settings for that borrow alone. A `lazy` borrow holds no connection until a statement needs one.
     """
 
     __slots__ = ()
@@ -48,9 +50,11 @@ class Pool(PoolBase):
 
         return self._twin(AsyncPool)
 
-    def connection(self, wait: Limit = ..., *, settings: Settings = None) -> AbstractContextManager[Connection]:
+    def connection(
+        self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
+    ) -> AbstractContextManager[Connection]:
         """A block that borrows a connection, in autocommit, and gives it back however the block ends."""
-        return Borrow(self._lender, Connection, True, wait, settings)
+        return Borrow(self._lender, Connection, True, wait, settings, lazy)
 
     def transaction(
         self,
@@ -60,9 +64,10 @@ class Pool(PoolBase):
         wait: Limit = ...,
         *,
         settings: Settings = None,
+        lazy: bool = False,
     ) -> AbstractContextManager[Connection]:
         """A block that borrows a connection for one transaction."""
-        return Borrow(self._lender, Connection, True, wait, settings, (isolation, read_only, deferrable))
+        return Borrow(self._lender, Connection, True, wait, settings, lazy, (isolation, read_only, deferrable))
 
     def transact(
         self,
@@ -74,22 +79,32 @@ class Pool(PoolBase):
         deferrable: bool | None = None,
         wait: Limit = ...,
         settings: Settings = None,
+        lazy: bool = False,
     ) -> T:
         """The value of `fn(conn)` in a transaction. It is tried again after a serialization failure, a deadlock,
         or a lost connection that stored nothing.
         """
-        borrow = Borrow(self._lender, Connection, True, wait, settings, (isolation, read_only, deferrable))
+        borrow = Borrow(self._lender, Connection, True, wait, settings, lazy, (isolation, read_only, deferrable))
         value: T = run(transact(borrow, fn, attempts))
         return value
 
-    def use(self, fn: Callable[[Connection], T], wait: Limit = ..., *, settings: Settings = None) -> T:
+    def use(
+        self, fn: Callable[[Connection], T], wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
+    ) -> T:
         """Calls `fn` with a borrowed connection, and returns its value."""
-        with self.connection(wait, settings=settings) as conn:
+        with self.connection(wait, settings=settings, lazy=lazy) as conn:
             return fn(conn)
 
-    def acquire(self, wait: Limit = ..., *, settings: Settings = None) -> Connection:
+    def acquire(self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False) -> Connection:
         """Borrows a connection, which `release` must give back."""
-        return run(acquire(self._lender, Connection, True, wait, settings))
+        return run(acquire(self._lender, Connection, True, wait, settings, lazy))
+
+    def diagnose(self, sql: str, settings: Settings = None) -> Diagnosis:
+        """Tells whether a statement stays prepared and is plain under those settings, and why not. It runs nothing of
+        the statement, and raises the server's error for one that cannot be parsed.
+        """
+        with self.connection(settings=settings) as conn:
+            return run(diagnose(conn, sql))
 
     def listen(self, *channels: str) -> Listener:
         """A listener on a connection of its own, which it replaces when that is lost."""

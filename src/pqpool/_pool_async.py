@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from pqpool._client.client import diagnose
 from pqpool._connect.connector import ConninfoSource
 from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE
 from pqpool._connection_async import AsyncConnection
@@ -16,6 +17,7 @@ from pqpool._listener import AsyncListener, open_listener
 from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
 from pqpool._pool import Pool
 from pqpool._pool_base import PoolBase
+from pqpool._stats import Diagnosis
 from pqpool._wire.wire import Result, Row
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ class AsyncPool(PoolBase):
     """A pool for asyncio, on any number of loops. Every connection that it lends has a clean session.
 
     `wait` overrides, for one borrow, how long to wait for a connection before `PoolTimeout`. `settings` are
-    server settings for that borrow alone.
+    server settings for that borrow alone. A `lazy` borrow holds no connection until a statement needs one.
     """
 
     __slots__ = ()
@@ -51,10 +53,10 @@ class AsyncPool(PoolBase):
         return self._twin(Pool)
 
     def connection(
-        self, wait: Limit = ..., *, settings: Settings = None
+        self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
     ) -> AbstractAsyncContextManager[AsyncConnection]:
         """A block that borrows a connection, in autocommit, and gives it back however the block ends."""
-        return Borrow(self._lender, AsyncConnection, False, wait, settings)
+        return Borrow(self._lender, AsyncConnection, False, wait, settings, lazy)
 
     def transaction(
         self,
@@ -64,9 +66,10 @@ class AsyncPool(PoolBase):
         wait: Limit = ...,
         *,
         settings: Settings = None,
+        lazy: bool = False,
     ) -> AbstractAsyncContextManager[AsyncConnection]:
         """A block that borrows a connection for one transaction."""
-        return Borrow(self._lender, AsyncConnection, False, wait, settings, (isolation, read_only, deferrable))
+        return Borrow(self._lender, AsyncConnection, False, wait, settings, lazy, (isolation, read_only, deferrable))
 
     async def transact(
         self,
@@ -78,24 +81,37 @@ class AsyncPool(PoolBase):
         deferrable: bool | None = None,
         wait: Limit = ...,
         settings: Settings = None,
+        lazy: bool = False,
     ) -> T:
         """The value of `fn(conn)` in a transaction. It is tried again after a serialization failure, a deadlock,
         or a lost connection that stored nothing.
         """
-        borrow = Borrow(self._lender, AsyncConnection, False, wait, settings, (isolation, read_only, deferrable))
+        borrow = Borrow(self._lender, AsyncConnection, False, wait, settings, lazy, (isolation, read_only, deferrable))
         value: T = await transact(borrow, fn, attempts)
         return value
 
     async def use(
-        self, fn: Callable[[AsyncConnection], Awaitable[T]], wait: Limit = ..., *, settings: Settings = None
+        self,
+        fn: Callable[[AsyncConnection], Awaitable[T]],
+        wait: Limit = ...,
+        *,
+        settings: Settings = None,
+        lazy: bool = False,
     ) -> T:
         """Awaits `fn` with a borrowed connection, and returns its value."""
-        async with self.connection(wait, settings=settings) as conn:
+        async with self.connection(wait, settings=settings, lazy=lazy) as conn:
             return await fn(conn)
 
-    def acquire(self, wait: Limit = ..., *, settings: Settings = None) -> Opening[AsyncConnection]:
+    def acquire(self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False) -> Opening[AsyncConnection]:
         """Borrows a connection. Await it and `release` it, or use it in `async with`."""
-        return Opening(acquire(self._lender, AsyncConnection, False, wait, settings))
+        return Opening(acquire(self._lender, AsyncConnection, False, wait, settings, lazy))
+
+    async def diagnose(self, sql: str, settings: Settings = None) -> Diagnosis:
+        """Tells whether a statement stays prepared and is plain under those settings, and why not. It runs nothing of
+        the statement, and raises the server's error for one that cannot be parsed.
+        """
+        async with self.connection(settings=settings) as conn:
+            return await diagnose(conn, sql)
 
     def listen(self, *channels: str) -> Opening[AsyncListener]:
         """A listener on a connection of its own, which it replaces when that is lost. Await it, or use `async with`."""

@@ -52,7 +52,8 @@ cdef class Statement:
     cdef bint sets_path  # probably; it only chooses the facts that later statements are judged by
     cdef bint has_literal, has_naming_type
     cdef bint can_be_guarded  # it is one query, and `mentions` can be relied on
-    cdef bint reusable  # and its parse evaluates nothing that moves, such as 'now'
+    cdef str why_not_guarded
+    cdef str why_not_kept  # None unless its parse evaluates something that moves, such as 'now'
 
     cdef int scan(self) except -1
     cdef int note_copy_encoding(self, const char* at) except -1
@@ -65,9 +66,11 @@ cdef class Statement:
     cdef bint uses_once(self, int position) except -1
     cdef int check_row(self, row) except -1
     cdef Statement for_mapping(self)
+    cdef Statement with_numbers(self)
     cdef tuple values_in(self, mapping)
 
 
 cpdef Statement statement_for(text)
+cdef bint may_name_a_time(row) except -1
 cdef Verb verb_of(const char* text) noexcept
 cdef bint answers(Verb tag, Verb statement) noexcept

@@ -40,6 +40,7 @@ cdef frozenset NAMING_TYPES = frozenset(
     + b"regclass regconfig regdictionary".split()
 )
 cdef object MOVING_TIME = re.compile(rb"\b(now|today|tomorrow|yesterday)\b", re.IGNORECASE).search
+cdef str MAY_HOLD_NOW = "a literal in it may be a time such as 'now', which the parse evaluates"
 cdef object CHANGES_SESSION = re.compile(
     rb"client_encoding|\bset\s+(\w+\s+)?names\b|\b(deallocate|discard)\b|\breset\s+all\b", re.IGNORECASE
 ).search
@@ -82,7 +83,8 @@ cdef class Statement:
             end = past_literal(at)
             if end != at:
                 self.note_literal(at[:end - at])
-                self.reusable &= continuation(end) == NULL
+                if continuation(end) != NULL:
+                    self.why_not_kept = MAY_HOLD_NOW
             elif at[0] == c";" and not in_body and brackets <= 0:
                 if in_statement:
                     self.ends.append(at - start)
@@ -137,7 +139,8 @@ cdef class Statement:
             at += 1
         if self.params >= 0:
             self.params = max(self.params, number)
-        self.reusable &= not self.in_conflict_target  # a generic plan could not find the partial index
+        if self.in_conflict_target:
+            self.why_not_kept = "its ON CONFLICT target has a parameter, so a kept plan could not find a partial index"
         cdef const char* after = past_blanks(at)
         cast = 0
         if strncmp(after, "::", 2) == 0 or (in_cast and word_at(after) == b"as"):
@@ -182,17 +185,17 @@ cdef class Statement:
         self.in_conflict_target &= word != b"do"
         self.is_rowless &= word != b"returning"
         self.has_naming_type |= word in NAMING_TYPES
-        self.can_be_guarded &= not (word == b"u" and following == c"&")  # escapes could hide a name
+        if word == b"u" and following == c"&":
+            self.why_not_guarded = "it has U& escapes, which could hide a name"
         return 0
 
     cdef int note_literal(self, bytes literal) except -1:
         if literal[0] == c"'" and b"\\'" in literal:  # where it ends depends on standard_conforming_strings
             self.params = -1
-            self.can_be_guarded = False
+            self.why_not_guarded = "where its literal with \\' ends depends on standard_conforming_strings"
         self.has_literal = True
-        if self.reusable:
-            # 'now' is evaluated by the parse, and an escape can hide it.
-            self.reusable = MOVING_TIME(literal) is None and not (literal[0] in b"eE" and b"\\" in literal)
+        if self.why_not_kept is None and (MOVING_TIME(literal) or (literal[0] in b"eE" and b"\\" in literal)):
+            self.why_not_kept = MAY_HOLD_NOW
         return 0
 
     @property
@@ -276,6 +279,10 @@ cdef class Statement:
             self.numbered = numbered
         return self.numbered
 
+    cdef Statement with_numbers(self):
+        """As it is sent, whichever kind of placeholder it has."""
+        return self.for_mapping() if not self.params and number_placeholders(self.sql)[1] else self
+
     cdef tuple values_in(self, mapping):
         try:
             return tuple([mapping[name] for name in self.names])
@@ -313,14 +320,18 @@ cdef Statement new_statement(str text, bytes sql):
     statement.ends = []
     statement.casts = {}
     statement.ascii = sql.isascii()
-    statement.reusable = statement.can_be_guarded = len(sql) <= LONGEST_CACHED_SQL
+    if len(sql) > LONGEST_CACHED_SQL:
+        statement.why_not_guarded = statement.why_not_kept = f"it is longer than {<int>LONGEST_CACHED_SQL} bytes"
     statement.label = b"-- " + sql[:LONGEST_LABEL].decode(errors="ignore").encode().translate(ONE_LINE)
     statement.verb = verb_of(sql)
     statement.gives_rows, statement.is_rowless = True, INSERT_VERB <= statement.verb <= MERGE_VERB
     statement.scan()
     statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in sql)
-    statement.can_be_guarded &= statement.kind == QUERY and not statement.is_script
-    statement.reusable &= statement.can_be_guarded and not (statement.has_naming_type and statement.has_literal)
+    if statement.kind != QUERY or statement.is_script:
+        statement.why_not_guarded = "it is not a single SELECT, INSERT, UPDATE, DELETE or MERGE"
+    statement.can_be_guarded = statement.why_not_guarded is None
+    if statement.has_naming_type and statement.has_literal:
+        statement.why_not_kept = "a literal in it may be of a type such as regclass, and a plan would keep its OID"
     statement.gives_rows &= statement.kind == QUERY and statement.params >= 0
     statement.is_rowless &= statement.params >= 0
     if statement.prepares:  # as a DO may
@@ -361,6 +372,14 @@ cpdef Statement statement_for(text):
             statements.clear()
         statements[statement.text] = statement
     return statement
+
+
+cdef bint may_name_a_time(row) except -1:
+    """Whether a parameter may be one such as "now", which the server reads off its transaction's clock."""
+    for value in row:
+        if isinstance(value, str) and len(value) < 32 and MOVING_TIME(value.encode(errors="ignore")):
+            return True
+    return False
 
 
 def split_statements(sql):

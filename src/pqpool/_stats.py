@@ -42,6 +42,19 @@ class Stats:
     discards: Mapping[str, int] = field(hash=False)
 
 
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `Pool.diagnose` says of a statement.
+
+    `is_cached`: it stays prepared once it is in regular use. `is_plain`: it is a plain read or a plain write, and so
+    needs no reset. `reasons` has a sentence for each thing that stands in the way of either.
+    """
+
+    is_cached: bool
+    is_plain: bool
+    reasons: list[str] = field(hash=False)
+
+
 class Observer:
     """Override the events that you want, and pass an instance to `Pool.add_observer`. Times are seconds.
 

@@ -136,10 +136,15 @@ class Connection:
 
     def attach(self, connection: driver.AnyConnection) -> None:
         """Goes on with another connection, which becomes `driver_connection`."""
-        self.driver_connection = connection
+        self.lease = connection
         self.transaction: driver.Transaction | None = None
         self._may_hold_locks = self._was_closed = False
         self._cursor_numbers = itertools.count()
+
+    @property
+    def driver_connection(self) -> driver.AnyConnection:
+        """The pqpool connection beneath."""
+        return self.lease
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Takes one of `driver`'s coroutines to its end. A subclass for an `AsyncConnection` overrides this."""
@@ -152,7 +157,7 @@ class Connection:
 
     @autocommit.setter
     def autocommit(self, value: bool) -> None:
-        if driver.has_begun(self.driver_connection):
+        if driver.has_begun(self.lease):
             raise InterfaceError("autocommit and the isolation level cannot be changed inside a transaction")
         if self.transaction is not None:
             self.rollback()  # nothing of it has been sent
@@ -161,7 +166,7 @@ class Connection:
     @property
     def closed(self) -> bool:
         """True once it has been closed or lost."""
-        return self.driver_connection.closed
+        return self.lease.closed
 
     def cursor(self, server_side: bool = False) -> Cursor:
         """A new cursor. One that is `server_side` fetches its rows only when asked for them."""
@@ -174,13 +179,11 @@ class Connection:
         self.wait(self._begin())
 
     async def _begin(self) -> None:
-        if self._autocommit or self.driver_connection.in_transaction:
+        if self._autocommit or self.lease.in_transaction:
             return
         if self.transaction is not None:  # ended by the caller's own COMMIT
             await self.transaction.commit()
-        self.transaction = await driver.begin(
-            self.driver_connection, self.isolation_level, self.read_only, self.deferrable
-        )
+        self.transaction = await driver.begin(self.lease, self.isolation_level, self.read_only, self.deferrable)
 
     def commit(self) -> None:
         """Commits. Raises `TransactionAborted` if a statement of the transaction had failed."""
@@ -194,7 +197,7 @@ class Connection:
         if self._was_closed:
             raise InterfaceError(_CONNECTION_CLOSED)
         # After plain reads there is nothing that anyone could be waiting for, so we do not wait either.
-        if self.transaction is not None or self.driver_connection.in_transaction:
+        if self.transaction is not None or self.lease.in_transaction:
             self._roll_back(self._may_hold_locks)
 
     def close(self) -> None:
@@ -202,7 +205,7 @@ class Connection:
         if not self.closed:
             self._roll_back(False)
         self._was_closed = True
-        driver.let_go(self.driver_connection)
+        driver.let_go(self.lease)
 
     def run(self, sql: str, params: Any = (), *, begin: bool = True, many: bool = False) -> Result[Row]:
         """Runs a statement without a cursor; if not `begin`, in whatever transaction is open, or in none."""
@@ -210,17 +213,17 @@ class Connection:
 
     async def _run(self, sql: str, params: Any, begin: bool, many: bool) -> Result[Row]:
         if begin:
-            if not self.driver_connection.in_transaction:
+            if not self.lease.in_transaction:
                 await self._begin()
             self._may_hold_locks |= not driver.statement_for(sql).only_reads
-        return await (driver.execute_many if many else driver.execute)(self.driver_connection, sql, params)
+        return await (driver.execute_many if many else driver.execute)(self.lease, sql, params)
 
     def _roll_back(self, wait: bool) -> None:
         if transaction := self._take_transaction("rollback"):
             self.wait(transaction.rollback(wait))
 
     def _take_transaction(self, ending: str) -> driver.Transaction | None:
-        if self.transaction is None and self.driver_connection.in_transaction:  # begun by the caller's own BEGIN
+        if self.transaction is None and self.lease.in_transaction:  # begun by the caller's own BEGIN
             self.run(ending, begin=False)
         transaction, self.transaction = self.transaction, None
         self._may_hold_locks = False
@@ -326,7 +329,7 @@ class _ServerCursor(Cursor):
         name = f"pqpool_cursor_{next(connection._cursor_numbers)}"
         hold = "with hold" if connection.autocommit else ""
         connection.run(f"declare {name} no scroll cursor {hold} for {operation}", parameters)
-        self._name, self._opened_on, self._opened_in = name, connection.driver_connection, connection.transaction
+        self._name, self._opened_on, self._opened_in = name, connection.lease, connection.transaction
         self._take(connection.run(f"fetch 0 from {name}"))
         self.rowcount = -1
         return self

@@ -16,8 +16,10 @@ from pqpool._client.client import (
     apply_settings,
     begin,
     has_begun,
+    hold,
     is_draining,
     is_inert,
+    is_lazy,
     repeat,
     session_of,
     set_up,
@@ -31,7 +33,7 @@ from pqpool._options import ConnectKeywords, Params, PoolKeywords, Settings
 from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_literal
-from pqpool._session.session import Request, Session
+from pqpool._session.session import Request, Session, can_be_local
 from pqpool._sql import Statement, split_statements, statement_for
 from pqpool._stats import DURATION_BUCKETS, Observer
 from pqpool._wire.wire import Result, Row
@@ -49,15 +51,19 @@ __all__ = [
     "Statement",
     "Transaction",
     "acquire",
+    "acquire_unknown",
     "apply_settings",
     "begin",
+    "can_be_local",
     "check_lone_user",
     "close",
     "execute",
     "execute_many",
     "has_begun",
+    "hold",
     "is_draining",
     "is_inert",
+    "is_lazy",
     "let_go",
     "min_size_of",
     "observers_of",
@@ -99,9 +105,19 @@ def execute_many(conn: AnyConnection, sql: str, rows: Iterable[Params]) -> Corou
 # Connections
 
 
-def acquire(pool: AnyPool, blocking: bool) -> Coroutine[Any, Any, AnyConnection]:
+def acquire(pool: AnyPool, blocking: bool, lazy: bool = False) -> Coroutine[Any, Any, AnyConnection]:
     """Borrows a `Connection` if `blocking`, else an `AsyncConnection`."""
-    return _core.acquire(pool._lender, Connection if blocking else AsyncConnection, blocking, ..., None)
+    return _core.acquire(pool._lender, Connection if blocking else AsyncConnection, blocking, ..., None, lazy)
+
+
+def acquire_unknown(
+    pool: AnyPool, blocking: bool, known: dict[Session, Any]
+) -> Coroutine[Any, Any, AnyConnection | None]:
+    """Makes sure that the server is there, and raises what a borrow would if it is not. Gives None, unless it finds an
+    idle connection that has been in use and is not a key of `known`. That one it borrows.
+    """
+    face: type[Any] = Connection if blocking else AsyncConnection
+    return _core.acquire_unknown(pool._lender, face, blocking, known)
 
 
 def let_go(conn: AnyConnection) -> None:

@@ -18,7 +18,7 @@ from sqlalchemy.util import greenlet_spawn
 
 import pqpool
 from pqpool import dbapi, driver
-from pqpool.sqlalchemy._set_up import _values_of
+from pqpool.sqlalchemy._set_up import SetUp, _values_of
 from tests.support.helpers import PYTHON, backends, eventually, terminate_all
 from tests.support.servers import PASSWORD, pgbouncer
 
@@ -179,7 +179,7 @@ def test_a_checkout_costs_no_round_trip(engines, server, proxy):
 def test_pool_arguments_map_to_pqpools(engines, admin):
     engine = engines(
         pool_size=2, max_overflow=1, pool_timeout=0.5, pool_recycle=110, connect_args={"application_name": "shop"}
-    )
+    ).execution_options(pqpool_lazy=False)
     assert not backends(admin)
     with engine.connect():
         assert len(backends(admin, "application_name = 'shop'")) == 2
@@ -666,7 +666,7 @@ def test_a_connect_handler_that_only_reads_adds_nothing_to_a_checkout(engines):
     engine = engines()
     run_at("connect", engine, "select t.oid from pg_catalog.pg_type t")
     with engine.connect() as conn:
-        assert conn.connection.dbapi_connection._set_up == []
+        assert conn.connection.dbapi_connection.set_up == SetUp()
 
 
 def test_a_guess_at_a_setting_that_the_role_may_not_read_is_dropped(admin, server):

@@ -326,7 +326,7 @@ def test_everyday_reads_need_no_reset(admin, proxy, make_pool):
     )
 
 
-@pytest.mark.parametrize("sql", ["select id from t for share", "select id from t for no key update", "select random()"])
+@pytest.mark.parametrize("sql", ["select pg_advisory_xact_lock(1)", "select random()"])
 def test_other_selects_do(proxy, make_pool, table, sql):
     pool = make_pool(proxy.conninfo)
     warm(pool, sql)

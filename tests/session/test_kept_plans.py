@@ -126,6 +126,17 @@ def test_an_immutable_function_that_asks_for_a_role_answers_each_its_own(admin, 
     assert [warm_as(pool, role, sql) for role in "aba"] == [{True}, {False}, {True}]
 
 
+def test_such_a_function_is_noticed_at_its_first_call_among_thousands(admin, make_pool):
+    admin.execute("""do $$ begin for n in 1..3000 loop
+        execute format('create function f%s() returns int return 1', n); end loop; end $$""")
+    pool = make_pool()
+    pool.execute("select f1()")
+    pool.execute("select f1()")
+    admin.execute(f"""create function who() returns text immutable return current_setting('app.who');
+        create function f() returns text {PROCEDURAL.format("who()")}""")
+    assert [pool.query_value("select f()", settings={"app.who": who}) for who in "abc"] == list("abc")
+
+
 INNER = f"create function inner_one(numeric) returns int {PROCEDURAL.format(1)}"
 OVERLOAD = f"create function inner_one(int) returns int {PROCEDURAL.format(2)}"
 # The schema; a statement that gives 1; a migration after which it gives 2.

@@ -194,7 +194,7 @@ def test_they_do_show_without_any_one_check(admin, server, monkeypatch, theme, s
         return whole(*[[check for check in part if sign not in check] for part in parts])
 
     if sign is None:
-        monkeypatch.setattr(verdict._Statement, "can_be_kept", lambda _: True)
+        monkeypatch.setattr(verdict._Statement, "why_not_kept", lambda _: ())
     else:
         monkeypatch.setattr(guards, "guard", guard)
     assert first_difference(admin, server, 0, [theme], 25) is not None

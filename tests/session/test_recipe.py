@@ -4,13 +4,12 @@ import itertools
 
 import pytest
 
-from pqpool._session.session import Check, Link, Naming, Scope, Shape, Step, Undo, recipe_for
+from pqpool._session.session import Check, Link, Naming, Scope, Setting, Shape, Step, Undo, recipe_for
 
-MODES = {"shape": Shape, "naming": Naming, "check": Check, "scope": Scope, "link": Link}
-FLAGS = (
-    "is_query has_tables can_be_hidden gives_rows may_have_floats is_fetch may_be_retyped asks has_settings is_pooled"
-)
-USUAL = "ONCE CACHED CHECK_ALL AUTOCOMMIT LAST is_query has_tables gives_rows"
+MODES = {"shape": Shape, "naming": Naming, "check": Check, "scope": Scope, "link": Link, "setting": Setting}
+FLAGS = """is_query has_tables can_be_hidden gives_rows may_have_floats is_fetch may_be_retyped asks asks_isolation
+    may_meet_sequences begins_with_options is_pooled"""
+USUAL = "ONCE CACHED CHECK_ALL AUTOCOMMIT LAST NO_SETTINGS is_query has_tables gives_rows"
 
 
 def recipe(words):
@@ -33,7 +32,11 @@ def recipe(words):
         ("NO_CHECK", "run", "UNDO_ALL"),
         ("UNNAMED NO_CHECK", "parse run", "UNDO_ALL"),
         ("UNNAMED NO_CHECK asks may_have_floats", "ask parse run floats_last", "UNDO_ALL"),
-        ("has_settings OPENING", "settings label lock guard run", "UNDO_ALL"),
+        ("FOR_SESSION OPENING", "settings label lock guard run", "UNDO_ALL"),
+        ("FOR_TRANSACTION asks_isolation", "local_settings label lock guard run ask_isolation", "UNDO_ALL"),
+        ("may_meet_sequences OPENING", "forget_sequences label lock guard run", "UNDO_ALL"),
+        ("may_meet_sequences OPENING begins_with_options NO_CHECK", "forget_sequences commit_that run", "UNDO_ALL"),
+        ("may_meet_sequences UNNAMED NO_CHECK -is_query", "forget_sequences commit_that parse run", "UNDO_ALL"),
         ("TWINNED", "label lock guard run share_sync", "UNDO_ALL"),
         ("LATER", "savepoint label lock guard check_result release run", "UNDO_TO_SAVEPOINT"),
         ("LATER -gives_rows", "savepoint label lock guard release run", "UNDO_TO_SAVEPOINT"),

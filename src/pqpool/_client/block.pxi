@@ -51,14 +51,20 @@ cdef class Activity(Block):
         """Ends it without waiting. Returns an error if that loses something."""
 
 
-async def take_over(Lease lease, Activity activity, double deadline, loop):
-    if isinstance(lease.activity, Pipeline):
+async def take_over(Lease lease, Activity activity, double duration, loop):
+    """Inside a call that needs the connection to itself. Returns the call's deadline."""
+    if lease.is_lazy:
+        await take_connection(lease, lease.wait, loop)
+    cdef double deadline = now() + duration
+    if activity is not None and isinstance(lease.activity, Pipeline):
         raise InterfaceError("a pipeline is open on this connection; leave its block first")
     if lease.session.drain is not None:
         await outwait_drain(lease, deadline, loop)
     if lease.activity is not None:
         await lease.activity._make_way(deadline, loop)
-    lease.set_activity(activity)
+    if activity is not None:
+        lease.set_activity(activity)
+    return deadline
 
 
 cdef inline bint is_patient(error_type) except -1:

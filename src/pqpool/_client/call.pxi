@@ -7,13 +7,16 @@ cdef list STILL_OPEN = [b"savepoint pqpool_guard", b"release pqpool_guard"]
 async def call(Lease face, Request request, timeout, bint just_lent, Want want, into, bint reads=True):
     """One whole call on a lease. Raises the statement's error, or returns its answer if it `reads`."""
     cdef Lease lease = face.actual()
-    cdef double started = 0, deadline = lease.deadline_of(timeout)
+    cdef double started = 0, deadline, duration = lease.duration_of(timeout)
     loop = face.enter()
     try:
-        if lease.activity is not None:
-            await lease.activity._make_way(deadline, loop)
-        started = lease.start_timing()
-        await perform(lease, [request], deadline, loop, just_lent)
+        just_lent |= lease.is_lazy
+        if not lease.is_lazy or not await read_or_take(lease, request, duration, loop):
+            deadline = now() + duration
+            if lease.activity is not None:
+                await lease.activity._make_way(deadline, loop)
+            started = lease.start_timing()
+            await perform(lease, [request], deadline, loop, just_lent)
         request.raise_error()
     except BaseException as error:
         lease.report(request, started, error)
@@ -60,6 +63,9 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
             if not is_ready_for(lease, first, just_lent):
                 await get_ready_for(lease, first, deadline, loop)
             session = lease.session
+            if first.shape == SIMPLE and session.drawn == BY_AN_EARLIER_BORROWER:
+                await perform_own(lease, "", deadline, loop)
+                continue
             check_sendable(session, requests, loop)
             link = LAST if first is last else link_for(session, requests)
             for request in requests:
@@ -183,7 +189,7 @@ cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:
             session.close_cursor(dead_cursors.pop())
     # Before anything that may commit: a connection found dead now leaves no doubt about the outcome.
     if (not looked or session.wire.holds_back) and (not session.in_transaction() or request.statement.kind == COMMIT):
-        if not (request.is_plain() and lease.state == LEASE_FIRST_CALL and lease.setup is None):
+        if not (request.is_plain_read() and lease.state == LEASE_FIRST_CALL and lease.setup is None):
             session.wire.look()
     return session.fault() is None and not session.must_settle(request)
 

@@ -25,10 +25,14 @@ cdef class Owner:
     cdef double timeout
     cdef bint wipes  # each borrow's session
     cdef Conversions conversions
+    cdef set lazy_leases  # the ids of those that may yet take a connection
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1
     cdef int recover(self, Slot slot) except -1
     cdef object replace(self, Lease lease, Slot slot, double deadline, loop)
+    cdef object lend_late(self, Lease lease, double wait, loop)
+    cdef object read_lazily(self, Lease lease, Request request, double duration, loop)
+    cdef int note_lazy_over(self, Lease lease) except -1
     cdef Py_ssize_t size(self) noexcept
     cdef bint is_busy(self) except -1
     cdef int report_query(self, Session session, Request request, double took, error) except -1
@@ -60,12 +64,14 @@ cdef class Transaction:
     cdef int depth  # of open blocks
     cdef int names  # given to savepoints and cursors so far
     cdef bint read_only
+    cdef bint has_read_lazily, has_failed_lazily  # of which no backend knows
     cdef list dead_cursors  # of streams that have ended, to be closed before the next statement
 
     cdef int move(self, TransactionState to) except -1
     cdef int begin(self, tuple statements, bint read_only) except -1
     cdef int defer(self, bytes sql) except -1
     cdef bint withdraw(self, bytes sql) except -1
+    cdef bint allows_lazy_read(self) except -1
     cdef void drop_leading(self) noexcept
     cdef int note_sent(self, bint began) except -1
     cdef int end(self) except -1
@@ -93,9 +99,10 @@ cdef class TransactionBlock(Block):
 cdef class Lease:
     cdef Lease main  # in the other face of a connection, which has nothing else but `blocking`
     cdef LeaseState state
+    cdef bint is_lazy  # it has not needed a connection yet
     cdef Ending ending
     cdef Guard guard  # guards `state`
-    cdef Session session  # None once the lease has ended, or its connection is gone
+    cdef Session session  # None until a lazy lease takes one; once the lease has ended; or once that is gone
     cdef str gone  # why
     cdef Owner owner  # None outside a pool
     cdef Slot slot
@@ -115,12 +122,14 @@ cdef class Lease:
     cdef void note_sent(self, Request request) noexcept
     cdef int move(self, LeaseState to) except -1
     cdef void attach(self, Slot slot) noexcept
-    cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept
+    cdef void begin_borrow(self, Owner owner, bint blocking, double wait) noexcept
     cdef void forget_session(self) noexcept
     cdef bint has_ended(self) noexcept
+    cdef int check_live(self) except -1
     cdef Session live_session(self)
     cdef bint is_busy(self) noexcept
     cdef bint has_transaction(self) noexcept
+    cdef double duration_of(self, timeout) except? -1
     cdef double deadline_of(self, timeout) except? -1
     cdef object enter(self, bint may_wait=*)
     cdef int note_ran(self) except -1

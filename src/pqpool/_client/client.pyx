@@ -12,11 +12,12 @@ from pqpool._io.io cimport Bell, loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    BY_PROFILE, CHAINED, COMMITS, CONTROL, DESCRIBE, LAST, MANY, NO_EFFECT, ONCE, OWN_SYNC, REFUSED, SESSION_DIRTY,
-    SHARED_SYNC, SIMPLE, STREAM, TYPES_ONLY, UNDO_ALL, UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge,
-    Link, PoolFacts, Profile, Question, aborted_transaction, begin_request, consult, description_of, digest,
-    lacks_types, learn_types, new_request, note_committed, note_success, open_positions, queue_steps, request_for,
-    reset_if_used, take_refusal, targets_by_cast, undo,
+    BY_AN_EARLIER_BORROWER, BY_PROFILE, CHAINED, COMMITS, CONTROL, DESCRIBE, LAST, LAZY, LAZY_IN_TRANSACTION, MANY,
+    NO_EFFECT, NOT_LAZY, ONCE, OWN_SYNC, REFUSED, SESSION_DIRTY, SHARED_SYNC, SIMPLE, STREAM, TYPES_ONLY, UNDO_ALL,
+    UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge, Link, PoolFacts, Profile, Question,
+    aborted_transaction, begin_request, consult, description_of, digest, lacks_types, learn_types, new_request,
+    note_committed, note_success, open_positions, queue_steps, request_for, reset_if_used, take_refusal,
+    targets_by_cast, undo,
 )
 from pqpool._sql cimport COMMIT, QUERY, Statement, statement_for
 from pqpool._states cimport check_move, moves_of
@@ -39,13 +40,14 @@ from collections import deque
 from pqpool import errors
 from pqpool._exceptions import (
     NO_MEMORY, CommitTimeout, CommitUnknown, ConnectionLost, DatabaseError, DataError, InterfaceError,
-    OperationalError, ProgrammingError, QueryTimeout, TransactionAborted,
+    OperationalError, PoolClosed, PoolTimeout, ProgrammingError, QueryTimeout, TransactionAborted,
 )
 from pqpool._io.io import offload, spawn
 from pqpool._options import seconds
 from pqpool._session.catalog.facts import Name
 from pqpool._session.catalog.trial import trial
-from pqpool._session.catalog.verdict import judge
+from pqpool._session.catalog.verdict import explain, judge
+from pqpool._stats import Diagnosis
 from pqpool._types.types import CopyEncoder
 from pqpool._wire.wire import cancel
 
@@ -56,6 +58,8 @@ include "face.pxi"
 include "call.pxi"
 include "typing.pxi"
 include "transaction.pxi"
+include "lazy.pxi"
+include "diagnosis.pxi"
 include "pipeline.pxi"
 include "stream.pxi"
 include "cursor.pxi"

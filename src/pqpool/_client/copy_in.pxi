@@ -13,13 +13,12 @@ async def copy_in(Lease face, sql, chunks, timeout, bint is_file):
     The start of a file may be a byte order mark; that of Python rows is data.
     """
     cdef Lease lease = face.actual()
-    cdef double started = lease.start_timing(), deadline = lease.deadline_of(timeout)
+    cdef double started = lease.start_timing(), duration = lease.duration_of(timeout), deadline
     cdef Request request = new_request(sql, (), SIMPLE, NO_CONVERSIONS)
     check_copy(request.statement, b"stdin")
     loop = face.enter()
     try:
-        if lease.activity is not None:
-            await lease.activity._make_way(deadline, loop)
+        deadline = await take_over(lease, None, duration, loop)
         await perform(lease, [request], deadline, loop)
         if request.execution.state == EXCHANGE_COPYING_IN:
             try:

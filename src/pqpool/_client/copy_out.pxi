@@ -16,7 +16,7 @@ cdef str COUNT_WRITES = """select case
 
 
 def copy_out(Lease lease, sql, timeout):
-    lease.actual().live_session()
+    lease.actual().check_live()
     cdef Request request = new_request(sql, (), SIMPLE, NO_CONVERSIONS)
     check_copy(request.statement, b"stdout")
     return CopyOut(lease, request, None, timeout)

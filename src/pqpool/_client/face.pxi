@@ -24,13 +24,13 @@ def other_face(Lease face, type cls):
 
 def query(Lease face, sql, params, timeout, bint cache, Want want, into, bint may_be_script=False):
     cdef Lease lease = face.actual()
-    lease.live_session()
+    lease.check_live()
     return call(face, request_for(sql, params, may_be_script, cache, lease.conversions), timeout, False, want, into)
 
 
 async def execute_many(Lease face, sql, rows, timeout, bint cache, into):
     cdef Lease lease = face.actual()
-    lease.live_session()
+    lease.check_live()
     cdef Request request = new_request(sql, rows, MANY, lease.conversions, cache)
     return await call(face, request, timeout, False, ALL_ROWS, into) if request.rows else no_rows()
 
@@ -70,7 +70,7 @@ async def next_notification(Lease face, double deadline):
 
 cdef int refuse_borrowed(Lease lease, str method) except -1:
     if lease.owner is not None:
-        lease.live_session()
+        lease.check_live()
         raise InterfaceError(
             f"{method}() needs a connection of its own, as a pooled one stops listening when it is given"
             " back; use pool.listen(), pqpool.connect() or pqpool.connect_async()"
@@ -114,25 +114,27 @@ def trace(Lease conn, tracer):
 
 def set_up(Lease conn, statements):
     """Has these run in front of a borrow's first statement, at no round trip. If one fails, nothing follows."""
+    cdef list commands = list(statements)
     conn.actual().setup = [
         new_request(command, (), ONCE, NO_CONVERSIONS) if isinstance(command, str) else <Request?>command
-        for command in ("begin", *statements, "commit")
-    ]
+        for command in ("begin", *commands, "commit")
+    ] if commands else None
 
 
 def apply_settings(Lease conn, settings):
     """As the `settings` of a borrow. They ride with its next statement outside a transaction, or with its BEGIN."""
     cdef Lease lease = conn.actual()
     cdef Session session = lease.live_session()
-    if session.in_transaction():
+    if lease.transaction.has_read_lazily or (session is not None and session.in_transaction()):
         raise InterfaceError("settings for a borrow cannot be changed inside a transaction")
     lease.settings = settings_for(lease.owner, settings) or lease.settings
-    session.expect_settings(lease.settings)
+    if session is not None:
+        session.expect_settings(lease.settings)
 
 
 def session_of(Lease conn):
     """Stands for the connection to the server, from one borrow to the next. Its `closed` tells when that has ended."""
-    return conn.actual().live_session()
+    return held_session(conn)
 
 
 def is_draining(Lease conn):
@@ -145,30 +147,16 @@ def has_begun(Lease conn):
     """Whether the server has heard of the connection's transaction."""
     cdef Lease lease = conn.actual()
     hidden = lease.activity is not None and lease.activity.hides_transaction()
-    return lease.session is not None and lease.session.in_transaction() and not hidden
-
-
-async def is_inert(Lease conn, sql):
-    """Whether the catalog shows that a statement can change nothing. It costs a round trip or two."""
-    cdef Lease lease = conn.actual()
-    cdef Statement statement = statement_for(sql)
-    cdef Question question
-    cdef dict found = {}
-    catalog, mentions = lease.live_session().facts.knowledge.catalog, statement.mentions()
-    loop = conn.enter()
-    try:
-        for _ in range(2):  # which attributes may be functions is known only once the tables are
-            if missing := [name for name, facts in catalog.needs(mentions, (), found.get).items() if facts is None]:
-                question = await ask(lease, missing, lease.deadline_of(Ellipsis), loop)
-                found.update(question.facts())
-    finally:
-        lease.leave()
-    needed = catalog.needs(mentions, (), found.get)
-    verdict = judge(mentions, needed) if statement.can_be_guarded and None not in needed.values() else None
-    return verdict is not None and verdict.is_plain
+    is_open = lease.session is not None and lease.session.in_transaction()
+    return (is_open and not hidden) or lease.transaction.has_read_lazily
 
 
 def repeat(Lease conn, Request traced):
     """Runs a traced request again."""
     cdef Request request = new_request(traced.statement.sql.decode(), traced.rows, MANY, conn.actual().conversions)
     return call(conn, request, Ellipsis, False, ALL_ROWS, None, False)
+
+
+def is_lazy(Lease conn):
+    """Whether it is a lazy borrow that has not needed a connection yet."""
+    return conn.actual().is_lazy

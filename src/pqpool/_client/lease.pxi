@@ -25,6 +25,8 @@ cdef class Lease:
     def __del__(self):
         if self.session is not None:
             self.will = Will(_recover, self.session, self.slot, self.owner)
+        elif self.is_lazy:
+            self.will = Will(self.owner.lazy_leases.discard, id(self))
 
     # What the caller sees. The other face of a connection stands for its `main` one.
 
@@ -32,7 +34,7 @@ cdef class Lease:
         return self if self.main is None else self.main
 
     def __repr__(self):
-        state = "closed" if self.closed else f"backend_pid={self.backend_pid}"
+        state = "closed" if self.closed else "lazy" if self.actual().is_lazy else f"backend_pid={self.backend_pid}"
         return f"<pqpool.{type(self).__name__} {state}>"
 
     @property
@@ -40,26 +42,26 @@ cdef class Lease:
         """True once it has been closed, given back or lost."""
         cdef Session session = self.actual().session
         if session is None or self.actual().state == LEASE_LOST or self.actual().has_ended():
-            return True
+            return not self.actual().is_lazy or self.actual().has_ended()
         return session.wire.is_lost() or session.wire.cause is not None or session.wire.is_inherited()
 
     @property
     def backend_pid(self):
         """The process id that the server gave when we connected."""
-        return self.actual().live_session().wire.backend_pid()
+        return held_session(self).wire.backend_pid()
 
     @property
     def server_version(self):
         """The server's version, as it numbers it: 150008 is 15.8."""
-        return self.actual().live_session().wire.server_version()
+        return held_session(self).wire.server_version()
 
     @property
     def in_transaction(self):
         """True inside a transaction, even a failed one."""
         cdef Lease lease = self.actual()
-        if lease.session is None and (lease.state < LEASE_ENDING or lease.ending == CLOSE):
+        if lease.session is None and not lease.is_lazy and (lease.state < LEASE_ENDING or lease.ending == CLOSE):
             return False
-        lease.live_session()
+        lease.check_live()
         return lease.has_transaction() and not (lease.activity is not None and lease.activity.hides_transaction())
 
     @property
@@ -69,7 +71,7 @@ cdef class Lease:
 
     @timeout.setter
     def timeout(self, value):
-        self.actual().live_session()
+        self.actual().check_live()
         self.actual().default_timeout = seconds("timeout", value)
 
     def release(self):
@@ -80,6 +82,7 @@ cdef class Lease:
     def detach(self):
         """Takes the connection out of its pool for good, and returns it. The caller must close it."""
         cdef Lease lease = self.actual()
+        held_session(self)
         cdef Owner owner = lease.owner
         lease.enter(False)
         try:
@@ -112,13 +115,12 @@ cdef class Lease:
             is_outside = request.execution.scope <= CONTROL
             self.may_have_stored |= statement.ends_transaction or statement.may_commit(is_outside)
 
-    cdef void begin_borrow(self, Owner owner, bint blocking, double wait, double since) noexcept:
+    cdef void begin_borrow(self, Owner owner, bint blocking, double wait) noexcept:
         self.owner = owner
         self.blocking = blocking
         self.default_timeout = owner.timeout
         self.conversions = owner.conversions
         self.wait = wait
-        self.since = since
 
     cdef void forget_session(self) noexcept:
         self.session = self.slot = None
@@ -128,16 +130,22 @@ cdef class Lease:
     cdef bint has_ended(self) noexcept:
         return self.state >= LEASE_ENDING or (self.will is not None and self.will.has_run)
 
-    cdef Session live_session(self):
+    cdef int check_live(self) except -1:
         cdef Session session = self.session
         if self.has_ended():
             raise InterfaceError(
                 "the connection is closed" if self.ending == CLOSE else "the connection has been given back to its pool"
             )
-        if session is None:
+        if session is None and not self.is_lazy:
             raise ConnectionLost(f"the connection was closed earlier: {self.gone}")
-        if session.wire.is_inherited():
+        if session is not None and session.wire.is_inherited():
             raise InterfaceError("the connection belongs to the parent process; get a new one after a fork")
+        return 0
+
+    cdef Session live_session(self):
+        """None for a lazy lease that has none yet."""
+        cdef Session session = self.session
+        self.check_live()
         return session
 
     cdef bint is_busy(self) noexcept:
@@ -145,10 +153,13 @@ cdef class Lease:
 
     cdef bint has_transaction(self) noexcept:
         """Whether one is open at the server, or waits to begin."""
-        return self.transaction.leading is not None or self.session.in_transaction()
+        return self.transaction.leading is not None or (self.session is not None and self.session.in_transaction())
+
+    cdef double duration_of(self, timeout) except? -1:
+        return self.default_timeout if timeout is Ellipsis else seconds("timeout", timeout)
 
     cdef double deadline_of(self, timeout) except? -1:
-        cdef double duration = self.default_timeout if timeout is Ellipsis else seconds("timeout", timeout)
+        cdef double duration = self.duration_of(timeout)
         return INFINITY if duration == INFINITY else now() + duration
 
     cdef void set_activity(self, Activity activity) noexcept:
@@ -167,18 +178,19 @@ cdef class Lease:
             return loop
         guard_enter(&self.guard)
         try:
-            free = self.state in (LEASE_FRESH, LEASE_IDLE) and self.session is not None
-            free = free and not self.session.wire.is_inherited() and not self.has_ended()
+            free = self.state in (LEASE_FRESH, LEASE_IDLE) and not self.has_ended()
+            free = free and (self.is_lazy if self.session is None else not self.session.wire.is_inherited())
             if free:
                 self.move(LEASE_FIRST_CALL if self.state == LEASE_FRESH else LEASE_BUSY)
         finally:
             guard_leave(&self.guard)
         if not free:
-            self.live_session()
+            self.check_live()
             raise InterfaceError("another call is using this connection; each thread or task needs its own")
         if self.will is not None:
             self.will.hide_from_collector()
-        self.session.wire.hold(True)
+        if self.session is not None:
+            self.session.wire.hold(True)
         return loop
 
     cdef int note_ran(self) except -1:
@@ -209,7 +221,7 @@ cdef class Lease:
                 ending = self.state == LEASE_ENDING
                 self.move(
                     LEASE_ENDED if ending else
-                    LEASE_LOST if self.session is None else
+                    LEASE_LOST if self.session is None and not self.is_lazy else
                     LEASE_FRESH if self.state == LEASE_FIRST_CALL else
                     LEASE_IDLE
                 )
@@ -243,6 +255,9 @@ cdef class Lease:
         cdef Activity activity = self.activity
         cdef bint left_open
         loss = None if activity is None else activity.abandon()
+        if self.is_lazy:
+            self.is_lazy = False
+            self.owner.note_lazy_over(self)
         if session is None or session.wire.is_inherited():
             self.forget_session()
         elif self.ending == CLOSE:

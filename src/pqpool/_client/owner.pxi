@@ -18,6 +18,20 @@ cdef class Owner:
         """An awaitable that gives up the slot, and attaches another to the lease."""
         raise NotImplementedError
 
+    cdef object lend_late(self, Lease lease, double wait, loop):
+        """An awaitable that attaches a slot to a lazy lease."""
+        raise NotImplementedError
+
+    cdef object read_lazily(self, Lease lease, Request request, double duration, loop):
+        """An awaitable that runs a plain read as a shortcut; None if the request is not fit for that. Its value is
+        True if the request has been answered. Otherwise it has attached a slot to the lease, to run it on.
+        """
+        raise NotImplementedError
+
+    cdef int note_lazy_over(self, Lease lease) except -1:
+        """It has taken its connection, or has ended."""
+        raise NotImplementedError
+
     cdef Py_ssize_t size(self) noexcept:
         return 0
 

@@ -56,7 +56,7 @@ cdef class Pipeline(Activity):
 
     cdef Answer add(self, sql, params, bint may_be_script, bint cache, into):
         cdef Answer answer = Answer.__new__(Answer)
-        self.lease.live_session()
+        self.lease.check_live()
         if self.lease.activity is not self:
             raise InterfaceError("a pipeline takes statements only inside its `with` block")
         answer.pipeline = self
@@ -69,7 +69,7 @@ cdef class Pipeline(Activity):
     async def _open(self):
         loop = self.face.enter()
         try:
-            await take_over(self.lease, self, self.lease.deadline_of(self.timeout), loop)
+            await take_over(self.lease, self, self.lease.duration_of(self.timeout), loop)
         finally:
             self.lease.leave()
         return self

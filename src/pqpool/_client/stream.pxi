@@ -11,7 +11,7 @@ cdef tuple OWN_BEGIN = (b"begin", b"set local idle_in_transaction_session_timeou
 
 
 def stream(Lease lease, sql, params, into, timeout, bint cache):
-    lease.actual().live_session()
+    lease.actual().check_live()
     cdef Request request = new_request(sql, params, STREAM, lease.actual().conversions, cache)
     request.keep_values()
     fits_cursor = request.statement.kind == QUERY and not request.statement.writes
@@ -45,7 +45,7 @@ cdef class Stream(Activity):
         self.request = self.query = request
         self.into = into
         self.items = []
-        self.budget = self.lease.deadline_of(timeout) - now()
+        self.budget = self.lease.duration_of(timeout)
 
     @property
     def columns(self):
@@ -80,7 +80,7 @@ cdef class Stream(Activity):
 
     cdef inline bint has_item(self) except -1:
         if self.lease.state >= LEASE_ENDING and self.phase == FLOWING:
-            self.lease.live_session()
+            self.lease.check_live()
         return self.taken < len(self.items)
 
     async def _open(self):
@@ -93,7 +93,7 @@ cdef class Stream(Activity):
         """Gets more items. False at the end."""
         cdef Lease lease = self.lease
         if self.phase >= LEFT:
-            lease.live_session()
+            lease.check_live()
             raise InterfaceError("the stream has been closed")
         if self.phase == ARRIVED:
             self.lease.clear_activity(self)
@@ -106,7 +106,7 @@ cdef class Stream(Activity):
             self.taken = 0
             if self.phase == UNSTARTED:
                 self.started = lease.start_timing()
-                await take_over(lease, self, deadline, loop)
+                deadline = await take_over(lease, self, self.budget, loop)
                 self.phase = FLOWING
                 await self._start(deadline, loop)
             else:

@@ -60,12 +60,21 @@ cdef class Transaction:
         self.leading = self.leading[:self.leading.index(sql)] or None
         return True
 
+    cdef bint allows_lazy_read(self) except -1:
+        """Whether there is none; or one that has no savepoint, has not failed, and asks for no lasting snapshot."""
+        if self.leading is None:
+            return True
+        cdef bytes begin = self.leading[0]
+        is_read_committed = begin is PLAIN_BEGIN or not (b"repeatable" in begin or b"serializable" in begin)
+        return is_read_committed and len(self.leading) == 1 and not self.has_failed_lazily
+
     cdef void drop_leading(self) noexcept:
         self.leading = None
 
     cdef int note_sent(self, bint began) except -1:
         """A BEGIN that has failed stays in front, so that no later statement of its block runs in autocommit."""
         self.carrier = None
+        self.has_read_lazily = self.has_failed_lazily = False
         if self.state == TRANSACTION_PENDING:
             self.move(TRANSACTION_OPEN if began else TRANSACTION_FAILED)
         if began or self.state != TRANSACTION_FAILED:
@@ -74,7 +83,7 @@ cdef class Transaction:
 
     cdef int end(self) except -1:
         self.leading = self.carrier = None
-        self.read_only = False
+        self.read_only = self.has_read_lazily = self.has_failed_lazily = False
         return 0 if self.state == TRANSACTION_NONE else self.move(TRANSACTION_NONE)
 
     cdef void note_carrier(self, Execution execution) noexcept:
@@ -109,6 +118,12 @@ cdef class Transaction:
         return self.dead_cursors
 
 
+cdef bint has_failed(Lease lease) noexcept:
+    if lease.transaction.has_failed_lazily:
+        return True
+    return lease.session is not None and lease.session.status() == IN_FAILED_TRANSACTION
+
+
 @cython.final
 cdef class TransactionBlock(Block):
     def __init__(self, Lease lease not None, isolation, read_only, deferrable, timeout):
@@ -118,13 +133,11 @@ cdef class TransactionBlock(Block):
 
     async def _open(self):
         cdef Lease lease = self.lease
-        cdef double deadline = lease.deadline_of(self.timeout)
+        cdef double duration = lease.duration_of(self.timeout)
         loop = self.face.enter()
         try:
-            if lease.session.drain is not None:
-                await outwait_drain(lease, deadline, loop)
-            if lease.activity is not None:
-                await lease.activity._make_way(deadline, loop)
+            if not lease.is_lazy:
+                await take_over(lease, None, duration, loop)
             self.open()
         finally:
             lease.leave()
@@ -139,7 +152,7 @@ cdef class TransactionBlock(Block):
             transaction.begin((self.begin,), b"read only" in self.begin)
         elif self.begin is not PLAIN_BEGIN:
             raise InterfaceError("a nested transaction is a savepoint: it takes no isolation, read_only or deferrable")
-        elif self.lease.session.status() == IN_FAILED_TRANSACTION:
+        elif has_failed(self.lease):
             raise failed_transaction()
         else:
             self.opener = transaction.new_name(b"savepoint pqpool_")
@@ -157,16 +170,25 @@ cdef class TransactionBlock(Block):
             loop = self.face.enter(patient)
         except (InterfaceError, ConnectionLost):
             # If another caller is still inside the block, only closing keeps its work from a later commit.
-            if lease.is_busy() and session is not None and not session.wire.is_inherited():
+            if lease.is_busy() and lease.is_lazy:
+                lease.end(CLOSE)
+            elif lease.is_busy() and session is not None and not session.wire.is_inherited():
                 session.wire.interrupt("its transaction block was left while another call was using it")
             if error_type is None:
                 raise
             return
         try:
             if self.depth != lease.transaction.depth:
-                session.wire.abandon("its transaction blocks were left out of order")
+                if not lease.is_lazy:
+                    session.wire.abandon("its transaction blocks were left out of order")
+                else:
+                    lease.end(CLOSE)
                 raise InterfaceError("transaction blocks were left out of order; does more than one task use this?")
-            if error_type is None:
+            if lease.is_lazy:  # so nothing of the block has reached a backend's transaction
+                lease.transaction.withdraw(self.opener)
+                if error_type is None and has_failed(lease):
+                    raise aborted_transaction()
+            elif error_type is None:
                 await self._commit(loop)
             else:
                 await self._roll_back(patient, loop)
@@ -190,7 +212,7 @@ cdef class TransactionBlock(Block):
             if lease.activity is not None:
                 lease.activity.leave_with_transaction()
                 await lease.activity._make_way(deadline, loop)
-            if transaction.state == TRANSACTION_FAILED or lease.session.status() == IN_FAILED_TRANSACTION:
+            if transaction.state == TRANSACTION_FAILED or has_failed(lease):
                 raise aborted_transaction()
             if transaction.withdraw(self.opener) or not lease.session.in_transaction():
                 return

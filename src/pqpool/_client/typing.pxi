@@ -128,7 +128,7 @@ cdef class Inference:
         self.descriptions += 1
         if self.descriptions > min(MOST_DESCRIPTIONS, max(64, MOST_DESCRIBED_BYTES // len(request.statement.sql))):
             raise ProgrammingError("the types of so many parameters cannot be inferred; cast them, as in $1::jsonb")
-        cdef Request description = description_of(request, types)
+        cdef Request description = description_of(request.statement, types)
         cdef Question question = None
         if self.uses_trials:
             description.trial = trial(request.statement.sql.decode(), types)
@@ -218,13 +218,11 @@ async def types_of(Lease lease, list oids, double deadline, loop):
 async def copy_encoder(Lease face, str insert, list columns, timeout):
     """An encoder for the rows of a COPY, which stores what the INSERT of those columns would."""
     cdef Lease lease = face.actual()
-    cdef double deadline = lease.deadline_of(timeout)
-    cdef Request request = new_request(insert, [None] * len(columns), ONCE, NO_CONVERSIONS)
-    cdef Request description = description_of(request, [0] * len(columns))
+    cdef double duration = lease.duration_of(timeout), deadline
+    cdef Request description = description_of(statement_for(insert), [0] * len(columns))
     loop = face.enter()
     try:
-        if lease.activity is not None:
-            await lease.activity._make_way(deadline, loop)
+        deadline = await take_over(lease, None, duration, loop)
         await perform(lease, [description], deadline, loop)
         description.raise_error()
         targets = await types_of(lease, list(description.execution.param_types), deadline, loop)

@@ -89,6 +89,8 @@ class Connector:
             given["options"] = effective["options"]
 
         wanted = effective.get("target_session_attrs", "any")
+        has_choice = balance == "random" or any("," in effective.get(key, "") for key in ("host", "hostaddr"))
+        facts.may_reach_standby = has_choice and wanted not in ("primary", "read-write")
         failures: dict[str, Unreachable] = {}
         for attrs in ("standby", "any") if wanted == "prefer-standby" else (wanted,):
             for place, target in targets(effective, balance == "random", timeout, failures):

@@ -30,7 +30,7 @@ class Cleaning(Enum):
 
 OWN_TRANSACTION = "setup runs in a transaction of its own, so take BEGIN, COMMIT and the like out of it"
 # A new backend has to load whatever a query touches, so these keep to the fewest tables and operators.
-FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(), @inet_client_port(),
+FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(), @inet_client_port(), @pg_is_in_recovery(),
     @pg_is_in_recovery() or @current_setting('default_transaction_read_only')::@bool,
     exists(select from @pg_language where @nameeq(lanname, 'plpgsql') and @has_language_privilege(oid, 'usage')),
     @current_setting('extra_float_digits'), @current_setting('{WATCH_SETTING}', true)""")
@@ -76,7 +76,8 @@ class Handshake:
                 f"pqpool needs the system catalog of PostgreSQL 14 or later, and cannot read it here: {error}",
             )
             raise
-        pid, port, self._read_only, self._has_plpgsql, self._float_digits, self._watch, self._sets_watch = first
+        pid, port, self._is_standby, self._read_only, self._has_plpgsql = first[:5]
+        self._float_digits, self._watch, self._sets_watch = first[5:]
         self._may_have_a_proxy = port != wire.local_port()
         self._is_pooled = pid != wire.backend_pid() if options.pooler is None else options.pooler
         # Some proxies pin a client to a backend when they see a session statement.
@@ -132,9 +133,11 @@ class Handshake:
         knowledge.capacity = self._options.statement_cache * can_keep
         is_lent = self._cleaning in (Cleaning.LIGHT, Cleaning.FULL)
         pooled = HeldSession if is_lent else PassingSession if plan.steps else UnheldSession
-        return (pooled if self._is_pooled else Session)(
-            self.wire, facts, plan, types, not self._read_only, self._deadline
-        )
+        kind = pooled if self._is_pooled else Session
+        session = kind(self.wire, facts, plan, types, not self._read_only, self._deadline)
+        session.is_standby = self._is_standby
+        facts.has_standby |= self._is_standby
+        return session
 
     def _vet_proxy(self) -> None:
         if not (self._is_pooled and self._keeps_names):  # which only PgBouncer does

@@ -8,10 +8,51 @@ cdef inline double wait_of(Lender lender, wait) except? -1:
     return lender.wait if wait is Ellipsis else seconds("wait", wait, True)
 
 
-async def acquire(Lender lender, type face, bint blocking, wait, settings):
+cdef object begin_borrow(Lender lender, Lease lease, double wait, loop, bint lazy):
+    """An awaitable. A lazy lease is listed first, so that `close` either refuses it or waits for it."""
+    if not lazy:
+        lender.check_open()
+        return lender.lend(lease, wait, loop, False)
+    if lender.forks != io.forks:
+        lender.start_afresh()
+    lease.begin_borrow(lender, loop is None, wait)
+    lease.is_lazy = True
+    lender.lazy_leases.add(id(lease))
+    if lender.is_closing:
+        lease.end(RELEASE)
+        lender.check_open()
+    return NO_WAIT
+
+
+async def acquire(Lender lender, type face, bint blocking, wait, settings, bint lazy):
     cdef Lease lease = Lease.__new__(face)
     lease.settings = settings_for(lender, settings)
-    await lender.lend(lease, wait_of(lender, wait), loop_for(blocking), False)
+    await begin_borrow(lender, lease, wait_of(lender, wait), loop_for(blocking), lazy)
+    return lease
+
+
+async def acquire_unknown(Lender lender, type face, bint blocking, dict known):
+    """Makes sure that the server is there. Borrows a connection only if it finds one whose session is not `known`."""
+    cdef Lease lease
+    cdef double started = now()
+    cdef bint is_serving
+    loop = loop_for(blocking)
+    lender.check_open()
+    cdef Policy policy = lender.enter()
+    try:
+        is_serving = len(known) > 0 and policy.lent > 0 and not policy.idle and policy.last_failure is None
+        if len(known) < len(policy.serving):
+            policy.prefer([it for it in policy.idle if it.session not in known and (<Session>it.session).given_back_at])
+    finally:
+        lender.leave()
+    if is_serving:
+        return None
+    cdef Slot slot = lender.take_if_ready(started, True) or await lender.obtain(started, lender.wait, loop, False, None)
+    if slot.session in known:
+        lender.put_back(slot, None)
+        return None
+    lease = Lease.__new__(face)
+    lender.hand_over(lease, slot, lender.wait, loop, started)
     return lease
 
 
@@ -35,8 +76,9 @@ cdef object shortcut(Lender lender, bint blocking, Request request, wait, timeou
     cdef double patience = wait_of(lender, wait)
     cdef double duration = lender.timeout if timeout is Ellipsis else seconds("timeout", timeout)
     cdef BorrowSettings own = settings_for(lender, settings)
-    if own is None and may_be_shared(lender, request):
-        return call_shared(lender, loop_for(blocking), request, patience, duration, want, into)
+    lender.check_open()
+    if lender.groups is not None and may_be_shared(lender, request, own):
+        return call_shared(lender, loop_for(blocking), request, own, patience, duration, want, into, None)
     return call_alone(lender, loop_for(blocking), request, patience, timeout, want, into, own, 0, None)
 
 
@@ -45,7 +87,7 @@ async def call_alone(
     double started, Slot slot,
 ):
     """One that has tried to share `started` earlier, and may have a `slot` already."""
-    if not request.rows and not lender.policy.closed:
+    if not request.rows:
         return no_rows()
     cdef Lease lease = Lease.__new__(Lease)
     cdef Ending ending = RELEASE_AFTER_ERROR
@@ -71,17 +113,17 @@ cdef class Borrow:
 
     cdef Lender lender
     cdef type face
-    cdef bint blocking
+    cdef bint blocking, lazy
     cdef double wait
     cdef BorrowSettings settings
     cdef bytes begin
     cdef Lease lease
     cdef TransactionBlock block
 
-    def __cinit__(self, Lender lender, type face, bint blocking, wait, settings, tuple transaction=None):
+    def __cinit__(self, Lender lender, type face, bint blocking, wait, settings, bint lazy, tuple transaction=None):
         self.lender = lender
         self.face = face
-        self.blocking = blocking
+        self.blocking, self.lazy = blocking, lazy
         self.wait = wait_of(lender, wait)
         self.settings = settings_for(lender, settings)
         if transaction is not None:
@@ -108,7 +150,7 @@ cdef class Borrow:
         lease.settings = self.settings
         self.lease = lease
         try:
-            await self.lender.lend(lease, self.wait, loop_for(blocking), False)
+            await begin_borrow(self.lender, lease, self.wait, loop_for(blocking), self.lazy)
         except BaseException:
             self.lease = None
             raise

@@ -33,6 +33,7 @@ cdef class Lender(Owner):
     cdef dict groups  # of those who may share connections, by their loop; None if nobody may
     cdef Signal opening
     cdef object opening_error
+    cdef bint is_closing  # it takes no new borrow, and closes once no lazy lease can ask for a connection
     cdef list closers  # a Signal for each call of `close` that waits for borrowers
     cdef unsigned long long borrows, timeouts
     cdef double wait_time, hold_time
@@ -54,7 +55,7 @@ cdef class Lender(Owner):
         self.facts = PoolFacts()
         self.warnings = Warnings(self.name)
         self.observers = ()
-        self.closers = []
+        self.closers, self.lazy_leases = [], set()
         self.groups = {} if options.share and connector.options.statement_cache else None
         self.policy = self.new_policy()
         self.forks = io.forks
@@ -85,7 +86,7 @@ cdef class Lender(Owner):
 
     cdef int start_afresh(self) except -1:
         cdef Policy policy = self.new_policy()
-        policy.closed = self.policy.closed
+        policy.closed = self.is_closing
         inbox, groups = None, self.groups and {}
         guard_enter(&self.guard)
         if self.forks != io.forks:
@@ -93,6 +94,7 @@ cdef class Lender(Owner):
             self.policy, policy = policy, self.policy
             self.inbox, inbox = inbox, self.inbox
             self.groups, groups = groups, self.groups
+            self.lazy_leases.clear()
             self.has_housekeeping = False
             self.borrows = self.timeouts = self.quick_ticks = 0
             self.wait_time = self.hold_time = 0
@@ -126,11 +128,14 @@ cdef class Lender(Owner):
                     self.retire(effect)
             except BaseException as error:  # from a signal handler: the other effects must still happen
                 interruption = error
-        if self.closers and not self.policy.lent:
-            for closer in self.closers.copy():
-                (<Signal>closer).set()
+        self.wake_closers()
         if interruption is not None:
             raise interruption
+        return 0
+
+    cdef int wake_closers(self) except -1:
+        for closer in self.closers.copy() if self.closers and self.policy.closed and not self.policy.lent else ():
+            (<Signal>closer).set()
         return 0
 
     cdef int retire(self, Slot slot) except -1:
@@ -193,7 +198,9 @@ cdef class Lender(Owner):
         lease.attach(slot)
         if not started:
             return 0
-        lease.begin_borrow(self, loop is None, wait, moment)
+        if lease.owner is None:
+            lease.begin_borrow(self, loop is None, wait)
+        lease.since = moment
         try:
             return note_borrowed(self, moment - started)
         except BaseException:
@@ -373,6 +380,18 @@ cdef class Lender(Owner):
         self.discard(slot, (<Session>slot.session).fault())
         return self.lend(lease, min(max(lease.wait, SHORTEST_SWAP_WAIT), deadline - now()), loop, True)
 
+    cdef object lend_late(self, Lease lease, double wait, loop):
+        return self.lend(lease, wait, loop, False)
+
+    cdef object read_lazily(self, Lease lease, Request request, double duration, loop):
+        if not may_be_read_lazily(self, request, lease.settings):
+            return None
+        return call_shared(self, loop, request, lease.settings, lease.wait, duration, ALL_ROWS, None, lease)
+
+    cdef int note_lazy_over(self, Lease lease) except -1:
+        self.lazy_leases.discard(id(lease))
+        return self.close_if_due()
+
     cdef Py_ssize_t size(self) noexcept:
         return self.policy.size
 
@@ -410,11 +429,26 @@ cdef class Lender(Owner):
 
     @property
     def closed(self):
-        return self.policy.closed
+        return self.is_closing
+
+    cdef int check_open(self) except -1:
+        if self.is_closing:
+            raise PoolClosed(f"pool {self.name!r} is closed")
+        return 0
+
+    cdef int close_if_due(self) except -1:
+        if self.is_closing and not self.lazy_leases and not self.policy.closed:
+            self.tell("close", (now(),))
+            self.wake_closers()
+        return 0
 
     def close(self):
         cdef Signal opening = self.opening
-        self.tell("close", (now(),))
+        self.is_closing = True
+        self.close_if_due()
+        if not self.policy.closed:  # lazy borrowers may finish, on connections that are opened as they need them
+            self.tell("resize", (self.policy.size, 0, now()))
+            self.expire()
         for listener in list(self.listeners):
             listener.close()
         if opening is not None:  # its attempts are abandoned, and will not report
@@ -430,14 +464,13 @@ cdef class Lender(Owner):
             return
         self.closers.append(returned)
         try:
-            if self.policy.lent:
+            if self.policy.lent or not self.policy.closed:
                 await returned.wait(deadline)
         finally:
             self.closers.remove(returned)
 
     def resize(self, size, min_size):
-        if self.policy.closed:
-            raise PoolClosed(f"pool {self.name!r} is closed")
+        self.check_open()
         self.tell("resize", (*self.options.resize(size, min_size), now()))
 
     def expire(self):

@@ -34,6 +34,7 @@ cdef class SharedRead:
     cdef ReadState state
     cdef ReadGroup group
     cdef Request request
+    cdef BorrowSettings settings
     cdef SharedLend lend  # once it is a member
     cdef Execution execution
     cdef Signal signal  # that its caller last slept on
@@ -129,7 +130,8 @@ cdef class SharedLend(Attendant):
         self.unsent = []
         for i in range(len(reads)):
             read = reads[i]
-            queue_shared(self.session, read.request, i + 1 < len(reads) and are_twins(read, reads[i + 1]))
+            precedes_twin = i + 1 < len(reads) and kin_of(read) == kin_of(reads[i + 1])
+            queue_shared(self.session, read.request, read.settings, precedes_twin)
             read.execution, read.sent_at = read.request.execution, moment
         return 0
 
@@ -183,15 +185,18 @@ cdef class SharedLend(Attendant):
         cdef Execution execution = read.execution
         if execution is None or not execution.is_done():
             return READ_LOST
-        if execution.outcome == NOT_RUN:
+        # A twin makes its settings under the role of the one before, which may lack the right.
+        if execution.outcome == NOT_RUN or (execution.follows == TWINNED and execution.was_refused_settings()):
             return READ_SKIPPED
         if execution.failed():
             # It may have been sent under a name before we could know that its Parse would be skipped.
             is_refused = execution.lacked_name() or take_refusal(self.session, read.request)
             return READ_REFUSED if is_refused else READ_ANSWERED
         digest(self.session, read.request)
-        is_unreadable = execution.columns.has_unknown and lacks_types(self.session, read.request)
-        return READ_REFUSED if is_unreadable else READ_ANSWERED
+        if execution.columns.has_unknown and lacks_types(self.session, read.request):
+            return READ_REFUSED
+        is_void = read.request.laziness != NOT_LAZY and not serves_lazily(self.session, read.request)
+        return READ_REFUSED if is_void else READ_ANSWERED
 
     cdef int wake(self, list settled, bint at_once) except -1:
         """Outside the guard: the `signal` of a settled read is not written again."""
@@ -291,8 +296,11 @@ cdef class SharedLend(Attendant):
         return 0
 
 
-cdef inline bint are_twins(SharedRead first, SharedRead second) noexcept:
-    return first.request.profile is second.request.profile and not (first.has_own_sync or second.has_own_sync)
+cdef inline object kin_of(SharedRead read):
+    """What twins have in common: the statement, and whatever its guard could find different."""
+    if read.has_own_sync:
+        return read
+    return read.request.profile if read.settings is None else (read.request.profile, read.settings.outline)
 
 
 cdef list twins_together(list reads):
@@ -302,5 +310,5 @@ cdef list twins_together(list reads):
         return reads
     cdef dict by_profile = {}
     for read in reads:
-        by_profile.setdefault(read if read.has_own_sync else read.request.profile, []).append(read)
+        by_profile.setdefault(kin_of(read), []).append(read)
     return [read for twins in by_profile.values() for read in twins]

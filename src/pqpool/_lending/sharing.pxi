@@ -6,6 +6,7 @@ cdef enum:
     MOST_ATTEMPTS = 8
 
 cdef double PATIENCE_TICK = 0.004
+cdef double ISOLATION_RETRY = 10.0  # how long no transaction reads lazily, once the default was seen not to allow it
 
 
 cdef inline Py_ssize_t worth_of_a_write(Session session) noexcept:
@@ -153,32 +154,57 @@ cdef class ReadGroup:
                 lend.wake_impatient(now())
 
 
-cdef bint may_be_shared(Lender lender, Request request) except -1:
-    if not consult(lender.facts.knowledge, request, None) or lender.groups is None or lender.facts.cannot_share:
+cdef bint may_be_shared(Lender lender, Request request, BorrowSettings settings) except -1:
+    if not consult(lender.facts.knowledge, request, None if settings is None else settings.search_path):
         return False
-    return request.is_plain() and request.params.out.size <= MOST_SHARED_BYTES
+    if lender.facts.cannot_share or not request.is_plain_read():
+        return False
+    if settings is None:
+        return request.params.out.size <= MOST_SHARED_BYTES
+    return settings.local_sql is not None and request.params.out.size + settings.params.out.size <= MOST_SHARED_BYTES
 
 
-cdef SharedRead new_read(Lender lender, Request request, loop):
+cdef bint may_be_read_lazily(Lender lender, Request request, BorrowSettings settings) except -1:
+    """Whether any of the pool's connections would answer it as the borrower's own would, for all that is known now."""
+    cdef PoolFacts facts = lender.facts
+    if not lender.wipes or facts.has_standby or facts.may_reach_standby:
+        return False
+    if request.laziness == LAZY_IN_TRANSACTION and now() - facts.isolation_differed_at < ISOLATION_RETRY:
+        return False
+    if not may_be_shared(lender, request, settings):
+        return False
+    return request.profile.is_portable and not may_name_a_time(request.rows[0])
+
+
+cdef SharedRead new_read(Lender lender, Request request, BorrowSettings settings, loop):
     cdef SharedRead read = SharedRead.__new__(SharedRead)
     if lender.forks != io.forks:
         lender.start_afresh()
-    read.group = lender.groups.get(loop) or lender.groups.setdefault(loop, ReadGroup(loop))
-    read.request = request
+    if lender.groups is None:  # nobody may share, but a lazy borrow's read still needs no lease
+        read.group = ReadGroup(loop)
+    else:
+        read.group = lender.groups.get(loop) or lender.groups.setdefault(loop, ReadGroup(loop))
+    read.request, read.settings = request, settings
     request.last = True
     read.cost = request.usage.cost
     return read
 
 
-async def call_shared(Lender lender, loop, Request request, double wait, double duration, Want want, into):
-    """`duration` is the call's timeout. Time behind a slow neighbour counts as waiting, and not against that."""
+async def call_shared(
+    Lender lender, loop, Request request, BorrowSettings settings, double wait, double duration, Want want, into,
+    Lease lazy,
+):
+    """`duration` is the call's timeout. Time behind a slow neighbour counts as waiting, and not against that.
+
+    For the read of a `lazy` lease, see `Owner.read_lazily`.
+    """
     cdef double started = now(), moment = started, deadline = INFINITY
     cdef SharedRead read
     cdef Slot slot
     cdef int attempts = 0, stalls = 0
     cdef bint needs_own_sync = False, has_timed_out = False
     while True:
-        read = new_read(lender, request, loop)
+        read = new_read(lender, request, settings, loop)
         read.has_own_sync = needs_own_sync
         try:
             slot = lender.take_if_ready(moment, False)
@@ -209,7 +235,7 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
         slot = read.group.leave(lender, read)
         if read.state == READ_ANSWERED:
             note_shared_call(lender, read, started, request.exception() if request.failed() else None)
-            return request.answer(want, into)
+            return request.answer(want, into) if lazy is None else True
         if (read.state == READ_LEFT and has_timed_out) or (read.state == READ_LOST and not request.note_lost()):
             error = no_answer(read.lend.cause, read.lend.sqlstate, False)
             note_shared_call(lender, read, started, error)
@@ -230,14 +256,17 @@ async def call_shared(Lender lender, loop, Request request, double wait, double 
             request.start_again()
             if read.state == READ_REFUSED or stalls >= MOST_STALLS or attempts >= MOST_ATTEMPTS:
                 break
-            if not may_be_shared(lender, request):
+            if not (may_be_shared if lazy is None else may_be_read_lazily)(lender, request, settings):
                 break
         except BaseException:
             if slot is not None:
                 lender.put_back(slot, None)
             raise
+    if lazy is not None:
+        lender.hand_over(lazy, slot or await lender.obtain(started, wait, loop, True, None), wait, loop, started)
+        return False
     timeout = None if duration == INFINITY else max(min(duration, deadline - now()), 1e-6)
-    return await call_alone(lender, loop, request, wait, timeout, want, into, None, started, slot)
+    return await call_alone(lender, loop, request, wait, timeout, want, into, settings, started, slot)
 
 
 cdef int note_shared_call(Lender lender, SharedRead read, double started, error) except -1:

@@ -9,6 +9,9 @@ def tick(Lender lender):
         serving = list(policy.serving)
     finally:
         lender.leave()
+    lender.close_if_due()  # a lazy lease may have been collected
+    sessions = [slot.session for slot in serving]
+    lender.facts.has_standby = any([session is not None and session.is_standby for session in sessions])
     for loop in list(lender.groups or ()):
         if loop is not None and loop.is_closed():
             lender.groups.pop(loop, None)

@@ -5,8 +5,8 @@ cdef Py_ssize_t MOST_TYPES = 1024  # that a session remembers
 
 
 cdef int learn_from_call(Session session, Execution finished) except -1:
-    if finished.answered_roles & 1 << SETTING and not finished.was_refused_settings():
-        if session.state == SESSION_DIRTY:  # and no reset is behind them
+    if finished.recipe.steps >> STEP_SETTINGS & 1 and finished.answered_roles & 1 << SETTING:
+        if session.state == SESSION_DIRTY and not finished.was_refused_settings():  # and no reset is behind them
             session.settings = None
     if finished.outcome != SUCCEEDED:
         session.cache.covered.clear()
@@ -24,10 +24,23 @@ cdef int note_guard(Session session, Execution finished) except -1:
     guards.calm = 0 if stamp else min(guards.calm + 1, CALM)
     if stamp:
         session.facts.knowledge.credit -= PROOF_COST
-    if stamp > 1 and (text := b"%d," % stamp) not in finished.stamps[0]:
+    if stamp > PROVEN_IN_THE_PAST and (text := b"%d," % stamp) not in finished.stamps[0]:
         finished.stamps[0] = (text + finished.stamps[0])[:(MOST_BACKENDS if session.cache.is_pooled else 1) * len(text)]
-    # A proof under an earlier statement's snapshot may have missed what makes the statement run someone's code.
-    return session.move(SESSION_DIRTY) if stamp == 1 and finished.scope >= BEHIND_OPENING else 0
+    # Such a proof may have missed what makes the statement run someone's code.
+    is_in_doubt = stamp != 0 and stamp == PROVEN_IN_THE_PAST and finished.skips_reset
+    return session.move(SESSION_DIRTY) if is_in_doubt else 0
+
+
+cdef bint serves_lazily(Session session, Request request) except -1:
+    """For a read that has succeeded: whether a lazy borrow may take its answer. Its next read could reach another
+    standby, which is further behind; and under any other isolation level it would need this one's snapshot.
+    """
+    cdef long long answer = request.execution.probe(IS_READ_COMMITTED)
+    if answer == 0:
+        session.facts.isolation_differed_at = now()
+    elif answer == 1:
+        session.read_committed_at = now()
+    return answer != 0 and not session.is_standby
 
 
 cdef int digest(Session session, Request request) except -1:

@@ -1,10 +1,11 @@
 # What is sent for a statement. `recipe_for` alone decides that, from a `Situation`, and does no I/O. `sending.pxi` then
-# queues each step that it has chosen, in the order below. session.pxd explains each step and each mode.
+# queues each step that it has chosen, in the order below. session.pxd explains each step and each mode, and
+# "What is sent" in docs/design.md says how a statement comes by its situation.
 #
 # A prepared statement can go wrong where a fresh parse would not: the server keeps the parameter types that it first
 # inferred, refuses a result that has changed, and does not notice a new object that hides an old one. What the pool
 # has learnt can be as stale: the types that it encodes for, and that a statement needs no reset. So whenever one of
-# those is relied on, three things go in front, in this order:
+# those is relied on, three things happen, in this order:
 #
 # 1. The statement's locks are taken. From then on no migration can change its tables, and one that had to be waited
 #    for has been seen.
@@ -44,14 +45,18 @@ cpdef Recipe recipe_for(Situation at) noexcept:
     cdef bint has_savepoint = undo == UNDO_TO_SAVEPOINT, has_block = undo == UNDO_OWN_TRANSACTION
     cdef bint takes_locks = is_guarded and at.has_tables
     cdef bint asks_behind = at.is_fetch or (at.may_have_floats and at.shape != STREAM)
+    cdef bint forgets = at.may_meet_sequences and not has_earlier_work
     cdef bint shares_sync = at.link == TWINNED or at.link == CHAINED or (has_block and at.link == SHARED_SYNC)
 
     return Recipe(
         steps_if(True, STEP_ENTER)
-        | steps_if(at.has_settings and not has_earlier_work, STEP_SETTINGS)
+        | steps_if(forgets, STEP_FORGET_SEQUENCES)
+        | steps_if(forgets and (at.begins_with_options or not at.is_query), STEP_COMMIT_THAT)
+        | steps_if(at.setting == FOR_SESSION and not has_earlier_work, STEP_SETTINGS)
         | steps_if(in_transaction, STEP_LEADING)
         | steps_if(at.may_have_floats and at.shape == STREAM, STEP_FLOATS_FIRST)
         | steps_if(not is_followed, STEP_WRAP)
+        | steps_if(at.setting == FOR_TRANSACTION, STEP_LOCAL_SETTINGS)
         | steps_if(has_block, STEP_BEGIN)
         | steps_if(has_savepoint, STEP_SAVEPOINT)
         | steps_if(at.asks, STEP_ASK)
@@ -66,6 +71,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(has_block, STEP_COMMIT)
         | steps_if(at.is_fetch, STEP_ASK_IF_WRITTEN)
         | steps_if(at.may_have_floats and at.shape != STREAM, STEP_FLOATS_LAST)
+        | steps_if(at.asks_isolation, STEP_ASK_ISOLATION)
         | steps_if(asks_behind and in_transaction, STEP_LABEL_AGAIN)
         | steps_if(True, STEP_SHARE_SYNC if shares_sync else STEP_SEAL),
         undo,

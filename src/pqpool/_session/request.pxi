@@ -182,9 +182,10 @@ cdef class Request:
             return self.statement.kind != QUERY
         return execution.outcome == UNKNOWN
 
-    cdef bint is_plain(self) noexcept:
+    cdef bint is_plain_read(self) noexcept:
         """As far as is known before it is sent."""
-        return self.profile is not None and self.profile.is_plain and self.shape == ONCE and self.caching == KEEPS
+        cdef Profile profile = self.profile
+        return profile is not None and profile.is_plain_read and self.shape == ONCE and self.caching == KEEPS
 
     cdef bint may_move_transaction(self) noexcept:
         """Whether it may begin or end a transaction or savepoint of the caller's own."""

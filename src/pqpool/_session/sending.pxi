@@ -1,6 +1,10 @@
 # Queueing a request: `begin_request` finds its situation and so its recipe, and `queue_steps` carries that out.
 
 cdef bytes FLOAT_PROBE = b"show extra_float_digits"
+cdef bytes ISOLATION_PROBE = (
+    b"select pg_catalog.texteq(pg_catalog.current_setting('transaction_isolation'), 'read committed')::pg_catalog.int4"
+)
+cdef double ISOLATION_LASTS = 1.0  # seconds, for which its answer is relied on; only a reload can change it
 cdef bytes SAVEPOINT = b"savepoint pqpool_check", RELEASE = b"release pqpool_check"
 cdef tuple ROLL_BACK = (b"rollback",), ROLL_BACK_TO = (b"rollback to pqpool_check", RELEASE)
 
@@ -9,11 +13,7 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
     """In front ride the requests of the borrow's `setup`, where they are due, and the `leading` SQL."""
     cdef Wire wire = session.wire
     cdef Execution execution = new_execution(session, request, leading, link)
-    cdef Situation at = situation_of(session, request, setup)
-    if execution.effect != NO_EFFECT or (at.has_settings and at.scope < BEHIND_OPENING):
-        session.move(SESSION_DIRTY)
-    if execution.effect >= MAY_WRITE:
-        note_statement(session, request)
+    cdef Situation at = situation_of(session, request, setup, leading)
     if request.shape == SIMPLE:
         return session.send_script(request)
     if session.cache.evicted and session.cache.can_evict and execution.scope != LATER and not wire.calls:
@@ -60,27 +60,68 @@ cdef Execution new_execution(Session session, Request request, list leading, Lin
     return execution
 
 
-cdef Situation situation_of(Session session, Request request, list setup) except *:
-    """It also gives the execution its name, its guards and its effect."""
+cdef bint can_skip_reset(Session session, Request request, list setup) noexcept:
+    """Whether it is plain, and nothing else so far calls for a reset. Only then is being plain worth a guard."""
     cdef Execution execution = request.execution
-    cdef Statement statement = request.statement
-    cdef Profile profile = request.profile if session.wire.speaks_utf8() else None
-    cdef bint is_clean = session.state != SESSION_DIRTY and not setup and session.settings is None
-    cdef bint is_plain = profile is not None and request.is_plain()
-    cdef Situation at
-    if request.shape != SIMPLE:
-        session.wire.load(request.params, 0)
-        session.cache.choose_name(request, None if session.has_own_planning else profile, session.wire)
-    # Where a reset follows anyway, being plain is worth no guard.
-    is_plain &= is_clean or (execution.naming != UNNAMED and execution.scope == AUTOCOMMIT and not setup)
-    if is_plain or (request.ends_block and session.state != SESSION_DIRTY):
+    cdef Profile profile = request.profile
+    cdef BorrowSettings settings = session.settings
+    if profile is None or not profile.is_plain or request.caching != KEEPS or request.shape > MANY or setup:
+        return False
+    if not session.wire.speaks_utf8() or (session.state == SESSION_DIRTY and session.wire.attendant is None):
+        return False
+    is_whole_transaction = execution.scope == AUTOCOMMIT and execution.link in (LAST, TWINNED)
+    if settings is not None and (settings.local_sql is None or not is_whole_transaction):
+        return False
+    return request.is_plain_read() or (session.wipes() and (not profile.draws or session.can_keep_sequences()))
+
+
+cdef int note_effect(Session session, Request request, list setup) except -1:
+    """Gives the execution its effect and the profile that it relies on, and the session the state that it leaves."""
+    cdef Execution execution = request.execution
+    cdef bint is_guarded_anyway = execution.naming != UNNAMED and execution.scope == AUTOCOMMIT and not setup
+    cdef bint has_state = session.state == SESSION_DIRTY or session.settings is not None
+    if request.is_plain_read() and (execution.skips_reset or is_guarded_anyway):
+        execution.effect = NO_EFFECT
+    elif request.ends_block and not (has_state or session.has_written):
         execution.effect = NO_EFFECT
     elif request.shape == DESCRIBE:
         execution.effect = DESCRIBES
     else:
-        execution.effect = COMMITS if statement.may_commit(execution.scope <= CONTROL) else MAY_WRITE
-    if is_plain or execution.naming != UNNAMED or request.is_typed_by_profile():
+        execution.effect = COMMITS if request.statement.may_commit(execution.scope <= CONTROL) else MAY_WRITE
+    if execution.skips_reset or execution.naming != UNNAMED or request.is_typed_by_profile():
         execution.profile = request.profile
+    session.has_written |= execution.effect != NO_EFFECT
+    if execution.skips_reset or (request.ends_block and not has_state):
+        return 0
+    if execution.effect >= MAY_WRITE:
+        note_statement(session, request)
+    return session.move(SESSION_DIRTY)
+
+
+cdef bint may_meet_sequences(Session session, Request request) noexcept:
+    """Whether those of an earlier borrower have to be forgotten now. No plain statement can read them. But once this
+    borrower has drawn from one, or begun a transaction, they could no longer be forgotten by themselves.
+    """
+    cdef Execution execution = request.execution
+    cdef bint draws = execution.skips_reset and request.profile.draws
+    cdef bint is_apart = execution.skips_reset and execution.scope == AUTOCOMMIT and (request.last or not draws)
+    cdef bint may_meet = session.drawn == BY_AN_EARLIER_BORROWER and not is_apart
+    if may_meet or (draws and session.drawn == BY_NOBODY):
+        session.drawn = BY_THIS_BORROWER if draws else BY_NOBODY
+    return may_meet
+
+
+cdef Situation situation_of(Session session, Request request, list setup, list leading) except *:
+    """It also gives the execution its name, its guards and its effect."""
+    cdef Execution execution = request.execution
+    cdef Statement statement = request.statement
+    cdef Profile profile = request.profile if session.wire.speaks_utf8() and not session.has_own_planning else None
+    cdef Situation at
+    execution.skips_reset = can_skip_reset(session, request, setup)
+    if request.shape != SIMPLE:
+        session.wire.load(request.params, 0)
+        session.cache.choose_name(request, profile, session.wire)
+    note_effect(session, request, setup)
     at.check = session.cache.choose_check(execution)
     if request.profile is None and request.question is None and request.usage is not None:
         if request.caching <= TYPES_ONLY and session.wire.attendant is None and session.wire.speaks_utf8():
@@ -94,7 +135,15 @@ cdef Situation situation_of(Session session, Request request, list setup) except
     at.can_be_hidden = at.has_tables and execution.profile.guards.can_be_hidden
     at.gives_rows = not statement.is_rowless and (known is None or len(known.names) > 0)
     at.may_be_retyped, at.asks, at.is_fetch = request.can_be_retyped(), request.question is not None, request.batch > 0
-    at.has_settings = session.settings is not None and not session.wire.calls
+    at.setting = (
+        NO_SETTINGS if session.settings is None else
+        FOR_TRANSACTION if execution.skips_reset else
+        NO_SETTINGS if session.wire.calls else  # they have gone with the first of its pipeline
+        FOR_SESSION
+    )
+    at.may_meet_sequences = may_meet_sequences(session, request)
+    at.begins_with_options = bool(leading) and leading[0] != b"begin"
+    at.asks_isolation = request.laziness == LAZY_IN_TRANSACTION and now() - session.read_committed_at > ISOLATION_LASTS
     at.may_have_floats = at.gives_rows and (known is None or (known.may_have_floats() and not execution.binary))
     if request.shape != STREAM:
         at.may_have_floats = request.shape != DESCRIBE and (
@@ -129,8 +178,15 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
             for row in range(command.params.rows):
                 wire.load(command.params, row)
                 wire.queue_loaded_own(None, command.statement.sql, CLEANING)
+    elif step == STEP_FORGET_SEQUENCES:
+        queue_command(session, b"discard sequences", CLEANING)
+    elif step == STEP_COMMIT_THAT:
+        queue_command(session, b"begin", CLEANING)  # which takes in what has just run
+        queue_command(session, b"commit", CLEANING)
     elif step == STEP_SETTINGS:
         queue_settings(session)
+    elif step == STEP_LOCAL_SETTINGS:
+        queue_setter(session, session.settings.local_sql)
     elif step == STEP_LEADING:
         for sql in execution.leading or ():
             wire.queue_own(cache.command(wire, sql, LEADING) if sql == b"begin" else None, sql, LEADING)
@@ -153,7 +209,11 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
     elif step == STEP_GUARD:
         cache.queue_guard(wire, execution)
     elif step == STEP_PARSE:
-        queue_parse(wire, request)
+        # A borrower that is not plain may have dropped our statements, and a COMMIT that fails cannot be sent again.
+        if request.ends_block and session.state != SESSION_DIRTY and not cache.is_pooled:
+            execution.name = cache.command(wire, request.statement.sql, PARSE) or b""
+        if not (request.ends_block and execution.name):
+            queue_parse(wire, request)
     elif step == STEP_CHECK_RESULT:
         wire.queue_describe(execution.name, GUARD)
     elif step == STEP_RELEASE or step == STEP_RELEASE_LAST:
@@ -164,6 +224,8 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
         queue_command(session, b"commit", TRAILING)
     elif step == STEP_ASK_IF_WRITTEN:
         wire.queue_sql(b"select pg_catalog.txid_current_if_assigned()", TRAILING, TRANSACTION_ID)
+    elif step == STEP_ASK_ISOLATION:
+        wire.queue_own(cache.command(wire, ISOLATION_PROBE, TRAILING), ISOLATION_PROBE, TRAILING, IS_READ_COMMITTED)
     elif step == STEP_SHARE_SYNC:
         wire.seal_without_sync()
     elif step == STEP_SEAL:
@@ -228,10 +290,10 @@ cdef int retype_batch(Wire wire, Request request) except -1:
     return wire.queue_loaded_parse(b"", request.statement.sql, MAIN)
 
 
-cdef int queue_shared(Session session, Request request, bint precedes_twin) except -1:
+cdef int queue_shared(Session session, Request request, BorrowSettings settings, bint precedes_twin) except -1:
     """A whole plain read, behind those of other callers. Twins are runs of one statement, for calls that were all made
     before the first is sent. They share its guard, its locks and its Sync.
     """
-    session.expect_settings(None)
+    session.expect_settings(settings)
     begin_request(session, request, None, None, TWINNED if precedes_twin else LAST)
     return queue_steps(session, request, False)

@@ -49,10 +49,13 @@ cpdef enum Undo:  # how its refusal is made unseen
 
 cpdef enum Step:  # in the order in which they are sent
     STEP_ENTER  # the fence; or behind a pooler the claim, or the way out of the hold. Then the borrow's own set-up
+    STEP_FORGET_SEQUENCES  # what an earlier borrower's plain write has left for currval and lastval
+    STEP_COMMIT_THAT  # so that the statement or its BEGIN is still the first in its transaction
     STEP_SETTINGS  # those of the borrow, until the server has taken them
     STEP_LEADING  # the caller's BEGIN, SAVEPOINT or RELEASE, which have waited for a statement
     STEP_FLOATS_FIRST  # a stream's rows are read before its exchange ends, so see STEP_FLOATS_LAST now
     STEP_WRAP  # behind a pooler, a BEGIN that keeps the backend even if the statement fails
+    STEP_LOCAL_SETTINGS  # those of the borrow, for this statement's transaction alone, which so needs no reset
     STEP_BEGIN, STEP_SAVEPOINT  # see `Undo`
     STEP_ASK  # the catalog's question, about those of its names that are not known
     STEP_LABEL  # the Parse of its text as a comment, without which pg_stat_activity would not show a wait for a lock
@@ -67,9 +70,14 @@ cpdef enum Step:  # in the order in which they are sent
     STEP_COMMIT
     STEP_ASK_IF_WRITTEN  # behind a cursor's FETCH
     STEP_FLOATS_LAST  # floats in text lose digits under extra_float_digits, which the server does not report
+    STEP_ASK_ISOLATION  # a lazy transaction's read counts only if the server's default is READ COMMITTED
     STEP_LABEL_AGAIN  # so that the open transaction shows the caller's statement, and not one of those two
     STEP_SHARE_SYNC
     STEP_SEAL  # the Sync. The reset may go with it; or behind a pooler the way into the hold
+
+cpdef enum Setting:  # how the borrow's settings are made for it
+    NO_SETTINGS  # it has none, or they are in force
+    FOR_SESSION, FOR_TRANSACTION
 
 cdef struct Situation:
     Shape shape
@@ -77,9 +85,12 @@ cdef struct Situation:
     Check check
     Scope scope
     Link link
+    Setting setting
     bint is_query, has_tables, can_be_hidden, gives_rows, may_have_floats, is_fetch
     bint may_be_retyped  # the Parse may refuse a number's own type, where another would do
-    bint asks, has_settings, is_pooled
+    bint may_meet_sequences  # that an earlier borrower has drawn from
+    bint begins_with_options  # such as an isolation level
+    bint asks, asks_isolation, is_pooled
 
 cdef struct Recipe:
     unsigned int steps  # a bit for each
@@ -110,6 +121,12 @@ cdef enum Typing:  # where a request's parameters have their targets from
 
 cdef enum Retyping:  # of numbers whose own types the server has refused
     NOT_RETYPED, WANTS_RETYPING, RETYPED
+
+cdef enum Drawn:  # who has drawn from the sequences that the backend remembers
+    BY_NOBODY, BY_THIS_BORROWER, BY_AN_EARLIER_BORROWER
+
+cdef enum Laziness:  # of a read
+    NOT_LAZY, LAZY, LAZY_IN_TRANSACTION
 
 cdef enum Suspicion:  # that SQL's PREPARE has left something
     UNSUSPECTED, SUSPECTED, EXPECTED
@@ -143,7 +160,7 @@ cdef class Guards:
 @cython.final
 cdef class Profile:
     cdef object verdict
-    cdef bint can_be_kept, is_harmless, is_plain
+    cdef bint can_be_kept, is_plain, is_plain_read, is_portable, draws  # see `Verdict`
     cdef Guards guards  # None if it needs none
     cdef dict facts
     cdef str path
@@ -216,6 +233,9 @@ cdef class PoolFacts:
     cdef readonly dict others_settings  # found on a pooler's backends
     cdef bint cannot_share  # some connection cannot be
     cdef public bint reset_works  # it has been tried
+    cdef public bint has_standby  # among its connections
+    cdef public bint may_reach_standby  # it has several hosts, and does not ask for the primary
+    cdef double isolation_differed_at  # when the default isolation level was last seen to be another than READ COMMITTED
     cdef public bint wants_primary  # some connection has reached a server that takes writes
 
 
@@ -311,9 +331,10 @@ cdef class Reset:
 
 @cython.final
 cdef class BorrowSettings:
-    cdef bytes sql
+    cdef bytes sql, local_sql  # the second is None unless all of them can be made for one transaction
     cdef Params params
     cdef dict by_name
+    cdef tuple outline  # their names, and all values but the custom ones, which no guard depends on
     cdef str search_path  # if it is among them
     cdef bint shape_plans
 
@@ -321,7 +342,7 @@ cdef class BorrowSettings:
 cdef class SessionExchange(Exchange):
     cdef Session session  # until it has finished
     cdef bint resets  # a reset is part of it
-    cdef bint watches  # it asks for the functions' digest
+    cdef str watches  # if it looks at the functions: the answer that shows no change
     cdef Py_ssize_t repeatable_before  # the position up to which that reset can be cut short, and begun again
     cdef bint turns_fence
     cdef Suspicion suspicion  # that this reset was sent under
@@ -338,6 +359,7 @@ cdef class Execution(SessionExchange):
     cdef Effect effect
     cdef Sequel sequel
     cdef bint is_backed_up  # behind a pooler, by the exchange behind it
+    cdef bint skips_reset  # it is taken for plain
     cdef bint binary
     cdef Recipe recipe
     cdef unsigned int steps_due
@@ -368,6 +390,7 @@ cdef class Request:
     cdef Params params
     cdef bint is_encoded
     cdef bint last  # of its borrow, so that the reset can ride with it
+    cdef Laziness laziness
     cdef bint ends_block  # it is the COMMIT of a transaction block
     cdef Usage usage
     cdef Profile profile
@@ -397,7 +420,7 @@ cdef class Request:
     cdef bint is_done(self) noexcept
     cdef bint failed(self) noexcept
     cdef bint may_be_stored(self) noexcept
-    cdef bint is_plain(self) noexcept
+    cdef bint is_plain_read(self) noexcept
     cdef bint may_move_transaction(self) noexcept
     cdef object exception(self)
     cdef int raise_error(self) except -1
@@ -439,13 +462,18 @@ cdef class Session:
     cdef StatementCache cache
     cdef Reset reset  # None if nothing is to be cleaned
     cdef SessionExchange resetting  # while unanswered
-    cdef SessionExchange watching  # likewise, one that asks for the functions' digest
+    cdef SessionExchange watching  # likewise, one that looks at the functions
+    cdef bint has_new_call  # since that look, a statement that calls a function has had its first run here
     cdef SessionExchange unawaited  # the latest exchange of ours that no borrower has to wait for
     cdef Leftovers leftovers
     cdef BorrowSettings settings  # of the borrow, unless they are sure to be in force
     cdef str search_path  # as they, or a later statement, have named it
     cdef BorrowSettings borrow_settings  # in force or not
     cdef bint has_own_planning  # the borrow has changed how plans are made, so it may neither use nor leave one
+    cdef bint has_written  # the borrow has run more than plain reads
+    cdef Drawn drawn
+    cdef double read_committed_at  # when that was last seen to be the default isolation level
+    cdef public bint is_standby
     cdef bint has_temp  # a temporary schema, which it then keeps for life
     cdef Status expected_status  # that our own unanswered commands will leave
     cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
@@ -461,6 +489,7 @@ cdef class Session:
     cdef int queue_opening(self, Request request) except -1
     cdef int seal_request(self, Request request, bint busy) except -1
     cdef int send_script(self, Request request) except -1
+    cdef bint can_keep_sequences(self) noexcept
     cdef bint can_fail_outside_a_block(self) noexcept
     cdef bint has_backend(self) noexcept
     cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1
@@ -514,14 +543,15 @@ cdef int note_committed(error) except -1
 cdef bint consult(Knowledge knowledge, Request request, str search_path) except -1
 cdef list targets_by_cast(Request request)
 cdef list open_positions(Request request)
-cdef Request description_of(Request request, list types)
+cdef Request description_of(Statement statement, list types)
 cdef int begin_request(Session session, Request request, list setup, list leading, Link link) except -1
 cdef bint queue_steps(Session session, Request request, bint busy) except -1
-cdef int queue_shared(Session session, Request request, bint precedes_twin) except -1
+cdef int queue_shared(Session session, Request request, BorrowSettings settings, bint precedes_twin) except -1
 cpdef Recipe recipe_for(Situation at) noexcept
 cdef int note_success(Session session, Request request) except -1
 cdef bint lacks_types(Session session, Request request) except -1
 cdef Types learn_types(Session session, Question question)
+cdef bint serves_lazily(Session session, Request request) except -1
 cdef int reset_if_used(Session session) except -1
 cdef bint hold_back_rollback(Session session) except -1
 cdef int tend(Session session, double idle_since) except -1

@@ -8,6 +8,8 @@ from pqpool._session.holding.plan import Plan
 from pqpool._types.types import Types
 from pqpool._wire.wire import Wire
 
+def can_be_local(name: str) -> bool: ...
+
 @final
 class Knowledge:
     catalog: Catalog | None
@@ -28,6 +30,8 @@ class PoolFacts:
     functions_changed: bool
     is_vetted: bool
     reset_works: bool
+    has_standby: bool
+    may_reach_standby: bool
     wants_primary: bool
 
 @final
@@ -43,6 +47,7 @@ class Request:
 @disjoint_base
 class Session:
     address: tuple[str, int, str]
+    is_standby: bool
     @property
     def closed(self) -> bool: ...
     @property

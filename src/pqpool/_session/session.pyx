@@ -19,9 +19,9 @@ from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport BUILT_IN, NO_CONVERSIONS, STRING, Type, is_bytes, needs_target, snapshot
 from pqpool._wire.wire cimport (
     BACKEND, CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS, GUARD,
-    IN_FAILED_TRANSACTION, IN_TRANSACTION, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION, NOT_PROBED, NOT_RUN,
-    OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, SETTING, STAMP, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID,
-    UNKNOWN, WIRE_DRAINING, can_close_statements,
+    IN_FAILED_TRANSACTION, IN_TRANSACTION, IS_READ_COMMITTED, LAST_RESULT, LEADING, LEFTOVERS, MAIN, NO_TRANSACTION,
+    NOT_PROBED, NOT_RUN, OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, SETTING, STAMP, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT,
+    TRAILING, TRANSACTION_ID, UNKNOWN, WIRE_DRAINING, can_close_statements,
 )
 
 import hashlib
@@ -38,6 +38,7 @@ from pqpool._options import checked_settings
 from pqpool._session.catalog import facts as name_facts
 from pqpool._session.catalog import functions
 from pqpool._session.catalog import verdict as verdicts
+from pqpool._session.catalog.guards import PROVEN_IN_THE_PAST
 from pqpool._session.catalog.question import AFTER_QUESTION, BEFORE_QUESTION, QUESTION
 from pqpool._session.catalog.trial import OUTCOME
 from pqpool._session.holding import plan as plans

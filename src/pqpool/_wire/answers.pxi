@@ -4,6 +4,7 @@ cdef class Answers(Awaited):
     def __cinit__(self):
         self.total_count = -1
         self.probed[<int>FLOAT_DIGITS] = self.probed[<int>TEMP_SCHEMA] = NOT_PROBED
+        self.probed[<int>IS_READ_COMMITTED] = NOT_PROBED
 
     def __dealloc__(self):
         cdef size_t i

@@ -25,7 +25,7 @@ cdef enum Role:  # of a command in its exchange
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
 cdef enum Probe:  # what a command's one value is kept as
-    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP, BACKEND
+    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP, BACKEND, IS_READ_COMMITTED
     CATALOG  # the only one that is no number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept

@@ -1,7 +1,7 @@
 """The DBAPI connections that an engine sees.
 
 SQLAlchemy keeps state on a connection for its whole life, and sets each up once, in the `connect` event.
-A pqpool session is wiped at each give-back. So these connections are stand-ins: each holds a borrow only
+A pqpool session is wiped at each give-back. So these connections are stand-ins: each has a borrow only
 while it is checked out, and begins each borrow by restoring the settings and channels that its `connect` event left.
 """
 
@@ -9,15 +9,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any, TypeVar
 
 from sqlalchemy import exc
 from sqlalchemy.util import await_only
+from sqlalchemy.util.concurrency import in_greenlet
 
-from pqpool import dbapi, driver
-from pqpool.sqlalchemy._set_up import note_session, session_part
+from pqpool import PoolTimeout, dbapi, driver
+from pqpool.sqlalchemy._set_up import SetUp, note_session, session_part
+from pqpool.sqlalchemy._source import raise_as_checkout
 from pqpool.sqlalchemy._waiting import await_eagerly
 
 T = TypeVar("T")
@@ -25,15 +28,38 @@ T = TypeVar("T")
 
 class EngineConnection(dbapi.Connection):
     is_reset = False  # at each check-in
-    is_reusable = True  # what its `connect` event left can be restored
 
     def __init__(self, connection: driver.AnyConnection) -> None:
         super().__init__(connection)
-        self._set_up: list[str] = []
+        self.set_up = SetUp()
+        self._was_bared = False  # a `connect` handler has asked for the connection beneath
         self._journal: list[driver.Request] | None = None
-        self._may_be_undone = False  # a rollback may have undone some of the journal
         self._is_wiped = False  # false if the pool beneath has reset=False
         self.settings: dict[str, Any] = {}  # of this checkout
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            return driver.run(work)
+        except PoolTimeout as error:
+            raise_as_checkout(error)
+
+    def can_wait(self) -> bool:
+        return True
+
+    def hold(self) -> None:
+        """Has a lazy checkout take its connection now, if that can be waited for here."""
+        if self.can_wait():
+            self.wait(driver.hold(self.lease))
+
+    @property
+    def driver_connection(self) -> driver.AnyConnection:
+        self._was_bared |= self._journal is not None
+        self.hold()
+        return self.lease
+
+    def twin(self) -> EngineConnection:
+        """Another stand-in, as the `connect` event has left this one."""
+        return copy.copy(self)
 
     def apply_settings(self, settings: driver.Settings) -> None:
         if not isinstance(settings, Mapping | None):
@@ -43,25 +69,19 @@ class EngineConnection(dbapi.Connection):
             raise exc.ArgumentError(f"pqpool_settings replaces the earlier ones, so it must give {min(missing)!r} too")
         if wanted == self.settings:
             return
-        if driver.has_begun(self.driver_connection):
+        if driver.has_begun(self.lease):
             raise exc.InvalidRequestError("pqpool_settings needs a `checkout` handler to commit or roll back its work")
-        driver.apply_settings(self.driver_connection, wanted)
+        driver.apply_settings(self.lease, self.set_up.settings | wanted)
         self.settings = wanted
 
     def _record_into(self, journal: list[driver.Request] | None) -> None:
         self._journal = journal
-        driver.trace(self.driver_connection, None if journal is None else self._record)
-
-    def _record(self, request: driver.Request) -> None:
-        assert self._journal is not None
-        self._journal.append(request)
-        # The end of a transaction that was begun on the driver's connection is not traced.
-        self._may_be_undone |= self.transaction is None and self.driver_connection.in_transaction
+        driver.trace(self.lease, None if journal is None else journal.append)
 
     def start_recording(self, pool: driver.AnyPool) -> None:
         self._is_wiped = driver.reset_of(pool)
         if self._is_wiped:
-            driver.set_up(self.driver_connection, [note_session(bool(driver.setup_of(pool)))])
+            driver.set_up(self.lease, [note_session(bool(driver.setup_of(pool)))])
         self._record_into([])
 
     @contextlib.contextmanager
@@ -73,28 +93,28 @@ class EngineConnection(dbapi.Connection):
         finally:
             self._record_into(journal)
 
-    def stop_recording(self) -> None:
+    def stop_recording(self) -> bool:
+        """False if it was not recording."""
         journal = self._journal
-        if journal is not None:
-            self.commit()
-            self._record_into(None)
-            connection = self.driver_connection
-            steps = self.wait(session_part(connection, journal, self._may_be_undone, self._is_wiped))
-            self._set_up, self.is_reusable = steps or [], steps is not None
-            self.attach(connection)
-            # This replaces a listing that is still unsent. Behind a pooler, the next transaction may need the set-up.
-            driver.set_up(connection, self._set_up)
+        if journal is None:
+            return False
+        self.commit()
+        self._record_into(None)
+        self.set_up = self.wait(session_part(self.lease, journal, self._is_wiped))
+        if self._was_bared or not self._is_wiped:
+            self.set_up = self.set_up._replace(is_portable=False)
+        # This replaces a listing that is still unsent. Behind a pooler, the next transaction may need the set-up.
+        driver.set_up(self.lease, self.set_up.steps)
+        self.attach(self.lease)
+        return True
 
     def resume(self, connection: driver.AnyConnection) -> None:
         self.attach(connection)
         self.settings = {}
-        if self._set_up:
-            driver.set_up(connection, self._set_up)
-
-    def rollback(self) -> None:
-        if self._journal and self.transaction is not None:
-            self._may_be_undone = True
-        super().rollback()
+        if self.set_up.steps:
+            driver.set_up(connection, self.set_up.steps)
+        if self.set_up.settings:
+            driver.apply_settings(connection, self.set_up.settings)
 
 
 class AsyncEngineConnection(EngineConnection):
@@ -109,8 +129,13 @@ class AsyncEngineConnection(EngineConnection):
             self._wait_for_turn(self._turns, work)
         try:
             return await_eagerly(work)
+        except PoolTimeout as error:
+            raise_as_checkout(error)
         finally:
             self._pass_turn()
+
+    def can_wait(self) -> bool:
+        return in_greenlet()
 
     def _wait_for_turn(self, turns: deque[asyncio.Future[None]], work: Coroutine[Any, Any, Any]) -> None:
         turn = asyncio.get_running_loop().create_future()

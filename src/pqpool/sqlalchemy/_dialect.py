@@ -18,14 +18,23 @@ from sqlalchemy.util import await_only
 
 import pqpool
 from pqpool import dbapi
-from pqpool.driver import ConnectKeywords, PoolKeywords, check_lone_user, close, is_draining, let_go, quote_literal
+from pqpool.driver import (
+    ConnectKeywords,
+    PoolKeywords,
+    check_lone_user,
+    close,
+    is_draining,
+    is_lazy,
+    let_go,
+    quote_literal,
+)
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
-from pqpool.sqlalchemy._pool import EnginePool
+from pqpool.sqlalchemy._pool import EnginePool, wants_lazy
 from pqpool.sqlalchemy._source import wants_arguments
 from pqpool.sqlalchemy._types import COLSPECS, Compiler
 
 LIBPQS_TOO = ("password", "connect_timeout")
-SETTINGS_OPTION = "pqpool_settings"
+SETTINGS_OPTION, LAZY_OPTION = "pqpool_settings", "pqpool_lazy"
 
 
 class _Settings(ConnectionCharacteristic):
@@ -39,6 +48,33 @@ class _Settings(ConnectionCharacteristic):
 
     def reset_characteristic(self, dialect: Any, dbapi_conn: Any) -> None:
         """The reset sees to that."""
+
+
+class _Laziness(ConnectionCharacteristic):
+    def set_characteristic(self, dialect: Any, dbapi_conn: Any, value: Any) -> None:
+        if not _checked_laziness(value) and isinstance(dbapi_conn, EngineConnection):
+            dbapi_conn.hold()
+
+    def get_characteristic(self, dialect: Any, dbapi_conn: Any) -> Any:
+        return is_lazy(dbapi_conn.lease)
+
+    def reset_characteristic(self, dialect: Any, dbapi_conn: Any) -> None:
+        """Each checkout is a new borrow."""
+
+
+def _checked_laziness(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise exc.ArgumentError(f"{LAZY_OPTION} must be True or False, not {value!r}")
+    return value
+
+
+def _check_out_as(raw_connection: Callable[[], PoolProxiedConnection], lazy: bool) -> PoolProxiedConnection:
+    """The engine that was made last decides, and it is the first to be asked."""
+    token = wants_lazy.set(lazy if wants_lazy.get() is None else wants_lazy.get())
+    try:
+        return raw_connection()
+    finally:
+        wants_lazy.reset(token)
 
 
 def _stand_in(dbapi_connection: Any) -> EngineConnection:
@@ -87,7 +123,9 @@ class Dialect(PGDialect):
     poolclass = EnginePool
     statement_compiler = Compiler
     execution_ctx_cls = _ExecutionContext
-    connection_characteristics = PGDialect.connection_characteristics.union({SETTINGS_OPTION: _Settings()})
+    connection_characteristics = PGDialect.connection_characteristics.union(
+        {SETTINGS_OPTION: _Settings(), LAZY_OPTION: _Laziness()}
+    )
     colspecs = {**PGDialect.colspecs, **COLSPECS}  # noqa: RUF012
 
     @classmethod
@@ -152,7 +190,7 @@ class Dialect(PGDialect):
 
     def do_terminate(self, dbapi_connection: Any) -> None:
         # SQLAlchemy ends the connection of a cancelled task, which a pool can keep.
-        connection = dbapi_connection.driver_connection
+        connection = dbapi_connection.lease
         (let_go if is_draining(connection) else close)(connection)
 
     def is_disconnect(self, e: Exception, connection: Any, cursor: Any) -> bool:
@@ -166,11 +204,16 @@ class Dialect(PGDialect):
         """SQLAlchemy would apply the settings only to a Connection, and not to a raw one. An engine that is made from
         another checks out through it, so that it has whatever settings that one has by then.
         """
-        super().set_engine_execution_options(engine, {name: opts[name] for name in opts.keys() - {SETTINGS_OPTION}})
+        super().set_engine_execution_options(
+            engine, {name: opts[name] for name in opts.keys() - {SETTINGS_OPTION, LAZY_OPTION}}
+        )
         if isinstance(engine, OptionEngine) and "raw_connection" not in vars(engine):
             vars(engine)["raw_connection"] = functools.partial(methodcaller("raw_connection"), engine._proxied)
         if SETTINGS_OPTION in opts:
             vars(engine)["raw_connection"] = functools.partial(_check_out, engine.raw_connection, opts[SETTINGS_OPTION])
+        if LAZY_OPTION in opts:
+            lazy = _checked_laziness(opts[LAZY_OPTION])
+            vars(engine)["raw_connection"] = functools.partial(_check_out_as, engine.raw_connection, lazy)
 
     # Transactions
 
@@ -182,7 +225,7 @@ class Dialect(PGDialect):
         return ("AUTOCOMMIT", *super().get_isolation_level_values(dbapi_conn))  # type: ignore[no-untyped-call]
 
     def get_isolation_level(self, dbapi_connection: Any) -> Any:
-        was_in_transaction = dbapi_connection.driver_connection.in_transaction
+        was_in_transaction = dbapi_connection.lease.in_transaction
         level = super().get_isolation_level(dbapi_connection)  # type: ignore[no-untyped-call]
         if not was_in_transaction:
             dbapi_connection.rollback()

@@ -1,34 +1,55 @@
-"""SQLAlchemy's pool interface over a pqpool pool. It holds no connection of its own."""
+"""SQLAlchemy's pool interface over a pqpool pool. It holds no connection of its own.
+
+Each connection to the server has a record, so that `connect` and `close` fire once for each. An ordinary checkout
+borrows a connection, and gets its record. A lazy checkout may come to use any connection, or several, and gets any
+record that is free. If none is, it gets a copy of one, as the `connect` event left that, and for this checkout alone.
+"""
 
 from __future__ import annotations
 
+import contextvars
 import time
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple, TypeVar, cast
 
 from sqlalchemy import exc
 from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry, QueuePool
 from sqlalchemy.pool import Pool as SQLAlchemyPool
 from sqlalchemy.pool.base import _ConnectionRecord
+from sqlalchemy.util.concurrency import in_greenlet
 
 from pqpool import AsyncPool, Pool, driver
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._source import Source
 from pqpool.sqlalchemy._waiting import await_eagerly
 
+T = TypeVar("T")
+
 UNLIMITED = 100_000
 SWEEP_INTERVAL = 1.0
+# The option pqpool_lazy of the engine that is checking out; None if it has none.
+wants_lazy = contextvars.ContextVar[bool | None]("wants_lazy", default=None)
+
+
+class _Original(NamedTuple):
+    """A record just after its `connect` event."""
+
+    stand_in: EngineConnection
+    info: dict[Any, Any]
+    record_info: dict[Any, Any]
+    starttime: float
 
 
 class _Record(_ConnectionRecord):
-    """It stands for one connection to the server, so that `connect` and `close` fire once for each."""
-
+    pool: EnginePool
     borrowed: driver.AnyConnection | None = None
     session: driver.Session
+    is_copy = is_lazy = False
 
     def get_connection(self) -> Any:
         connection: Any = super().get_connection()
-        connection.stop_recording()  # any `connect` event is over
+        if connection.stop_recording():  # a `connect` event is over
+            self.pool.note_connected(self)
         return connection
 
 
@@ -58,6 +79,8 @@ class EnginePool(SQLAlchemyPool):
         # pre_ping and use_lifo ask for nothing that pqpool does not do already.
         super().__init__(self._new_connection, **kw)
         self._idle: dict[driver.Session, _Record] = {}
+        self._originals: dict[driver.Session, _Original] = {}
+        self._may_be_lazy = True  # until a `connect` handler does what only its own connection has
         self._sweep_at = 0.0
         self._is_disposed = False
         if pqpool is not None and getattr(self._dialect, "codecs", None):
@@ -78,61 +101,139 @@ class EnginePool(SQLAlchemyPool):
         """The pool that does the work, for its statistics and for observers."""
         return self._source.pool
 
-    def _borrow(self) -> driver.AnyConnection:
-        borrowing = self._source.borrow()
+    def _borrow(self, acquire: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+        borrowing = self._source.borrow(acquire, *args)
         return await_eagerly(borrowing) if self._dialect.is_async else driver.run(borrowing)
 
     def _new_connection(self, rec: ConnectionPoolEntry) -> Any:
         record = cast(_Record, rec)
         if record.borrowed is None or record.borrowed.closed:  # a `checkout` handler has refused the first
-            record.borrowed = self._borrow()
-        record.session = driver.session_of(record.borrowed)
+            record.borrowed = self._borrow(driver.acquire)
         connection = (AsyncEngineConnection if self._dialect.is_async else EngineConnection)(record.borrowed)
+        record.session, record.is_copy = driver.session_of(connection.driver_connection), False
         connection.is_reset = True
         connection.start_recording(self.pqpool)
         return connection
 
+    def note_connected(self, record: _Record) -> None:
+        stand_in: Any = record.dbapi_connection
+        self._may_be_lazy &= stand_in.set_up.is_portable
+        original = _Original(stand_in.twin(), dict(record.info), dict(record.record_info or {}), record.starttime)
+        self._originals[record.session] = original
+        record.is_lazy &= self._may_be_lazy
+        if record.is_lazy:
+            stand_in.lease.release()
+            record.borrowed = self._borrow(driver.acquire, True)
+            stand_in.resume(record.borrowed)
+
     def _do_get(self) -> ConnectionPoolEntry:
-        borrowed = self._borrow()
-        record = self._idle.pop(driver.session_of(borrowed), None)
-        if record is None or time.monotonic() > self._sweep_at:
+        self._is_disposed = False
+        if time.monotonic() > self._sweep_at:
+            self._sweep()
+        record = None
+        while record is None:
+            is_lazy = self._may_be_lazy and wants_lazy.get() is not False
+            borrowed = self._borrow(*((driver.acquire_unknown, self._originals) if is_lazy else (driver.acquire,)))
+            record = self._any_record() if borrowed is None else self._record_of(borrowed)
+        record.is_lazy = is_lazy
+        if record.dbapi_connection is not None:
+            cast(Any, record.dbapi_connection).resume(record.borrowed)
+        return record
+
+    def _any_record(self) -> _Record | None:
+        """For a lazy checkout. None if those that were known have been closed or invalidated."""
+        borrowed = self._borrow(driver.acquire, True)
+        for session in reversed([*self._originals, *self._idle]):
+            if record := self._known_record(session):
+                record.borrowed = borrowed
+                return record
+        borrowed.release()
+        self._sweep()
+        return None
+
+    def _record_of(self, borrowed: driver.AnyConnection) -> _Record:
+        record = self._known_record(driver.session_of(borrowed))
+        if record is None:
             try:
-                self._close_records([session for session in self._idle.copy() if session.closed])
+                self._sweep()
             except BaseException:
                 borrowed.release()
                 raise
-        self._is_disposed = False
-        record = record or _Record(self, connect=False)
+            record = self._new_record()
         record.borrowed = borrowed
-        if not record._is_hard_or_soft_invalidated():
-            stand_in: Any = record.dbapi_connection
-            stand_in.resume(borrowed)
         return record
+
+    def _known_record(self, session: driver.Session) -> _Record | None:
+        original = self._originals.get(session)
+        if original is None or self._is_stale(session, original):
+            return None
+        if record := self._idle.pop(session, None):
+            return record
+        record = self._new_record()
+        record.dbapi_connection, record.starttime = cast(Any, original.stand_in.twin()), original.starttime
+        record.session, record.is_copy = session, True
+        record.info.update(original.info)
+        cast(Any, record.record_info).update(original.record_info)
+        return record
+
+    def _new_record(self) -> _Record:
+        record = _Record(self, connect=False)
+        record.pool = self
+        return record
+
+    def _is_stale(self, session: driver.Session, original: _Original) -> bool:
+        return session.closed or self._invalidate_time > original.starttime
 
     def _do_return_conn(self, record: ConnectionPoolEntry) -> None:
         assert isinstance(record, _Record)
         borrowed, record.borrowed = record.borrowed, None
+        stand_in: Any = record.dbapi_connection
         if borrowed is None:
             return
-        if record.dbapi_connection is None:  # detached, or invalidated
-            (borrowed.release if borrowed.closed else borrowed.detach)()
+        if stand_in is None:  # detached, or invalidated
+            self._forget(record)
+            self._detach(borrowed)
             return
-        stand_in: Any = record.dbapi_connection
-        if record._soft_invalidate_time > record.starttime or not stand_in.is_reusable:
+        is_spent = record._soft_invalidate_time > record.starttime or not stand_in.set_up.is_complete
+        if is_spent:
             driver.close(borrowed)
-        # Until its first statement has run, a borrow may move to another connection.
-        is_kept = not (borrowed.closed or self._is_disposed) and driver.session_of(borrowed) is record.session
+        if record.is_lazy:
+            is_kept = not (is_spent or record.session.closed)
+        else:  # until its first statement has run, a borrow may move to another connection
+            is_kept = not borrowed.closed and driver.session_of(borrowed) is record.session
+        is_kept &= not self._is_disposed and self._is_original(record)
         if is_kept:
             self._idle[record.session] = record
         borrowed.release()
-        if not is_kept:
+        if not is_kept and not record.is_copy:
+            self._forget(record)
             record.close()
 
-    def _close_records(self, sessions: list[driver.Session]) -> None:
+    def _is_original(self, record: _Record) -> bool:
+        original = None if record.is_copy or not record.starttime else self._originals.get(record.session)
+        return original is not None and original.starttime == record.starttime
+
+    def _forget(self, record: _Record) -> None:
+        if hasattr(record, "session") and self._is_original(record):
+            self._originals.pop(record.session, None)
+
+    def _detach(self, borrowed: driver.AnyConnection) -> None:
+        if borrowed.closed:
+            borrowed.release()
+        elif not driver.is_lazy(borrowed) or not self._dialect.is_async:
+            borrowed.detach()
+        elif in_greenlet():  # or else it is the garbage collector, which closes it next
+            await_eagerly(driver.hold(borrowed))
+            borrowed.detach()
+
+    def _sweep(self, everything: bool = False) -> None:
+        """Closes the records of connections that have ended, or that SQLAlchemy has invalidated."""
         self._sweep_at = time.monotonic() + SWEEP_INTERVAL
-        for session in sessions:
-            if record := self._idle.pop(session, None):
-                record.close()
+        for session, original in self._originals.copy().items():
+            if everything or self._is_stale(session, original):
+                self._originals.pop(session, None)
+                if record := self._idle.pop(session, None):
+                    record.close()
 
     def recreate(self) -> EnginePool:
         return type(self)(
@@ -148,7 +249,7 @@ class EnginePool(SQLAlchemyPool):
         """Closes the pool beneath, unless it was given. The engine's next use opens it again."""
         self._is_disposed = True
         try:
-            self._close_records(list(self._idle))
+            self._sweep(everything=True)
         finally:
             self._source.close()
 

@@ -1,7 +1,7 @@
 """Carries what a `connect` handler did to the session over to later checkouts, since the reset wipes it.
 
-The handler may have had effects, so its statements are not sent again unless all are plain SETs. The session is listed
-before and after it instead. Settings and channels that differ are restored, and any other difference is refused.
+The handler may have had effects, so its statements are never sent again. The session is listed before and after it
+instead. Settings and channels that differ are restored, and any other difference is refused.
 Where the handler may have left something that no listing shows, its connection serves one checkout and is then closed.
 """
 
@@ -11,6 +11,7 @@ import json
 import logging
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import exc
 
@@ -35,15 +36,15 @@ UNRESTORABLE = """select 'object', format('the temporary %s %s', type, coalesce(
     union select 'object', format('the prepared statement %I', name), statement from pg_prepared_statements
         where from_sql
     union select 'object', format('the held cursor %I', name), statement from pg_cursors where is_holdable"""
-# No view lists custom settings, so this guesses: each dotted word in $1 (what the handler sent), in a function, or in a
-# view that calls set_config; and each literal such as 'app.' joined to each word of $1. A wrong guess does no harm,
-# because only the server says whether there is such a setting, and what its value is.
+# No view lists custom settings, so this guesses: each dotted word in $1, which is what the handler sent; if $2, each in
+# a function, or in a view that calls set_config; and each literal such as 'app.' joined to each word of $1. A wrong
+# guess does no harm, because only the server says whether there is such a setting, and what its value is.
 CUSTOM_NAMES = r"""with texts as (
         select replace(text, '"', '') as text from (
             select $1::text
-            union all select coalesce(pg_get_function_sqlbody(oid), prosrc) from pg_proc where oid >= 16384
+            union all select coalesce(pg_get_function_sqlbody(oid), prosrc) from pg_proc where oid >= 16384 and $2
             union all select pg_get_ruledef(oid) from pg_rewrite
-                where oid >= 16384 and ev_action::text like '%:funcid ' || 'set_config'::regproc::oid || ' %'
+                where oid >= 16384 and $2 and ev_action::text like '%:funcid ' || 'set_config'::regproc::oid || ' %'
         ) found (text)
     ) select lower(name[1]) from texts, regexp_matches(text, '\w+(?:\.\w+)+', 'g') name
     union select lower(prefix[1] || word[1])
@@ -61,7 +62,9 @@ SOURCES = r"""with recursive sources (text) as (
     ) select string_agg(text, E'\n') from sources"""
 BEFORE = "pqpool.before_connect"  # the setting that holds the first listing
 
-IS_PLAIN_SET = re.compile(r"\s*set\s+(?!(local|transaction|constraints)\s)", re.IGNORECASE).match
+ONLY_SETS = re.compile(
+    r"\s*(set\s.*|reset\s.*|select(\s*(pg_catalog\.)?set_config\s*\([^()]*\)\s*,?)+)", re.IGNORECASE | re.DOTALL
+).fullmatch
 IS_NEUTRAL = re.compile(r"\s*(show\s|(begin|commit)?\s*$)", re.IGNORECASE).match
 SETS_SEED = re.compile(r"\bsetseed\s*\(|^\s*set\s+(session\s+)?seed\b", re.IGNORECASE).search
 COMPUTES_A_NAME = re.compile(
@@ -75,6 +78,15 @@ WAY_OUT = (
 )
 
 
+class SetUp(NamedTuple):
+    """What makes a borrow find the session as the `connect` event left it: either `settings` or `steps`."""
+
+    settings: dict[str, str] = {}  # noqa: RUF012
+    steps: tuple[str, ...] = ()
+    is_portable: bool = True  # the handlers only set and read, so one connection's set-up serves on another
+    is_complete: bool = True  # they cannot have left what no listing shows
+
+
 def _as_json(listings: Sequence[str]) -> str:
     rows = " union ".join(listings)
     return f"(select json_agg(array[kind, name, value])::text from ({rows}) listed (kind, name, value))"
@@ -86,18 +98,15 @@ def note_session(has_setup: bool) -> str:
     return f"select set_config('{BEFORE}', {_as_json(listings)}, false)"
 
 
-async def session_part(
-    conn: driver.AnyConnection, journal: Sequence[driver.Request], may_be_undone: bool, is_wiped: bool
-) -> list[str] | None:
-    """What must run in front of a borrow, for it to find the session as the journal's statements left it.
-
-    None if that cannot be known.
-    """
+async def session_part(conn: driver.AnyConnection, journal: Sequence[driver.Request], is_wiped: bool) -> SetUp:
+    """What the journal's statements have done to the session."""
     statements = [sql for request in journal for sql in driver.split_statements(request.sql)]
     bare = {sql: driver.statement_for(sql).without_literals for sql in statements}
     statements = [sql for sql in statements if not IS_NEUTRAL(bare[sql])]
-    if not statements or (not may_be_undone and all(IS_PLAIN_SET(bare[sql]) for sql in statements)):
-        return statements
+    if not statements:
+        return SetUp()
+    only_sets = all(ONLY_SETS(bare[sql]) for sql in statements)
+    is_portable = all(ONLY_SETS(bare[sql]) or driver.statement_for(sql).only_reads for sql in statements)
 
     listing = _as_json([RESTORABLE, UNRESTORABLE] if is_wiped else [RESTORABLE])
     listed = await _ask(conn, f"select current_setting('{BEFORE}', true), {listing}")
@@ -110,28 +119,31 @@ async def session_part(
             f"a `connect` handler left {', '.join(sorted(left))}, which pqpool's reset would wipe at the first"
             f" check-in. {WAY_OUT}"
         )
-    if is_wiped and any([await _may_hide_state(conn, sql) for sql in statements]):
+    if is_wiped and not only_sets and any([await _may_hide_state(conn, sql) for sql in statements]):
         logging.getLogger("pqpool.pool").warning(
             "a `connect` handler may set a seed, or settings whose names come from a table. The server cannot show"
             " those, so each checkout gets a new connection, which is slow. %s",
             WAY_OUT,
         )
-        return None
+        return SetUp(is_portable=False, is_complete=False)
 
     sent = " ".join([*statements, *(str(request.runs) for request in journal if request.has_params)])
     names = {name for kind, name, _ in before ^ after if kind == "setting"}
-    settings = await _values_of(conn, sorted(names | {row[0] for row in await _ask(conn, CUSTOM_NAMES, sent)}))
+    guesses = {row[0] for row in await _ask(conn, CUSTOM_NAMES, sent, not only_sets)}
+    settings = await _values_of(conn, sorted(names | guesses))
     steps = ["reset all"] if is_wiped and not before else []  # the handler's own has taken the first listing too
     steps += [f"listen {name}" for kind, name, _ in after - before if kind == "channel"]
     steps += [f"unlisten {name}" for kind, name, _ in before - after if kind == "channel"]
-    if not settings:
-        return steps
+    had_role = ("setting", "role", "none") not in before
+    if not settings or (is_wiped and not steps and not had_role and all(map(driver.can_be_local, settings))):
+        return SetUp(settings, tuple(steps), is_portable)
     # A role may lack the right to make a setting, so it is left first and taken last.
     role = next(value for kind, name, value in after if (kind, name) == ("setting", "role"))
     settings.pop("role", None)
     ordered = sorted(settings.items(), key=lambda setting: setting[0] == "session_authorization")
     pairs = [", ".join(map(driver.quote_literal, pair)) for pair in [("role", "none"), *ordered, ("role", role)]]
-    return [*steps, "select " + ", ".join(f"pg_catalog.set_config({pair}, false)" for pair in pairs)]
+    steps.append("select " + ", ".join(f"pg_catalog.set_config({pair}, false)" for pair in pairs))
+    return SetUp({}, tuple(steps), is_portable)
 
 
 async def _may_hide_state(conn: driver.AnyConnection, sql: str) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn, TypeVar
 
 from sqlalchemy import exc
 
@@ -14,6 +14,14 @@ from pqpool import Conninfo, Pool, PoolClosed, PoolTimeout, driver
 # SQLAlchemy gives a pool only a function that connects. While this is set, the dialect's `connect` answers
 # with its arguments instead, as the URL, `connect_args` and any `do_connect` handler have made them.
 wants_arguments = contextvars.ContextVar("wants_arguments", default=False)
+
+T = TypeVar("T")
+
+
+def raise_as_checkout(error: PoolTimeout) -> NoReturn:
+    if error.__cause__ is not None:  # an outage, which applications expect as an OperationalError
+        raise error
+    raise exc.TimeoutError(str(error)) from error
 
 
 class Source:
@@ -59,7 +67,8 @@ class Source:
                 self._needs_opening = True
             return self._pool
 
-    async def borrow(self) -> driver.AnyConnection:
+    async def borrow(self, acquire: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+        """Calls `acquire`, one of the driver's, on a pool that is open."""
         blocking = not self._dialect.is_async
         while True:
             pool, opening = self._pool or self._renew(), None
@@ -72,11 +81,9 @@ class Source:
             try:
                 if opening is not None:
                     await opening
-                return await driver.acquire(pool, blocking)
+                return await acquire(pool, blocking, *args)
             except PoolTimeout as error:
-                if error.__cause__ is not None:  # an outage, which applications expect as an OperationalError
-                    raise
-                raise exc.TimeoutError(str(error)) from error
+                raise_as_checkout(error)
             except PoolClosed:  # another caller failed to open it, or the engine was disposed of
                 if self._is_given:
                     raise

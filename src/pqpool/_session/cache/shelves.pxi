@@ -115,7 +115,7 @@ cdef class StatementCache:
         return 0
 
     cdef Check choose_check(self, Execution execution) except? NO_CHECK:
-        """What an earlier check covers is left out. That lasts while the locks do, and only harmless statements run."""
+        """What an earlier check covers is left out. That lasts while the locks do, and only plain statements run."""
         cdef Profile profile = execution.profile
         cdef Guards guards = None if profile is None else profile.guards
         cdef set covered = self.covered
@@ -128,7 +128,7 @@ cdef class StatementCache:
             check = CHECK_TABLES if has_casts else CHECK_ALL
         elif guards is not None and execution.entry not in covered:
             check = CHECK_RESULT
-        if profile is None or not profile.is_harmless or execution.effect == DESCRIBES:
+        if profile is None or not profile.is_plain or execution.effect == DESCRIBES:
             covered.clear()
         elif guards is not None and (execution.scope != AUTOCOMMIT or execution.link != LAST):
             covered.add(guards)

@@ -48,12 +48,12 @@ cdef list open_positions(Request request):
     return positions
 
 
-cdef Request description_of(Request request, list types):
+cdef Request description_of(Statement statement, list types):
     """A request to describe the statement with these types for its parameters; 0 has the server infer one."""
     cdef Request description = Request.__new__(Request)
-    description.statement = request.statement
+    description.statement = statement
     description.shape, description.caching = DESCRIBE, UNCACHED
     description.params = Params.__new__(Params)
-    description.params.declare(types, request.statement.ascii)
+    description.params.declare(types, statement.ascii)
     description.is_encoded = True
     return description

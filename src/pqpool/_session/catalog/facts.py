@@ -46,7 +46,17 @@ class Stage(IntEnum):
 
     PLAN = 0  # it is a part of the statement: by its text, a view or a policy
     DEFAULT = 1  # it is a part of a statement that fills a column with its default
-    ASIDE = 2  # the planner or the executor may call it, but no plan holds it: an index's, a constraint's, a type's
+    ASIDE = 2  # the planner or the executor may call it, but no plan holds it: as a type's
+    WRITE = 3  # likewise, but only for a write: as an index's or a constraint's
+
+
+class Class(IntEnum):
+    """The kinds of thing, beside functions, types and relations, that a name can lead to."""
+
+    ROW_LOCK = 0
+    MANY_CHILDREN = 2611
+    TEXT_SEARCH_DICTIONARY = 3600
+    TEXT_SEARCH_CONFIGURATION = 3602
 
 
 class Function(NamedTuple):
@@ -55,7 +65,9 @@ class Function(NamedTuple):
     stage: int
     is_foldable: bool  # a plan may hold its body or its value
     is_harmless: bool  # it changes nothing, and runs no code that might
-    is_users_code: bool
+    volatility: str  # as pg_proc has it
+    parallelism: str  # likewise
+    language: str
     argument_types: list[int]
     gives_bare_record: bool  # so that the statement lists its columns' types
 
@@ -66,8 +78,9 @@ class Relation(NamedTuple):
     kind: str
     is_temporary: bool
     is_rewritten: bool  # a DELETE from it locks others too: by a view, a rule or a policy's subquery
-    reaches_further: bool  # by a policy, or to its children
-    has_triggers: bool  # other than those that only check a key
+    has_policies: bool
+    # Other than those that only check a key: the name, pg_trigger's tgtype, and whether it is a foreign key's.
+    triggers: list[tuple[str, int, bool]]
     row_types: list[int]
     columns: list[tuple[str, int, bool]]  # the name, the type, and whether it has a default
 
@@ -91,10 +104,11 @@ class Facts(NamedTuple):
     database: Database | None
     # All that it leads to
     relations: dict[int, int]  # with the version of what is attached to each
+    foreign_tables: list[str]
     functions: list[Function]
     overloads: dict[str, tuple[int, int]]  # for each function's name, the version and the number of the users' ones
     types: dict[int, dict[str, Any]]  # as `Types.extended` takes them
-    searches_text: bool
+    classes: set[int]  # see `Class`
     search_path: str  # as it was for the role that asked
     expires_at: float
 
@@ -158,11 +172,12 @@ class Catalog:
                 said["relation"] and Relation(*said["relation"]),
                 said["type"],
                 said["database"] and Database(*said["database"]),
-                dict(said["relations"]),
+                {oid: version for oid, version, _ in said["relations"]},
+                [foreign for _, _, foreign in said["relations"] if foreign],
                 [Function(*function) for function in said["functions"] if function],
                 {function: (version, count) for function, version, count in said["overloads"]},
                 _with_parts(said["types"], types),
-                said["searches_text"],
+                set(said["classes"]),
                 said["path"],
                 clock() + LIFETIME,
             )

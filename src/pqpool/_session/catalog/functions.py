@@ -16,10 +16,10 @@ from pqpool._quoting import qualified, quote_literal
 from pqpool._stats import log
 
 _IS_OWN = "p.oid >= @own and prolang not in (12, 13) and pronamespace::@regnamespace::@text <> 'information_schema'"
-# Their number, and their version.
-DIGEST = qualified(
-    f"select @count(*) || ' ' || coalesce(@sum(@hashtext(xmin::@text)), 0) from @pg_proc p where {_IS_OWN}"
-)
+NEWEST = qualified("select @max(oid)::@text from @pg_proc")  # which an index gives, however many there are
+# Their number, their version, and the newest.
+DIGEST = qualified(f"""select @concat_ws(' ', @count(*), @sum(@hashtext(xmin::@text)), ({NEWEST}))
+    from @pg_proc p where {_IS_OWN}""")
 # Turning a stored tree into SQL would wait for locks, so this only spells out the names in it.
 _NAMES_IN_TREE = r"""(select @string_agg(case kind
         when 'funcid' then (select proname || '(' from @pg_proc where oid = id)
@@ -48,9 +48,9 @@ _STRING_OR_COMMENT = re.compile(r"('[^']*')|--[^\n]*|/\*.*?\*/", re.DOTALL)
 _NAMES = re.compile(r'(?:"([^"]+)"|([\w$]+))(\s*\()?').findall
 
 
-def discard_unless(digest: str) -> str:
+def discard_unless(query: str, answer: str) -> str:
     """For the connection that finds a change, whose next borrower does not wait for that answer."""
-    return f"do $$ begin if ({DIGEST}) <> '{digest}' then discard plans; end if; end $$"
+    return f"do $$ begin if ({query}) <> '{answer}' then discard plans; end if; end $$"
 
 
 def search(ask: Callable[[str], Sequence[Sequence[Any]]]) -> str | None:

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from pqpool._quoting import qualified, quote_literal
 
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
+PROVEN_ONCE, PROVEN_IN_THE_PAST = 1, 2  # see `guard`
 # The settings that shape a parse, each with what must be among the statement's literals for it to matter.
 LITERAL_SETTINGS = {
     **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
@@ -67,9 +68,10 @@ def is_visible(relation: int) -> str:
     return f"pg_catalog.pg_table_is_visible('{relation}')"
 
 
-def depends_on(relation: int) -> str:
+def depends_on(relations: Iterable[int]) -> str:
     """The server analyses a statement again when a relation changes whose OID it holds. The planner drops the check."""
-    return f"pg_catalog.oideq('{relation}', '{relation}')"
+    listed = ",".join(f"'{oid}'" for oid in sorted(relations))
+    return f"array[{listed}]::pg_catalog.oid[] is not null"
 
 
 def may_use(schema: str) -> str:
@@ -94,13 +96,16 @@ def has_columns(row_type: str, columns: Iterable[tuple[str, int]]) -> str:
 
 def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:
     """Analysis evaluates 'now', which so *stamps* each one. The parameter lists the stamps under which the proof is
-    known to hold, and then there is no row. Under any other the proof is run, and the row has the stamp. It has 1
-    instead while the transaction of the analysis lasts, since another analysis in it would get the same stamp.
+    known to hold, and then there is no row. Under any other the proof is run, and the row has the stamp. While the
+    transaction of the analysis lasts, another analysis would get the same stamp, so the row has PROVEN_ONCE instead; or
+    PROVEN_IN_THE_PAST, if the transaction's snapshot may be older than the change that caused the analysis.
 
     ts_rewrite is there as a function that runs SQL: as a subquery, the proof would cost its start-up at every run.
     """
     stamp = qualified(f"@int48pl(@hash_array(array['now'::@timestamptz]), {3 * 2**31})")  # always of ten digits
-    answer = qualified(f"case when 'now'::@timestamptz < @now() then {stamp} else 1 end")
+    answer = qualified(f"""case when 'now'::@timestamptz < @now() then {stamp}
+        when @starts_with(@current_setting('transaction_isolation'), 'read')
+        then {PROVEN_ONCE} else {PROVEN_IN_THE_PAST} end""")
     is_unknown = qualified(f"case @strpos($1::@text, {stamp}::@text) when 0 then 't' else 'f' end")
     query = "select q, q from cast(null as pg_catalog.tsquery) q where " + _or_fail(proof, "'f'")
     proving = f"pg_catalog.ts_rewrite('a', $pqpool${query}$pqpool$)"

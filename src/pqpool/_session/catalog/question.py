@@ -1,21 +1,30 @@
 """The one query that asks the catalog about names. Any role may run it, on a standby too.
 
 Each step is a probe of an index, which "offset 0" keeps so, and so its cost does not grow with the catalog. A `class`
-is the OID of a catalog table: 1247 pg_type, 1255 pg_proc, 1259 pg_class, 2604 pg_attrdef, 2617 pg_operator,
-2618 pg_rewrite, 2620 pg_trigger, 3256 pg_policy, 3600 pg_ts_dict and 3602 pg_ts_config.
+is the OID of a catalog table: 1247 pg_type, 1255 pg_proc, 1259 pg_class, 2604 pg_attrdef, 2606 pg_constraint,
+2611 pg_inherits, 2617 pg_operator, 2618 pg_rewrite, 2620 pg_trigger, 3256 pg_policy, 3381 pg_statistic_ext,
+3600 pg_ts_dict and 3602 pg_ts_config.
 """
 
 from pqpool._quoting import qualified
 from pqpool._session.catalog import guards
 
+MOST_CHILDREN = 500  # of one table. The question and the proof read about each, so more are not followed
+
 # The built-in functions that are not volatile, and yet run a query or a domain's check, or take a transaction id.
 _DECEPTIVE = "_to_xml|to_record|populate_record|_in$|^pg_input_|validator|^txid_current$|xact_id$"
-_IS_PACKAGED = "exists(select from @pg_depend where classid = 1255 and objid = p.oid and deptype in ('e', 'i'))"
-# Of an extension's functions, a stable one that gives rows may run a query, and one that builds a record may run a
-# domain's check. One that takes the type `internal` is a part of some type or index.
+# Those that are volatile only because each call gives another value. random() is not among them, as it moves the seed.
+_FRESH = "^(gen_random_(uuid|bytes)|uuidv[47]|uuid_generate_v(1|1mc|4)|clock_timestamp|timeofday)$"
+_PACKAGE = "from @pg_depend d where classid = 1255 and objid = p.oid and deptype in ('e', 'i')"
+_IS_PACKAGED = f"exists(select {_PACKAGE})"
+# Of an extension's functions in C, a stable one that gives rows may run a query, and one that builds a record may run a
+# domain's check. One that takes the type `internal` is a part of some type or index. One in SQL must be immutable, and
+# as the extension's script has left it.
 _IS_HARMLESS = f"""case when p.oid < @own
-    then provolatile <> 'v' and prolang in (12, 13, 14) and proname !~ '{_DECEPTIVE}'
-    else prolang in (12, 13) and {_IS_PACKAGED} and (2281 = any(proargtypes)
+    then (provolatile <> 'v' or proname ~ '{_FRESH}') and prolang in (12, 13, 14) and proname !~ '{_DECEPTIVE}'
+    when prolang = 14 then provolatile = 'i' and exists(select {_PACKAGE}
+        and (p.xmin = d.xmin or p.xmin = (select xmin from @pg_extension where oid = refobjid)))
+    else prolang in (12, 13) and {_IS_PACKAGED} and (2281 = any(proargtypes) or proname ~ '{_FRESH}'
         or provolatile <> 'v' and (provolatile = 'i' or not proretset) and prorettype not in (2249, 2283)) end"""
 # A plan may hold its body or its value. One that came with the server or an extension is taken at its word.
 _IS_FOLDABLE = f"""(prolang = 14 or provolatile = 'i') and (p.oid >= @own and not {_IS_PACKAGED}
@@ -23,6 +32,18 @@ _IS_FOLDABLE = f"""(prolang = 14 or provolatile = 'i') and (p.oid >= @own and no
 # The triggers that only check a foreign key or a unique one.
 _CHECKING_TRIGGERS = "1250, 1644, 1645, 1648, 1649, 1654, 1655"
 _COLUMNS = "from @pg_attribute where attrelid = {} and attnum > 0 and not attisdropped order by attnum"
+# pg_depend does not list what is built in, so that is read from the stored tree of a view, policy, default or the like.
+_TREE = """case part_class when 2618 then (select ev_action::@text from @pg_rewrite where oid = part_id)
+    when 3256 then (select @concat(polqual, polwithcheck) from @pg_policy where oid = part_id)
+    when 2604 then (select adbin::@text from @pg_attrdef where oid = part_id)
+    when 2606 then (select conbin::@text from @pg_constraint where oid = part_id)
+    when 3381 then (select stxexprs::@text from @pg_statistic_ext where oid = part_id)
+    when 1259 then (select @concat(indexprs, indpred) from @pg_index where indexrelid = part_id) end"""
+# A call; a FOR UPDATE or the like, which gets class 0; or a keyword such as CURRENT_DATE, which counts as now().
+_IN_TREE = "(?:funcid|fnoid) ([0-9]+)|(hasForUpdate true)|VALUEFUNCTION :op [0-8] "
+# A call of someone's function that does not begin with constants and a column. In an index or a check, the planner may
+# evaluate that even for a read.
+_CONSTANT_CALL = "funcid ([0-9]{5,}) (?![^{}]*(?:[{]CONST [^{}]*[}] ?|[{][^{}]*)*[{]VAR )"
 _RESTORE = "@set_config('{0}', @current_setting('pqpool.{0}'), true)"
 _RESTORE_PATH = _RESTORE.format("search_path")
 
@@ -60,17 +81,26 @@ QUESTION = qualified(f"""with recursive named as materialized (
     select *, 0 from roots
     union
     select n, next.* from reached, lateral (
-        select refclassid, refobjid, part_stage from (
+        select led.* from (
             select class, id, case class when 1247 then 2 else stage end
             union all
-            select classid, objid, greatest(stage, case when classid in (2618, 3256) then 0 when classid = 2604 then 1
-                else 2 end) from @pg_depend where refclassid = class and refobjid = id and deptype in ('a', 'i')
+            select classid, objid, case when class = 1247 then 2 when classid in (2618, 3256) then stage
+                when classid = 2604 then greatest(stage, 1) else 3 end
+            from @pg_depend where refclassid = class and refobjid = id and deptype in ('a', 'i')
                 and classid <> 2620 and (classid <> 2618 or (select relkind from @pg_class where oid = id) <> 'm')
-        ) part (part_class, part_id, part_stage), lateral (
-            select * from @pg_depend where classid = part_class and objid = part_id offset 0) d
-        where refclassid in (1247, 1255, 2617, 3600, 3602) or refclassid = 1259 and (part_stage = 0 or class = 1247)
-        union all select 1255, (@regexp_matches(conbin::@text, 'funcid ([0-9]+)', 'g'))[1]::@oid, 2
-        from @pg_constraint where class = 1247 and contypid = id offset 0
+        ) part (part_class, part_id, part_stage), lateral (select {_TREE} offset 0) stored (tree), lateral (
+            select refclassid, refobjid, case when refclassid = 1259 and part_id = id then 3 else part_stage end
+            from @pg_depend where classid = part_class and objid = part_id and (
+                refclassid in (1247, 1255, 2617, 3600, 3602) or refclassid = 1259 and refobjid <> id
+                and (part_class in (2618, 3256) or class = 1247 or class = 1259 and part_id = id))
+            union all select case when m[2] is null then 1255 else 0 end, coalesce(m[1], '1299')::@oid, part_stage
+            from @regexp_matches(tree, '{_IN_TREE}', 'g') m
+            union all select 1255, m[1]::@oid, 2 from @regexp_matches(tree, '{_CONSTANT_CALL}', 'g') m
+            where part_stage = 3 offset 0
+        ) led
+        union all select distinct case when is_many then 2611 else 1259 end, case when is_many then 0 else child end, 0
+        from (select inhrelid, @count(*) over () > {MOST_CHILDREN} from @pg_inherits
+            where class = 1259 and stage = 0 and inhparent = id) children (child, is_many) offset 0
     ) next where id >= 10000
 ), types (near, description) as (
     select array(select id from reached where class = 1247), null::@jsonb
@@ -104,15 +134,19 @@ select @json_build_object('types', array(select description from types where des
         'relation', (select @json_build_array(c.oid::@int8, relnamespace::@regnamespace || '.' || @quote_ident(relname),
             relkind, relpersistence = 't', relhasrules or relkind = 'v' or exists(select from @pg_policy
                 where polrelid = c.oid and polcmd = 'd' and @strpos(polqual::@text, 'SUBLINK') > 0),
-            relhassubclass or exists(select from @pg_policy where polrelid = c.oid),
-            exists(select from @pg_trigger where tgrelid = c.oid and tgfoid not in ({_CHECKING_TRIGGERS})),
+            exists(select from @pg_policy where polrelid = c.oid),
+            array(select @json_build_array(coalesce((select conname from @pg_constraint where oid = tgconstraint),
+                    tgname), tgtype, tgisinternal)
+                from @pg_trigger where tgrelid = c.oid and tgfoid not in ({_CHECKING_TRIGGERS})),
             array[reltype, (select typarray from @pg_type where oid = reltype)]::@int8[], array(
                 select @json_build_array(attname, atttypid::@int8, atthasdef) {_COLUMNS.format("c.oid")}))
             from @pg_class c where oid = (select id from roots where n = named.n and class = 1259)),
-        'relations', array(select @json_build_array(id::@int8, ({guards.ATTACHED.format("array[id]")}))
-            from reached where n = named.n and class = 1259),
+        'relations', array(select @json_build_array(id::@int8, ({guards.ATTACHED.format("array[id]")}),
+                (select relname from @pg_class where oid = id and relkind = 'f'))
+            from (select distinct id from reached where n = named.n and class = 1259) r),
         'functions', array(select (select @json_build_array(id::@int8, proname, stage, {_IS_FOLDABLE}, {_IS_HARMLESS},
-                id >= @own and prolang not in (12, 13), proargtypes::@oid[]::@int8[],
+                provolatile, proparallel, (select lanname from @pg_language where oid = prolang),
+                proargtypes::@oid[]::@int8[],
                 prorettype = 2249 and proallargtypes is null and prokind <> 'a') from @pg_proc p where oid = id)
             from reached where n = named.n and class = 1255),
         'overloads', array(select @json_build_array(called, ({guards.OVERLOADS.format("array[called]")}),
@@ -120,7 +154,7 @@ select @json_build_object('types', array(select description from types where des
             from (select name where kind = 'function' union select (select proname from @pg_proc where oid = id)
                 from reached where n = named.n and class = 1255 and id >= @own) f (called) where called is not null),
         'types', array(select id::@int8 from reached where n = named.n and class = 1247),
-        'searches_text', exists(select from reached where n = named.n and class > 3599 and stage < 2),
+        'classes', array(select distinct class::@int8 from reached where n = named.n and stage < 2),
         'database', case kind when 'database' then @json_build_array(({guards.CASTS}), ({guards.OPERATORS}),
             array(select @json_build_array(name, source::@int8, target::@int8, id::@int8) from implicit),
             @quote_ident(@current_schema()),

@@ -1,6 +1,7 @@
 """What follows for a statement from the facts of its names.
 
-Only what a guard is known to cover may stay prepared. All else is parsed afresh, which is always right.
+Only what a guard is known to cover may stay prepared, and only what is known to leave the session alone is plain. All
+else is parsed afresh, or followed by a reset, which is always right. Each rule gives its reason as a sentence.
 """
 
 from __future__ import annotations
@@ -11,17 +12,27 @@ from typing import NamedTuple
 
 from pqpool._quoting import FIRST_OWN_OID
 from pqpool._session.catalog import guards
-from pqpool._session.catalog.facts import DATABASE, Database, Facts, Function, Name, Relation, Stage
+from pqpool._session.catalog.facts import DATABASE, Class, Database, Facts, Function, Name, Relation, Stage
+from pqpool._session.catalog.question import MOST_CHILDREN
 from pqpool._sql import Mentions, Use
 
 MOST_OVERLOADS = 32  # of one name, in all schemas; the check reads each
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
 # A parse makes an OID of a literal of one of these types, which no check follows.
 NAMING_TYPES = {24, 2202, 2203, 2204, 2205, 2206, 3734, 3769, 4089, 4096, 4191}
-HIDE_TYPES = {(None, "xmltable"), (None, "json_table")}  # within these the lexer does not see a type's name
+HIDE_TYPES = {"xmltable", "json_table"}  # within these the lexer does not see a type's name
 # Keywords such as IN and LIKE stand for these, so any statement may use them.
-IMPLIED_OPERATORS = {"=", "<>", "<", "<=", ">", ">=", "~~", "!~~", "~~*", "!~~*", "~", "!~"}
+COMPARISONS = {"=", "<>", "<", "<=", ">", ">="}
+IMPLIED_OPERATORS = COMPARISONS | {"~~", "!~~", "~~*", "!~~*", "~", "!~"}
+# The common types that have comparisons of their own, which the server prefers to one with someone else's type.
+SELF_COMPARED = {16, 17, 20, 21, 23, 25, 700, 701, 1082, 1114, 1184, 1186, 1700, 2950, 3802}
 SIMPLE_INTERVAL = re.compile(r"'\d+ (second|minute|hour|day|week|month|year)s?'")  # which no setting shapes
+NEXTVAL = 1574
+TRIGGER_EVENTS = {"insert": 4, "delete": 8, "update": 16}  # as bits of tgtype
+CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+# The functions that depend on the transaction or the backend, and that the catalog calls parallel safe all the same.
+READS_ITS_PLACE = re.compile("now|transaction_timestamp|(mxid_)?age|pg_.*|txid_.*").fullmatch
+LANGUAGES = {"plpgsql": "PL/pgSQL", "sql": "SQL"}
 
 
 class Guards(NamedTuple):
@@ -35,102 +46,180 @@ class Guards(NamedTuple):
 class Verdict(NamedTuple):
     guards: Guards | None  # None if nothing in the statement can change its meaning
     can_be_kept: bool
-    is_harmless: bool  # it runs no code that could change the session or the catalog
-    is_plain: bool  # and it only reads
+    is_plain: bool  # it changes nothing but rows and sequences
+    is_plain_read: bool  # nor even those
+    is_portable: bool  # and its answer depends neither on its transaction nor on its backend
+    draws: bool  # it may take a sequence's next value
 
 
 def judge(mentions: Mentions, found: Mapping[Name, Facts]) -> Verdict | None:
     """None if it cannot even be guarded."""
-    if not found:
-        return Verdict(None, True, True, mentions.is_plain_select)
     statement = _Statement(mentions, found)
-    if not statement.can_be_guarded():
+    if any(statement.why_not_guarded()):
         return None
-    is_harmless = statement.is_harmless()
-    is_plain = is_harmless and mentions.is_plain_select
-    return Verdict(statement.guards(is_harmless), statement.can_be_kept(), is_harmless, is_plain)
+    is_plain, draws = not any(statement.why_not_plain()), statement.draws()
+    is_read = is_plain and mentions.is_plain_select and not draws and Class.ROW_LOCK not in statement.classes
+    made = statement.guards(is_plain) if found else None
+    return Verdict(
+        made, not any(statement.why_not_kept()), is_plain, is_read, is_read and statement.is_portable(), draws
+    )
+
+
+def explain(mentions: Mentions, found: Mapping[Name, Facts]) -> tuple[list[str], list[str]]:
+    """Why it is not kept prepared, and why it is not plain."""
+    statement = _Statement(mentions, found)
+    unguarded = list(statement.why_not_guarded())
+    return [*unguarded, *statement.why_not_kept()], [*unguarded, *statement.why_not_plain()]
 
 
 class _Statement:
     def __init__(self, mentions: Mentions, found: Mapping[Name, Facts]) -> None:
-        database = found[DATABASE].database
-        assert database is not None
-        self.mentions, self.found, self.database = mentions, found, database
+        self.mentions, self.found = mentions, found
+        self.words = {name for qualifier, name in mentions.names if qualifier is None}
         self.named = {name: facts for name, facts in found.items() if name != DATABASE}
         self.types = {oid: type_ for facts in self.named.values() for oid, type_ in facts.types.items()}
         self.composites = {oid: it["relation"] for oid, it in sorted(self.types.items()) if it["relation"]}
         self.reached = {oid: version for facts in self.named.values() for oid, version in facts.relations.items()}
+        self.classes = {each for facts in self.named.values() for each in facts.classes}
         self.relations = {name: facts.relation for name, facts in self.named.items() if facts.relation}
-        self.written = [relation for name, relation in self.relations.items() if self.uses(name) & Use.WRITTEN]
-        self.fills = bool({(None, "insert"), (None, "default")} & mentions.names.keys())
-        implicit = set(self.implicit_functions(database))
-        self.functions = [function for facts in self.named.values() for function in facts.functions]
-        self.functions += [f for f in found[DATABASE].functions if f.oid in implicit]
+        self.written = {name: it for name, it in self.relations.items() if self.uses(name) & Use.WRITTEN}
+        self.fills = bool(self.written and {"insert", "default"} & self.words)
+        # Each that it may run, with the name that leads to it.
+        self.functions = [(f, name) for name, it in self.named.items() for f in it.functions if self.may_run(f, name)]
+        if found:
+            implicit = set(self.implicit_functions())
+            self.functions += [(f, DATABASE) for f in found[DATABASE].functions if f.oid in implicit]
         versions = {name: it for facts in found.values() for name, it in facts.overloads.items()}
         checked = [name.name for name in self.named if name.kind == "function"]
-        checked += [f.name for f in self.functions if f.is_users_code and self.is_in_plan(f)]
-        checked += [f.name for name, facts in self.named.items() if name.kind == "attribute" for f in facts.functions]
+        checked += [f.name for f, name in self.functions if name.kind == "attribute" or self.is_own_in_plan(f, name)]
         self.overloads = {name: versions.get(name, (0, 0)) for name in checked}
+
+    @property
+    def database(self) -> Database:
+        database = self.found[DATABASE].database
+        assert database is not None
+        return database
 
     def uses(self, name: Name) -> int:
         return self.mentions.names.get((name.schema, name.name), 0)
 
+    def may_run(self, function: Function, origin: Name) -> bool:
+        if function.stage == Stage.DEFAULT:  # a generated column's is immutable, and runs in any write
+            return origin in self.written and (self.fills or function.volatility == "i")
+        return function.stage != Stage.WRITE or origin in self.written
+
     def is_in_plan(self, function: Function) -> bool:
         return function.stage == Stage.PLAN or (function.stage == Stage.DEFAULT and self.fills)
 
-    def implicit_functions(self, database: Database) -> Iterator[int]:
+    def is_own_in_plan(self, function: Function, origin: Name) -> bool:
+        """Whether it could be replaced unnoticed. What a called function is made of is an extension's, or not plain."""
+        is_part = origin.kind == "function" and function.is_harmless
+        return function.oid >= FIRST_OWN_OID and self.is_in_plan(function) and not is_part
+
+    def implicit_functions(self) -> Iterator[int]:
         """Of the operators, casts and operator classes that the statement may use."""
         own = {*self.types, *(oid for relation in self.relations.values() for oid in relation.row_types)}
-        for name, *types, function in database.implicit:
-            fit = [oid < FIRST_OWN_OID or oid in own for oid in types]
-            if name in IMPLIED_OPERATORS:  # a built-in one goes first where neither type is known
-                is_used = any(fit)
+        for name, *types, function in self.database.implicit:
+            fitting = [oid for oid in types if oid < FIRST_OWN_OID or oid in own]
+            if name in IMPLIED_OPERATORS and len(fitting) < 2:  # the other side may be a literal, which takes any type
+                is_used = bool(set(fitting) - (SELF_COMPARED if name in COMPARISONS else set()))
+            elif name in IMPLIED_OPERATORS or name in ("::", ""):
+                is_used = len(fitting) == 2
             else:
-                is_used = all(fit) if name in ("::", "") else name in self.mentions.operators
+                is_used = name in self.mentions.operators
             if is_used:
                 yield function
 
-    def can_be_guarded(self) -> bool:
-        return not (
-            any(count > MOST_OVERLOADS for _, count in self.overloads.values())
-            or any(name.schema == "pg_temp" for name in self.named)
-            or any(name.name in self.mentions.query_names for name in self.relations)  # which of the two is meant?
-            or any(relation.is_rewritten for relation in self.written)
-            or (self.mentions.locks_rows and len(self.relations) > 1)  # whose rows?
-            or not all(self.types[oid]["is_usable"] for oid in self.composites)  # which the proof has to name
-            or any(function.gives_bare_record for function in self.functions)
-            or HIDE_TYPES & self.mentions.names.keys()
-        )
+    def why_not_guarded(self) -> Iterator[str]:
+        for function, (_, count) in self.overloads.items():
+            if count > MOST_OVERLOADS:
+                yield f"{function}() has over {MOST_OVERLOADS} definitions in this database, too many to check"
+        for name in self.named:
+            if name.schema == "pg_temp" or (name in self.relations and self.relations[name].is_temporary):
+                yield f"{name.name} is temporary"
+            if name in self.relations and name.name in self.mentions.query_names:
+                yield f"{name.name} is the name of both a table and a query in WITH"
+            if name in self.written and self.written[name].is_rewritten:
+                yield f"a write to {name.name} goes through a view, a rule, or a DELETE policy with a subquery"
+        if self.mentions.locks_rows and len(self.relations) > 1:  # so it is not known whose
+            yield "it locks rows, and has several tables"
+        for type_ in map(self.types.__getitem__, self.composites):
+            if not type_["is_usable"]:  # and the proof has to name it
+                yield f"the type {type_['name']} is in a schema that the role may not use"
+        for bare in {function.name for function, _ in self.functions if function.gives_bare_record}:
+            yield f"{bare}() gives a record whose columns the statement must list"
+        yield from (f"the types within {word.upper()} cannot be checked" for word in HIDE_TYPES & self.words)
 
-    def can_be_kept(self) -> bool:
+    def why_not_kept(self) -> Iterator[str]:
         """A plan checks nobody's right to call a function that it has folded, and notices no change to what that calls,
         to a domain's default, to a text search configuration or to what a collation's name means.
         """
-        columns = [column for relation in self.written for column in relation.columns]
-        takes_literals = {oid for _, oid, _ in columns}
+        for function, origin in self.functions:
+            if function.is_foldable and self.is_in_plan(function):
+                yield self.about(function, origin)
+        yield from self.domains_that_fill()
+        takes_literals = {oid for relation in self.written.values() for _, oid, _ in relation.columns}
         for name, facts in self.named.items():
             if self.uses(name) & (Use.CALLED | Use.ATTRIBUTE) or name.kind == "attribute":
                 takes_literals.update(oid for function in facts.functions for oid in function.argument_types)
-        bare_types = [self.types.get(oid, {}) for _, oid, has_default in columns if not has_default]
-        return not (
-            any(function.is_foldable and self.is_in_plan(function) for function in self.functions)
-            or (self.fills and any(type_.get("kind") == "domain" for type_ in bare_types))
-            or (self.mentions.literals and takes_literals & NAMING_TYPES)
-            or any(facts.searches_text for facts in self.named.values())
-            or any(uses & Use.COLLATION and name != (None, "C") for name, uses in self.mentions.names.items())
+            if facts.classes & {Class.TEXT_SEARCH_CONFIGURATION, Class.TEXT_SEARCH_DICTIONARY}:
+                yield f"{name.name} uses a text search configuration, and a plan would miss a change to that"
+        if self.mentions.literals and takes_literals & NAMING_TYPES:
+            yield "a literal in it may name an object, as one of type regconfig does, and a plan would keep its OID"
+        for (schema, collation), uses in self.mentions.names.items():
+            if uses & Use.COLLATION and (schema, collation) != (None, "C"):
+                yield f"the name of the collation {collation} could come to mean another"
+
+    def why_not_plain(self) -> Iterator[str]:
+        for function, origin in self.functions:
+            if not function.is_harmless and function.oid != NEXTVAL:
+                yield self.about(function, origin)
+        yield from self.domains_that_fill()
+        for name, facts in self.named.items():
+            yield from (f"{table} is a foreign table" for table in facts.foreign_tables)
+            if Class.MANY_CHILDREN in facts.classes:
+                yield f"{name.name} reaches a table with over {MOST_CHILDREN} partitions, too many to check"
+        events = sum(bit for word, bit in TRIGGER_EVENTS.items() if word in self.words)
+        for name, relation in self.written.items():
+            for trigger, kind, is_of_a_key in relation.triggers:
+                if kind & events and is_of_a_key:
+                    yield f"the foreign key {trigger} carries a change to {name.name} into another table"
+                elif kind & events:
+                    yield f"{name.name} has the trigger {trigger}, which could change the session"
+            if len(self.named[name].relations) > 1:  # the guard holds no lock on those, so they could gain a trigger
+                yield f"a write to {name.name} reaches other tables: partitions, a parent, or those in a policy"
+
+    def domains_that_fill(self) -> Iterator[str]:
+        for name, relation in self.written.items() if self.fills else ():
+            for column, oid, has_default in relation.columns:
+                if not has_default and self.types.get(oid, {}).get("kind") == "domain":
+                    yield f"{name.name}.{column} takes its default from a domain, which could change unnoticed"
+
+    def about(self, function: Function, origin: Name) -> str:
+        subject = f"{function.name}()"
+        if origin == DATABASE:
+            subject += ", behind an operator or a cast,"
+        elif origin.name != function.name:
+            subject += f", which {origin.name} uses,"
+        faults = ["could change the session"] * (not function.is_harmless)
+        faults += ["a kept plan would hold on to"] * (function.is_foldable and self.is_in_plan(function))
+        kind = LANGUAGES.get(function.language, function.language)
+        if function.language in ("c", "internal"):
+            kind = "volatile" if function.volatility == "v" else "built-in" if function.oid < FIRST_OWN_OID else "C"
+        kind = f"an IMMUTABLE {kind}" if function.volatility == "i" else f"a {kind}"
+        return f"{subject} is {kind} function, which {', and which '.join(faults)}"
+
+    def draws(self) -> bool:
+        return self.fills or any(function.oid == NEXTVAL for function, _ in self.functions)
+
+    def is_portable(self) -> bool:
+        """In its own text, current_setting may ask about the transaction."""
+        return not (self.words & CLOCK_WORDS or "current_setting" in self.overloads) and all(
+            f.volatility == "i" or (f.parallelism == "s" and not READS_ITS_PLACE(f.name)) for f, _ in self.functions
         )
 
-    def is_harmless(self) -> bool:
-        """Only the stored tree of a view or a policy shows the built-in functions that it calls, so those count too."""
-        may_run = [f for f in self.functions if f.stage != Stage.DEFAULT or self.written]
-        return (
-            all(function.is_harmless for function in may_run)
-            and all(relation.kind in "rm" and not relation.reaches_further for relation in self.relations.values())
-            and not any(relation.has_triggers for relation in self.written)
-        )
-
-    def guards(self, is_harmless: bool) -> Guards:
-        checks, proof = self.checks(is_harmless), self.proof()
+    def guards(self, is_plain: bool) -> Guards:
+        checks, proof = self.checks(is_plain), self.proof()
         casts = guards.has_version(guards.CASTS, self.database.casts)
         names = [Name("relation", *name) for name in self.mentions.lock_order]
         relations = [(name, self.relations[name]) for name in names if name in self.relations]
@@ -151,11 +240,12 @@ class _Statement:
         locks_rows = self.mentions.locks_rows and relation.kind in "rp"
         return f"select from {relation.qualified_name}" + " for key share" * locks_rows
 
-    def checks(self, is_harmless: bool) -> list[str]:
-        checks = {guards.depends_on(oid) for oid in (*self.reached, *self.composites.values())}
+    def checks(self, is_plain: bool) -> list[str]:
+        checks: set[str] = set()
+        unnamed = {*self.reached, *self.composites.values()}
         for name, facts in self.named.items():
             if facts.relation is not None and name.schema is None:
-                checks.discard(guards.depends_on(facts.relation.oid))
+                unnamed.discard(facts.relation.oid)
                 checks.add(guards.is_visible(facts.relation.oid))
             elif name.kind == "relation":
                 checks.add(guards.resolves("to_regclass", facts.quoted, facts.relation and facts.relation.oid))
@@ -163,11 +253,13 @@ class _Statement:
                 checks.add(guards.resolves("to_regtype", facts.quoted, facts.type))
             if name.kind in ("function", "type") and name.schema not in (None, "pg_catalog"):
                 checks.add(guards.may_use(name.schema))
+        if unnamed:
+            checks.add(guards.depends_on(unnamed))
         if self.overloads:
             checks.add(guards.has_versions(guards.OVERLOADS, {name: it[0] for name, it in self.overloads.items()}))
         if self.mentions.literals and (enums := self.versions_of("enum")):
             checks.add(guards.has_versions(guards.LABELS, enums))
-        if is_harmless and (domains := self.versions_of("domain")):
+        if is_plain and (domains := self.versions_of("domain")):
             checks.add(guards.has_versions(guards.DOMAIN_CHECKS, domains))
         checks.update(guards.is_set(f"current_setting('{it}')", self.database.settings[it]) for it in self.settings())
         return sorted(checks)
@@ -178,7 +270,7 @@ class _Statement:
         yield from (setting for setting, sign in guards.LITERAL_SETTINGS.items() if re.search(sign, literals))
         if self.mentions.equals_null:
             yield "transform_null_equals"
-        has_hidden_parts = any(it.kind == "v" or it.reaches_further for it in self.relations.values())
+        has_hidden_parts = any(it.kind == "v" or it.has_policies for it in self.relations.values())
         if self.mentions.may_spell_constant or has_hidden_parts:
             yield from guards.OUTPUT_SETTINGS
 

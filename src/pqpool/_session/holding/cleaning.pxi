@@ -30,9 +30,10 @@ cdef int note_statement(Session session, Request request) except -1:
     cdef bint is_first_run = execution.entry is None or not execution.entry.used_before
     cdef str digest = session.facts.functions_digest
     session.leftovers.note(request.statement, is_first_run)
-    # A new call may be of a new function.
-    if is_first_run and request.statement.calls and digest and atoll(digest.encode()) < FUNCTIONS_A_SECOND:
-        session.facts.watch_due_at = 0
+    if is_first_run and request.statement.calls and digest:  # which may be of a new function
+        session.has_new_call = True
+        if atoll(digest.encode()) < FUNCTIONS_A_SECOND:
+            session.facts.watch_due_at = 0
     session.has_own_planning |= request.statement.sets_planning and session.wipes()
     if request.statement.sets_path:
         session.search_path = f"{request.statement.text} {request.rows!r}"
@@ -41,7 +42,8 @@ cdef int note_statement(Session session, Request request) except -1:
 
 cdef bint must_watch_functions(Session session) noexcept:
     cdef PoolFacts facts = session.facts
-    is_due = now() >= facts.watch_due_at or session.watching is not None  # whose answer may call for it
+    # The answer to an earlier look may call for `discard plans`.
+    is_due = session.has_new_call or now() >= facts.watch_due_at or session.watching is not None
     return is_due and facts.functions_digest is not None and not facts.functions_changed
 
 
@@ -59,26 +61,33 @@ cdef int add_reset(Session session, SessionExchange exchange, bint fenced) excep
     if session.reset is not None:
         exchange.repeatable_before = session.reset.queue(session.wire, deallocate, fenced)
         exchange.turns_fence = fenced
-    session.resetting = exchange
+    session.resetting, session.drawn = exchange, BY_NOBODY
     session.settings = session.borrow_settings  # the statement in front may yet be sent again
     return session.move(SESSION_RESETTING)
+
+
+cdef int queue_watch(Session session, str digest, bint roll_back) except -1:
+    """Looks whether the functions have changed; or, where that is not due, whether there is a new one."""
+    cdef SessionExchange exchange = session.open_own()
+    cdef bint is_whole = now() >= session.facts.watch_due_at
+    is_whole |= session.watching is not None and " " in session.watching.watches
+    query, exchange.watches = (functions.DIGEST, digest) if is_whole else (functions.NEWEST, digest.split()[-1])
+    if now() >= session.facts.watch_due_at:
+        session.facts.watch_due_at = now() + max(1.0, atoll(digest.encode()) / FUNCTIONS_A_SECOND)
+    session.watching, session.has_new_call = exchange, False
+    # The borrower's defaults still hold, and under DEFERRABLE the query could wait for ever.
+    for sql in ROLL_BACK * roll_back + (b"begin isolation level read committed",):
+        session.wire.queue_sql(sql, OPTIONAL)
+    session.wire.queue_sql(query.encode(), OPTIONAL, CATALOG)
+    session.wire.queue_sql(functions.discard_unless(query, exchange.watches).encode(), OPTIONAL)
+    return session.wire.seal()
 
 
 cdef int queue_reset(Session session, bint roll_back) except -1:
     cdef SessionExchange exchange
     cdef str digest = session.facts.functions_digest
     if digest is not None and must_watch_functions(session):
-        exchange = session.open_own()
-        exchange.watches = True
-        if now() >= session.facts.watch_due_at:
-            session.facts.watch_due_at = now() + max(1.0, atoll(digest.encode()) / FUNCTIONS_A_SECOND)
-            session.watching = exchange
-        # The borrower's defaults still hold, and under DEFERRABLE the query could wait for ever.
-        for sql in ROLL_BACK * roll_back + (b"begin isolation level read committed",):
-            session.wire.queue_sql(sql, OPTIONAL)
-        session.wire.queue_sql(functions.DIGEST.encode(), OPTIONAL, CATALOG)
-        session.wire.queue_sql(functions.discard_unless(digest).encode(), OPTIONAL)
-        session.wire.seal()
+        queue_watch(session, digest, roll_back)
         roll_back = True
     exchange = session.open_own()
     if roll_back:
@@ -88,13 +97,26 @@ cdef int queue_reset(Session session, bint roll_back) except -1:
     return session.wire.seal()
 
 
+cdef int look_for_leftovers(Session session) except -1:
+    """If that is overdue, where no reset has come to do it."""
+    if not (session.leftovers.is_overdue() and session.reset.has_fence):
+        return 0
+    session.leftovers.mark_checked(True)
+    session.unawaited = session.open_own()
+    session.reset.queue_deallocate(session.wire, OPTIONAL)
+    session.wire.seal()
+    return session.wire.flush()
+
+
 cdef int queue_ending(Session session) except -1:
-    """What ends a borrow: a rollback if a transaction is open, and the reset unless only plain reads have run."""
+    """What ends a borrow: a rollback if a transaction is open, and the reset unless all has been plain."""
     cdef bint roll_back = session.leave_backend()
+    session.has_written = False
+    session.drawn = BY_NOBODY if session.drawn == BY_NOBODY else BY_AN_EARLIER_BORROWER
     if session.state == SESSION_DIRTY and not roll_back and session.reset is None:
         return session.move(SESSION_CLEAN)
     if session.state != SESSION_DIRTY and not roll_back:
-        return 0
+        return look_for_leftovers(session) if session.wire.is_settled() else 0
     session.wire.take_back_sync()  # of `roll_back_soon`
     return queue_reset(session, roll_back) if session.state == SESSION_DIRTY else session.queue_rollback(ROLL_BACK)
 
@@ -109,9 +131,10 @@ cdef bint hold_back_rollback(Session session) except -1:
     """At give-back, in place of `reset_if_used`. True if a rollback that frees only the locks of plain reads is
     left for the next borrower's write. That is only where this borrower came at once, as the next then will.
     """
+    cdef bint may_wait = session.was_awaited and not session.has_written
     session.given_back_at = now()
     queue_ending(session)
-    if session.wire.owes_sync and session.state == SESSION_CLEAN and session.was_awaited and session.may_stay():
+    if session.wire.owes_sync and session.state == SESSION_CLEAN and may_wait and session.may_stay():
         session.wire.holds_back = True
     elif session.wire.owes_sync:
         session.wire.flush()
@@ -130,12 +153,8 @@ cdef int tend(Session session, double idle_since) except -1:
         if not wire.is_settled():
             if now() - max(idle_since, session.leftovers.checked_at) > OWN_DEADLINE:
                 session.mark_tainted("the server did not answer it")
-        elif session.leftovers.is_overdue() and session.reset.has_fence and now() - idle_since > LEFTOVERS_INTERVAL / 4:
-            session.leftovers.mark_checked(True)
-            session.unawaited = session.open_own()
-            session.reset.queue_deallocate(wire, OPTIONAL)
-            wire.seal()
-            wire.flush()
+        elif now() - idle_since > LEFTOVERS_INTERVAL / 4:
+            look_for_leftovers(session)
     finally:
         guard_leave(&wire.guard)
     return 0

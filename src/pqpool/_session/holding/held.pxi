@@ -38,7 +38,7 @@ cdef bint stays_in_transaction(Request previous, Request following) noexcept:
 cdef class HeldSession(Session):
     cdef bint is_claimed, has_hold, script_began_in_hold
     cdef bint is_lifted  # the hold is spared the server's timeouts
-    cdef bint is_plain_hold  # it has followed a plain read in autocommit, and so has the defaults
+    cdef bint is_plain_hold  # it has followed a plain statement in autocommit, and so has the defaults
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
     cdef tuple lifts, all_lifts, restore, restore_locally
     cdef bint restores_for_session  # what is configured cannot be made to hold for one transaction alone
@@ -76,7 +76,7 @@ cdef class HeldSession(Session):
         for command in request.execution.setup or ():
             self.facts.hidden_prepares |= (<Request>command).statement.prepares
         self.facts.hidden_prepares |= request.statement.prepares  # another client may have left that name
-        # A chain keeps the isolation level and the like, which only plain reads are sure to have left alone.
+        # A chain keeps the isolation level and the like, which only plain statements are sure to have left alone.
         self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request)
         self.chains &= request.execution.link == LAST
         self.chains &= self.settings is None
@@ -120,8 +120,7 @@ cdef class HeldSession(Session):
             return False
         if self.reset is None or self.wire.attendant is not None:
             return True
-        cdef bint is_plain = not self.restores_for_session and self.settings is None
-        return request.execution.effect == NO_EFFECT and is_plain and self.state != SESSION_DIRTY
+        return not self.restores_for_session and self.state != SESSION_DIRTY
 
     cdef list way_back(self, Request request):
         """Ends the hold; or makes sure of a backend that was let go."""
@@ -186,7 +185,7 @@ cdef class HeldSession(Session):
             return wire.seal()
         for sql in self.way_to_hold(request, is_wrapped):
             wire.queue_sql(sql, TRAILING)
-        execution.is_backed_up = has_state and (
+        execution.is_backed_up = (has_state or self.has_written) and (
             execution.scope == AUTOCOMMIT or request.ends_block or bool(IS_SOUND_COMMIT(statement.without_literals))
         )
         if not execution.is_backed_up:
@@ -298,6 +297,9 @@ cdef class HeldSession(Session):
         cdef bint is_open = self.has_hold or self.in_transaction()
         self.is_claimed = self.has_hold = False
         return is_open
+
+    cdef bint can_keep_sequences(self) noexcept:
+        return False  # the pooler's other clients would meet them
 
     cdef bint can_fail_outside_a_block(self) noexcept:
         return False

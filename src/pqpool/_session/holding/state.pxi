@@ -18,6 +18,7 @@ cdef class PoolFacts:
     def __cinit__(self):
         self.knowledge = Knowledge()
         self.others_settings = {}
+        self.isolation_differed_at = -INFINITY
 
 
 cdef class Session:
@@ -27,7 +28,7 @@ cdef class Session:
         self.types = self.first_types = types
         self.cache = StatementCache(facts.knowledge, facts.knowledge.capacity, plan.keeps_names)
         self.leftovers = Leftovers(facts)
-        self.born = now()
+        self.born, self.read_committed_at = now(), -INFINITY
         self.born_writable = writable
         self.open(deadline)
 
@@ -47,7 +48,7 @@ cdef class Session:
             return 0
         # Even behind a reset that is known to have run: if the backend is dying, this shows that nothing else ran.
         # A plain read needs no such proof to be sent again, and twins share one.
-        is_due = self.state != SESSION_CLEAN and execution.follows != TWINNED
+        is_due = (self.state != SESSION_CLEAN or execution.effect != NO_EFFECT) and execution.follows != TWINNED
         return self.reset.queue_fence(self.wire) if is_due else 0
 
     cdef bint needs_setup(self, Execution execution) noexcept:
@@ -76,6 +77,10 @@ cdef class Session:
 
     cdef int send_script(self, Request request) except -1:
         return self.wire.send_script(request.execution, [], request.statement, ())
+
+    cdef bint can_keep_sequences(self) noexcept:
+        """Whether what a plain write has drawn may stay on the backend, until a later borrower could meet it."""
+        return not self.reset.restore  # which may have drawn too, for every borrower to see
 
     cdef bint can_fail_outside_a_block(self) noexcept:
         """And keep the backend."""
@@ -313,7 +318,7 @@ cdef class Session:
             self.mark_tainted(finished.error_message())
         if finished.probe(TEMP_SCHEMA) != NOT_PROBED:
             self.has_temp = finished.probe(TEMP_SCHEMA) != 0
-        if finished.watches and finished.catalog_answer not in (None, self.facts.functions_digest):
+        if finished.watches is not None and finished.catalog_answer not in (None, finished.watches):
             self.facts.functions_changed = True
         if finished is self.watching:
             self.watching = None
