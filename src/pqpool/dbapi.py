@@ -215,7 +215,7 @@ class Connection:
         if begin:
             if not self.lease.in_transaction:
                 await self._begin()
-            self._may_hold_locks |= not driver.statement_for(sql).only_reads
+            self._may_hold_locks = self._may_hold_locks or not driver.statement_for(sql).only_reads
         return await (driver.execute_many if many else driver.execute)(self.lease, sql, params)
 
     def _roll_back(self, wait: bool) -> None:

@@ -51,7 +51,7 @@ __all__ = [
     "Statement",
     "Transaction",
     "acquire",
-    "acquire_unknown",
+    "acquire_lazily",
     "apply_settings",
     "begin",
     "can_be_local",
@@ -110,14 +110,12 @@ def acquire(pool: AnyPool, blocking: bool, lazy: bool = False) -> Coroutine[Any,
     return _core.acquire(pool._lender, Connection if blocking else AsyncConnection, blocking, ..., None, lazy)
 
 
-def acquire_unknown(
-    pool: AnyPool, blocking: bool, known: dict[Session, Any]
-) -> Coroutine[Any, Any, AnyConnection | None]:
-    """Makes sure that the server is there, and raises what a borrow would if it is not. Gives None, unless it finds an
-    idle connection that has been in use and is not a key of `known`. That one it borrows.
+def acquire_lazily(pool: AnyPool, blocking: bool, known: dict[Session, Any]) -> Coroutine[Any, Any, AnyConnection]:
+    """A lazy borrow that fails at once, as an ordinary one would, if the server is down.
+
+    It is an ordinary one if it finds an idle connection that has been in use, and whose session is no key of `known`.
     """
-    face: type[Any] = Connection if blocking else AsyncConnection
-    return _core.acquire_unknown(pool._lender, face, blocking, known)
+    return _core.acquire_lazily(pool._lender, Connection if blocking else AsyncConnection, blocking, known)
 
 
 def let_go(conn: AnyConnection) -> None:

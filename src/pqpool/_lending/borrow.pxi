@@ -31,11 +31,11 @@ async def acquire(Lender lender, type face, bint blocking, wait, settings, bint 
     return lease
 
 
-async def acquire_unknown(Lender lender, type face, bint blocking, dict known):
-    """Makes sure that the server is there. Borrows a connection only if it finds one whose session is not `known`."""
-    cdef Lease lease
+async def acquire_lazily(Lender lender, type face, bint blocking, dict known):
+    """Makes sure that the server is there. The borrow is lazy, unless that finds a session which is not `known`."""
+    cdef Lease lease = Lease.__new__(face)
     cdef double started = now()
-    cdef bint is_serving
+    cdef Slot slot = None
     loop = loop_for(blocking)
     lender.check_open()
     cdef Policy policy = lender.enter()
@@ -45,14 +45,14 @@ async def acquire_unknown(Lender lender, type face, bint blocking, dict known):
             policy.prefer([it for it in policy.idle if it.session not in known and (<Session>it.session).given_back_at])
     finally:
         lender.leave()
-    if is_serving:
-        return None
-    cdef Slot slot = lender.take_if_ready(started, True) or await lender.obtain(started, lender.wait, loop, False, None)
-    if slot.session in known:
+    if not is_serving:
+        slot = lender.take_if_ready(started, True) or await lender.obtain(started, lender.wait, loop, False, None)
+    if slot is not None and slot.session not in known:
+        lender.hand_over(lease, slot, lender.wait, loop, started)
+        return lease
+    if slot is not None:
         lender.put_back(slot, None)
-        return None
-    lease = Lease.__new__(face)
-    lender.hand_over(lease, slot, lender.wait, loop, started)
+    begin_borrow(lender, lease, lender.wait, loop, True)
     return lease
 
 

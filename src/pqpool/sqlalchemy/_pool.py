@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import contextvars
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import exc
 from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry, QueuePool
@@ -22,8 +22,6 @@ from pqpool import AsyncPool, Pool, driver
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._source import Source
 from pqpool.sqlalchemy._waiting import await_eagerly
-
-T = TypeVar("T")
 
 UNLIMITED = 100_000
 SWEEP_INTERVAL = 1.0
@@ -101,14 +99,10 @@ class EnginePool(SQLAlchemyPool):
         """The pool that does the work, for its statistics and for observers."""
         return self._source.pool
 
-    def _borrow(self, acquire: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
-        borrowing = self._source.borrow(acquire, *args)
-        return await_eagerly(borrowing) if self._dialect.is_async else driver.run(borrowing)
-
     def _new_connection(self, rec: ConnectionPoolEntry) -> Any:
         record = cast(_Record, rec)
         if record.borrowed is None or record.borrowed.closed:  # a `checkout` handler has refused the first
-            record.borrowed = self._borrow(driver.acquire)
+            record.borrowed = self._source.borrow(driver.acquire)
         connection = (AsyncEngineConnection if self._dialect.is_async else EngineConnection)(record.borrowed)
         record.session, record.is_copy = driver.session_of(connection.driver_connection), False
         connection.is_reset = True
@@ -123,33 +117,30 @@ class EnginePool(SQLAlchemyPool):
         record.is_lazy &= self._may_be_lazy
         if record.is_lazy:
             stand_in.lease.release()
-            record.borrowed = self._borrow(driver.acquire, True)
+            record.borrowed = self._source.borrow(driver.acquire, True)
             stand_in.resume(record.borrowed)
 
     def _do_get(self) -> ConnectionPoolEntry:
         self._is_disposed = False
         if time.monotonic() > self._sweep_at:
             self._sweep()
-        record = None
-        while record is None:
-            is_lazy = self._may_be_lazy and wants_lazy.get() is not False
-            borrowed = self._borrow(*((driver.acquire_unknown, self._originals) if is_lazy else (driver.acquire,)))
-            record = self._any_record() if borrowed is None else self._record_of(borrowed)
-        record.is_lazy = is_lazy
-        if record.dbapi_connection is not None:
-            cast(Any, record.dbapi_connection).resume(record.borrowed)
+        is_lazy = self._may_be_lazy and wants_lazy.get() is not False
+        record = self._lazy_record() if is_lazy else self._record_of(self._source.borrow(driver.acquire))
+        stand_in: Any = record.dbapi_connection
+        if stand_in is not None:
+            stand_in.resume(record.borrowed)
+        record.is_lazy = is_lazy and (stand_in is None or driver.is_lazy(stand_in.lease))
         return record
 
-    def _any_record(self) -> _Record | None:
-        """For a lazy checkout. None if those that were known have been closed or invalidated."""
-        borrowed = self._borrow(driver.acquire, True)
-        for session in reversed([*self._originals, *self._idle]):
-            if record := self._known_record(session):
-                record.borrowed = borrowed
-                return record
-        borrowed.release()
-        self._sweep()
-        return None
+    def _lazy_record(self) -> _Record:
+        while driver.is_lazy(borrowed := self._source.borrow(driver.acquire_lazily, self._originals)):
+            for session in [*self._idle] or [*self._originals]:
+                if record := self._known_record(session):
+                    record.borrowed = borrowed
+                    return record
+            borrowed.release()
+            self._sweep()  # those that were known have ended, or have been invalidated
+        return self._record_of(borrowed)
 
     def _record_of(self, borrowed: driver.AnyConnection) -> _Record:
         record = self._known_record(driver.session_of(borrowed))

@@ -8,8 +8,10 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from sqlalchemy import exc
+from sqlalchemy.util.concurrency import in_greenlet
 
 from pqpool import Conninfo, Pool, PoolClosed, PoolTimeout, driver
+from pqpool.sqlalchemy._waiting import await_eagerly
 
 # SQLAlchemy gives a pool only a function that connects. While this is set, the dialect's `connect` answers
 # with its arguments instead, as the URL, `connect_args` and any `do_connect` handler have made them.
@@ -67,21 +69,22 @@ class Source:
                 self._needs_opening = True
             return self._pool
 
-    async def borrow(self, acquire: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+    def borrow(self, acquire: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
         """Calls `acquire`, one of the driver's, on a pool that is open."""
         blocking = not self._dialect.is_async
+        wait = driver.run if blocking else await_eagerly
         while True:
             pool, opening = self._pool or self._renew(), None
             if not self._is_given and pool.closed:
                 pool = self._renew()
-            if self._needs_opening:
+            if self._needs_opening and (blocking or in_greenlet()):  # or else the borrow raises SQLAlchemy's error
                 with self._lock:
                     opening = driver.open_pool(pool, blocking) if self._needs_opening else None
                     self._needs_opening = False
             try:
                 if opening is not None:
-                    await opening
-                return await acquire(pool, blocking, *args)
+                    wait(opening)
+                return wait(acquire(pool, blocking, *args))
             except PoolTimeout as error:
                 raise_as_checkout(error)
             except PoolClosed:  # another caller failed to open it, or the engine was disposed of
