@@ -1,4 +1,4 @@
-"""Inert shortcuts share connections when they would otherwise wait, and nobody can tell but by the speed."""
+"""Plain shortcuts share connections when they would otherwise wait, and nobody can tell but by the speed."""
 
 import asyncio
 import collections
@@ -393,3 +393,38 @@ def test_each_answer_is_its_callers_own_whatever_happens(admin, server):
                 worker.result()
         assert {"answered", "failed", "timed out", "cancelled"} <= set(stress.outcomes)
         assert len(borrow_all(pool)) == 4
+
+
+@pytest.mark.parametrize("kind", ["tasks", "threads"])
+def test_tenants_who_share_a_connection_see_only_their_own_rows(admin, proxy, kind):
+    admin.execute("""create role even; create role odd; create schema side; create table side.t as table t limit 0;
+        grant usage on schema side to public; grant select on t, side.t to public;
+        alter table t enable row level security;
+        create policy own on t using (id % 10 = nullif(current_setting('app.tenant', true), '')::int);
+        create policy even on t as restrictive to even using (id / 10 % 2 = 0);
+        create policy odd on t as restrictive to odd using (id / 10 % 2 = 1)""")
+    sql, rng = "select id from t where id < $1 order by id", random.Random(0)
+    cases = [(None, list(range(40))), ({"role": "odd"}, []), ({"search_path": "side"}, [])]
+    for tenant in range(10):
+        cases.append(({"app.tenant": tenant, "role": "even"}, [tenant, 20 + tenant]))
+        cases.append(({"role": "odd", "app.tenant": tenant}, [10 + tenant, 30 + tenant]))
+
+    async def as_tasks(calls):
+        return await asyncio.gather(*[pool.aio.query(sql, [40], settings=settings) for settings, _ in calls])
+
+    def as_threads(calls):
+        started = [in_background(pool.query, sql, [40], settings=settings) for settings, _ in calls]
+        return [call.result() for call in started]
+
+    with pqpool.Pool.create(proxy.conninfo, size=1, wait=60) as pool:
+        for settings, _ in cases[:4] * 5:
+            pool.query(sql, [40], settings=settings)
+        proxy.delay = 0.02
+        pool.expire()
+        before = pool.stats().hold_time, time.monotonic()
+        for _ in range(5):
+            calls = rng.choices(cases, k=30)
+            answers = asyncio.run(as_tasks(calls)) if kind == "tasks" else as_threads(calls)
+            assert [[row[0] for row in rows] for rows in answers] == [ids for _, ids in calls]
+        # Only borrows that overlap can add up to more time than has passed.
+        assert pool.stats().hold_time - before[0] > time.monotonic() - before[1]

@@ -9,7 +9,7 @@ import pytest
 import pqpool
 from tests.client import test_bulk, test_queries, test_streams, test_transactions
 from tests.lending import test_settings
-from tests.session import test_clean_lend, test_guard, test_random_migrations, test_statement_cache
+from tests.session import test_clean_lend, test_guard, test_plain_writes, test_random_migrations, test_statement_cache
 from tests.support.faces import FACES
 from tests.support.helpers import in_background, warm
 from tests.support.servers import keeps_names, pgbouncer
@@ -46,11 +46,12 @@ ONLY_DIRECT = {
     "test_a_setup_that_leaves_a_transaction_open_is_refused_without_a_reset_too",
 }
 SUITES = (test_clean_lend, test_transactions, test_statement_cache, test_guard, test_bulk, test_queries, test_streams)
-for suite in (*SUITES, test_random_migrations, test_settings):
+CACHING = (test_random_migrations, test_plain_writes)
+for suite in (*SUITES, *CACHING, test_settings):
     globals().update(
         {name: it for name, it in vars(suite).items() if name.startswith("test_") and name not in ONLY_DIRECT}
     )
-KEPT_STATEMENTS = {name for suite in (test_statement_cache, test_guard, test_random_migrations) for name in vars(suite)}
+KEPT_STATEMENTS = {name for suite in (test_statement_cache, test_guard, *CACHING) for name in vars(suite)}
 left_prepared, charges = test_clean_lend.left_prepared, test_streams.charges
 
 

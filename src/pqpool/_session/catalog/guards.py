@@ -36,13 +36,16 @@ OPERATORS = _VERSION.format("o") + (
     "(select oid, xmin from @pg_operator where oid >= @own"
     " union all select oid, xmin from @pg_amproc where oid >= @own) o"
 )
-# A relation's rules, policies, defaults, constraints, triggers and children, and those indexes that call a function.
+# A relation's parents, rules, policies, defaults, constraints, triggers and children, and its indexes on a function.
 ATTACHED = (
     _VERSION.format("objid, xmin")
-    + """@pg_depend d where refclassid = 1259 and refobjid = any({}) and case classid when 2618 then deptype <> 'n'
-    when 1259 then refobjsubid = 0 and deptype <> 'i' or exists(
+    + """(select objid, xmin from (
+        select objid, xmin, refclassid from @pg_depend where classid = 1259 and objid = any({0}) offset 0
+    ) parents where refclassid = 1259
+    union all select objid, xmin from @pg_depend d where refclassid = 1259 and refobjid = any({0}) and case classid
+    when 2618 then deptype <> 'n' when 1259 then refobjsubid = 0 and deptype <> 'i' or exists(
         select from @pg_depend where classid = 1259 and objid = d.objid and refclassid in (1255, 2617) offset 0)
-    else true end"""
+    else true end) attached"""
 )
 
 

@@ -186,7 +186,8 @@ class _Statement:
                     yield f"the foreign key {trigger} carries a change to {name.name} into another table"
                 elif kind & events:
                     yield f"{name.name} has the trigger {trigger}, which could change the session"
-            if len(self.named[name].relations) > 1:  # the guard holds no lock on those, so they could gain a trigger
+            # The guard holds no lock on those, so they could gain a trigger behind it.
+            if len(self.named[name].relations) > 1 and not relation.is_rewritten:
                 yield f"a write to {name.name} reaches other tables: partitions, a parent, or those in a policy"
 
     def domains_that_fill(self) -> Iterator[str]:

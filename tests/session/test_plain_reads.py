@@ -16,6 +16,9 @@ TRUE, ONE = f"returns bool {MARK.format('true')}", f"returns int {MARK.format(1)
 SCHEMA = f"""create schema front; create role member login; grant usage on schema front to member;
     create table t (id int, name text); insert into t values (1, 'a'), (2, 'b'); grant select on t to member;
     create function mark() {TRUE}"""
+SETS = "set_config('app.mark', 'left', false)"
+PARTITIONS = """create table p (id int) partition by list (id); create table middle partition of p default
+    partition by list (id); create table leaf partition of middle for values in (1); insert into p values (1)"""
 CHECKED = "create domain d as int"
 ADD_CHECK = "alter domain d add check (mark())"
 JSON_ORDER = (
@@ -164,6 +167,76 @@ TRICKS = {
         "create statistics s on (mark() or id > 0), id from t; analyze t",
     ),
     "a child": ("", "select id from t", "create table child () inherits (t); create index on child (id) where mark()"),
+    "a built-in in a view": (
+        "create view v as select 'a'::text x",
+        "select x from v",
+        f"create or replace view v as select {SETS} x",
+    ),
+    "a built-in in a view of a view": (
+        "create view v as select 'a'::text x; create view w as table v",
+        "select x from w",
+        f"create or replace view v as select {SETS} x",
+    ),
+    "a built-in in a view's subquery": (
+        "create view v as select id from t",
+        "select id from v",
+        f"create or replace view v as select id from t where exists(select from t where name < {SETS})",
+    ),
+    "an aggregate in a view": (
+        f"create function step(bool, int) {TRUE}; create aggregate every(int) (sfunc = step, stype = bool);"
+        "create view v as select bool_and(id > 0) x from t",
+        "select x from v",
+        "create or replace view v as select every(id) x from t",
+    ),
+    "an operator in a view": (
+        f"{operator('<*', 'int')}; create view v as select true x",
+        "select x from v",
+        "create or replace view v as select name <* 1 x from t",
+    ),
+    "a domain in a view": (f"{CHECKED}; create view v as select id::d from t", "select * from v", ADD_CHECK),
+    "an extension's function in a view, that is replaced": (
+        "create extension fuzzystrmatch; create view v as select difference('a', name) from t",
+        "select * from v",
+        f"create or replace function difference(text, text) {ONE}",
+    ),
+    "an extension's function that is replaced by one in SQL": (
+        "create extension fuzzystrmatch",
+        "select soundex(name) from t",
+        f"create or replace function soundex(text) returns text immutable return {SETS}",
+    ),
+    "a built-in in a policy": (
+        "alter table t enable row level security; create policy p on t using (true)",
+        "select id from t",
+        f"alter policy p on t using (name < {SETS})",
+    ),
+    "a view in a policy": (
+        "create view v as select 'z'::text x; alter table t enable row level security;"
+        "create policy p on t using (name < (table v))",
+        "select id from t",
+        f"create or replace view v as select {SETS} x",
+    ),
+    "a policy behind a view": (
+        "create view v as table t; alter view v owner to member; alter table t enable row level security;"
+        "create policy p on t using (true)",
+        "select id from v",
+        f"alter policy p on t using (name < {SETS})",
+    ),
+    "an index behind a view": (
+        "create view v as table t",
+        "select id from v where id > 0",
+        "create index on t (id) where mark()",
+    ),
+    "an index whose function has only constants": (
+        f"create function f(int, int) {TRUE}",
+        "select id from t where id > 0",
+        "create index on t ((f(1, 2) or f(id, id)))",
+    ),
+    "a partition's index": (PARTITIONS, "select id from p where id > 0", "create index on leaf (id) where mark()"),
+    "a new partition of a partition": (
+        PARTITIONS,
+        "select id from p where id > 0",
+        "create table other partition of middle default; create index on other (id) where mark()",
+    ),
     "a write in WITH": (
         f"create function f() returns trigger {MARK.format('null')}; grant all on t to member;"
         "create trigger f after delete on t execute function f()",
@@ -175,7 +248,7 @@ TRICKS = {
 
 @pytest.mark.parametrize("when", ["at first", "once warm"])
 @pytest.mark.parametrize("trick", TRICKS)
-def test_no_select_that_runs_someones_code_passes_for_inert(admin, server, cleanup, trick, when):
+def test_no_select_that_runs_someones_code_passes_for_plain(admin, server, cleanup, trick, when):
     schema, sql, change = TRICKS[trick]
     params = ["1"] * sql.count("$1")
     admin.execute(f"{SCHEMA}; alter default privileges grant select on tables to member; {schema}")
@@ -274,9 +347,22 @@ EVERYDAY = """
     create type other as enum (); create function other(varchar) returns other return null::other;
     create cast (varchar as other) with function other as implicit;
     create materialized view totals as select 1 n;
+    create function same(other, text) returns bool return true;
+    create operator = (function = same, leftarg = other, rightarg = text);
+    create extension unaccent; create function bare(text) returns text immutable return unaccent('unaccent', $1);
+    create table people (id int, name text check (bare(name) <> ''), at date check (at < now()));
+    create index on people (bare(lower(name))); create view names as select id, upper(name), current_date from people;
+    create table logs (id int, at date) partition by range (at); create table old partition of logs default;
+    create table notes (tenant text); alter table notes enable row level security;
+    create policy own on notes using (tenant = current_setting('app.tenant', true)
+        or tenant in (select name from people));
     insert into users values (1, 'a@b', 'ok', '{}', now())"""
 READS = [
     ("select 1", []),
+    ("select * from people where name = $1", ["a"]),
+    ("select * from names where id = $1", [1]),
+    ("select count(*) from logs join notes on true where id = $1", [1]),
+    ("select replace(name, 'a', 'b'), gen_random_uuid() from people", []),
     ("select $1::int", [1]),
     ("select * from users where email = $1", ["A@b"]),
     ("select u.email, count(*), max(o.total) from users u left join orders o on o.user_id = u.id group by 1", []),
@@ -341,6 +427,68 @@ def test_one_other_statement_among_them_brings_the_reset_back(pool, table):
         conn.execute("set work_mem = '9MB'")
         conn.query("select id from t")
     assert pool.query_value("show work_mem") == "4MB"
+
+
+def test_a_tenants_read_needs_no_reset_and_leaves_no_setting(admin, proxy, make_pool):
+    admin.execute(f"{SCHEMA}; create table front.t as select 7 id; grant select on front.t to member")
+    pool = make_pool(proxy.conninfo)
+    tenant = {"role": "member", "search_path": "front", "app.tenant": "acme", "statement_timeout": "5s"}
+    sql = "select max(id), current_user::text, current_setting('app.tenant') from t"
+
+    def read():
+        assert pool.query(sql, settings=tenant) == [(7, "member", "acme")]
+        with pool.connection(settings=tenant) as conn:
+            assert conn.query(sql) == conn.query(sql) == [(7, "member", "acme")]
+        assert pool.query(sql) == [(2, "postgres", "")]
+
+    assert [resets_during(proxy, read) for _ in range(7)][-1] == 0
+    with pool.connection(settings=tenant) as conn:
+        conn.query(sql)
+        conn.execute("set app.tenant = 'own'")
+        with conn.transaction():
+            assert conn.query(sql) == [(7, "member", "own")]
+        assert conn.query(sql) == [(7, "member", "own")]
+    with pytest.raises(errors.InvalidParameterValue):
+        pool.query(sql, settings=tenant | {"role": "nobody"})
+    read()
+
+
+@pytest.mark.parametrize(
+    ("settings", "sql", "expected"),
+    [
+        (
+            {"default_transaction_isolation": "serializable"},
+            "select current_setting('transaction_isolation')",
+            "serializable",
+        ),
+        ({"DateStyle": "ISO, DMY"}, "select '01/02/2020'::text::date::text", "2020-02-01"),
+    ],
+)
+def test_a_setting_that_cannot_be_local_holds_for_a_plain_read_too(pool, settings, sql, expected):
+    usual = warm(pool, sql)
+    assert {pool.query_value(sql, settings=settings) for _ in range(6)} == {expected}
+    assert pool.query(sql) == usual
+
+
+@pytest.mark.parametrize(
+    ("schema", "reason"),
+    [
+        (
+            "create foreign data wrapper nowhere; create server far foreign data wrapper nowhere;"
+            " create foreign table f partition of middle default server far",
+            "f is a foreign table",
+        ),
+        (
+            "do $$ begin for n in 2..502 loop"
+            " execute format('create table p%s partition of middle for values in (%1$s)', n); end loop; end $$",
+            "p reaches a table with over 500 partitions, too many to check",
+        ),
+    ],
+)
+def test_partitions_that_cannot_be_checked_are_not_plain(admin, pool, cleanup, schema, reason):
+    admin.execute(f"{PARTITIONS}; {schema}")
+    cleanup.callback(admin.execute, "drop foreign data wrapper if exists nowhere cascade")
+    assert pool.diagnose("select id from p where id = $1") == pqpool.Diagnosis(True, False, [reason])
 
 
 LOOKUP = "select note from t where note = $1"

@@ -1,0 +1,371 @@
+"""A lazy borrow holds no connection until it needs one, and nobody can tell but by that."""
+
+import asyncio
+import contextlib
+import gc
+import random
+
+import pytest
+
+import pqpool
+from pqpool import errors
+from pqpool.testing import temporary_server
+from tests.support.helpers import backends, eventually, in_background, terminate_all, warm
+from tests.support.servers import pgbouncer
+
+READ, DIVIDE, WRITE = "select note from t where id = $1", "select 1 / $1::int", "update t set note = $1 where id = 1"
+SCHEMA = """create table t (id int primary key, note text); insert into t values (1, 'a'); create role member;
+    grant all on t to member; create view clock as select current_timestamp as at; create sequence s;
+    create view who as select current_user::text as name, coalesce(current_setting('app.who', true), '') as who;
+    grant all on s, who, clock to member"""
+
+
+@pytest.fixture
+def lazy(admin, make_pool):
+    """Makes a pool that knows the statements above."""
+    admin.execute(SCHEMA)
+
+    def make(*args, **options):
+        pool = make_pool(*args, **options)
+        for sql, params in [(READ, [1]), (DIVIDE, [1]), (WRITE, ["a"]), ("table who", [])]:
+            warm(pool, sql, params)
+        return pool
+
+    return make
+
+
+def holds(pool):
+    return pool.stats().in_use == 1
+
+
+@pytest.mark.parametrize("share", [True, False])
+@pytest.mark.parametrize("way", ["connection", "transaction", "acquire", "use", "transact"])
+def test_it_takes_a_connection_at_its_first_write_and_keeps_it(admin, lazy, way, share):
+    pool = lazy(share=share)
+
+    def work(conn):
+        for _ in range(2):
+            assert (conn.query_value(READ, [1]), holds(pool), conn.closed) == ("a", False, False)
+        assert (conn.in_transaction, "lazy" in repr(conn)) == (way.startswith("transact"), True)
+        conn.execute(WRITE, ["b"])
+        assert (conn.query_value(READ, [1]), holds(pool)) == ("b", True)
+        assert admin.query_value(READ, [1]) == ("a" if conn.in_transaction else "b")
+
+    if way in ("use", "transact"):
+        getattr(pool, way)(work, lazy=True)
+    else:
+        with getattr(pool, way)(lazy=True) as conn:
+            work(conn)
+    assert (admin.query_value(READ, [1]), holds(pool)) == ("b", False)
+
+
+def in_a_savepoint(conn):
+    with conn.transaction():
+        conn.query(READ, [1])
+
+
+def streamed(conn):
+    with conn.stream(READ, [1]) as rows:
+        assert list(rows) == [("a",)]
+
+
+def piped(conn):
+    with conn.pipeline() as pipeline:
+        assert pipeline.query(READ, [1]).result() == [("a",)]
+
+
+@pytest.mark.parametrize(
+    "need",
+    [
+        in_a_savepoint,
+        streamed,
+        piped,
+        lambda conn: conn.copy_rows("t", ["id"], [(2,)]),
+        lambda conn: conn.backend_pid,
+        lambda conn: conn.query(READ, [1], cache=False),
+    ],
+)
+def test_what_else_needs_the_connection(lazy, need):
+    pool = lazy()
+    with pool.transaction(lazy=True) as conn:
+        conn.query(READ, [1])
+        need(conn)
+        assert holds(pool)
+
+
+@pytest.mark.parametrize(
+    ("sql", "params"),
+    [
+        ("select now()", []),
+        ("select current_timestamp", []),
+        ("select localtime(6)", []),
+        ("select at from clock", []),
+        ("select 'now'::timestamptz", []),
+        ("select $1::timestamptz", ["now"]),
+        ("select pg_backend_pid()", []),
+        ("select current_setting('transaction_read_only')", []),
+    ],
+)
+def test_a_read_that_depends_on_its_transaction_or_backend_takes_it(lazy, sql, params):
+    pool = lazy()
+    warm(pool, sql, params)
+    with pool.transaction(lazy=True, read_only=True) as conn:
+        first = conn.query(sql, params)
+        assert (holds(pool), conn.query(sql, params)) == (True, first)
+
+
+@pytest.mark.parametrize("source", ["argument", "pool", "setup", "borrow", "role", "reload"])
+def test_another_isolation_level_keeps_its_snapshot(admin, lazy, cleanup, source):
+    name, level = "default_transaction_isolation", "repeatable read"
+    if source == "role":
+        admin.execute(f"alter role postgres set {name} = '{level}'")
+    pool = lazy(**{"pool": {"settings": {name: level}}, "setup": {"setup": f"set {name} = '{level}'"}}.get(source, {}))
+    options = {"argument": {"isolation": level}, "borrow": {"settings": {name: level}}}.get(source, {})
+
+    def keeps_snapshot():
+        with pool.transaction(lazy=True, **options) as conn:
+            first = conn.query(READ, [1])
+            admin.execute("update t set note = note || '+'")
+            return conn.query(READ, [1]) == first
+
+    if source == "reload":
+        assert not keeps_snapshot()
+        for sql in ("select pg_reload_conf()", f"alter system reset {name}"):
+            cleanup.callback(admin.execute, sql)
+        admin.execute(f"alter system set {name} = '{level}'")
+        admin.execute("select pg_reload_conf()")
+        eventually(keeps_snapshot)
+    assert [keeps_snapshot() for _ in range(3)] == [True] * 3
+
+
+def test_a_read_that_fails_fails_its_transaction(admin, lazy):
+    pool = lazy()
+    with pytest.raises(pqpool.TransactionAborted), pool.transaction(lazy=True) as conn:
+        with pytest.raises(errors.DivisionByZero):
+            conn.query(DIVIDE, [0])
+        assert not holds(pool)
+    with pytest.raises(pqpool.TransactionAborted), pool.transaction(lazy=True) as conn:
+        with admin.transaction(), pytest.raises(pqpool.QueryTimeout):
+            admin.execute("lock table t")
+            conn.query(READ, [1], timeout=0.05)
+        with pytest.raises(errors.InFailedSqlTransaction):
+            conn.execute(WRITE, ["b"])
+    assert admin.query_value(READ, [1]) == "a"
+
+
+def test_a_read_that_turns_out_to_write_does_so_inside_the_transaction(admin, lazy):
+    pool = lazy()
+    admin.execute("""create function note() returns text language sql as $$update t set note = 'b' returning note$$;
+        create or replace view who as select note() collate "C" as name, ''::text as who""")
+    with pytest.raises(KeyError), pool.transaction(lazy=True) as conn:
+        assert (conn.query("table who"), holds(pool)) == ([("b", "")], True)
+        raise KeyError
+    assert admin.query_value(READ, [1]) == "a"
+
+
+def test_its_settings_hold_for_its_reads_and_for_nobody_else(lazy):
+    pool = lazy()
+    with pool.transaction(lazy=True, settings={"role": "member", "app.who": "acme"}) as conn:
+        assert (conn.query("table who"), holds(pool)) == ([("member", "acme")], False)
+        assert pool.query("table who") == [("postgres", "")]
+        conn.execute(WRITE, ["b"])
+        assert conn.query("table who") == [("member", "acme")]
+    assert pool.query("table who") == [("postgres", "")]
+
+
+def test_it_outlives_its_connections(admin, lazy):
+    pool = lazy()
+    with pool.transaction(lazy=True) as conn:
+        for sql, value in [(READ, 1), (READ, 1), (WRITE, "b")]:
+            terminate_all(admin)
+            conn.execute(sql, [value])
+    assert admin.query_value(READ, [1]) == "b"
+
+
+def test_wait_applies_to_the_late_borrow_which_can_be_tried_again(admin, lazy):
+    pool = lazy()
+    other = pool.acquire()
+    with pool.transaction(lazy=True, wait=0.05) as conn:
+        conn.timeout = 7
+        for sql, value in [(READ, 1), (WRITE, "b")]:
+            with pytest.raises(pqpool.PoolTimeout):
+                conn.execute(sql, [value])
+        other.release()
+        conn.execute(WRITE, ["b"])
+        assert conn.timeout == 7
+    assert (admin.query_value(READ, [1]), pool.stats().timeouts) == ("b", 2)
+
+
+def test_the_statistics_and_observers_count_what_was_lent(lazy):
+    class Events(pqpool.Observer):
+        def borrowed(self, waited):
+            seen.append("borrowed")
+
+        def queried(self, sql, took, error):
+            seen.append(sql)
+
+        def given_back(self, held):
+            seen.append("back")
+
+    pool, seen = lazy(), []
+    before = pool.stats().borrows
+    pool.add_observer(Events())
+    with pool.transaction(lazy=True):
+        pass
+    with pool.transaction(lazy=True) as conn:
+        conn.query(READ, [1])
+        conn.execute(WRITE, ["b"])
+    assert seen == ["borrowed", READ, "back", "borrowed", WRITE, "commit", "back"]
+    assert pool.stats().borrows - before == 2
+
+
+@pytest.mark.parametrize("ending", ["a write", "release", "collection"])
+def test_a_pool_that_is_closed_lets_it_finish(admin, server, ending):
+    admin.execute(SCHEMA)
+    pool = pqpool.Pool.create(server, size=2)
+    warm(pool, READ, [1])
+    conn = pool.acquire(lazy=True)
+    closing = in_background(pool.close, 60)
+    eventually(lambda: pool.closed and not backends(admin))
+    for borrow in (lambda: pool.query(READ, [1]), pool.acquire, lambda: pool.acquire(lazy=True)):
+        with pytest.raises(pqpool.PoolClosed):
+            borrow()
+    assert (conn.query_value(READ, [1]), closing.done()) == ("a", False)
+    if ending == "a write":
+        assert conn.execute(WRITE, ["b"]).rowcount == 1
+    if ending != "collection":
+        conn.release()
+    del conn
+    gc.collect()
+    closing.result(15)
+    eventually(lambda: not backends(admin))
+
+
+def test_it_ends_like_any_other(lazy):
+    pool = lazy()
+    for end, message in [("release", "given back"), ("close", "is closed")]:
+        conn = pool.acquire(lazy=True)
+        getattr(conn, end)()
+        with pytest.raises(pqpool.InterfaceError, match=message):
+            conn.query(READ, [1])
+    with pool.connection(lazy=True) as conn:
+        conn.detach()
+    with conn:
+        assert (conn.query_value(READ, [1]), pool.stats().discards) == ("a", {"detached": 1})
+
+
+def test_a_write_that_waits_for_its_connection_is_not_sent_once_its_block_has_been_left(admin, server):
+    async def main(pool):
+        other = await pool.acquire()
+        with contextlib.suppress(pqpool.InterfaceError):
+            async with pool.transaction(lazy=True) as conn:
+                write = asyncio.ensure_future(conn.execute(WRITE, ["b"]))
+                await asyncio.sleep(0)
+                with pytest.raises(pqpool.InterfaceError, match="another call"):
+                    _ = conn.backend_pid
+        other.release()
+        with pytest.raises(pqpool.InterfaceError, match="closed"):
+            await write
+        return await pool.query_value(READ, [1])
+
+    admin.execute(SCHEMA)
+    with pqpool.Pool.create(server, size=1) as pool:
+        assert (asyncio.run(main(pool.aio)), pool.stats().in_use) == ("a", 0)
+
+
+def test_where_a_standby_may_answer_its_first_read_takes_the_connection():
+    with temporary_server() as primary, pqpool.connect(primary) as admin:
+        admin.execute(SCHEMA)
+        with temporary_server(standby_of=primary) as standby:
+            both = f"host=127.0.0.1,127.0.0.1 port={primary.port},{standby.port} user=postgres dbname=postgres"
+            for conninfo, is_taken in [(standby, True), (both, True), (f"{both} target_session_attrs=primary", False)]:
+                with pqpool.Pool.create(conninfo, size=1) as pool:
+                    warm(pool, READ, [1])
+                    with pool.connection(lazy=True) as conn:
+                        assert (conn.query_value(READ, [1]), holds(pool)) == ("a", is_taken)
+
+
+# A program is a list of steps. Each is a statement with its parameters, another session's statement, or a block.
+READS = [(READ, [1]), (READ, [1]), (READ, [2]), (DIVIDE, [1]), ("table who", []), ("select count(*) from t", [])]
+OTHERS = [
+    (DIVIDE, [0]),
+    (READ, ["x"]),
+    (READ, [object()]),
+    ("select nosuch from t", []),
+    (WRITE, ["own"]),
+    ("insert into t values ($1)", [2]),
+    ("select now()", []),
+    ("select at from clock", []),
+    ("select $1::timestamptz", ["now"]),
+    ("select nextval('s')", []),
+    ("select lastval()", []),
+    ("set app.who = 'set'", []),
+    ("set local app.who = 'local'", []),
+    ("set transaction isolation level serializable", []),
+    ("select current_setting('transaction_isolation')", []),
+    ("savepoint own", []),
+    ("rollback to own", []),
+    ("commit", []),
+    ("rollback", []),
+    ("select 1; table who", []),
+]
+OUTSIDER = "update t set note = note || '+' where id in (select id from t for update skip locked)"
+TRANSACTIONS = [{}, {}, {}, {"read_only": True}, {"isolation": "read committed"}, {"isolation": "repeatable read"}]
+SETTINGS = [None, None, {"app.who": "acme"}, {"role": "member", "app.who": "b"}, {"role": "nobody"}, {"geqo": False}]
+
+
+def program(rng, depth=0):
+    kinds = rng.choices(["read", "other", "outsider", "block"], [8, 3, 2, 2 * (depth < 2)], k=rng.randrange(7))
+    return [
+        (
+            kind,
+            rng.choice(READS if kind == "read" else OTHERS) if kind != "block" else program(rng, depth + 1),
+            rng.random(),
+        )
+        for kind in kinds
+    ]
+
+
+def run(steps, conn, admin, pool, seen, clocks, held):
+    for kind, step, chance in steps:
+        try:
+            if kind == "outsider":
+                admin.execute(OUTSIDER)
+            elif kind == "block":
+                with conn.transaction():
+                    run(step, conn, admin, pool, seen, clocks, held)
+                    if chance < 0.3:
+                        raise KeyError
+            else:
+                rows = conn.execute(*step)
+                # Two runs have other times, but the same ones of them are equal.
+                is_time = rows and hasattr(rows[0][0], "tzinfo")
+                seen.append(clocks.setdefault(rows[0][0], len(clocks)) if is_time else list(rows))
+                held.append(holds(pool))
+        except (pqpool.Error, KeyError) as error:
+            seen.append(type(error))
+        seen.append(conn.in_transaction)
+
+
+@pytest.mark.parametrize(("seed", "is_pooled"), [(0, False), (1, False), (2, True)])
+def test_random_programs_do_the_same_on_a_lazy_and_an_ordinary_borrow(admin, server, cleanup, lazy, seed, is_pooled):
+    bouncer = cleanup.enter_context(pgbouncer(server, "transaction", 1)) if is_pooled else None
+    pool, rng, held = lazy(bouncer or server), random.Random(seed), []
+
+    def outcome(is_lazy):
+        admin.execute("delete from t; insert into t values (1, 'a'); select setval('s', 1)")
+        seen = []
+        try:
+            with borrow(lazy=is_lazy, **options) as conn:
+                run(steps, conn, admin, pool, seen, {}, held if is_lazy else [])
+        except pqpool.Error as error:
+            seen.append(type(error))
+        return seen, pool.query("table who"), admin.query("select * from t order by id")
+
+    for _ in range(120):
+        steps, options = program(rng), {"settings": rng.choice(SETTINGS)}
+        borrow = pool.connection
+        if rng.random() < 0.7:
+            borrow, options = pool.transaction, options | rng.choice(TRANSACTIONS)
+        assert outcome(True) == outcome(False), (options, steps)
+    assert (held.count(False) > 20, pool.stats().replaced) == (not is_pooled or bouncer.keeps_names, 0)
