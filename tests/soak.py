@@ -1,4 +1,4 @@
-"""Transfers and shared reads from threads and tasks, while backends die, the network stalls and load spikes.
+"""Transfers, shared reads and lazy borrows, while backends die, the network stalls and load spikes.
 
 Run as `python -m tests.soak SECONDS [pgbouncer]`. It exits with an error unless every promise has held.
 """
@@ -17,6 +17,7 @@ import time
 from collections import Counter
 
 import pqpool
+from pqpool import driver
 from pqpool.testing import temporary_server
 from tests.support.helpers import (
     borrow_all,
@@ -32,13 +33,18 @@ from tests.support.servers import pgbouncer
 ACCOUNTS = 50
 # Each statement comes in so many forms, and answers with the number of its own. Together they overflow every cache.
 FORMS = 125
+# These are plain writes, and the first draws from a sequence.
 ENTER = "insert into ledger values ($1, $2, $3, $4) returning id, {}"
 MOVE = "update accounts set balance = balance + $1 where id = $2 returning id, {}"
 # The whole transfer as one autocommit statement.
 AT_ONCE = """with entry as (insert into ledger values ($1, $2, $3, $4))
     update accounts set balance = balance + case id when $2 then -$4 else $4 end where id in ($2, $3)
     returning $1, {}"""
+# Nobody can see an account of another tenant, and every account has one.
+TENANT = "select id, current_setting('app.tenant')::int from owned where id = $1"
 READ = "select id, {}, (select sum(balance) from accounts) from accounts where id = $1"
+IS_CLEAN = "select coalesce(current_setting('app.tenant', true), '') = '' and not has_currval()"
+DRAW = "select nextval('other') > 0"
 UNUSED, ACKNOWLEDGED, FAILED, UNKNOWN = range(4)
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 M_ARENA_MAX = -8
@@ -60,7 +66,7 @@ class Soak:
         # Filled in advance, so that the record of outcomes does not look like a leak.
         self.outcomes = bytearray(b"\0" * (20_000 * int(seconds + 5)))
         self.errors = Counter()
-        self.reads = 0
+        self.reads = self.lazy_reads = 0
         self.stop = threading.Event()
 
     @contextlib.contextmanager
@@ -72,6 +78,7 @@ class Soak:
             yield (
                 (AT_ONCE.format(form), entry, [(number, form)] * 2),
                 [
+                    (READ.format(form), [payer], [(payer, form, 0)]),
                     (ENTER.format(form), entry, [(number, form)]),
                     (MOVE.format(form), [-amount, payer], [(payer, form)]),
                     (MOVE.format(form), [amount, payee], [(payee, form)]),
@@ -92,13 +99,16 @@ class Soak:
                 if rng.random() < 0.2:
                     assert self.pool.execute(sql, params) == answer
                     continue
-                with self.pool.transaction() as conn:
+                with self.pool.transaction(lazy=rng.random() < 0.5) as conn:
                     for sql, params, answer in statements:
+                        self.lazy_reads += driver.is_lazy(conn) and sql.startswith("insert")
                         assert conn.execute(sql, params) == answer
+                    if rng.random() < 0.1:
+                        assert conn.query(IS_CLEAN) == [(True,)], "a borrower met another's state"
 
     async def task(self, rng):
         async def work(statements):
-            async with self.pool.aio.transaction() as conn:
+            async with self.pool.aio.transaction(lazy=rng.random() < 0.5) as conn:
                 for sql, params, answer in statements:
                     assert await conn.execute(sql, params) == answer
 
@@ -110,8 +120,15 @@ class Soak:
     def read(self, rng):
         account, form, rows = rng.randrange(ACCOUNTS), draw_form(rng), []
         try:
-            yield READ.format(form), [account], rows
-            assert rows == [(account, form, 0)], "a read got another's answer, or saw half of a transfer"
+            if (kind := rng.random()) < 0.02:
+                yield DRAW, [], None, rows
+                assert rows == [(True,)]
+            elif kind < 0.7:
+                yield READ.format(form), [account], None, rows
+                assert rows == [(account, form, 0)], "a read got another's answer, or saw half of a transfer"
+            else:
+                yield TENANT, [account], {"role": "member", "app.tenant": account % 7}, rows
+                assert rows == [(account, account % 7)], "a tenant's read had another's settings"
             self.reads += 1
         except pqpool.OperationalError as error:
             assert not isinstance(error, pqpool.errors.QueryCanceled), "a cancel hit a read"
@@ -120,14 +137,14 @@ class Soak:
 
     def reading_thread(self, rng):
         while not self.stop.wait(0.002):
-            with self.read(rng) as (sql, params, rows):
-                rows += self.pool.query(sql, params)
+            with self.read(rng) as (sql, params, settings, rows):
+                rows += self.pool.query(sql, params, settings=settings)
 
     async def reading_task(self, rng):
         while not self.stop.is_set():
             await asyncio.sleep(0.002)
-            with self.read(rng) as (sql, params, rows):
-                rows += await self.pool.aio.query(sql, params)
+            with self.read(rng) as (sql, params, settings, rows):
+                rows += await self.pool.aio.query(sql, params, settings=settings)
 
     async def tasks(self):
         await asyncio.gather(
@@ -230,7 +247,13 @@ def main(seconds, is_pooled):
             pool.execute(
                 f"""create table accounts as select generate_series(0, {ACCOUNTS - 1}) id, 0 balance;
                 alter table accounts add primary key (id);
-                create table ledger (id int primary key, payer int, payee int, amount int)""",
+                create table ledger (id int primary key, payer int, payee int, amount int, position serial);
+                create role member; create view owned as
+                    select id from accounts where id % 7 = current_setting('app.tenant')::int;
+                grant select on owned to member;
+                create function has_currval() returns bool language plpgsql as $$ begin
+                    perform currval('other'); return true; exception when others then return false; end $$;
+                create sequence other""",
                 timeout=None,
             )
             soak, faults = Soak(pool, seconds), faults_of(server, bouncer, proxy, pool)
@@ -239,7 +262,7 @@ def main(seconds, is_pooled):
             caused += soak.run(seconds * 4 / 5, faults)
             late = soak.at_rest()
             print(f"faults: {dict(caused)}\nerrors: {dict(soak.errors)}\ndiscards: {dict(pool.stats().discards)}")
-            print(f"reads: {soak.reads}, all right")
+            print(f"reads: {soak.reads}, all right; threads' transfers that read with no connection: {soak.lazy_reads}")
             print(f"megabytes, descriptors, threads: {early} after a fifth of the time, {late} at the end")
         with pqpool.connect(server) as conn:
             check_books(conn, soak.outcomes)
