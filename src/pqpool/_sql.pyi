@@ -5,6 +5,7 @@ class Mentions(NamedTuple):
     names: dict[tuple[str | None, str], int]
     lock_order: list[tuple[str | None, str]]
     aliases: dict[str | None, tuple[str | None, str] | None]
+    given_columns: dict[tuple[str | None, str], set[str]]
     query_names: set[str]
     literals: str
     operators: set[str]

@@ -377,7 +377,10 @@ cpdef Statement statement_for(text):
 cdef bint may_name_a_time(row) except -1:
     """Whether a parameter may be one such as "now", which the server reads off its transaction's clock."""
     for value in row:
-        if isinstance(value, str) and len(value) < 32 and MOVING_TIME(value.encode(errors="ignore")):
+        if isinstance(value, str):
+            if len(value) < 256 and MOVING_TIME(value.encode(errors="ignore")):
+                return True
+        elif isinstance(value, (list, tuple)) and may_name_a_time(value):
             return True
     return False
 

@@ -7,6 +7,7 @@ Mentions = namedtuple(
         "names",  # the uses of each (schema or None, name)
         "lock_order",  # the relations among them, in the order in which the server comes to them
         "aliases",  # the relation that each qualifier of a column stands for; None if it may be something else
+        "given_columns",  # for each relation that it inserts into, those that every such INSERT lists
         "query_names",  # those of its WITH
         "literals",  # all of them, as one string
         "operators",  # whatever might be an operator's name
@@ -40,6 +41,7 @@ cdef frozenset UNRESERVED = frozenset(b"by conflict cube filter join materialize
 cdef object NAME_IN_LITERAL = re.compile(rb'''\(\s*'(?:(\w+|"[^"']+")\.)?(\w+|"[^"']+")'\s*[,)]''').match
 cdef object NAMES_A_QUERY = re.compile(rb"(\([^()]*\))?\s*as\s*(not\s+)?(materialized\s*)?\(", re.IGNORECASE).match
 cdef object LISTS_COLUMNS = re.compile(rb'\(\s*(\w+|"[^"]+")(\s*,\s*(\w+|"[^"]+"))*\s*\)').match
+cdef object COLUMN_NAMES = re.compile(rb'\w+|"[^"]+"').findall
 # A parameter's cast to one of these is built in, and cannot be replaced.
 cdef object HAS_FIXED_CASTS = re.compile(
     "bool(ean)?|bytea|(small|big)?int[248]?|integer|real|float[48]?|numeric|decimal|date|timestamp(tz)?|uuid|jsonb?"
@@ -127,7 +129,7 @@ cdef object find_mentions(Statement statement):
     cdef const char* at = past_blanks(sql)
     cdef const char* end
     cdef const char* after
-    cdef dict names = {}, aliases = {}
+    cdef dict names = {}, aliases = {}, given_columns = {}
     cdef set operators = set(), query_names = set()
     cdef Brackets level = Brackets(b"", False)
     cdef list literals = [], outer = []
@@ -161,6 +163,10 @@ cdef object find_mentions(Statement statement):
                     names.update({("", name_of(part)): uses for part in parts})
                     key = "", key[1]
             names[key] = names.get(key, 0) | uses
+            if uses & WRITTEN and previous != b"update" and previous != b"from":
+                listed = LISTS_COLUMNS(statement.sql, after - sql)
+                columns = {name_of(column) for column in COLUMN_NAMES(listed[0])} if listed else set()
+                given_columns[key] = given_columns.get(key, columns) & columns
             if uses & RELATION:
                 level.relations.append(key)
                 note_alias(aliases, key[1], key)
@@ -210,8 +216,9 @@ cdef object find_mentions(Statement statement):
     if not may_cast:
         names.clear()
     return Mentions(
-        names, list(dict.fromkeys(level.relations + level.later)), aliases, query_names, " ".join(literals), operators,
-        may_cast, equals_null, has_constant and may_spell, statement.locks, not (statement.writes or statement.locks),
+        names, list(dict.fromkeys(level.relations + level.later)), aliases, given_columns, query_names,
+        " ".join(literals), operators, may_cast, equals_null, has_constant and may_spell, statement.locks,
+        not (statement.writes or statement.locks),
     )
 
 

@@ -106,11 +106,36 @@ def test_the_option_and_a_request_for_the_raw_connection_borrow_at_once(engines)
 @on_both_engines
 def test_connect_fails_while_the_server_is_down(engines):
     with temporary_server() as server:
-        engine = engines(url_of(server), pool_timeout=0.3)
-        engine.connect().close()
-        server.stop()
-        with pytest.raises(sa.exc.OperationalError, match="refused"):
-            engine.connect()
+        engine = engines(url_of(server), max_overflow=1, pool_timeout=0.3)
+        with engine.execution_options(pqpool_lazy=False).connect():
+            engine.connect().close()
+            server.stop()
+            with pytest.raises(sa.exc.OperationalError, match="refused"):
+                engine.connect()
+
+
+@on_both_engines
+def test_each_connect_has_its_close_after_refusals_and_invalidations(engines):
+    engine, refusals, events = engines(pool_size=2), [], collections.Counter()
+    for name in ("connect", "close"):
+        sa.event.listen(engine, name, lambda *_, name=name: events.update([name]))
+
+    @sa.event.listens_for(engine, "checkout")
+    def refuse(*_):
+        if refusals:
+            raise refusals.pop()
+
+    for _ in range(3):
+        with engine.connect() as first, engine.connect() as second:
+            assert first.scalar(PID) != second.scalar(PID)
+    for _ in range(4):
+        refusals.append(sa.exc.DisconnectionError())
+        with engine.connect() as conn:
+            conn.invalidate()
+        with engine.connect() as conn:
+            assert conn.scalar(PID)
+    engine.dispose()
+    assert events["connect"] == events["close"]
 
 
 @on_both_engines

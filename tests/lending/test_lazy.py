@@ -10,7 +10,7 @@ import pytest
 import pqpool
 from pqpool import errors
 from pqpool.testing import temporary_server
-from tests.support.helpers import backends, eventually, in_background, terminate_all, warm
+from tests.support.helpers import backends, eventually, in_background, run_program, terminate_all, warm
 from tests.support.servers import pgbouncer
 
 READ, DIVIDE, WRITE = "select note from t where id = $1", "select 1 / $1::int", "update t set note = $1 where id = 1"
@@ -102,6 +102,7 @@ def test_what_else_needs_the_connection(lazy, need):
         ("select at from clock", []),
         ("select 'now'::timestamptz", []),
         ("select $1::timestamptz", ["now"]),
+        ("select $1::timestamptz[]", [["now"]]),
         ("select pg_backend_pid()", []),
         ("select current_setting('transaction_read_only')", []),
     ],
@@ -151,6 +152,35 @@ def test_a_read_that_fails_fails_its_transaction(admin, lazy):
         with pytest.raises(errors.InFailedSqlTransaction):
             conn.execute(WRITE, ["b"])
     assert admin.query_value(READ, [1]) == "a"
+
+
+def test_that_failure_outlasts_a_call_that_is_given_up(admin, proxy, lazy):
+    pool = lazy(proxy.conninfo)
+    with pytest.raises((pqpool.TransactionAborted, pqpool.ConnectionLost)), pool.transaction(lazy=True) as conn:
+        with pytest.raises(errors.DivisionByZero):
+            conn.query(DIVIDE, [0])
+        proxy.freeze()
+        with pytest.raises(pqpool.QueryTimeout):
+            conn.execute(WRITE, ["b"], timeout=0.05)
+        proxy.thaw()
+        with pytest.raises((errors.InFailedSqlTransaction, pqpool.ConnectionLost)):
+            conn.execute(WRITE, ["b"])
+    assert admin.query_value(READ, [1]) == "a"
+
+
+def test_a_child_process_cannot_use_it(server):
+    program = """
+        import os, sys, pqpool
+        conn = pqpool.Pool.create(sys.argv[1], size=1).acquire(lazy=True)
+        if not os.fork():
+            try:
+                conn.query("select 1")
+            except pqpool.InterfaceError as error:
+                print(conn.closed, error, flush=True)
+            os._exit(0)
+        os.wait()
+        conn.release()"""
+    assert run_program(program, server).startswith("True the connection belongs to the parent")
 
 
 def test_a_read_that_turns_out_to_write_does_so_inside_the_transaction(admin, lazy):

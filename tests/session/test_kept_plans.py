@@ -187,9 +187,12 @@ def test_the_rest_stays_prepared_beside_such_functions(admin, pool):
         create operator = (function = same, leftarg = other, rightarg = other);
         create function f() returns int stable {PROCEDURAL.format("one()")};
         create table t (id int default one(), n d, email citext check (one() = 1)); create view v as table t""")
+    admin.execute("alter table t add words tsvector generated always as (to_tsvector('english', id::text)) stored")
+    admin.execute("create table u (x int); alter table u add y d")
     statements = [
+        "insert into u (x, y) values (1, 1)",
         "select v.email, f() from v where replace(email, 'a', 'b') = 'b'",
-        "update t set n = 1 where id = 1",
+        "update u set y = 1 where x = 1",
     ]
     for sql in statements:
         warm(pool, sql)

@@ -184,3 +184,29 @@ def test_a_failure_outside_any_block_leaves_nothing_of_the_borrow(admin, bouncer
             work(pool, settings={"role": "app", "work_mem": "7MB"})
         assert on_both_backends() == {DEFAULTS}
     assert pool.stats().replaced == 0
+
+
+@pytest.mark.parametrize("way", ["shortcut", "connection", "transaction", "acquire"])
+@pytest.mark.parametrize("key", [1, -1, 2], ids=["succeeds", "fails", "fails at the commit"])
+def test_a_plain_insert_leaves_no_sequence_value_for_them(admin, server, way, key):
+    admin.execute("""create table parent (id int primary key); insert into parent values (1);
+        create table t (id serial, key int check (key > 0) references parent initially deferred)""")
+    sql = "insert into t (key) values ($1)"
+
+    def insert(key):
+        if way == "shortcut":
+            return pool.execute(sql, [key])
+        with getattr(pool, way)() as conn, conn.transaction() if way == "acquire" else contextlib.nullcontext():
+            return conn.execute(sql, [key])
+
+    with (
+        pgbouncer(server, "transaction", 1) as bouncer,
+        pqpool.Pool.create(bouncer, size=1) as pool,
+        psycopg.connect(bouncer, autocommit=True, prepare_threshold=None) as other,
+    ):
+        for each in [1] * 6 + [key] * 2:
+            with pytest.raises(pqpool.IntegrityError) if each != 1 else contextlib.nullcontext():
+                insert(each)
+            with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):
+                other.execute("select lastval()")
+        assert pool.stats().replaced == 0

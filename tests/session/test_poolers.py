@@ -364,11 +364,11 @@ def modern(bouncer):
     return conninfo
 
 
-def test_statements_stay_prepared_and_reads_are_not_followed_by_a_reset(modern, make_proxy, make_pool, table):
+def test_statements_stay_prepared_and_plain_ones_are_not_followed_by_a_reset(modern, make_proxy, make_pool, table):
     proxy = make_proxy(modern.port)
     pool = make_pool(proxy.conninfo, settings={"work_mem": "7MB"})
     read, write = "select current_setting('work_mem'), count(*) from t where note = $1", "delete from t where note = $1"
-    for sql, resets in ((write, 2), (read, 1)):
+    for sql, resets in ((f"{write} and random() > 0", 2), (write, 1), (read, 1)):
         warm(pool, sql, ["a"])
         before = len(proxy.sent)
         rows = pool.query(sql, ["a"])

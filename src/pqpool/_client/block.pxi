@@ -54,7 +54,7 @@ cdef class Activity(Block):
 async def take_over(Lease lease, Activity activity, double duration, loop):
     """Inside a call that needs the connection to itself. Returns the call's deadline."""
     if lease.is_lazy:
-        await take_connection(lease, lease.wait, loop)
+        await take_connection(lease, loop)
     cdef double deadline = now() + duration
     if activity is not None and isinstance(lease.activity, Pipeline):
         raise InterfaceError("a pipeline is open on this connection; leave its block first")

@@ -49,6 +49,9 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
     cdef Link link
     if session.drain is not None:
         await outwait_drain(lease, deadline, loop)
+    if transaction.has_failed_lazily and first.statement.text != FAILS:
+        await fail_transaction(lease, deadline, loop)
+        session, just_lent = lease.session, False
     if session.leftovers.unchecked:
         for request in requests:
             if request.statement.prepared_names:

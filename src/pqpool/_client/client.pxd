@@ -30,7 +30,7 @@ cdef class Owner:
     cdef int take_back(self, Slot slot, str reason, double since) except -1
     cdef int recover(self, Slot slot) except -1
     cdef object replace(self, Lease lease, Slot slot, double deadline, loop)
-    cdef object lend_late(self, Lease lease, double wait, loop)
+    cdef object lend_late(self, Lease lease, loop)
     cdef object read_lazily(self, Lease lease, Request request, double duration, loop)
     cdef int note_lazy_over(self, Lease lease) except -1
     cdef Py_ssize_t size(self) noexcept
@@ -100,6 +100,7 @@ cdef class Lease:
     cdef Lease main  # in the other face of a connection, which has nothing else but `blocking`
     cdef LeaseState state
     cdef bint is_lazy  # it has not needed a connection yet
+    cdef unsigned int forks  # when it began
     cdef Ending ending
     cdef Guard guard  # guards `state`
     cdef Session session  # None until a lazy lease takes one; once the lease has ended; or once that is gone
@@ -127,6 +128,7 @@ cdef class Lease:
     cdef bint has_ended(self) noexcept
     cdef int check_live(self) except -1
     cdef Session live_session(self)
+    cdef bint is_inherited(self) noexcept
     cdef bint is_busy(self) noexcept
     cdef bint has_transaction(self) noexcept
     cdef double duration_of(self, timeout) except? -1

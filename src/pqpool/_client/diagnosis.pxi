@@ -11,7 +11,10 @@ async def diagnose(Lease conn, sql):
         deadline = await take_over(lease, None, lease.default_timeout, loop)
         if statement.can_be_guarded:
             await check_sound(lease, statement, deadline, loop)
-            unkept, unplain = explain(statement.mentions(), await facts_of(lease, statement, deadline, loop))
+            facts = await facts_of(lease, statement, deadline, loop)
+            unkept, unplain = explain(statement.mentions(), facts)
+            if not unplain and lease.session.plan.setup and judge(statement.mentions(), facts).draws:
+                unplain.append("it may draw from a sequence, so the reset has to run the pool's `setup` again")
             not_kept += unkept
             not_plain += unplain
         if (reason := why_nothing_is_kept(lease.session)) is not None:

@@ -30,15 +30,15 @@ async def read_or_take(Lease lease, Request request, double duration, loop):
             transaction.has_failed_lazily |= is_sent and fails_transaction
     if not is_answered:
         request.laziness, request.last = NOT_LAZY, False
-        await take_connection(lease, lease.wait, loop, request.statement.kind == QUERY)
+        await take_connection(lease, loop, request.statement.kind == QUERY)
     return is_answered
 
 
-async def take_connection(Lease lease, double wait, loop, bint is_for_query=False):
+async def take_connection(Lease lease, loop, bint is_for_query=False):
     """Inside a call."""
     cdef Transaction transaction = lease.transaction
     if lease.session is None:
-        await lease.owner.lend_late(lease, wait, loop)
+        await lease.owner.lend_late(lease, loop)
     lease.is_lazy = False
     lease.session.wire.hold(True)
     if lease.will is not None:  # it has been through a finalizer
@@ -46,31 +46,32 @@ async def take_connection(Lease lease, double wait, loop, bint is_for_query=Fals
         lease.will = Will(_recover, lease.session, lease.slot, lease.owner)
     lease.owner.note_lazy_over(lease)
     lease.check_live()
-    if transaction.has_failed_lazily:
-        await perform(lease, [new_request(FAILS, (), ONCE, NO_CONVERSIONS)], lease.deadline_of(Ellipsis), loop)
-    elif transaction.has_read_lazily and not is_for_query:
+    if transaction.has_read_lazily and not is_for_query:
         transaction.defer(b"select")  # after which it is too late for SET TRANSACTION, as it would have been
 
 
-async def hold(Lease conn, wait=Ellipsis):
+async def fail_transaction(Lease lease, double deadline, loop):
+    """In front of whatever is sent first. The lease goes on remembering the failure until the server has answered."""
+    cdef Request request = new_request(FAILS, (), ONCE, NO_CONVERSIONS)
+    await perform(lease, [request], deadline, loop)
+    if lease.transaction.has_failed_lazily:  # the borrow's settings were refused
+        request.raise_error()
+
+
+async def hold(Lease conn, bint may_await=True):
     """Has a lazy borrow take its connection now."""
     cdef Lease lease = conn.actual()
     if not lease.is_lazy:
         return
-    loop = conn.enter(wait is Ellipsis)
+    loop = conn.enter(may_await)
     try:
-        await take_connection(lease, lease.wait if wait is Ellipsis else wait, loop)
+        await take_connection(lease, loop)
     finally:
         lease.leave()
 
 
 cdef Session held_session(Lease face):
-    """For what cannot be awaited. So under asyncio a lazy lease can take only a connection that is idle."""
+    """For what cannot be awaited, and so blocks even under asyncio."""
     if face.actual().is_lazy:
-        try:
-            run_to_end(hold(face, Ellipsis if face.blocking else 0))
-        except PoolTimeout:
-            if face.blocking:
-                raise
-            raise InterfaceError("this lazy borrow has no connection yet, and none is idle; use lazy=False") from None
+        run_to_end(hold(face, False))
     return face.actual().live_session()

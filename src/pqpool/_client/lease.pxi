@@ -42,7 +42,7 @@ cdef class Lease:
         """True once it has been closed, given back or lost."""
         cdef Session session = self.actual().session
         if session is None or self.actual().state == LEASE_LOST or self.actual().has_ended():
-            return not self.actual().is_lazy or self.actual().has_ended()
+            return not self.actual().is_lazy or self.actual().has_ended() or self.actual().is_inherited()
         return session.wire.is_lost() or session.wire.cause is not None or session.wire.is_inherited()
 
     @property
@@ -120,7 +120,7 @@ cdef class Lease:
         self.blocking = blocking
         self.default_timeout = owner.timeout
         self.conversions = owner.conversions
-        self.wait = wait
+        self.wait, self.forks = wait, io.forks
 
     cdef void forget_session(self) noexcept:
         self.session = self.slot = None
@@ -138,7 +138,7 @@ cdef class Lease:
             )
         if session is None and not self.is_lazy:
             raise ConnectionLost(f"the connection was closed earlier: {self.gone}")
-        if session is not None and session.wire.is_inherited():
+        if self.is_inherited():
             raise InterfaceError("the connection belongs to the parent process; get a new one after a fork")
         return 0
 
@@ -147,6 +147,10 @@ cdef class Lease:
         cdef Session session = self.session
         self.check_live()
         return session
+
+    cdef bint is_inherited(self) noexcept:
+        cdef Session session = self.session
+        return self.is_lazy and self.forks != io.forks if session is None else session.wire.is_inherited()
 
     cdef bint is_busy(self) noexcept:
         return self.state in (LEASE_FIRST_CALL, LEASE_BUSY, LEASE_ENDING)
@@ -179,7 +183,7 @@ cdef class Lease:
         guard_enter(&self.guard)
         try:
             free = self.state in (LEASE_FRESH, LEASE_IDLE) and not self.has_ended()
-            free = free and (self.is_lazy if self.session is None else not self.session.wire.is_inherited())
+            free = free and (self.is_lazy or self.session is not None) and not self.is_inherited()
             if free:
                 self.move(LEASE_FIRST_CALL if self.state == LEASE_FRESH else LEASE_BUSY)
         finally:

@@ -18,7 +18,7 @@ cdef class Owner:
         """An awaitable that gives up the slot, and attaches another to the lease."""
         raise NotImplementedError
 
-    cdef object lend_late(self, Lease lease, double wait, loop):
+    cdef object lend_late(self, Lease lease, loop):
         """An awaitable that attaches a slot to a lazy lease."""
         raise NotImplementedError
 

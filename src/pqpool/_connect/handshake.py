@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 from pqpool._connect import others, vetting
 from pqpool._exceptions import ConnectionLost, DatabaseError, NotSupportedError, ProgrammingError
+from pqpool._io.io import clock
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
 from pqpool._session.catalog import functions
@@ -265,4 +266,4 @@ def search_functions(wire: Wire, facts: PoolFacts, deadline: float) -> None:
         facts.discards_plans, facts.knowledge.capacity = True, 0  # which would undo all that is prepared
         functions.warn_of(culprit)
     else:
-        facts.functions_digest, facts.functions_changed = digest, False
+        facts.functions_digest, facts.functions_changed, facts.watch_due_at = digest, False, clock() + 1

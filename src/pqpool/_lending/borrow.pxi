@@ -40,7 +40,7 @@ async def acquire_lazily(Lender lender, type face, bint blocking, dict known):
     lender.check_open()
     cdef Policy policy = lender.enter()
     try:
-        is_serving = len(known) > 0 and policy.lent > 0 and not policy.idle and policy.last_failure is None
+        is_serving = len(known) > 0 and policy.lent > 0 and not policy.has_room() and policy.last_failure is None
         if len(known) < len(policy.serving):
             policy.prefer([it for it in policy.idle if it.session not in known and (<Session>it.session).given_back_at])
     finally:

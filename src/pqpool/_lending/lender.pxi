@@ -380,8 +380,8 @@ cdef class Lender(Owner):
         self.discard(slot, (<Session>slot.session).fault())
         return self.lend(lease, min(max(lease.wait, SHORTEST_SWAP_WAIT), deadline - now()), loop, True)
 
-    cdef object lend_late(self, Lease lease, double wait, loop):
-        return self.lend(lease, wait, loop, False)
+    cdef object lend_late(self, Lease lease, loop):
+        return self.lend(lease, lease.wait, loop, False)
 
     cdef object read_lazily(self, Lease lease, Request request, double duration, loop):
         if not may_be_read_lazily(self, request, lease.settings):

@@ -5,6 +5,7 @@ cdef bytes ISOLATION_PROBE = (
     b"select pg_catalog.texteq(pg_catalog.current_setting('transaction_isolation'), 'read committed')::pg_catalog.int4"
 )
 cdef double ISOLATION_LASTS = 1.0  # seconds, for which its answer is relied on; only a reload can change it
+cdef bytes FORGET_SEQUENCES = b"discard sequences"
 cdef bytes SAVEPOINT = b"savepoint pqpool_check", RELEASE = b"release pqpool_check"
 cdef tuple ROLL_BACK = (b"rollback",), ROLL_BACK_TO = (b"rollback to pqpool_check", RELEASE)
 
@@ -60,6 +61,11 @@ cdef Execution new_execution(Session session, Request request, list leading, Lin
     return execution
 
 
+cdef inline bint is_whole_transaction(Execution execution) noexcept:
+    """And no more of its caller's pipeline follows, which its failure could have the server skip."""
+    return execution.scope == AUTOCOMMIT and execution.link in (LAST, TWINNED)
+
+
 cdef bint can_skip_reset(Session session, Request request, list setup) noexcept:
     """Whether it is plain, and nothing else so far calls for a reset. Only then is being plain worth a guard."""
     cdef Execution execution = request.execution
@@ -69,10 +75,10 @@ cdef bint can_skip_reset(Session session, Request request, list setup) noexcept:
         return False
     if not session.wire.speaks_utf8() or (session.state == SESSION_DIRTY and session.wire.attendant is None):
         return False
-    is_whole_transaction = execution.scope == AUTOCOMMIT and execution.link in (LAST, TWINNED)
-    if settings is not None and (settings.local_sql is None or not is_whole_transaction):
+    if settings is not None and (settings.local_sql is None or not is_whole_transaction(execution)):
         return False
-    return request.is_plain_read() or (session.wipes() and (not profile.draws or session.can_keep_sequences()))
+    # `setup` may have drawn from a sequence too, for every borrower to see.
+    return request.is_plain_read() or (session.wipes() and not (profile.draws and session.plan.setup))
 
 
 cdef int note_effect(Session session, Request request, list setup) except -1:
@@ -104,7 +110,7 @@ cdef bint may_meet_sequences(Session session, Request request) noexcept:
     """
     cdef Execution execution = request.execution
     cdef bint draws = execution.skips_reset and request.profile.draws
-    cdef bint is_apart = execution.skips_reset and execution.scope == AUTOCOMMIT and (request.last or not draws)
+    cdef bint is_apart = execution.skips_reset and is_whole_transaction(execution) and (request.last or not draws)
     cdef bint may_meet = session.drawn == BY_AN_EARLIER_BORROWER and not is_apart
     if may_meet or (draws and session.drawn == BY_NOBODY):
         session.drawn = BY_THIS_BORROWER if draws else BY_NOBODY
@@ -179,7 +185,7 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
                 wire.load(command.params, row)
                 wire.queue_loaded_own(None, command.statement.sql, CLEANING)
     elif step == STEP_FORGET_SEQUENCES:
-        queue_command(session, b"discard sequences", CLEANING)
+        queue_command(session, FORGET_SEQUENCES, CLEANING)
     elif step == STEP_COMMIT_THAT:
         queue_command(session, b"begin", CLEANING)  # which takes in what has just run
         queue_command(session, b"commit", CLEANING)

@@ -228,7 +228,7 @@ cdef class PoolFacts:
     cdef public bint discards_plans  # it has found the latter
     cdef public str functions_digest  # at that search; None if they are not watched
     cdef public bint functions_changed  # since; so until the next one, resets discard plans
-    cdef double watch_due_at
+    cdef public double watch_due_at
     cdef public bint is_vetted  # what stands between us and the server has been
     cdef readonly dict others_settings  # found on a pooler's backends
     cdef bint cannot_share  # some connection cannot be
@@ -275,6 +275,7 @@ cdef class StatementCache:
     cdef Shelf helpers  # guards, and the commands around them
     cdef list evicted  # names that the server has yet to be told to drop
     cdef set covered  # the guards, checks of casts and entries that need no further check
+    cdef Entry latest  # that was run
 
     cdef int choose_name(self, Request request, Profile profile, Wire wire) except -1
     cdef Check choose_check(self, Execution execution) except? NO_CHECK

@@ -114,6 +114,8 @@ class EnginePool(SQLAlchemyPool):
         self._may_be_lazy &= stand_in.set_up.is_portable
         original = _Original(stand_in.twin(), dict(record.info), dict(record.record_info or {}), record.starttime)
         self._originals[record.session] = original
+        if replaced := self._idle.pop(record.session, None):
+            replaced.close()
         record.is_lazy &= self._may_be_lazy
         if record.is_lazy:
             stand_in.lease.release()
@@ -134,7 +136,7 @@ class EnginePool(SQLAlchemyPool):
 
     def _lazy_record(self) -> _Record:
         while driver.is_lazy(borrowed := self._source.borrow(driver.acquire_lazily, self._originals)):
-            for session in [*self._idle] or [*self._originals]:
+            for session in [*self._idle, *self._originals]:
                 if record := self._known_record(session):
                     record.borrowed = borrowed
                     return record
@@ -220,8 +222,9 @@ class EnginePool(SQLAlchemyPool):
     def _sweep(self, everything: bool = False) -> None:
         """Closes the records of connections that have ended, or that SQLAlchemy has invalidated."""
         self._sweep_at = time.monotonic() + SWEEP_INTERVAL
-        for session, original in self._originals.copy().items():
-            if everything or self._is_stale(session, original):
+        for session in [*self._idle, *self._originals]:
+            original = self._originals.get(session)
+            if everything or original is None or self._is_stale(session, original):
                 self._originals.pop(session, None)
                 if record := self._idle.pop(session, None):
                     record.close()

@@ -114,11 +114,12 @@ class Compiler(PGCompiler):
         """
         placeholder = super().bindparam_string(name, *args, **keywords)
         type_ = keywords.get("bindparam_type")
-        if type_ is None or "::" in placeholder or not getattr(self.statement, "_sort_by_parameter_order", False):
-            return placeholder
         is_a_columns_value = self.for_executemany and keywords.get("accumulate_bind_names") is not None
+        if type_ is None or "::" in placeholder or not is_a_columns_value:
+            return placeholder
+        is_sorted = getattr(self.current_executable, "_sort_by_parameter_order", False)
         impl = type_._unwrapped_dialect_impl(self.dialect)
-        if not is_a_columns_value or not isinstance(impl, MAY_TAKE_CONTAINERS) or type_._has_bind_expression:
+        if not is_sorted or not isinstance(impl, MAY_TAKE_CONTAINERS) or type_._has_bind_expression:
             return placeholder
         cast = self.render_bind_cast(type_, impl, "")  # type: ignore[no-untyped-call]
         return placeholder + cast if IS_BARE_CAST(cast) else placeholder

@@ -115,7 +115,11 @@ cdef class StatementCache:
         return 0
 
     cdef Check choose_check(self, Execution execution) except? NO_CHECK:
-        """What an earlier check covers is left out. That lasts while the locks do, and only plain statements run."""
+        """What an earlier check covers is left out. That lasts while the locks do, and only plain statements run.
+
+        But the locks do not keep out all that could make a statement run someone's code, such as a new child table. So
+        one that is taken for plain is checked again, unless it is a read that has only just run.
+        """
         cdef Profile profile = execution.profile
         cdef Guards guards = None if profile is None else profile.guards
         cdef set covered = self.covered
@@ -124,7 +128,11 @@ cdef class StatementCache:
             has_casts &= execution.follows >= SHARED_SYNC  # all under one Sync were asked for before the first ran
             covered.clear()
         cdef Check check = NO_CHECK
-        if guards is not None and (guards not in covered or (guards.can_be_hidden and execution.follows != TWINNED)):
+        cdef bint is_repeat = execution.entry is self.latest and execution.naming == CACHED
+        is_repeat &= execution.effect == NO_EFFECT
+        cdef bint is_due = guards is not None and (guards.can_be_hidden or execution.skips_reset and not is_repeat)
+        self.latest = execution.entry
+        if guards is not None and (guards not in covered or (is_due and execution.follows != TWINNED)):
             check = CHECK_TABLES if has_casts else CHECK_ALL
         elif guards is not None and execution.entry not in covered:
             check = CHECK_RESULT

@@ -108,7 +108,7 @@ class Facts(NamedTuple):
     functions: list[Function]
     overloads: dict[str, tuple[int, int]]  # for each function's name, the version and the number of the users' ones
     types: dict[int, dict[str, Any]]  # as `Types.extended` takes them
-    classes: set[int]  # see `Class`
+    classes: dict[int, int]  # each `Class`, with its earliest stage
     search_path: str  # as it was for the role that asked
     expires_at: float
 
@@ -177,7 +177,7 @@ class Catalog:
                 [Function(*function) for function in said["functions"] if function],
                 {function: (version, count) for function, version, count in said["overloads"]},
                 _with_parts(said["types"], types),
-                set(said["classes"]),
+                dict(said["classes"]),
                 said["path"],
                 clock() + LIFETIME,
             )

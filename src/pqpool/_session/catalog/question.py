@@ -154,7 +154,8 @@ select @json_build_object('types', array(select description from types where des
             from (select name where kind = 'function' union select (select proname from @pg_proc where oid = id)
                 from reached where n = named.n and class = 1255 and id >= @own) f (called) where called is not null),
         'types', array(select id::@int8 from reached where n = named.n and class = 1247),
-        'classes', array(select distinct class::@int8 from reached where n = named.n and stage < 2),
+        'classes', array(select @json_build_array(class::@int8, @min(stage))
+            from reached where n = named.n group by class),
         'database', case kind when 'database' then @json_build_array(({guards.CASTS}), ({guards.OPERATORS}),
             array(select @json_build_array(name, source::@int8, target::@int8, id::@int8) from implicit),
             @quote_ident(@current_schema()),

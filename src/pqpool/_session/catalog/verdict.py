@@ -28,6 +28,7 @@ IMPLIED_OPERATORS = COMPARISONS | {"~~", "!~~", "~~*", "!~~*", "~", "!~"}
 SELF_COMPARED = {16, 17, 20, 21, 23, 25, 700, 701, 1082, 1114, 1184, 1186, 1700, 2950, 3802}
 SIMPLE_INTERVAL = re.compile(r"'\d+ (second|minute|hour|day|week|month|year)s?'")  # which no setting shapes
 NEXTVAL = 1574
+TEXT_SEARCH = (Class.TEXT_SEARCH_CONFIGURATION, Class.TEXT_SEARCH_DICTIONARY)
 TRIGGER_EVENTS = {"insert": 4, "delete": 8, "update": 16}  # as bits of tgtype
 CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 # The functions that depend on the transaction or the backend, and that the catalog calls parallel safe all the same.
@@ -58,7 +59,7 @@ def judge(mentions: Mentions, found: Mapping[Name, Facts]) -> Verdict | None:
     if any(statement.why_not_guarded()):
         return None
     is_plain, draws = not any(statement.why_not_plain()), statement.draws()
-    is_read = is_plain and mentions.is_plain_select and not draws and Class.ROW_LOCK not in statement.classes
+    is_read = is_plain and mentions.is_plain_select and not draws and not statement.locks_by_a_view()
     made = statement.guards(is_plain) if found else None
     return Verdict(
         made, not any(statement.why_not_kept()), is_plain, is_read, is_read and statement.is_portable(), draws
@@ -80,7 +81,6 @@ class _Statement:
         self.types = {oid: type_ for facts in self.named.values() for oid, type_ in facts.types.items()}
         self.composites = {oid: it["relation"] for oid, it in sorted(self.types.items()) if it["relation"]}
         self.reached = {oid: version for facts in self.named.values() for oid, version in facts.relations.items()}
-        self.classes = {each for facts in self.named.values() for each in facts.classes}
         self.relations = {name: facts.relation for name, facts in self.named.items() if facts.relation}
         self.written = {name: it for name, it in self.relations.items() if self.uses(name) & Use.WRITTEN}
         self.fills = bool(self.written and {"insert", "default"} & self.words)
@@ -162,7 +162,8 @@ class _Statement:
         for name, facts in self.named.items():
             if self.uses(name) & (Use.CALLED | Use.ATTRIBUTE) or name.kind == "attribute":
                 takes_literals.update(oid for function in facts.functions for oid in function.argument_types)
-            if facts.classes & {Class.TEXT_SEARCH_CONFIGURATION, Class.TEXT_SEARCH_DICTIONARY}:
+            stage = min(facts.classes.get(each, Stage.ASIDE) for each in TEXT_SEARCH)
+            if stage == Stage.PLAN or (stage == Stage.DEFAULT and name in self.written):
                 yield f"{name.name} uses a text search configuration, and a plan would miss a change to that"
         if self.mentions.literals and takes_literals & NAMING_TYPES:
             yield "a literal in it may name an object, as one of type regconfig does, and a plan would keep its OID"
@@ -192,9 +193,10 @@ class _Statement:
 
     def domains_that_fill(self) -> Iterator[str]:
         for name, relation in self.written.items() if self.fills else ():
+            given = () if "default" in self.words else self.mentions.given_columns.get((name.schema, name.name), ())
             for column, oid, has_default in relation.columns:
-                if not has_default and self.types.get(oid, {}).get("kind") == "domain":
-                    yield f"{name.name}.{column} takes its default from a domain, which could change unnoticed"
+                if not has_default and column not in given and self.types.get(oid, {}).get("kind") == "domain":
+                    yield f"{name.name}.{column} may take its default from a domain, which could change unnoticed"
 
     def about(self, function: Function, origin: Name) -> str:
         subject = f"{function.name}()"
@@ -209,6 +211,9 @@ class _Statement:
             kind = "volatile" if function.volatility == "v" else "built-in" if function.oid < FIRST_OWN_OID else "C"
         kind = f"an IMMUTABLE {kind}" if function.volatility == "i" else f"a {kind}"
         return f"{subject} is {kind} function, which {', and which '.join(faults)}"
+
+    def locks_by_a_view(self) -> bool:
+        return any(Class.ROW_LOCK in facts.classes for facts in self.named.values())
 
     def draws(self) -> bool:
         return self.fills or any(function.oid == NEXTVAL for function, _ in self.functions)

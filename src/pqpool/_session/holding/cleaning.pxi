@@ -108,6 +108,16 @@ cdef int look_for_leftovers(Session session) except -1:
     return session.wire.flush()
 
 
+cdef int queue_cleaning(Session session, bint roll_back) except -1:
+    """The reset; or after plain statements, as little as will do."""
+    if session.state == SESSION_DIRTY:
+        return queue_reset(session, roll_back)
+    if session.drawn == BY_NOBODY or session.can_keep_sequences():
+        return session.queue_rollback(ROLL_BACK)
+    session.drawn = BY_NOBODY
+    return session.queue_rollback(ROLL_BACK * roll_back + (FORGET_SEQUENCES,))
+
+
 cdef int queue_ending(Session session) except -1:
     """What ends a borrow: a rollback if a transaction is open, and the reset unless all has been plain."""
     cdef bint roll_back = session.leave_backend()
@@ -118,7 +128,7 @@ cdef int queue_ending(Session session) except -1:
     if session.state != SESSION_DIRTY and not roll_back:
         return look_for_leftovers(session) if session.wire.is_settled() else 0
     session.wire.take_back_sync()  # of `roll_back_soon`
-    return queue_reset(session, roll_back) if session.state == SESSION_DIRTY else session.queue_rollback(ROLL_BACK)
+    return queue_cleaning(session, roll_back)
 
 
 cdef int reset_if_used(Session session) except -1:

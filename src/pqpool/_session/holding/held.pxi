@@ -172,7 +172,8 @@ cdef class HeldSession(Session):
         cdef Wire wire = self.wire
         cdef Execution execution = request.execution
         cdef Statement statement = request.statement
-        cdef bint is_wrapped = self.is_wrapped(request), has_state = self.state == SESSION_DIRTY
+        cdef bint is_wrapped = self.is_wrapped(request), has_drawn = self.drawn != BY_NOBODY
+        cdef bint has_state = has_drawn or self.state == SESSION_DIRTY
         cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
         if lets_go and (self.reset is None or not has_state):
             execution.sequel = LETS_GO
@@ -182,7 +183,8 @@ cdef class HeldSession(Session):
                 add_reset(self, execution, False)
             return wire.seal()
         if not self.is_claimed:
-            return wire.seal()
+            wire.seal()
+            return self.let_go_behind(False) if has_drawn else 0
         for sql in self.way_to_hold(request, is_wrapped):
             wire.queue_sql(sql, TRAILING)
         execution.is_backed_up = (has_state or self.has_written) and (
@@ -195,11 +197,13 @@ cdef class HeldSession(Session):
                 steer_to_primary(wire)
             return wire.seal()
         wire.seal()
-        if not lets_go:
-            return self.back_up(execution.sequel == HOLDS)
-        wire.write_with_next()
+        return self.let_go_behind(True) if lets_go else self.back_up(execution.sequel == HOLDS)
+
+    cdef int let_go_behind(self, bint roll_back) except -1:
+        """Cleans the backend, however the borrow's last exchange ends, which has just been sealed."""
+        self.wire.write_with_next()
         self.leave_backend()
-        return queue_reset(self, True)
+        return queue_cleaning(self, roll_back)
 
     cdef int back_up(self, bint ends_in_hold) except -1:
         """However the exchange that has just been sealed ends, this one leaves the backend in a transaction. After a

@@ -80,7 +80,7 @@ cdef class Session:
 
     cdef bint can_keep_sequences(self) noexcept:
         """Whether what a plain write has drawn may stay on the backend, until a later borrower could meet it."""
-        return not self.reset.restore  # which may have drawn too, for every borrower to see
+        return True
 
     cdef bint can_fail_outside_a_block(self) noexcept:
         """And keep the backend."""
