@@ -235,7 +235,7 @@ cdef class PoolFacts:
     cdef public bint reset_works  # it has been tried
     cdef public bint has_standby  # among its connections
     cdef public bint may_reach_standby  # it has several hosts, and does not ask for the primary
-    cdef double isolation_differed_at  # when the default isolation level was last seen to be another than READ COMMITTED
+    cdef double isolation_differed_at  # when the default isolation level was last seen not to be READ COMMITTED
     cdef public bint wants_primary  # some connection has reached a server that takes writes
 
 
