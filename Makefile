@@ -33,14 +33,14 @@ lint: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-lint
 	$(BIN)/mypy src/pqpool
 	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub $(STUBBED)
 
-check: $(VENV)/.built $(VENV)/.group-test needs-server needs-pooler
+check: $(VENV)/.built $(VENV)/.group-test needs-server needs-postgis needs-pooler
 	$(RUN) $(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
 
 # The compiler counts the lines of Cython, since a tracer would run Python inside the core's atomic sections.
 coverage:
 	PQPOOL_COVERAGE=1 sh scripts/in-a-copy.sh measure-coverage ARGS="$(ARGS)"
 
-measure-coverage: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-coverage needs-server needs-pooler
+measure-coverage: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-coverage needs-server needs-postgis needs-pooler
 	$(BIN)/python setup.py -q build_ext --inplace --force
 	$(BIN)/python -m pytest -n $(WORKERS) --cov=src/pqpool --cov-report=json $(ARGS)
 	@$(BIN)/python scripts/coverage_report.py
@@ -57,6 +57,7 @@ pgbouncer: needs-sources
 
 compliance: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-bench needs-server
 	$(BIN)/python tests/compliance/run.py pqpool pqpool_async psycopg psycopg_async $(ARGS)
+	$(BIN)/python tests/compliance/run_django.py
 
 wheel: $(VENV)/.group-wheel needs-sources
 	sh vendor/build.sh libpq $(BUILT)/libpq18

@@ -17,7 +17,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import pqpool
-from bench import application, cache, contenders, growth, measure, overload, report
+from bench import application, cache, contenders, django_requests, growth, measure, overload, report
 from bench.backends import Backends
 from bench.workloads import DATA, SCALE, WORKLOADS
 from pqpool.testing import _programs, temporary_server
@@ -26,7 +26,8 @@ from tests.support.servers import PASSWORD, pgbouncer, pgbouncer_version, secure
 
 OUTPUT = ROOT / "build/bench"
 PAGE, RESULTS = ROOT / "docs/performance.md", "## Results\n"
-SUITES = {"cache": cache, "application": application}  # each has a server and a table of its own
+# Each has a server and a table of its own.
+SUITES = {"cache": cache, "application": application, "django": django_requests}
 
 
 def compiled(name, *flags):
@@ -197,6 +198,7 @@ def run_suite(parser, options):
 def setting(admin, options):
     peers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
     fewer = {"cache": ("asyncpg", "uvloop"), "application": ("asyncpg", "psycopg", "sqlalchemy", "uvloop")}
+    fewer["django"] = ("django", "psycopg", "psycopg-binary", "psycopg-pool")
     peers = fewer.get(options.suite, peers + ("fastpg",) * contenders.HAS_FASTPG)
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
     sharers = "client and server" if options.suite == "cache" else "client, server and relay"

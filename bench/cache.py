@@ -274,7 +274,9 @@ def rows(cases, results):
             shown = [f"{cls.name}: {report.with_spread(samples[cls.name], measure)}" for cls in (ours, theirs)]
             yield [
                 title,
-                (report.MEASURES | {"memory": "backend MB", "time": "µs a call"})[measure],
+                (report.MEASURES | {"memory": "backend MB", "time": "µs a call", "both": "client and server CPU µs"})[
+                    measure
+                ],
                 *shown,
                 f"{ratio:.2f}",
                 target,

@@ -101,4 +101,5 @@ def summary(latencies, took, cpu, server):
         "time": took / count * 1e6,
         "cpu": cpu / count * 1e6,
         "server": server / count * 1e6,
+        "both": (cpu + server) / count * 1e6,
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 # From the bottom up. Each name is a folder or a file's stem, in the package.
 LAYERS = [
-    ("_exceptions", "errors", "_values", "_options", "_quoting", "_stats", "_buffer", "_python", "_states"),
+    ("_exceptions", "errors", "_values", "_options", "_quoting", "_reports", "_stats", "_buffer", "_python", "_states"),
     ("_io",),
     ("_sql", "_sql_names", "_sql_tokens", "_sql_verbs"),
     ("_types",),
@@ -17,7 +17,7 @@ LAYERS = [
     ("_client",),
     ("_core", "_lending"),
     ("_connection", "_connection_async", "_listener", "_pool", "_pool_async", "_pool_base", "driver", "__init__"),
-    ("dbapi", "sqlalchemy", "otel", "prometheus", "testing"),
+    ("dbapi", "django", "sqlalchemy", "otel", "prometheus", "testing"),
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 EDGES = len(LAYERS) - 1

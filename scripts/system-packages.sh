@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the named needs (build, server, pooler, sources) lack on this machine, and says so.
+# Installs what the named needs (build, server, postgis, pooler, sources) lack on this machine, and says so.
 set -eu
 
 python=${PYTHON:-python3}
@@ -19,6 +19,11 @@ for need; do
     server)
         has postgres || exists "${PQPOOL_PG_BINDIR:-}/postgres" /usr/lib/postgresql/*/bin/postgres /usr/pgsql-*/bin/postgres \
             /opt/homebrew/opt/postgresql*/bin/postgres /usr/local/opt/postgresql*/bin/postgres || lack postgresql postgresql@17
+        ;;
+    postgis)
+        # Debian's package for the newest server here, which is the one that the tests start.
+        version=$(ls /usr/lib/postgresql 2>/dev/null | sort -n | tail -n 1)
+        [ -z "$version" ] || exists "/usr/share/postgresql/$version/extension/postgis.control" || lack "postgresql-$version-postgis-3" ''
         ;;
     pooler)
         has pgbouncer || exists /usr/sbin/pgbouncer || lack pgbouncer pgbouncer

@@ -27,6 +27,7 @@ from pqpool._listener import AsyncListener, Listener
 from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_identifier
+from pqpool._reports import Notice
 from pqpool._stats import Diagnosis, Observer, Stats
 from pqpool._values import Codec, Gap, Interval, Json, Notification, Range
 from pqpool._wire.wire import Result, Row, libpq_version
@@ -56,6 +57,7 @@ __all__ = [
     "Json",
     "Listener",
     "NotSupportedError",
+    "Notice",
     "Notification",
     "Observer",
     "OperationalError",

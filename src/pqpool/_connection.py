@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pqpool._connection_async import AsyncConnection
 
 T = TypeVar("T")
-ALL_ROWS, FIRST_ROW, FIRST_VALUE = Want
+ALL_ROWS, FIRST_ROW, FIRST_VALUE, EACH_RESULT = Want
 
 
 class Connection(client.Lease):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from pqpool._reports import Report
+
 BY_SQLSTATE: dict[str, type[DatabaseError]] = {}
 NO_MEMORY = "the client ran out of memory"
 
 
-class Error(Exception):
-    """The base of every error that pqpool raises."""
+class Error(Report, Exception):
+    """The base of every error that pqpool raises. Its fields are None unless the server has sent them."""
 
 
 class InterfaceError(Error):
@@ -19,20 +21,7 @@ class ConninfoError(InterfaceError, ValueError):
 
 
 class DatabaseError(Error):
-    """A statement or connection failed. The fields are the server's, and None where it sent none."""
-
-    sqlstate: str | None = None
-    severity: str | None = None
-    message: str | None = None
-    detail: str | None = None
-    hint: str | None = None
-    position: int | None = None
-    context: str | None = None
-    schema_name: str | None = None
-    table_name: str | None = None
-    column_name: str | None = None
-    datatype_name: str | None = None
-    constraint_name: str | None = None
+    """A statement or a connection failed."""
 
     def __init_subclass__(cls) -> None:
         sqlstate = vars(cls).get("sqlstate")

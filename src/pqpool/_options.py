@@ -5,12 +5,13 @@ from __future__ import annotations
 import difflib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from types import EllipsisType
 from typing import Any, Literal, TypeAlias, TypedDict
 from uuid import UUID
 
+from pqpool._reports import Notice
 from pqpool._values import Codec
 
 Duration: TypeAlias = "float | timedelta | None"
@@ -50,6 +51,7 @@ class ConnectKeywords(TypedDict, total=False):
     codecs: Mapping[str, Codec] | None
     json_dumps: Callable[[Any], str | bytes] | None
     json_loads: Callable[[str], Any] | None
+    on_notice: Callable[[Notice], object] | None
 
 
 class CallKeywords(TypedDict, total=False):
@@ -143,7 +145,8 @@ def refuse_unknown(given: Mapping[str, object], known: Iterable[str]) -> None:
 
 
 class ConnectOptions:
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any], decoded: Collection[int] | None = None) -> None:
+        self.decoded = decoded  # see `driver.unopened_pool`
         self.timeout = seconds("timeout", given.get("timeout"))
         # Infinity here means that the conninfo decides.
         self.connect_timeout = seconds("connect_timeout", given.get("connect_timeout"))
@@ -169,7 +172,8 @@ class ConnectOptions:
             _expect(f"codecs[{name!r}]", isinstance(codec, Codec), "a pqpool.Codec", codec)
         self.json_dumps: Callable[[Any], str | bytes] | None = given.get("json_dumps")
         self.json_loads: Callable[[str], Any] | None = given.get("json_loads")
-        for name in ("json_dumps", "json_loads"):
+        self.on_notice: Callable[[Notice], object] | None = given.get("on_notice")
+        for name in ("json_dumps", "json_loads", "on_notice"):
             _expect(name, given.get(name) is None or callable(given[name]), "a function", given.get(name))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from pqpool import _core
@@ -27,10 +27,13 @@ class PoolBase:
         raise TypeError(f"make a pool with {type(self).__name__}.create(conninfo, ...)")
 
     @classmethod
-    def _unopened(cls: type[F], conninfo: ConninfoSource, given: Mapping[str, Any]) -> F:
+    def _unopened(
+        cls: type[F], conninfo: ConninfoSource, given: Mapping[str, Any], decoded: Collection[int] | None = None
+    ) -> F:
         refuse_unknown(given, PoolKeywords.__annotations__)
         options = PoolOptions(given)
-        connector = Connector(conninfo, ConnectOptions(given), Cleaning.FULL if options.reset else Cleaning.LIGHT)
+        cleaning = Cleaning.FULL if options.reset else Cleaning.LIGHT
+        connector = Connector(conninfo, ConnectOptions(given, decoded), cleaning)
         pool = object.__new__(cls)
         pool._lender = _core.Lender(options, connector, housekeeping.start)
         pool._other_face = None

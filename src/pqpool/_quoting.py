@@ -21,8 +21,9 @@ def quote_identifier(*parts: str) -> str:
 
 
 def quote_literal(text: str) -> str:
-    """A string literal. In this form it reads the same under either setting of standard_conforming_strings."""
-    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+    """A string literal that reads the same under either setting of standard_conforming_strings."""
+    quoted = "'" + text.replace("'", "''") + "'"
+    return " E" + quoted.replace("\\", "\\\\") if "\\" in text else quoted  # the blank parts it from a word before it
 
 
 def qualified(sql: str) -> str:

@@ -31,7 +31,7 @@ cdef class Statement:
     # For each placeholder, from 0: the built-in type that it is always cast to, or -1 for other casts, or 0 for none
     cdef dict casts
     cdef bint ascii
-    cdef bint is_script
+    cdef readonly bint is_script
     cdef readonly bint controls_transaction
     cdef bint left_transaction  # an earlier statement ended one, and none since has controlled any
     cdef bint may_reset  # a setting, to what the backend began with
@@ -44,7 +44,7 @@ cdef class Statement:
     cdef bint calls  # may run someone's function
     cdef bint prepares
     cdef frozenset prepared_names
-    cdef bytes copies  # "stdin" or "stdout", for a COPY from or to the client
+    cdef readonly bytes copies  # "stdin" or "stdout", for a COPY from or to the client
     cdef str copy_encoding  # the COPY's own, unless that is UTF-8
     cdef bint changes_session  # may change the encoding, or drop prepared statements
     cdef bint sets_planning  # probably; see SHAPES_PLANS
@@ -70,6 +70,7 @@ cdef class Statement:
     cdef tuple values_in(self, mapping)
 
 
+cdef Statement new_statement(str text, bytes sql)
 cpdef Statement statement_for(text)
 cdef bint may_name_a_time(row) except -1
 cdef Verb verb_of(const char* text) noexcept

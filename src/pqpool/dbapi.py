@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import datetime
 import functools
 import itertools
@@ -218,6 +219,13 @@ class Connection:
             self._may_hold_locks = self._may_hold_locks or not driver.statement_for(sql).only_reads
         return await (driver.execute_many if many else driver.execute)(self.lease, sql, params)
 
+    def close_cursor(self, name: str) -> None:
+        """Closes a cursor of the server's, if it is still open."""
+        # A rollback may have closed it, and closing it again would fail the transaction.
+        with contextlib.suppress(pqpool.errors.InFailedSqlTransaction):
+            if self.run("select from pg_catalog.pg_cursors where name = $1::text", [name], begin=False):
+                self.run(f"close {pqpool.quote_identifier(name)}", begin=False)
+
     def _roll_back(self, wait: bool) -> None:
         if transaction := self._take_transaction("rollback"):
             self.wait(transaction.rollback(wait))
@@ -352,14 +360,8 @@ class _ServerCursor(Cursor):
         return self._opened_in is None or self._opened_in is self.connection.transaction
 
     def _close_at_server(self) -> None:
-        if self._is_open_at_server():
-            # A rollback to a savepoint may have closed it, and closing it again would fail the transaction.
-            exists = "select from pg_catalog.pg_cursors where name = $1::text"
-            try:
-                if self.connection.run(exists, [self._name], begin=False):
-                    self.connection.run(f"close {self._name}", begin=False)
-            except pqpool.errors.InFailedSqlTransaction:
-                pass
+        if self._name is not None and self._is_open_at_server():
+            self.connection.close_cursor(self._name)
         self._name = None
 
 

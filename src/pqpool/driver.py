@@ -6,7 +6,7 @@ suspend, so `run` takes them to their end, and an adapter writes each of its ope
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from pqpool import _core
@@ -18,24 +18,27 @@ from pqpool._client.client import (
     has_begun,
     hold,
     is_draining,
+    is_failed,
     is_inert,
     is_lazy,
     repeat,
+    replace_settings,
     session_of,
     set_up,
     trace,
 )
 from pqpool._connect.conninfo import Conninfo, check_lone_user
-from pqpool._connection import ALL_ROWS, Connection
+from pqpool._connection import ALL_ROWS, EACH_RESULT, Connection
 from pqpool._connection_async import AsyncConnection
 from pqpool._io.io import run, start
-from pqpool._options import ConnectKeywords, Params, PoolKeywords, Settings
+from pqpool._options import ConnectKeywords, Params, PoolKeywords, Settings, checked_settings
 from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_literal
 from pqpool._session.session import Request, Session, can_be_local
 from pqpool._sql import Statement, split_statements, statement_for
 from pqpool._stats import DURATION_BUCKETS, Observer
+from pqpool._types.types import Types
 from pqpool._wire.wire import Result, Row
 
 __all__ = [
@@ -56,12 +59,17 @@ __all__ = [
     "begin",
     "can_be_local",
     "check_lone_user",
+    "checked_settings",
     "close",
+    "column_sizes",
+    "decode",
     "execute",
+    "execute_each",
     "execute_many",
     "has_begun",
     "hold",
     "is_draining",
+    "is_failed",
     "is_inert",
     "is_lazy",
     "let_go",
@@ -72,6 +80,7 @@ __all__ = [
     "quote_literal",
     "renew_pool",
     "repeat",
+    "replace_settings",
     "reset_of",
     "run",
     "session_of",
@@ -97,9 +106,26 @@ def execute(conn: AnyConnection, sql: str, params: Params = ()) -> Coroutine[Any
     return client.query(conn, sql, params, ..., True, ALL_ROWS, None, True)
 
 
+def execute_each(
+    conn: AnyConnection, sql: str, params: Params = (), cache: bool = True
+) -> Coroutine[Any, Any, list[Result[tuple[Any, ...]]]]:
+    """As `execute`, but with a result for each statement of a script. The rows are plain tuples."""
+    return client.query(conn, sql, params, ..., cache, EACH_RESULT, tuple, True)
+
+
 def execute_many(conn: AnyConnection, sql: str, rows: Iterable[Params]) -> Coroutine[Any, Any, Result[Row]]:
     """The connection's `execute_many`."""
     return client.execute_many(conn, sql, rows, ..., True, None)
+
+
+def column_sizes(result: Result[Any]) -> tuple[tuple[int, int], ...]:
+    """For each column, its type modifier and the size of its type, as the server gave them."""
+    return result._sizes
+
+
+def decode(oid: int, text: bytes) -> Any:
+    """The value of a built-in type that has this text."""
+    return Types().decode(oid, text, False)
 
 
 # Connections
@@ -110,10 +136,13 @@ def acquire(pool: AnyPool, blocking: bool, lazy: bool = False) -> Coroutine[Any,
     return _core.acquire(pool._lender, Connection if blocking else AsyncConnection, blocking, ..., None, lazy)
 
 
-def acquire_lazily(pool: AnyPool, blocking: bool, known: dict[Session, Any]) -> Coroutine[Any, Any, AnyConnection]:
+def acquire_lazily(
+    pool: AnyPool, blocking: bool, known: dict[Session, Any] | None = None
+) -> Coroutine[Any, Any, AnyConnection]:
     """A lazy borrow that fails at once, as an ordinary one would, if the server is down.
 
-    It is an ordinary one if it finds an idle connection that has been in use, and whose session is no key of `known`.
+    Given `known`, it is an ordinary one if it finds an idle connection that has been in use, and whose session is
+    no key there.
     """
     return _core.acquire_lazily(pool._lender, Connection if blocking else AsyncConnection, blocking, known)
 
@@ -131,9 +160,11 @@ def close(conn: AnyConnection) -> None:
 # Pools
 
 
-def unopened_pool(conninfo: Conninfo | Callable[[], Conninfo], options: Mapping[str, Any]) -> Pool:
-    """A pool that has done no I/O yet."""
-    return Pool._unopened(conninfo, options)
+def unopened_pool(
+    conninfo: Conninfo | Callable[[], Conninfo], options: Mapping[str, Any], decoded: Collection[int] | None = None
+) -> Pool:
+    """A pool that has done no I/O yet. Given the OIDs of types to be `decoded`, it reads every other as its text."""
+    return Pool._unopened(conninfo, options, decoded)
 
 
 def open_pool(pool: AnyPool, blocking: bool) -> Coroutine[Any, Any, None]:

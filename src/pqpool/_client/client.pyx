@@ -25,7 +25,8 @@ from pqpool._types.types cimport (
     BUILT_IN, NO_CONVERSIONS, STRING, Type, Types, is_bytes, is_float, is_list, may_be_retyped, suits,
 )
 from pqpool._wire.wire cimport (
-    ALL_ROWS, CHUNK, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, FIRST_VALUE, FLOAT_DIGITS, IN_FAILED_TRANSACTION,
+    ALL_ROWS, CHUNK, EACH_RESULT, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, FIRST_VALUE, FLOAT_DIGITS,
+    IN_FAILED_TRANSACTION,
     IN_TRANSACTION, LEADING, MAIN, NO_TRANSACTION, NOT_RUN, SUCCEEDED, TRANSACTION_ID, Exchange, Want, Wire,
     check_ascii, log_notices, no_rows,
 )

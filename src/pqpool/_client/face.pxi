@@ -25,7 +25,9 @@ def other_face(Lease face, type cls):
 def query(Lease face, sql, params, timeout, bint cache, Want want, into, bint may_be_script=False):
     cdef Lease lease = face.actual()
     lease.check_live()
-    return call(face, request_for(sql, params, may_be_script, cache, lease.conversions), timeout, False, want, into)
+    cdef Request request = request_for(sql, params, may_be_script, cache, lease.conversions)
+    request.keeps_each = want == EACH_RESULT
+    return call(face, request, timeout, False, want, into)
 
 
 async def execute_many(Lease face, sql, rows, timeout, bint cache, into):
@@ -132,6 +134,23 @@ def apply_settings(Lease conn, settings):
         session.expect_settings(lease.settings)
 
 
+def replace_settings(Lease conn, settings):
+    """Gives a borrow these `settings` in place of any that it has, if nothing of it has stayed on a session yet.
+
+    If something has, this returns False, and only drops the earlier settings that have not been sent.
+    """
+    cdef Lease lease = conn.actual()
+    cdef Session session = lease.live_session()
+    cdef BorrowSettings wanted = settings_for(lease.owner, settings)
+    if session is not None and (session.state == SESSION_DIRTY or session.in_transaction()):
+        lease.settings = session.settings = session.borrow_settings = None
+        return False
+    lease.settings = wanted
+    if session is not None:
+        session.expect_settings(wanted)
+    return True
+
+
 def session_of(Lease conn):
     """Stands for the connection to the server, from one borrow to the next. Its `closed` tells when that has ended."""
     return held_session(conn)
@@ -149,6 +168,11 @@ def has_begun(Lease conn):
     hidden = lease.activity is not None and lease.activity.hides_transaction()
     is_open = lease.session is not None and lease.session.in_transaction()
     return (is_open and not hidden) or lease.transaction.has_read_lazily
+
+
+def is_failed(Lease conn):
+    """Whether a statement of its transaction has failed, so that only a rollback can follow."""
+    return has_failed(conn.actual())
 
 
 def repeat(Lease conn, Request traced):

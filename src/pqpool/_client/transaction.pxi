@@ -19,7 +19,7 @@ cdef bytes begin_sql(isolation, read_only, deferrable):
         return PLAIN_BEGIN
     words = ["begin"]
     if isolation is not None:
-        level = " ".join(str(isolation).lower().replace("_", " ").split())
+        level = " ".join(str(getattr(isolation, "name", isolation)).lower().replace("_", " ").split())
         if level not in ISOLATION_LEVELS:
             raise ValueError(f"isolation must be one of {', '.join(map(repr, ISOLATION_LEVELS))}, not {isolation!r}")
         words.append(f"isolation level {level}")

@@ -153,6 +153,7 @@ class Connector:
 
         def greet(options: str, has_settings: bool) -> Handshake:
             wire = _dial(given | {"options": options} if options or in_conninfo else given, deadline, attempt)
+            wire.on_notice = self.options.on_notice
             with _setting_up(wire):
                 vetting.check_version(wire)
                 vetting.check_encoding(wire, encoding, deadline)

@@ -40,14 +40,14 @@ async def acquire_lazily(Lender lender, type face, bint blocking, dict known):
     lender.check_open()
     cdef Policy policy = lender.enter()
     try:
-        is_serving = len(known) > 0 and policy.lent > 0 and not policy.has_room() and policy.last_failure is None
-        if len(known) < len(policy.serving):
+        is_serving = policy.lent > 0 and not policy.has_room() and policy.last_failure is None and known != {}
+        if known is not None and len(known) < len(policy.serving):
             policy.prefer([it for it in policy.idle if it.session not in known and (<Session>it.session).given_back_at])
     finally:
         lender.leave()
     if not is_serving:
         slot = lender.take_if_ready(started, True) or await lender.obtain(started, lender.wait, loop, False, None)
-    if slot is not None and slot.session not in known:
+    if slot is not None and known is not None and slot.session not in known:
         lender.hand_over(lease, slot, lender.wait, loop, started)
         return lease
     if slot is not None:

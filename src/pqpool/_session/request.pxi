@@ -198,7 +198,7 @@ cdef class Request:
         if self.inherited_error is not None:
             return self.inherited_error
         if self.failed():
-            error = self.execution.exception()
+            error = self.execution.exception(PARSE <= self.execution.failed_role <= MAIN)
             if self.params.misfit is not None and error.sqlstate in ("42883", "42804", "42846"):
                 error.args = (f"{self.params.misfit}. The server says: {error}",)
             return error

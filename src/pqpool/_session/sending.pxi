@@ -40,7 +40,7 @@ cdef Execution new_execution(Session session, Request request, list leading, Lin
         ROW_BY_ROW if request.shape == STREAM else
         LAST_RESULT
     )
-    execution.columns = request.columns
+    execution.columns, execution.keeps_each = request.columns, request.keeps_each
     execution.binary = request.shape == STREAM and request.columns.all_binary
     execution.link, execution.follows = link, LAST if previous is None else previous.link
     if session.state != SESSION_DIRTY:
@@ -253,7 +253,7 @@ cdef int queue_parse(Wire wire, Request request) except -1:
         return wire.queue_sql(request.trial, PARSE)
     if request.cursor is not None:
         prefix = b"declare " + request.cursor + b" no scroll cursor for "
-        execution.own_text = len(prefix)
+        execution.own_text = prefix
         wire.load(request.params, 0)
         return wire.queue_loaded_own(None, prefix + request.statement.sql, PARSE)
     if execution.naming == UNNAMED:

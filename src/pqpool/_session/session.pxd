@@ -391,6 +391,7 @@ cdef class Request:
     cdef Params params
     cdef bint is_encoded
     cdef bint last  # of its borrow, so that the reset can ride with it
+    cdef bint keeps_each  # of its results, if it is a script
     cdef Laziness laziness
     cdef bint ends_block  # it is the COMMIT of a transaction block
     cdef Usage usage

@@ -108,6 +108,13 @@ cdef class Types:
         self.known = {}
         self.parent = BUILT_IN
 
+    def only(self, oids):
+        """Those types alone. Any other is read as its text, whatever it is made of."""
+        cdef Types types = Types()
+        types.parent, types.reads_rest_as_text = None, True
+        types.known = {oid: self.find(oid) for oid in oids}
+        return types
+
     def reading(self, functions):
         """With these read through their text. `functions` has an (oid, array oid, function) for each."""
         cdef Types types = Types()
@@ -139,6 +146,8 @@ cdef class Types:
     cpdef Type get(self, unsigned int oid):
         """None if it is not known."""
         found = self.known.get(oid)
+        if found is None and self.reads_rest_as_text:
+            return new_type(oid, OTHER, any_str)
         return found if found is not None or self.parent is None else self.parent.get(oid)
 
     cdef Type find(self, unsigned int oid):

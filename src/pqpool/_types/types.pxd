@@ -42,6 +42,7 @@ cdef class Type:
 cdef class Types:
     cdef dict known
     cdef Types parent
+    cdef bint reads_rest_as_text
 
     cpdef Type get(self, unsigned int oid)
     cdef Type find(self, unsigned int oid)

@@ -31,11 +31,6 @@ cdef class Answers(Awaited):
     cdef long long row_count(self) noexcept:
         return self.streamed + pq.PQntuples(self.result)
 
-    cdef long long tag_count(self) noexcept:
-        """The number in the command's tag, or -1."""
-        cdef const char* digits = pq.PQcmdTuples(self.result)
-        return atoll(digits) if digits[0] else -1
-
     cdef Py_ssize_t result_size(self) noexcept:
         return python_size(self.result)
 
@@ -92,7 +87,6 @@ cdef class Answers(Awaited):
 
     cdef object read(self, Want want, into):
         cdef int count = pq.PQntuples(self.result)
-        cdef size_t i
         cdef Result result
         if count:
             self.check_readable(self.result)
@@ -103,20 +97,28 @@ cdef class Answers(Awaited):
             self.columns.read_rows(self.result, min(count, 1), rows, into)
             return rows[0] if rows else None
 
-        result = Result.__new__(Result)
-        result.columns = self.columns.names
-        result.type_oids = self.columns.oids
-        result.tag = readable(pq.PQcmdStatus(self.result)) or ""
-        result.rowcount = self.tag_count()
+        cdef PGresult** earlier = <PGresult**>self.earlier.data
+        cdef size_t i, others = self.earlier.size // sizeof(PGresult*)
+        if want == EACH_RESULT:
+            return [self.result_of(earlier[i] if i < others else self.result, into) for i in range(others + 1)]
+        result = self.result_of(earlier[0] if others else self.result, into)
+        for i in range(1, others + 1):
+            self.add_rows(earlier[i] if i < others else self.result, <list>result, into)
         if self.total_count >= 0:
             result.rowcount = self.total_count
             result.tag = f"{result.tag.rpartition(' ')[0]} {self.total_count}"
-        if not self.earlier.size:
-            self.columns.read_rows(self.result, count, <list>result, into)
-            return result
-        for i in range(self.earlier.size // sizeof(PGresult*)):
-            self.add_rows((<PGresult**>self.earlier.data)[i], <list>result, into)
-        self.add_rows(self.result, <list>result, into)
+        return result
+
+    cdef Result result_of(self, PGresult* answer, into):
+        cdef Result result = Result.__new__(Result)
+        cdef const char* digits = pq.PQcmdTuples(answer)
+        if self.earlier.size:
+            self.add_rows(answer, <list>result, into)
+        else:
+            self.columns.read_rows(answer, pq.PQntuples(answer), <list>result, into)
+        result.columns, result.type_oids, result._sizes = self.columns.names, self.columns.oids, self.columns.sizes
+        result.tag = readable(pq.PQcmdStatus(answer)) or ""
+        result.rowcount = atoll(digits) if digits[0] else -1
         return result
 
     cdef Py_ssize_t take_rows(self, bint utf8, list rows) except -1:

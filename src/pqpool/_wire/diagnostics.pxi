@@ -4,18 +4,15 @@ cdef object server_log = logging.getLogger("pqpool.server")
 server_log.addHandler(logging.NullHandler())  # or logging's last resort would print warnings to stderr
 
 cdef dict NOTICE_LEVELS = {"DEBUG": logging.DEBUG, "LOG": logging.INFO, "INFO": logging.INFO, "NOTICE": logging.INFO}
-cdef dict ERROR_FIELDS = {
-    "sqlstate": pq.PG_DIAG_SQLSTATE,
-    "message": pq.PG_DIAG_MESSAGE_PRIMARY,
-    "detail": pq.PG_DIAG_MESSAGE_DETAIL,
-    "hint": pq.PG_DIAG_MESSAGE_HINT,
-    "context": pq.PG_DIAG_CONTEXT,
-    "schema_name": pq.PG_DIAG_SCHEMA_NAME,
-    "table_name": pq.PG_DIAG_TABLE_NAME,
-    "column_name": pq.PG_DIAG_COLUMN_NAME,
-    "datatype_name": pq.PG_DIAG_DATATYPE_NAME,
-    "constraint_name": pq.PG_DIAG_CONSTRAINT_NAME,
-}
+# In the order of a `Diagnostic`.
+cdef tuple FIELDS = (
+    pq.PG_DIAG_SEVERITY, pq.PG_DIAG_SEVERITY_NONLOCALIZED, pq.PG_DIAG_SQLSTATE, pq.PG_DIAG_MESSAGE_PRIMARY,
+    pq.PG_DIAG_MESSAGE_DETAIL, pq.PG_DIAG_MESSAGE_HINT, pq.PG_DIAG_STATEMENT_POSITION, pq.PG_DIAG_INTERNAL_POSITION,
+    pq.PG_DIAG_INTERNAL_QUERY, pq.PG_DIAG_CONTEXT, pq.PG_DIAG_SCHEMA_NAME, pq.PG_DIAG_TABLE_NAME,
+    pq.PG_DIAG_COLUMN_NAME, pq.PG_DIAG_DATATYPE_NAME, pq.PG_DIAG_CONSTRAINT_NAME, pq.PG_DIAG_SOURCE_FILE,
+    pq.PG_DIAG_SOURCE_LINE, pq.PG_DIAG_SOURCE_FUNCTION,
+)
+cdef object LINE_NUMBER = re.compile(r"^LINE (\d+):", re.MULTILINE)
 
 
 cdef str readable(const char* text):
@@ -44,18 +41,52 @@ cdef bint is_farewell(str sqlstate) except -1:
     return sqlstate is not None and sqlstate.startswith("57P0")
 
 
-cdef object server_error(const PGresult* result, int prefix):
-    """`prefix` is the count of characters that we sent before the caller's own SQL."""
-    fields = {name: field_of(result, field) for name, field in ERROR_FIELDS.items()}
-    lines = [fields["message"] or readable(pq.PQresultErrorMessage(result)).strip()]
-    lines += [f"{name.upper()}: {fields[name]}" for name in ("detail", "hint") if fields[name]]
-    error = errors.lookup(fields["sqlstate"] or "")("\n".join(lines))
-    position = field_of(result, pq.PG_DIAG_STATEMENT_POSITION)
-    vars(error).update(fields, severity=severity_of(result), position=position and int(position) - prefix)
+cdef object diagnostic_of(const PGresult* result):
+    return Diagnostic(*[field_of(result, field) for field in FIELDS])
+
+
+cdef str libpq_text(const PGresult* result):
+    """Without the severity in front."""
+    cdef char* text = pq.PQresultVerboseErrorMessage(result, pq.PQERRORS_DEFAULT, pq.PQSHOW_CONTEXT_ERRORS)
+    if text == NULL:
+        raise MemoryError
+    try:
+        return readable(text).removeprefix(f"{field_of(result, pq.PG_DIAG_SEVERITY)}:  ").rstrip()
+    finally:
+        pq.PQfreemem(text)
+
+
+cdef object server_error(const PGresult* result, bytes prefix, bint shows_sql):
+    """`prefix` is what we sent in front of the caller's own SQL. Only that SQL is shown, as ours can hold the values
+    of settings, which may be secrets.
+    """
+    sent = diagnostic_of(result)
+    error = errors.lookup(sent.sqlstate or "")()
+    text = libpq_text(result) if shows_sql or sent.message_primary is None else None
+    if prefix and sent.statement_position:
+        position = int(sent.statement_position) - len(prefix.decode())
+        sent = sent._replace(statement_position=str(position) if position > 0 else None)
+        text = in_callers_lines(text, prefix.count(b"\n")) if text and position > 0 else None
+    error._take(sent)
+    error.args = (text or error._summary(),)
     return error
 
 
+def in_callers_lines(str text, int own_lines):
+    """The number keeps its width, so that the caret below it stays in place."""
+    return LINE_NUMBER.sub(lambda line: f"LINE {int(line[1]) - own_lines}:".ljust(len(line[0])), text, 1)
+
+
 cdef int log_notices(list notices) except -1:
-    for severity, message in notices or ():
-        server_log.log(NOTICE_LEVELS.get(severity, logging.WARNING), "%s: %s", severity, message)
+    """Each is a `Diagnostic`, with the connection's `on_notice`."""
+    for sent, on_notice in notices or ():
+        notice = Notice()
+        notice._take(sent)
+        level = NOTICE_LEVELS.get(notice.severity, logging.WARNING)
+        server_log.log(level, "%s", notice, extra={"sqlstate": notice.sqlstate})
+        try:
+            if on_notice is not None:
+                on_notice(notice)
+        except Exception:  # which must not pass for a failure of the statement
+            server_log.exception("on_notice raised")
     return 0

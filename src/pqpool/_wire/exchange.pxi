@@ -94,6 +94,9 @@ cdef class Exchange(Answers):
             if self.mode == TOTAL_COUNT:
                 self.gather(result)
                 result = NULL
+            elif self.keeps_each and self.result != NULL:
+                put(&self.earlier, <const char*>&self.result, sizeof(PGresult*))
+                self.result, result = result, NULL
             else:
                 result, self.result = self.result, result
         elif probe == CATALOG:
@@ -186,8 +189,9 @@ cdef class Exchange(Answers):
             return False
         return self.failed_role == PARSE or field_of(self.error, pq.PG_DIAG_STATEMENT_POSITION) is not None
 
-    cdef object exception(self):
-        return None if self.error == NULL else server_error(self.error, self.own_text)
+    cdef object exception(self, bint is_callers=False):
+        """`is_callers` says whose statement has failed."""
+        return None if self.error == NULL else server_error(self.error, self.own_text, is_callers)
 
 
 @cython.final

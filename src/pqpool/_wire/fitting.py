@@ -14,11 +14,13 @@ from pqpool._exceptions import ProgrammingError
 class Fit(NamedTuple):
     columns: tuple[int, ...]  # those that are passed, in the order of the call
     keywords: tuple[str, ...]  # for the last so many of them
-    is_plain_tuple: bool = False  # a named tuple that these fill, and that has no constructor of anyone's own
+    is_plain_tuple: bool = False  # a tuple that these fill, and that has no constructor of anyone's own
 
 
 def fit(into: Callable[..., Any], names: tuple[str, ...]) -> Fit:
     cls = typing.get_origin(into) or into
+    if cls is tuple:
+        return Fit(tuple(range(len(names))), (), True)
     return _fit_class(cls, names) if isinstance(cls, type) and cls is not dict else _by_keyword(names, names)
 
 

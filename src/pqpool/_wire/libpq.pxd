@@ -16,7 +16,10 @@ cdef extern from "_wire/libpq.h" nogil:
         char* val
 
     ctypedef enum PGVerbosity:
-        PQERRORS_VERBOSE
+        PQERRORS_DEFAULT, PQERRORS_VERBOSE
+
+    ctypedef enum PGContextVisibility:
+        PQSHOW_CONTEXT_ERRORS
 
     enum:
         CONNECTION_BAD
@@ -28,7 +31,8 @@ cdef extern from "_wire/libpq.h" nogil:
         PG_DIAG_SEVERITY, PG_DIAG_SEVERITY_NONLOCALIZED, PG_DIAG_SQLSTATE, PG_DIAG_MESSAGE_PRIMARY
         PG_DIAG_MESSAGE_DETAIL, PG_DIAG_MESSAGE_HINT, PG_DIAG_STATEMENT_POSITION, PG_DIAG_CONTEXT
         PG_DIAG_SCHEMA_NAME, PG_DIAG_TABLE_NAME, PG_DIAG_COLUMN_NAME, PG_DIAG_DATATYPE_NAME
-        PG_DIAG_CONSTRAINT_NAME, PG_DIAG_SOURCE_FUNCTION
+        PG_DIAG_CONSTRAINT_NAME, PG_DIAG_INTERNAL_POSITION, PG_DIAG_INTERNAL_QUERY
+        PG_DIAG_SOURCE_FILE, PG_DIAG_SOURCE_LINE, PG_DIAG_SOURCE_FUNCTION
         PQ_CANCEL_POLLS, PQ_CLOSES_STATEMENTS, PQ_SYNC_WRITES
 
     ctypedef void (*PQnoticeReceiver)(void* arg, const PGresult* notice) noexcept
@@ -81,6 +85,7 @@ cdef extern from "_wire/libpq.h" nogil:
 
     void PQclear(PGresult* result)
     int PQresultStatus(const PGresult* result)
+    char* PQresultVerboseErrorMessage(const PGresult* result, PGVerbosity verbosity, PGContextVisibility context)
     char* PQresultErrorField(const PGresult* result, int field)
     char* PQresultErrorMessage(const PGresult* result)
     size_t PQresultMemorySize(const PGresult* result)
@@ -92,6 +97,8 @@ cdef extern from "_wire/libpq.h" nogil:
     int PQnfields(const PGresult* result)
     char* PQfname(const PGresult* result, int column)
     Oid PQftype(const PGresult* result, int column)
+    int PQfmod(const PGresult* result, int column)
+    int PQfsize(const PGresult* result, int column)
     int PQfformat(const PGresult* result, int column)
     char* PQgetvalue(const PGresult* result, int row, int column)
     int PQgetlength(const PGresult* result, int row, int column)

@@ -23,7 +23,7 @@ cdef void receive_notice(void* owner, const PGresult* notice) noexcept with gil:
     elif severity_of(notice) == "ERROR" or field_of(notice, pq.PG_DIAG_SQLSTATE) is None:
         wire.fall_out_of_step("an answer came when none was due")  # which libpq turns into a notice
     else:
-        wire.notices.append((severity_of(notice), message))
+        wire.notices.append((diagnostic_of(notice), wire.on_notice))
 
 
 @cython.final
@@ -402,7 +402,7 @@ cdef class Wire(Sender):
         """The rows of a script's last statement."""
         cdef Exchange exchange = Exchange.__new__(Exchange)
         exchange.mode, exchange.is_call = SCRIPT, True
-        self.send_script(exchange, [], statement_for(sql), ())
+        self.send_script(exchange, [], new_statement(sql, sql.encode()), ())  # many are for one connection alone
         return self.answer_of(exchange, deadline)
 
     def ask_together(self, statements, double deadline):

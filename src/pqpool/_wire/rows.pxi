@@ -24,6 +24,8 @@ cdef class Columns(RowNames):
         for i in range(len(self.oids)):
             if pq.PQftype(result, i) != <Oid>self.oids[i] or strcmp(pq.PQfname(result, i), self.raw_names[i]):
                 return False
+            if pq.PQfmod(result, i) != <int>(<tuple>self.sizes[i])[0]:
+                return False
         return True
 
     cdef Field field(self, PGresult* result, int column) noexcept:
@@ -89,6 +91,7 @@ cdef class Builder:
     def __cinit__(self, into, tuple names):
         self.into = into
         self.columns, self.keywords, self.is_plain_tuple = fit(into, names)
+        self.is_bare_tuple = self.is_plain_tuple and not hasattr(into, "_fields")
         if into is dict:
             self.blank = dict.fromkeys(names)
 
@@ -101,7 +104,7 @@ cdef class Builder:
                 made[self.keywords[i]] = values[i]
             return made
         if self.is_plain_tuple:
-            return tuple_of_type(self.into, values)
+            return tuple(values) if self.is_bare_tuple else tuple_of_type(self.into, values)
         return call_with_items(self.into, values, self.keywords)
 
 
@@ -122,6 +125,7 @@ cdef Columns columns_of(PGresult* result, Types types):
     columns.raw_names = [<bytes>pq.PQfname(result, i) for i in range(width)]
     columns.set_names(tuple([sys.intern(readable(name)) for name in columns.raw_names]))
     columns.oids = tuple([pq.PQftype(result, i) for i in range(width)])
+    columns.sizes = tuple([(pq.PQfmod(result, i), pq.PQfsize(result, i)) for i in range(width)])
     columns.decoders = [types.find(oid) for oid in columns.oids]
     columns.all_binary = True
     for decoder in columns.decoders:
@@ -150,7 +154,7 @@ cdef class Result(list):
 
 cdef Result no_rows():
     cdef Result result = Result.__new__(Result)
-    result.columns = result.type_oids = ()
+    result.columns = result.type_oids = result._sizes = ()
     result.tag = ""
     return result
 

@@ -164,7 +164,7 @@ cdef class Sender(Channel):
         cdef bytes prefix = b"".join([command + b"\n;" for command in in_front])
         cdef Py_ssize_t start = 0
         cdef Verb verb
-        exchange.own_text = len(prefix.decode())
+        exchange.own_text = prefix
         if len(behind) > <int>(sizeof(exchange.held_back) // sizeof(PGresult*)):
             raise AssertionError("too many statements behind a script")
         exchange.own_tail = len(behind)

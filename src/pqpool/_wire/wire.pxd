@@ -36,6 +36,7 @@ cdef enum Mode:  # how the answers to MAIN commands are kept
 
 cpdef enum Want:  # what a caller wants of an answer
     ALL_ROWS, FIRST_ROW, FIRST_VALUE
+    EACH_RESULT  # a list, with one for each statement of a script
 
 cdef enum:
     CHUNK = 65536  # how much is sent, or read ahead, between waits
@@ -65,7 +66,7 @@ cdef struct Field:  # a column, with what reads it
 cdef class Builder:
     cdef object into
     cdef tuple columns, keywords
-    cdef bint is_plain_tuple
+    cdef bint is_plain_tuple, is_bare_tuple
     cdef dict blank  # to copy, if it makes dicts
 
     cdef object build(self, list values)
@@ -73,7 +74,7 @@ cdef class Builder:
 
 @cython.final
 cdef class Columns(RowNames):
-    cdef tuple oids
+    cdef tuple oids, sizes
     cdef list raw_names, decoders
     cdef dict builders
     cdef Types types
@@ -91,12 +92,14 @@ cdef class Columns(RowNames):
 
 cdef class Result(list):
     cdef readonly tuple columns, type_oids
+    cdef readonly tuple _sizes  # for each column, its type modifier and the size of its type
     cdef readonly str tag
     cdef readonly long long rowcount
 
 
 cdef class Answers(Awaited):
     cdef Mode mode
+    cdef bint keeps_each  # of the results of a script, and not only the last
     cdef PGresult* result  # of the last MAIN
     cdef Buffer earlier  # PGresult pointers: the rows of a batch that came before those of `result`, in other types
     cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
@@ -112,13 +115,13 @@ cdef class Answers(Awaited):
     cdef void set_probe(self, Probe asked, long long answer) noexcept
     cdef int describe(self, Types types, Columns likely) except -1
     cdef long long row_count(self) noexcept
-    cdef long long tag_count(self) noexcept
     cdef Py_ssize_t result_size(self) noexcept
     cdef bint looks_like_container(self, int column) noexcept
     cdef int check_readable(self, PGresult* result) except -1
     cdef int gather(self, PGresult* result) except -1
     cdef int add_rows(self, PGresult* result, list rows, into) except -1
     cdef object read(self, Want want, into)
+    cdef Result result_of(self, PGresult* answer, into)
     cdef Py_ssize_t take_rows(self, bint utf8, list rows) except -1
     cdef bytes take_bytes(self)
     cdef void drop_arrived(self) noexcept
@@ -144,7 +147,7 @@ cdef class Exchange(Answers):
     cdef PGresult* error  # the first
     cdef Role failed_role
     cdef Py_ssize_t failed_position
-    cdef int own_text  # the count of characters that were sent before the caller's own SQL
+    cdef bytes own_text  # what was sent in front of the caller's own SQL, in the same string
 
     cdef int move(self, ExchangeState to) except -1
     cdef int add(self, Role role, Probe probe, Action action, Verb verb) except -1
@@ -173,7 +176,7 @@ cdef class Exchange(Answers):
     cdef str error_source(self)
     cdef bint failed_inside_function(self) except -1
     cdef bint was_refused_types(self) except -1
-    cdef object exception(self)
+    cdef object exception(self, bint is_callers=*)
 
 
 @cython.final
@@ -246,6 +249,7 @@ cdef class Wire(Sender):
     cdef readonly bint is_out_of_step
     cdef int utf8
     cdef list notices
+    cdef public object on_notice
     cdef Notifications notifications
 
     cdef int move(self, WireState to) except -1

@@ -1,8 +1,10 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import Any, SupportsIndex, TypeVar, final, overload
 
 from typing_extensions import disjoint_base
+
+from pqpool._reports import Notice
 
 _T = TypeVar("_T")
 
@@ -12,6 +14,7 @@ class Want(IntEnum):
     ALL_ROWS = 0
     FIRST_ROW = 1
     FIRST_VALUE = 2
+    EACH_RESULT = 3
 
 class DialFailed(Exception): ...
 
@@ -24,6 +27,7 @@ def dial(text: bytes, deadline: float, attempt: object) -> Wire: ...
 class Wire:
     is_watched: bool
     spaces_names: bool
+    on_notice: Callable[[Notice], object] | None
     @property
     def is_out_of_step(self) -> bool: ...
     def server_version(self) -> int: ...
@@ -52,6 +56,8 @@ class Result(list[_T]):
     def columns(self) -> tuple[str, ...]: ...
     @property
     def type_oids(self) -> tuple[int, ...]: ...
+    @property
+    def _sizes(self) -> tuple[tuple[int, int], ...]: ...
     @property
     def tag(self) -> str: ...
     @property

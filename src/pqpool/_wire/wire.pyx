@@ -18,7 +18,7 @@ from pqpool._io cimport io
 from pqpool._io.io cimport NO_WAIT, now
 from pqpool._python cimport call_with_items, guard_enter, guard_leave, run_to_end, tuple_of_type
 from pqpool._sql cimport (
-    COPY_VERB, FETCH_VERB, MERGE_VERB, NO_VERB, SELECT_VERB, SHOW_VERB, UNLISTED, answers, statement_for, verb_of,
+    COPY_VERB, FETCH_VERB, MERGE_VERB, NO_VERB, SELECT_VERB, SHOW_VERB, UNLISTED, answers, new_statement, verb_of,
 )
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport ROW, Param, Type, row_new, row_set
@@ -34,6 +34,7 @@ from collections import deque
 from pqpool import errors
 from pqpool._exceptions import ConnectionLost, DataError, ProgrammingError
 from pqpool._io.io import offload
+from pqpool._reports import Diagnostic, Notice
 from pqpool._values import Notification
 from pqpool._wire.fitting import fit
 

@@ -117,7 +117,7 @@ class Catalog:
     """The facts, for each search path that borrowers name."""
 
     def __init__(self, options: ConnectOptions) -> None:
-        self._codecs, self._json_loads = options.codecs, options.json_loads
+        self._codecs, self._json_loads, self._decoded = options.codecs, options.json_loads, options.decoded
         self.has_codecs = bool(options.codecs)
         self.codecs_sql = qualified("""select name, t.oid, typarray,
             case typtype when 'd' then @format_type(typbasetype, null) end
@@ -216,7 +216,8 @@ class Catalog:
                     " give that type a codec, or convert the values with into="
                 )
         functions = [(*oids, self._json_loads) for oids in JSON_TYPES] if self._json_loads else []
-        return Types().reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array, _ in rows])
+        built_in = Types() if self._decoded is None else Types().only(self._decoded)
+        return built_in.reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array, _ in rows])
 
     def types(self, first: Types, found: Iterable[Facts]) -> Types:
         """`first`, with those that the facts describe."""

@@ -1,0 +1,135 @@
+"""The pools behind Django's connections: one for each database, shared by the threads of a process."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db.backends.postgresql import base as stock
+
+import pqpool
+from pqpool import driver
+from pqpool.django._values import DECODED, TIMESTAMPTZ
+
+# Django's own backend sets no limit. A thread holds a connection only from its first write, so this many go far.
+DEFAULTS = {"size": 32, "min_size": 1, "warn_hold": None}
+# What `OPTIONS["pool"]`, which is psycopg_pool's, calls our options. None is for one that is not needed.
+POOL_OPTIONS = {
+    "min_size": "min_size", "max_size": "size", "timeout": "wait", "max_waiting": "max_waiting", "name": "name",
+    "max_lifetime": "max_lifetime", "max_idle": "max_idle", "check": None, "num_workers": None,
+}  # fmt: skip
+ABOUT_VALUES = ("codecs", "json_dumps", "json_loads")
+
+
+class Recipe(NamedTuple):
+    """All that a pool is made from, but for the password, which may change while it lives."""
+
+    alias: str
+    params: dict[str, Any]  # of `get_connection_params`
+    psycopg_pool: Any
+    settings: dict[str, str]
+    decodes_moments: bool
+    is_cached: bool
+
+
+class Source:
+    """A pool, and what every borrow would otherwise have to ask of it."""
+
+    def __init__(self, recipe: Recipe, password: str | None) -> None:
+        self.recipe, self.password = recipe, password
+        self.defaults: dict[str, str] = {}  # the values that settings have when a borrow begins
+        params = {key: value for key, value in recipe.params.items() if key not in ("context", "prepare_threshold")}
+        if params.pop("cursor_factory", stock.Cursor) not in (stock.Cursor, stock.ServerBindingCursor):
+            raise _refusal(recipe, "pqpool has cursors of its own, so take cursor_factory out")
+        try:
+            options = _options_of(recipe, params.pop("pqpool", {}))
+            self.conninfo = pqpool.Conninfo().replace(**params)
+            decoded = DECODED | {TIMESTAMPTZ} if recipe.decodes_moments else DECODED
+            self.pool = driver.unopened_pool(self._fresh_conninfo, options, decoded)
+        except (TypeError, ValueError) as error:
+            raise _refusal(recipe, str(error)) from None
+
+    def _fresh_conninfo(self) -> pqpool.Conninfo:
+        return self.conninfo.replace(password=self.password)
+
+    def open(self) -> None:
+        driver.run(driver.open_pool(self.pool, True))
+        try:
+            with self.pool.connection() as conn:
+                self.server_version = conn.server_version
+        except BaseException:
+            self.pool.close()
+            raise
+
+    def learn_defaults(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.defaults:
+                self.defaults[name] = self.pool.query_value("select pg_catalog.current_setting($1, true)", [name]) or ""
+
+
+def _refusal(recipe: Recipe, cause: str) -> ImproperlyConfigured:
+    return ImproperlyConfigured(f"in the OPTIONS of database {recipe.alias!r}: {cause}")
+
+
+def _options_of(recipe: Recipe, own: Mapping[str, Any]) -> dict[str, Any]:
+    given: dict[str, Any] = {} if recipe.is_cached else {"statement_cache": 0}
+    for name, value in (recipe.psycopg_pool if isinstance(recipe.psycopg_pool, Mapping) else {}).items():
+        if name not in POOL_OPTIONS:
+            raise TypeError(f"pqpool has nothing like the pool option {name!r}")
+        if (ours := POOL_OPTIONS[name]) and value is not None and (name, value) != ("max_waiting", 0):
+            given[ours] = value
+    if not isinstance(own, Mapping):
+        raise TypeError(f"'pqpool' must be a dict of its options, not {type(own).__name__}")
+    for name in own.keys() & ABOUT_VALUES:
+        raise TypeError(f"{name!r} does not apply, as Django's fields and psycopg's adapters convert the values")
+    given |= own
+    if isinstance(least := given.get("min_size"), int):
+        given.setdefault("size", max(least, DEFAULTS["size"] or 0))
+    settings = {**recipe.settings, **driver.checked_settings(given.get("settings"))}
+    for name in recipe.settings:
+        if sum(other.lower() == name.lower() for other in settings) > 1 or settings[name] != recipe.settings[name]:
+            raise ValueError(f"settings cannot name {name!r}, as Django sets it, from TIME_ZONE or assume_role")
+    return {"name": recipe.alias, **DEFAULTS, **given, "settings": settings}
+
+
+class _Registry:
+    def __init__(self) -> None:
+        self.sources: dict[tuple[str, str | None], list[Source]] = {}  # by alias and database
+        self.opening: dict[tuple[str, str | None], threading.Lock] = {}
+        os.register_at_fork(after_in_child=self.opening.clear)  # another thread may have held one
+
+    def find(self, key: tuple[str, str | None], recipe: Recipe, password: str | None) -> Source | None:
+        for source in self.sources.get(key, ()):
+            if source.recipe == recipe and not source.pool.closed:
+                source.password = password
+                return source
+        return None
+
+    def source_for(self, recipe: Recipe, password: str | None) -> Source:
+        """Opens its pool if this is the first use. Threads that come meanwhile wait for that one."""
+        key = recipe.alias, recipe.params.get("dbname")
+        if source := self.find(key, recipe, password):
+            return source
+        made, lock = Source(recipe, password), self.opening.setdefault(key, threading.Lock())
+        if not lock.acquire(timeout=min(driver.wait_of(made.pool), threading.TIMEOUT_MAX)):
+            raise pqpool.PoolTimeout(f"pool {made.pool.name!r} is still making its first connection")
+        try:
+            if source := self.find(key, recipe, password):
+                return source
+            made.open()
+            self.sources[key] = [*(other for other in self.sources.get(key, ()) if not other.pool.closed), made]
+            return made
+        finally:
+            lock.release()
+
+    def close(self, database: str | None) -> None:
+        """Under every alias, since one connection that is left would keep the database from being dropped."""
+        for key in [key for key in list(self.sources) if key[1] == database]:
+            for source in self.sources.pop(key, ()):
+                source.pool.close()
+
+
+registry = _Registry()

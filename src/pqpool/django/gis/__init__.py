@@ -1,0 +1,1 @@
+"""GeoDjango's PostGIS backend, on pqpool. Use it with `"ENGINE": "pqpool.django.gis"`."""

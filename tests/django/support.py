@@ -1,0 +1,28 @@
+import contextlib
+
+from django.core import signals
+from django.db import connections
+
+
+def rows(sql, params=None, using="default"):
+    with connections[using].cursor() as cursor:
+        cursor.execute(sql, params)
+        return cursor.fetchall() if cursor.description else cursor.rowcount
+
+
+def value(sql, params=None, using="default"):
+    return rows(sql, params, using)[0][0]
+
+
+@contextlib.contextmanager
+def request():
+    """As Django's handlers mark one."""
+    signals.request_started.send(None)
+    try:
+        yield
+    finally:
+        signals.request_finished.send(None)
+
+
+def in_use():
+    return connections["default"].pool.stats().in_use
