@@ -26,6 +26,7 @@ STOCK, OURS = "django.db.backends.postgresql", "pqpool.django"
 EXPECTED = {
     "ConnectionHealthChecksTests": "wants a connection to outlive its request; Django skips these with its pool too",
     "test_connect_pool": "counts the connections of psycopg_pool",
+    "test_pool_check_can_be_overridden": "reads an attribute of psycopg_pool",
     "test_pooling_health_checks": "reads an attribute of psycopg_pool",
     "test_pooling_not_support_persistent_connections": "wants CONN_MAX_AGE to be refused, as psycopg_pool needs",
     "test_connect_custom_cursor_factory": "subclasses psycopg's cursor",

@@ -5,6 +5,8 @@ from django.contrib.postgres import signals
 from django.db import connections
 
 import pqpool
+from tests.django.support import ONE
+from tests.support.servers import pgbouncer
 
 ENGINES = {"default": "pqpool.django", "second": "pqpool.django", "stock": "django.db.backends.postgresql"}
 settings.configure(
@@ -58,3 +60,12 @@ def library(configure, admin):
             int4range(n, n + 10)
         from generate_series(0, 5) n""")
     configure()
+
+
+@pytest.fixture(params=["direct", "pooled"])
+def route(request, library, configure, server, cleanup):
+    """Our backend gets one connection, which goes to the server or through PgBouncer."""
+    conninfo = server if request.param == "direct" else cleanup.enter_context(pgbouncer(server, "transaction"))
+    configure(conninfo, OPTIONS=ONE)
+    connections.settings["stock"].update(OPTIONS={}, PORT=server.port)
+    return conninfo

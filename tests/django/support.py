@@ -3,6 +3,8 @@ import contextlib
 from django.core import signals
 from django.db import connections
 
+ONE = {"pqpool": {"size": 1, "wait": 2}}
+
 
 def rows(sql, params=None, using="default"):
     with connections[using].cursor() as cursor:

@@ -6,28 +6,27 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.core.exceptions import ImproperlyConfigured
-from django.db import DataError, OperationalError, close_old_connections, connection, connections, transaction
+from django.db import (
+    DataError,
+    NotSupportedError,
+    OperationalError,
+    close_old_connections,
+    connection,
+    connections,
+    transaction,
+)
 from django.db.backends.signals import connection_created
 from psycopg import IsolationLevel, pq
 
 import pqpool
 from pqpool.django import using_settings
 from tests.django.models import Author, Book
-from tests.django.support import in_use, request, rows, value
+from tests.django.support import ONE, in_use, request, rows, value
 from tests.support.helpers import backends, eventually, terminate_all
-from tests.support.servers import PASSWORD, pgbouncer
+from tests.support.servers import PASSWORD
 
-ONE = {"pqpool": {"size": 1, "wait": 2}}
 STATE = """select current_setting('search_path'), to_regclass('scratch')::text,
     (select count(*) from pg_locks where locktype = 'advisory')"""
-
-
-@pytest.fixture(params=["direct", "pooled"])
-def route(request, library, configure, server, cleanup):
-    """One connection, which goes to the server or through PgBouncer."""
-    conninfo = server if request.param == "direct" else cleanup.enter_context(pgbouncer(server, "transaction"))
-    configure(conninfo, OPTIONS=ONE)
-    return conninfo
 
 
 def warm_up(work=lambda: Author.objects.get(id=1)):
@@ -186,6 +185,7 @@ def test_djangos_options_mean_what_they_do_there(configure, admin):
         ({"row_factory": dict}, "row_factory"),
         ({"sslmod": "require"}, "did you mean 'sslmode'"),
         ({"pool": {"reconnect_failed": print}}, "reconnect_failed"),
+        ({"pool": {"check": print}}, "'check'"),
         ({"pqpool": {"sise": 1}}, "did you mean 'size'"),
         ({"pqpool": {"size": "8"}}, "size must be an int"),
         ({"pqpool": True}, "must be a dict"),
@@ -294,6 +294,62 @@ def test_settings_that_are_refused_let_no_query_run_and_end_with_their_block(ten
                 with pytest.raises(DataError, match="nobody"):
                     Author.objects.update(age=1)
         assert Author.objects.filter(age=1).count() == 0
+
+
+def test_a_block_that_fails_leaves_the_outer_one_in_force(tenants):
+    for _ in range(5):
+        with request(), tenant(41):
+            Author.objects.update(age=41)
+            with pytest.raises(DataError), using_settings({"statement_timeout": "bad"}):
+                names()
+            assert names() == ["Bo"]
+
+
+def test_a_block_overrides_a_handler_of_connection_created(tenants, cleanup):
+    def set_up(connection, **_):
+        connection.cursor().execute("set role pg_monitor")
+
+    connection_created.connect(set_up)
+    cleanup.callback(connection_created.disconnect, set_up)
+    with request():
+        with tenant(41):
+            assert names() == ["Bo"]
+        assert value("select current_user") == "pg_monitor"
+
+
+def test_a_block_in_a_transaction_leaves_the_callers_own_settings_as_they_are(tenants):
+    shown = "select current_user, current_setting('search_path')"
+    with request():
+        with transaction.atomic():
+            rows("set local role pg_monitor")
+            with using_settings({"role": "tenant", "search_path": "a"}):
+                assert rows(shown) == [("tenant", "a")]
+            rows("set search_path = b")
+            with transaction.atomic():
+                assert rows(shown) == [("pg_monitor", "b")]
+                transaction.set_rollback(True)
+            assert rows(shown) == [("pg_monitor", "b")]
+        assert rows(shown) == [("postgres", "b")]
+
+
+def test_a_commit_has_the_settings_of_its_own_place(tenants, admin):
+    admin.execute("""create table seen (age text); grant all on seen to tenant;
+        create function note() returns trigger language plpgsql
+            as $$ begin insert into seen values (current_setting('app.age')); return null; end $$;
+        create constraint trigger later after update on author initially deferred
+            for each row execute function note()""")
+    with request(), tenant(41), transaction.atomic():
+        Author.objects.update(age=41)
+        with tenant(30):
+            assert names() == ["Ann", "Cy"]
+    assert admin.query("table seen") == [("41",)]
+
+
+def test_a_script_cannot_roll_back_its_own_settings(tenants):
+    with request(), transaction.atomic():
+        rows("savepoint outside")
+        with tenant(41), pytest.raises(NotSupportedError, match="one at a time"):
+            rows("rollback to outside; select * from author")
 
 
 def test_a_tenants_request_costs_no_round_trip(library, configure, proxy, admin):

@@ -84,6 +84,13 @@ TRAPS = [
     ("select 'a %s', 1 /* %s */", [1, 2]),
     ("select $$ = %s$$, E'\\' = %s'", [1, 2]),
     ("select 1 = %(a)s, %(b)s, 2 = %(a)s", {"a": 1, "b": "x", "unused": 2}),
+    ("select case when %(n)s::int > 0 then ln(%(n)s) end from author", {"n": 0}),
+    ("select case when 0 = %s then null else mod(10, %s) end from author", [0, 0]),
+    ("select 1 from author where %s::int <> 0 and age = mod(10, %s)", [0, 0]),
+    ("select count(*) from author full join book on 1 = %s", [1]),
+    ("select %s::float8", [-0.0]),
+    *[("insert into spans values (%s, %s) returning *", [text] * 2) for text in ("3", "1:30", "1 day 2", "2 days")],
+    ("update spans set days = %s returning days", ["3"]),
     ("select '100%'", None),
     ("select %s", []),
     ("select 1", [1]),
@@ -110,7 +117,8 @@ TRAPS = [
 ]
 
 
-def test_the_traps_of_binding(library):
+def test_the_traps_of_binding(route, admin):
+    admin.execute("create table spans as select null::interval day as days, null::interval minute to second as brief")
     for statement, params in TRAPS:
         expected = outcome(lambda using: rows(statement, params, using), "stock")  # noqa: B023
         for _ in range(2 if len(params or ()) > 1000 else 9):
@@ -204,7 +212,7 @@ QUERIES = [
 
 
 @pytest.mark.parametrize("number", range(len(QUERIES)))
-def test_warm_queries_of_the_orm(library, number):
+def test_warm_queries_of_the_orm(route, number):
     answer = check_same(lambda using: list(QUERIES[number](Book.objects.using(using).order_by("id"))))
     assert isinstance(answer, str) and answer != "[]"
 
@@ -239,7 +247,7 @@ def test_text_stays_text(configure, conforming):
     check()
 
 
-def test_a_script_has_a_result_for_each_statement(library):
+def test_a_script_has_a_result_for_each_statement(route):
     def results(using):
         with connections[using].cursor() as cursor:
             cursor.execute("select 1, 'a'; update author set age = 1; select interval '1 day' from author")
@@ -247,6 +255,28 @@ def test_a_script_has_a_result_for_each_statement(library):
             return [*found, cursor.fetchmany(2), cursor.rownumber, cursor.statusmessage, list(cursor), cursor.nextset()]
 
     assert "SELECT 3" in check_same(results)
+
+
+def test_later_statements_of_a_transaction(route):
+    def work(using):
+        rows("set local intervalstyle = sql_standard", None, using)
+        authors, author = Author.objects.using(using), Author.objects.using(using).get(id=1)
+        author.save()
+        seconds = value("select extract(epoch from %s)", [timedelta(seconds=-59)], using)
+        return authors.filter(id=1).update(age=1), authors.filter(id=9).delete(), authors.exists(), seconds
+
+    assert check_same(work) == "(1, (0, {}), True, Decimal('-59.000000'))"
+
+
+def test_the_rest_of_psycopgs_cursor(library):
+    def work(using):
+        with connections[using].cursor() as cursor:
+            composed = sql.SQL("select {}, {} from author").format(sql.Identifier("name"), sql.Literal("é\\'"))
+            cursor.execute(composed.as_string(cursor))
+            cursor.scroll(2)
+            return cursor.fetchall(), list(cursor.stream("select id from author where id > %s order by 1", [1]))
+
+    assert "Cy" in check_same(work)
 
 
 def test_executemany_is_all_or_nothing(library):
@@ -259,7 +289,7 @@ def test_executemany_is_all_or_nothing(library):
     assert Book.objects.count() == 9
 
 
-def test_copy(library):
+def test_copy(route):
     def copy(using):
         with connections[using].cursor() as cursor:
             with cursor.copy("copy author (id, name, age) from stdin") as rows_in:

@@ -40,7 +40,8 @@ cdef Execution new_execution(Session session, Request request, list leading, Lin
         ROW_BY_ROW if request.shape == STREAM else
         LAST_RESULT
     )
-    execution.columns, execution.keeps_each = request.columns, request.keeps_each
+    execution.columns = request.columns
+    execution.keeps_each = request.keeps_each and request.shape == SIMPLE
     execution.binary = request.shape == STREAM and request.columns.all_binary
     execution.link, execution.follows = link, LAST if previous is None else previous.link
     if session.state != SESSION_DIRTY:

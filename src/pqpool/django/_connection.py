@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from psycopg import adapt, pq
 
 import pqpool
 from pqpool import Result, dbapi, driver
-from pqpool.django import _settings
 from pqpool.django._cursor import Cursor, NamedCursor
 from pqpool.django._errors import as_psycopgs
 from pqpool.django._pools import Source
+from pqpool.django._switching import Switch
 from pqpool.django._values import Values
 
 T = TypeVar("T")
@@ -27,9 +28,7 @@ class Connection(dbapi.Connection):
         self.source, self.process = source, os.getpid()
         self._values, self.zone = values, values.zone
         self._adapters: adapt.AdaptersMap | None = None
-        self._settings_in_force: Mapping[str, str] | None = _settings.NO_SETTINGS  # None if that is not known
-        self._values_outside: dict[str, str] = {}  # of the settings that a block has changed, for when it ends
-        self._has_set_in_transaction = False
+        self._switch = Switch(source, self.lease)
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         try:
@@ -54,16 +53,25 @@ class Connection(dbapi.Connection):
             self._adapters = adapt.AdaptersMap(self._values.adapters)
         return self._adapters
 
+    @functools.cached_property
+    def pgconn(self) -> pq.abc.PGconn:
+        """For `psycopg.sql`, which quotes with it. It has no connection, as libpq stops at that string."""
+        return pq.PGconn.connect_start(b"only for quoting")
+
     @property
     def info(self) -> Info:
         return Info(self)
 
     def commit(self) -> None:
-        self._note_transaction_control()
+        try:
+            if self._switch.is_due() and not self.closed and self.transaction and not driver.is_lazy(self.lease):
+                self.wait(self._switch.before(""))  # for deferred triggers
+        except pqpool.Error:
+            self.rollback()
+            raise
         self._end(super().commit)
 
     def rollback(self) -> None:
-        self._note_transaction_control()
         self._end(super().rollback)
 
     def close(self) -> None:
@@ -97,52 +105,11 @@ class Connection(dbapi.Connection):
 
     async def prepare_for(self, sql: str) -> None:
         """Has the statement run with the settings that are wanted, and in a transaction if it should."""
-        wanted = _settings.wanted.get().get(self.source.recipe.alias, _settings.NO_SETTINGS)
-        if wanted is not self._settings_in_force or self._has_set_in_transaction:
-            statement = driver.statement_for(sql)
-            # A rollback may have to mend a failed transaction, in which nothing could be set.
-            if wanted != self._settings_in_force and (statement.is_script or not statement.controls_transaction):
-                await self._switch_to(wanted)
-            if statement.controls_transaction:
-                self._note_transaction_control()
+        if self._switch.is_due():
+            await self._switch.before(sql)
         if not self._autocommit:
             await self._begin()
             self._may_hold_locks = True
-
-    # `using_settings`
-
-    async def _switch_to(self, wanted: Mapping[str, str]) -> None:
-        defaults = self.source.defaults
-        if driver.is_lazy(self.lease):  # as one that held a connection could wait for itself
-            self.source.learn_defaults(wanted)
-        are_known = wanted.keys() <= defaults.keys()
-        if driver.replace_settings(self.lease, wanted if are_known else None) and are_known:
-            self._values_outside = {name: defaults[name] for name in wanted}
-        else:
-            await self._set_on_session(wanted)
-        self._settings_in_force = wanted
-
-    async def _set_on_session(self, wanted: Mapping[str, str]) -> None:
-        """For a borrow that may have state of its own. One statement reads the old values, and sets the new."""
-        new = [name for name in wanted if name not in self._values_outside]
-        values = {**self._values_outside, **wanted}
-        # Another role may have no right to the other settings.
-        role = [("role", values.pop("role"))] if "role" in values else []
-        pairs = [("role", "none")] * len(role) + [*values.items()] + role
-        calls = [f"pg_catalog.current_setting({driver.quote_literal(name)}, true)" for name in new] + [
-            f"pg_catalog.set_config({driver.quote_literal(name)}, ${number}, false)"
-            for number, (name, _) in enumerate(pairs, 1)
-        ]
-        (row,) = await driver.execute(self.lease, f"select {', '.join(calls)}", [value for _, value in pairs])
-        self._values_outside |= {name: value or "" for name, value in zip(new, row, strict=False)}
-        self._has_set_in_transaction = self.lease.in_transaction
-        if not self._has_set_in_transaction:  # or a rollback could bring back what has just been undone
-            self._values_outside = {name: self._values_outside[name] for name in wanted}
-
-    def _note_transaction_control(self) -> None:
-        """A rollback, or a commit that fails, takes back what was set in the transaction."""
-        if self._has_set_in_transaction:
-            self._settings_in_force = None
 
 
 class Info:

@@ -69,6 +69,14 @@ class Cursor:
             self._adapters = adapt.AdaptersMap(self.connection.values().adapters)
         return self._adapters
 
+    @property
+    def row_factory(self) -> Any:
+        return psycopg.rows.tuple_row
+
+    @row_factory.setter
+    def row_factory(self, factory: Any) -> None:
+        raise psycopg.NotSupportedError("pqpool's cursors have no row_factory; build rows from cursor.description")
+
     # Running statements
 
     def execute(self: C, query: Any, params: Any = None, *, prepare: bool | None = None) -> C:
@@ -103,6 +111,10 @@ class Cursor:
         if own is not None:
             await own.commit()
         return count
+
+    def stream(self, query: Any, params: Any = None) -> Iterator[tuple[Any, ...]]:
+        with self.connection.cursor(f"stream_{id(self)}", withhold=self.connection.autocommit) as rows:
+            yield from rows.execute(query, params)
 
     def callproc(self, name: Any, args: Any = None) -> Any:
         values = self._values()
@@ -175,6 +187,12 @@ class Cursor:
 
     def fetchall(self) -> Rows:
         return self._fetch(None)
+
+    def scroll(self, value: int, mode: str = "relative") -> None:
+        position = value + {"relative": self._position, "absolute": 0}[mode]
+        if not 0 <= position < self.rowcount:
+            raise IndexError("position out of bound")
+        self._position = position
 
     def _fetch(self, count: int | None) -> Rows:
         self._check_open()

@@ -27,6 +27,7 @@ TOKEN = re.compile(
       | [^\W\d][\w$]* | \d+ | :: | (?:(?!--|/\*)[-+*/<>=~!@\#%^&|?])+ | \S""",
     re.VERBOSE,
 )
+IS_A_MODELS = re.compile(r'INSERT INTO "[^ ]+ \("|UPDATE "[^ ]+ SET "').match
 VERBS = {"select", "insert", "update", "delete", "merge", "with", "values", "("}
 COMPARISONS = {"=", "<>", "!=", "<", "<=", ">", ">=", "like", "ilike", "between", "~", "~*", "!~", "!~*"}
 CONTAINMENTS = {"@>", "<@", "&&", "?", "?|", "?&"}
@@ -35,7 +36,7 @@ AFTER_OPERAND = re.compile(r"\Z|[\s),;:=<>+*/|-]").match
 # In `= (%s)` or `= any(%s)`, for example.
 BEFORE_BRACKETED_OPERAND = BEFORE_OPERAND | {"any", "all", "upper", "lower"}
 CLAUSES = {*["select", "from", "where", "group", "having", "window", "order", "limit", "offset", "returning"]}
-BEFORE_EXPRESSION = CLAUSES | {"and", "or", "when", "then", "else"}
+BEFORE_EXPRESSION = CLAUSES | {"and", "or"}
 # The server compares the expressions of these with each other, if the query groups or is DISTINCT.
 MATCHED_CLAUSES = {"select", "group", "having", "window", "order"}
 
@@ -44,6 +45,7 @@ class Place(Enum):
     LITERAL = auto()
     OPERAND = auto()  # bound, unless it is NULL, which `transform_null_equals` sees only as a literal
     STORED = auto()  # in VALUES or SET
+    STORED_BY_HAND = auto()  # likewise, where no field of a model has seen to it that the value suits its column
     END_OF_LIST = auto()  # the last operand of an IN list that has only placeholders
 
 
@@ -60,8 +62,9 @@ class Level:
 
     opened_after: str = ""
     is_list: bool = False  # of IN, or a row of VALUES
-    is_matched: bool = False  # it is inside such a clause of an outer level
+    wants_literals: bool = False  # because of where it stands in an outer level
     clause: str = ""
+    cases: int = 0  # the CASE expressions that have not ended
     awaits_and: bool = False  # of a BETWEEN
     start: int = 0  # the position of its opening bracket among the tokens
 
@@ -101,7 +104,7 @@ def _tokens(texts: list[str]) -> list[str]:
 
 class _Reader:
     def __init__(self, tokens: list[str]) -> None:
-        self.tokens = ["", *tokens, "", "", ""]
+        self.tokens = ["", *tokens, "", "", "", ""]
         self.groups = "group" in tokens or "distinct" in tokens
         self.levels = [Level()]
         self.places: list[Place] = []
@@ -115,7 +118,7 @@ class _Reader:
                 self.places.append(self.place_at(at, level, follows_between))
             elif token == "(":
                 is_row = level.clause == "values" and before in ("values", ",")
-                self.levels.append(Level(before, is_row or before == "in", self.is_matched(level), start=at))
+                self.levels.append(Level(before, is_row or before == "in", self.wants_literals(level), start=at))
             elif token == ")" and len(self.levels) > 1:
                 self.close(self.levels.pop(), at)
             elif before not in (".", "as"):  # after which a keyword is only a name
@@ -123,11 +126,15 @@ class _Reader:
             follows_between = token == "and" and level.awaits_and
             level.awaits_and = token == "between" or (level.awaits_and and token != "and")
 
-    def is_matched(self, level: Level) -> bool:
-        """The target of ON CONFLICT is matched too, with the definition of an index."""
-        return level.is_matched or level.clause == "conflict" or (self.groups and level.clause in MATCHED_CLAUSES)
+    def wants_literals(self, level: Level) -> bool:
+        """The target of ON CONFLICT is matched too, with the definition of an index. And the server drops the arms of
+        a CASE that literals rule out, before it evaluates the constants in the rest.
+        """
+        is_matched = level.clause == "conflict" or (self.groups and level.clause in MATCHED_CLAUSES)
+        return level.wants_literals or is_matched or level.cases > 0
 
     def note_word(self, level: Level, before: str, word: str) -> None:
+        level.cases += (word == "case") - (word == "end" and level.cases > 0)
         if level.clause == "conflict":
             level.clause = "do" if word == "do" else "conflict"
         elif (
@@ -141,12 +148,15 @@ class _Reader:
         before, after = self.tokens[at - 1], self.tokens[at + 1]
         is_alone = (before, after) == ("(", ")")
         cast = self.tokens[at + 1 + is_alone : at + 3 + is_alone]
-        if self.is_matched(level) or after in ("[", ".", "name"):
+        if self.wants_literals(level) or after in ("[", ".", "name"):
             return Place.LITERAL
         word = level.opened_after if is_alone else before  # which could name a function, or the type of a literal
         if cast[0] == "::" and (word in BEFORE_EXPRESSION or not word.isidentifier()):
             # The fields of `interval day` and the like say how its literal is read.
-            return Place.LITERAL if cast[1] == "interval" else Place.STORED
+            is_compared = self.tokens[at + 3 + is_alone] in COMPARISONS
+            return Place.LITERAL if cast[1] == "interval" or is_compared else Place.STORED
+        if before in COMPARISONS and (self.tokens[at - 2].isdigit() or self.tokens[at - 2] == MARK):
+            return Place.LITERAL  # the server decides such a condition before it plans what depends on it
         if level.is_list and before in ("(", ",") and after in (",", ")"):
             return Place.OPERAND if level.opened_after == "in" else Place.STORED
         if before in BEFORE_OPERAND or follows_between or (is_alone and level.opened_after in BEFORE_BRACKETED_OPERAND):
@@ -179,7 +189,9 @@ def _short_template(sql: str) -> Template:
         return literal
     reader = _Reader(tokens)
     reader.read()
-    return literal._replace(places=reader.places, padding=reader.padding)
+    stored = Place.STORED if IS_A_MODELS(sql) or not {"insert", "update"} & {*tokens} else Place.STORED_BY_HAND
+    places = [stored if place is Place.STORED else place for place in reader.places]
+    return literal._replace(places=places, padding=reader.padding)
 
 
 def template_of(sql: str) -> Template:

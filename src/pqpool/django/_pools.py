@@ -77,7 +77,8 @@ def _refusal(recipe: Recipe, cause: str) -> ImproperlyConfigured:
 def _options_of(recipe: Recipe, own: Mapping[str, Any]) -> dict[str, Any]:
     given: dict[str, Any] = {} if recipe.is_cached else {"statement_cache": 0}
     for name, value in (recipe.psycopg_pool if isinstance(recipe.psycopg_pool, Mapping) else {}).items():
-        if name not in POOL_OPTIONS:
+        is_own_check = name == "check" and value and not getattr(value, "__module__", "").startswith("psycopg_pool")
+        if name not in POOL_OPTIONS or is_own_check:
             raise TypeError(f"pqpool has nothing like the pool option {name!r}")
         if (ours := POOL_OPTIONS[name]) and value is not None and (name, value) != ("max_waiting", 0):
             given[ours] = value

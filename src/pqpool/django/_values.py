@@ -29,7 +29,9 @@ UNQUOTED = frozenset((16, 20, 21, 23, 26, 700, 701, 1700))
 DECODED = UNQUOTED | {17, 19, TEXT, 1042, 1043, 1082, 1083, TIMESTAMP, 2950}
 
 WHOLE_NUMBER = re.compile(r" ?-?\d{1,18}").fullmatch
-NUMBER = re.compile(r" ?-?\d+(\.\d+)?([eE][-+]?\d+)?").fullmatch
+NUMBER = re.compile(r"(?! -0\.0+$) ?-?\d+(\.\d+)?([eE][-+]?\d+)?").fullmatch  # numeric has no -0
+# A column such as `interval day` says what "3" means, but only to a literal.
+MAY_BE_AN_INTERVAL = re.compile(r"([\s@+-]*\d[\w\s:.+-]{0,99}\s)?[\s\d:.@+-]{1,99}").fullmatch
 OFFSET = re.compile(rb"[-+][\d:]+$")
 Convert = Callable[[Any], Any]
 
@@ -41,6 +43,15 @@ class _BytesDumper(adapt.Dumper):
 
     def dump(self, obj: Any) -> bytes:
         return b"\\x" + bytes(obj.obj if isinstance(obj, psycopg.Binary) else obj).hex().encode()
+
+
+class _IntervalDumper(adapt.Dumper):
+    """The time after a negative number of days needs its own sign, or IntervalStyle would say what it means."""
+
+    oid = INTERVAL
+
+    def dump(self, obj: timedelta) -> bytes:
+        return timedelta.__str__(obj).replace(", ", " +" if obj.days < 0 else " ").encode()
 
 
 class _IntervalLoader(adapt.Loader):
@@ -75,6 +86,8 @@ def values_for(
     adapters = adapt.AdaptersMap(template)
     for cls in (bytes, bytearray, memoryview, psycopg.Binary):
         adapters.register_dumper(cls, _BytesDumper)
+    if _is_psycopgs(adapters.get_dumper(timedelta, adapt.PyFormat.TEXT)):
+        adapters.register_dumper(timedelta, _IntervalDumper)
     if _is_psycopgs(adapters.get_loader(INTERVAL, pq.Format.TEXT)):
         adapters.register_loader(INTERVAL, _IntervalLoader)
     adapters.register_loader(TIMESTAMPTZ, type("MomentLoader", (_MomentLoader,), {"timezone": zone}))
@@ -117,6 +130,8 @@ class Values:
         parts, bound = [texts[0]], []
         for position, value in enumerate(_in_order(template, params)):
             place = places[position]
+            if place is Place.STORED_BY_HAND:
+                place = Place.LITERAL if isinstance(value, str) and MAY_BE_AN_INTERVAL(value) else Place.STORED
             if place is Place.LITERAL or (value is None and place is not Place.STORED):
                 part = self.literal(value)
             else:

@@ -19,6 +19,7 @@ if not psycopg_any.is_psycopg3 or stock.psycopg_version() < (3, 2):
     raise ImproperlyConfigured("pqpool.django needs psycopg 3.2 or later, for its types: install pqpool[django]")
 
 import pqpool
+from pqpool.django import _settings
 from pqpool.django._connection import Connection
 from pqpool.django._cursor import Cursor
 from pqpool.django._errors import as_psycopgs
@@ -112,6 +113,14 @@ class DatabaseWrapper(stock.DatabaseWrapper):
         borrow = Connection(source, self.default_values(source.recipe.decodes_moments, conn_params.get("context")))
         borrow.isolation_level = None if level is None else self.isolation_level
         return borrow
+
+    def connect(self) -> None:
+        """What the handlers of `connection_created` set must lie beneath `using_settings`, and not override it."""
+        token = _settings.wanted.set({})
+        try:
+            super().connect()
+        finally:
+            _settings.wanted.reset(token)
 
     def init_connection_state(self) -> None:
         """The time zone and the role are settings of the pool, so there is nothing to send."""
