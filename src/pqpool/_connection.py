@@ -140,9 +140,9 @@ class Connection(client.Lease):
         """Runs `COPY ... FROM STDIN` on bytes, a path object, a file or chunks. If they raise, nothing is written."""
         return run(sources.copy_in(self, sql, source, timeout))
 
-    def copy_out(self, sql: str, *, timeout: Limit = ...) -> client.Stream[bytes]:
+    def copy_out(self, sql: str, params: Params = (), *, timeout: Limit = ...) -> client.Stream[bytes]:
         """A block that iterates the bytes of `COPY ... TO STDOUT` in chunks."""
-        return client.copy_out(self, sql, timeout)
+        return client.copy_out(self, sql, params, timeout)
 
     def copy_rows(
         self, table: str | Sequence[str], columns: Sequence[str], rows: sources.Rows, *, timeout: Limit = ...

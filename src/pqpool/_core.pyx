@@ -18,7 +18,7 @@ from pqpool._session.session cimport (
     consult, digest, hold_back_rollback, lacks_types, new_request, queue_shared, request_for, serves_lazily,
     take_refusal, tend,
 )
-from pqpool._sql cimport may_name_a_time
+from pqpool._sql cimport Statement, may_name_a_time
 from pqpool._states cimport check_move, moves_of
 from pqpool._wire.wire cimport ALL_ROWS, NOT_RUN, Want, Wire, log_notices, no_rows
 

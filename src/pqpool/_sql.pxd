@@ -68,6 +68,7 @@ cdef class Statement:
     cdef Statement for_mapping(self)
     cdef Statement with_numbers(self)
     cdef tuple values_in(self, mapping)
+    cdef str with_literals(self, list literals)
 
 
 cdef Statement new_statement(str text, bytes sql)

@@ -283,6 +283,27 @@ cdef class Statement:
         """As it is sent, whichever kind of placeholder it has."""
         return self.for_mapping() if not self.params and number_placeholders(self.sql)[1] else self
 
+    cdef str with_literals(self, list literals):
+        """The text with those in place of its numbered placeholders."""
+        cdef const char* at = past_blanks(self.sql)
+        cdef const char* copied = self.sql
+        cdef const char* end
+        if self.params < 0:
+            raise ProgrammingError("the statement has a literal with \\', whose end is in doubt; write it as E'...'")
+        parts = []
+        while at[0]:
+            end = past_literal(at)
+            if end == at and at[0] == c"$" and is_digit(at[1]):
+                end = at + 1 + strspn(at + 1, "0123456789")
+                if not (number := int((at + 1)[:end - at - 1])):
+                    raise ProgrammingError("placeholders are numbered from $1")
+                parts += [copied[:at - copied].decode(), " ", literals[number - 1], " "]
+                copied = end
+            elif end == at:
+                end = max(past_name(at), at + 1)
+            at = past_blanks(end)
+        return "".join([*parts, copied.decode()])
+
     cdef tuple values_in(self, mapping):
         try:
             return tuple([mapping[name] for name in self.names])

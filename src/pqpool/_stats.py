@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 log = logging.getLogger("pqpool.pool")
 
 WARNING_INTERVAL = 10.0
+LONGEST_SHOWN = 300  # characters of a statement
 DURATION_BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0)
 
 
@@ -106,8 +107,9 @@ class Warnings:
     def overloaded(self) -> None:
         self._warn("it is overloaded: borrowers are giving up, so the newest are served first")
 
-    def long_hold(self, held: float) -> None:
-        self._warn("a connection was held for %.0f ms", held * 1000)
+    def long_hold(self, held: float, first_statement: str | None = None) -> None:
+        did = "sent nothing" if first_statement is None else f"began with: {first_statement[:LONGEST_SHOWN]}"
+        self._warn("a connection was held for %.0f ms, by a borrower that %s", held * 1000, did)
 
     def transaction_left_open(self) -> None:
         self._warn("a connection was given back with a transaction still open; it was rolled back")

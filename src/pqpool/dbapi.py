@@ -7,6 +7,7 @@ import contextlib
 import datetime
 import functools
 import itertools
+import re
 from collections.abc import Coroutine, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -68,6 +69,7 @@ _CURSOR_CLOSED = "the cursor is closed"
 apilevel = "2.0"
 threadsafety = 1
 paramstyle = "numeric_dollar"
+_PERCENT = re.compile(r"%%|%s|%\([^\W\d]\w*\)s")
 
 
 class Warning(builtins.Warning):
@@ -116,6 +118,17 @@ class _Column(NamedTuple):
 @functools.lru_cache(256)
 def _description(names: tuple[str, ...], oids: tuple[int, ...]) -> tuple[_Column, ...]:
     return tuple(map(_Column, names, oids))
+
+
+@functools.lru_cache(256)
+def _with_our_placeholders(sql: str) -> str:
+    """SQL that has only psycopg's, as callers of `pandas.read_sql` write it. Any other stays as it is."""
+    bare = driver.statement_for(sql).without_literals
+    found = [mark for mark in _PERCENT.findall(sql) if mark != "%%"]
+    if "$" in bare or not found or found != [mark for mark in _PERCENT.findall(bare) if mark != "%%"]:
+        return sql
+    numbers = itertools.count(1)
+    return _PERCENT.sub(lambda mark: "%" if mark[0] == "%%" else f"${mark[0][2:-2] or next(numbers)}", sql)
 
 
 class Connection:
@@ -213,11 +226,24 @@ class Connection:
         return self.wait(self._run(sql, params, begin, many))
 
     async def _run(self, sql: str, params: Any, begin: bool, many: bool) -> Result[Row]:
+        execute = driver.execute_many if many else driver.execute
+        if "%" in sql and params:
+            sql = _with_our_placeholders(sql)
         if begin:
             if not self.lease.in_transaction:
                 await self._begin()
             self._may_hold_locks = self._may_hold_locks or not driver.statement_for(sql).only_reads
-        return await (driver.execute_many if many else driver.execute)(self.lease, sql, params)
+        is_first = begin and not many and not driver.has_begun(self.lease)
+        try:
+            return await execute(self.lease, sql, params)
+        except pqpool.errors.ActiveSqlTransaction as error:
+            is_refused_outright = error.context is None and not driver.statement_for(sql).is_script
+            if not (is_first and is_refused_outright) or self.transaction is None or self.read_only:
+                raise
+        # It is one that no transaction can hold, such as CREATE DATABASE, and ours holds nothing else yet.
+        transaction, self.transaction = self.transaction, None
+        await transaction.rollback()
+        return await execute(self.lease, sql, params)
 
     def close_cursor(self, name: str) -> None:
         """Closes a cursor of the server's, if it is still open."""

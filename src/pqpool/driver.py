@@ -167,9 +167,12 @@ def unopened_pool(
     return Pool._unopened(conninfo, options, decoded)
 
 
-def open_pool(pool: AnyPool, blocking: bool) -> Coroutine[Any, Any, None]:
-    """Opens `min_size` connections, or closes the pool and raises the first error. Call it once."""
-    return pool._lender.open(blocking)
+def open_pool(pool: AnyPool, blocking: bool, at_least: int = 0) -> Coroutine[Any, Any, None]:
+    """Opens `min_size` connections, or closes the pool and raises the first error. Call it once.
+
+    With `at_least=1`, a pool without a minimum finds out now whether it can connect.
+    """
+    return pool._lender.open(blocking, at_least)
 
 
 def renew_pool(closed: AnyPool, unopened: Pool) -> None:

@@ -31,6 +31,7 @@ async def call(Lease face, Request request, timeout, bint just_lent, Want want, 
 async def perform_own(Lease lease, str sql, double deadline, loop):
     """A statement of ours, inside a call. Returns its rows."""
     cdef Request request = new_request(sql, (), ONCE, NO_CONVERSIONS)
+    request.is_callers = False
     await perform(lease, [request], deadline, loop)
     return request.answer(ALL_ROWS, None)
 

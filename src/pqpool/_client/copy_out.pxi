@@ -15,9 +15,15 @@ cdef str COUNT_WRITES = """select case
     ) end::pg_catalog.text"""
 
 
-def copy_out(Lease lease, sql, timeout):
+def copy_out(Lease lease, sql, params, timeout):
+    """The server binds no parameter in a COPY, so the values go into its text."""
     lease.actual().check_live()
-    cdef Request request = new_request(sql, (), SIMPLE, NO_CONVERSIONS)
+    cdef Request request = new_request(sql, params, SIMPLE, lease.actual().conversions)
+    if len(request.rows[0]) or request.statement.params > 0:
+        if not len(request.rows[0]):
+            raise ProgrammingError(f"the statement takes {request.statement.params} parameter(s), but 0 were given")
+        sql = request.statement.with_literals(request.params.literals(request.rows[0]))
+        request = new_request(sql, (), SIMPLE, NO_CONVERSIONS)
     check_copy(request.statement, b"stdout")
     return CopyOut(lease, request, None, timeout)
 

@@ -111,6 +111,8 @@ cdef class Lease:
 
     cdef void note_sent(self, Request request) noexcept:
         cdef Statement statement = request.statement
+        if self.session.first_statement is None and request.is_callers:
+            self.session.first_statement = statement
         if not request.ends_block:  # what follows a ROLLBACK in a pipeline is in autocommit too
             is_outside = request.execution.scope <= CONTROL
             self.may_have_stored |= statement.ends_transaction or statement.may_commit(is_outside)

@@ -196,7 +196,7 @@ async def ask(Lease lease, list names, double deadline, loop):
     """Asks the catalog, in a round trip of its own."""
     cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
     cdef Question question = Question(lease.session.facts.knowledge.catalog, names)
-    request.question = question
+    request.question, request.is_callers = question, False
     await perform(lease, [request], deadline, loop)
     request.raise_error()
     return question

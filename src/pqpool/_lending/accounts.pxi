@@ -10,12 +10,12 @@ cdef int note_borrowed(Lender lender, double waited) except -1:
     return lender.report("borrowed", (waited,)) if lender.observers else 0
 
 
-cdef int note_given_back(Lender lender, double held) except -1:
+cdef int note_given_back(Lender lender, double held, Statement first) except -1:
     guard_enter(&lender.guard)
     lender.hold_time += held
     guard_leave(&lender.guard)
     if held > lender.warn_hold:
-        lender.warnings.long_hold(held)
+        lender.warnings.long_hold(held, None if first is None else first.without_literals)
     return lender.report("given_back", (held,)) if lender.observers else 0
 
 

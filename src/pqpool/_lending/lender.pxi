@@ -322,8 +322,9 @@ cdef class Lender(Owner):
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1:
         cdef double held = now() - since
+        cdef Statement first = (<Session>slot.session).first_statement
         self.put_back(slot, reason)
-        return note_given_back(self, held)
+        return note_given_back(self, held, first)
 
     cdef int put_back(self, Slot slot, str reason) except -1:
         """From those who had it, or from draining."""
@@ -410,17 +411,19 @@ cdef class Lender(Owner):
 
     # For the faces
 
-    async def open(self, bint blocking):
-        """Opens `min_size` connections side by side."""
-        if not self.policy.min_size:
+    async def open(self, bint blocking, Py_ssize_t at_least=0):
+        """Opens `min_size` connections side by side. Any more than that are not opened again once they are gone."""
+        if not max(at_least, self.policy.min_size):
             return
         cdef Signal opened = Signal(loop_for(blocking))
         self.opening = opened
         try:
-            self.tell("replenish", (now(),))
+            self.tell("resize", (self.policy.size, max(at_least, self.policy.min_size), now()))
             await opened.wait(INFINITY)  # each attempt has deadlines of its own
             if self.opening_error is not None:
                 raise self.opening_error
+            if not self.is_closing:
+                self.tell("resize", (self.options.size, self.options.min_size, now()))
         except BaseException:
             self.close()
             raise

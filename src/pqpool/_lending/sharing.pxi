@@ -275,4 +275,4 @@ cdef int note_shared_call(Lender lender, SharedRead read, double started, error)
     note_borrowed(lender, seated_at - started)
     if lender.observers:
         lender.report_query(read.lend.session, read.request, took, error)
-    return note_given_back(lender, took)
+    return note_given_back(lender, took, read.request.statement)

@@ -260,7 +260,7 @@ cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint c
         request.rows = (() if rows is None else rows,)
         statement.check_row(request.rows[0])
     request.statement = statement
-    request.shape = shape
+    request.shape, request.is_callers = shape, True
     request.caching = UNCACHED if not cache else TYPES_ONLY if shape == STREAM else KEEPS
     request.params = Params.__new__(Params)
     request.params.conversions, request.params.names = conversions, statement.names

@@ -391,6 +391,7 @@ cdef class Request:
     cdef Params params
     cdef bint is_encoded
     cdef bint last  # of its borrow, so that the reset can ride with it
+    cdef bint is_callers  # and not a statement of ours
     cdef bint keeps_each  # of its results, if it is a script
     cdef Laziness laziness
     cdef bint ends_block  # it is the COMMIT of a transaction block
@@ -456,6 +457,7 @@ cdef class Session:
     cdef readonly Wire wire
     cdef public object address  # the server's host and port, and the database
     cdef SessionState state
+    cdef Statement first_statement  # of the current borrow, for the warning about a long one
     cdef str taint  # why it cannot be trusted to be clean
     cdef PoolFacts facts
     cdef object plan

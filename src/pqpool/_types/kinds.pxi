@@ -18,6 +18,12 @@ cdef unsigned int[22] ARRAY_OIDS = [
     1009, 1009, 1009, 1009, 3807, 3807,
 ]
 
+cdef dict TYPE_NAMES = {
+    16: "bool", 23: "int4", 20: "int8", 701: "float8", 17: "bytea", 1082: "date", 1114: "timestamp",
+    1184: "timestamptz", 2950: "uuid", 1700: "numeric", 1083: "time", 1266: "timetz", 1186: "interval", 3802: "jsonb",
+    869: "inet", 650: "cidr",
+}
+
 cdef enum:
     BOOL_OID = 16
     BYTEA_OID = 17

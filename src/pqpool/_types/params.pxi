@@ -156,6 +156,27 @@ cdef class Params(Encoder):
                 pass  # a target may give it a form; if not, encoding it again will raise
         return types
 
+    cdef list literals(self, row):
+        """Each value as SQL, cast to its own type. A str has none, so the SQL around it says how it is read."""
+        cdef int kind, position
+        cdef list literals = []
+        for position in range(len(row)):
+            self.start(self.conversions, True)
+            try:
+                value = self.adapt(row[position], &kind)
+                is_array = kind == ARRAY
+                if is_array:
+                    kind = element_kind(put_array(self, value, None, c","))
+                elif kind != NULL_KIND:
+                    self.write_text(value, kind)
+            except (TypeError, ValueError) as error:
+                raise blame(error, f"parameter {self.placeholder(position)}") from None
+            text = self.out.data[:self.out.size].decode() if self.out.size else ""
+            text = "NULL" if value is None else quote_literal(text)
+            name = TYPE_NAMES.get(OIDS[kind])
+            literals.append(text if name is None else f"({text}::pg_catalog.{name}{'[]' * is_array})")
+        return literals
+
 
 cdef object snapshot(value):
     """The value as it is now, for parameters that may be encoded after their owner has gone on."""

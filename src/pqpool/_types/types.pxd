@@ -94,6 +94,7 @@ cdef class Params(Encoder):
     cdef int refuse_as_text(self, value, int position, bint is_cast, bint is_stored) except -1
     cdef bytes kinds_of(self, rows)
     cdef list own_types(self, rows)
+    cdef list literals(self, row)
     cdef int declare(self, list types, bint ascii) except -1
 
 

@@ -26,6 +26,7 @@ from uuid import UUID as _UUID
 from uuid import SafeUUID
 
 from pqpool._exceptions import DataError, ProgrammingError
+from pqpool._quoting import quote_literal
 from pqpool._values import Interval, Json, Range, whole_days
 
 cdef extern from "_python.h":

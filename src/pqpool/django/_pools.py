@@ -15,7 +15,7 @@ from pqpool import driver
 from pqpool.django._values import DECODED, TIMESTAMPTZ
 
 # Django's own backend sets no limit. A thread holds a connection only from its first write, so this many go far.
-DEFAULTS = {"size": 32, "min_size": 1, "warn_hold": None}
+DEFAULTS = {"size": 32, "min_size": 0, "warn_hold": None}
 # What `OPTIONS["pool"]`, which is psycopg_pool's, calls our options. None is for one that is not needed.
 POOL_OPTIONS = {
     "min_size": "min_size", "max_size": "size", "timeout": "wait", "max_waiting": "max_waiting", "name": "name",
@@ -56,7 +56,7 @@ class Source:
         return self.conninfo.replace(password=self.password)
 
     def open(self) -> None:
-        driver.run(driver.open_pool(self.pool, True))
+        driver.run(driver.open_pool(self.pool, True, 1))
         try:
             with self.pool.connection() as conn:
                 self.server_version = conn.server_version

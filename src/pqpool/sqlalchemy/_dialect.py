@@ -28,6 +28,7 @@ from pqpool.driver import (
     let_go,
     quote_literal,
 )
+from pqpool.sqlalchemy._arguments import in_our_words
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._pool import EnginePool, wants_lazy
 from pqpool.sqlalchemy._source import wants_arguments
@@ -128,6 +129,10 @@ class Dialect(PGDialect):
     )
     colspecs = {**PGDialect.colspecs, **COLSPECS}  # noqa: RUF012
 
+    def __init__(self, client_encoding: str | None = None, **options: Any) -> None:
+        super().__init__(**options)  # type: ignore[no-untyped-call]
+        self._client_encoding = client_encoding  # an argument of psycopg's engines
+
     @classmethod
     def import_dbapi(cls) -> Any:
         return dbapi
@@ -155,13 +160,16 @@ class Dialect(PGDialect):
             keywords["host"] = ",".join(host or "" for host in hosts)
             if ports and any(ports):
                 keywords["port"] = ",".join(str(port or "") for port in ports)
-        for name in keywords.keys() & PoolKeywords.__annotations__.keys() - {*LIBPQS_TOO, "name", "setup"}:
+        options = {*PoolKeywords.__annotations__, "command_timeout"} - {*LIBPQS_TOO, "name", "setup"}
+        for name in keywords.keys() & options:
             with contextlib.suppress(ValueError):  # what is no number or bool is named by the options' own check
                 keywords[name] = json.loads(str(keywords[name]).lower())
         return [], keywords
 
-    def connect(self, *cargs: Any, **keywords: Any) -> Any:
-        """`keywords` mixes libpq's keys with pqpool's options."""
+    def connect(self, *cargs: Any, **given: Any) -> Any:
+        """`given` mixes libpq's keys with pqpool's options."""
+        keywords: dict[str, Any] = {"client_encoding": self._client_encoding} if self._client_encoding else {}
+        keywords |= in_our_words(given)
         options = {
             name: keywords.pop(name)
             for name in PoolKeywords.__annotations__

@@ -85,14 +85,16 @@ class EnginePool(SQLAlchemyPool):
             raise exc.ArgumentError("over an existing pool, json_deserializer and native_inet_types are its `codecs`")
         options: dict[str, Any] = {
             "size": UNLIMITED if pool_size == 0 or max_overflow < 0 else pool_size + max_overflow,
-            "min_size": max(pool_size, 1),
+            "min_size": 0,
             "wait": timeout,
             "name": self._orig_logging_name,
         }
         if recycle > 0:
             options["max_lifetime"] = recycle / 1.1  # a lifetime may be drawn 10% longer
         given = pqpool.sync if isinstance(pqpool, AsyncPool) else pqpool
-        self._source = creator if isinstance(creator, Source) else Source(creator, self._dialect, options, given)
+        self._source = (
+            creator if isinstance(creator, Source) else Source(creator, self._dialect, options, given, pool_size)
+        )
 
     @property
     def pqpool(self) -> Pool:
@@ -253,7 +255,7 @@ class EnginePool(SQLAlchemyPool):
     # The counts that monitoring code reads from a QueuePool.
 
     def size(self) -> int:
-        return driver.min_size_of(self.pqpool)
+        return self._source.pool_size or driver.min_size_of(self.pqpool)
 
     def timeout(self) -> float:
         return driver.wait_of(self.pqpool)

@@ -29,7 +29,10 @@ def raise_as_checkout(error: PoolTimeout) -> NoReturn:
 class Source:
     """It outlives `engine.dispose()`, and so does its `Pool` object, so that observers stay attached."""
 
-    def __init__(self, creator: Callable[..., Any], dialect: Any, options: dict[str, Any], given: Pool | None) -> None:
+    def __init__(
+        self, creator: Callable[..., Any], dialect: Any, options: dict[str, Any], given: Pool | None, pool_size: int
+    ) -> None:
+        self.pool_size = None if given else pool_size
         self._creator = creator
         self._dialect = dialect
         self._options = options
@@ -56,7 +59,6 @@ class Source:
     def _renew(self) -> Pool:
         conninfo, given = self._arguments()
         options = self._options | given
-        options["min_size"] = given.get("min_size", min(options["min_size"], options["size"]))
         if self._pool is not None:
             options["name"] = self._pool.name
         rotates = self._dialect._has_events  # a do_connect handler is how applications rotate credentials
@@ -79,7 +81,7 @@ class Source:
                 pool = self._renew()
             if self._needs_opening and (blocking or in_greenlet()):  # or else the borrow raises SQLAlchemy's error
                 with self._lock:
-                    opening = driver.open_pool(pool, blocking) if self._needs_opening else None
+                    opening = driver.open_pool(pool, blocking, 1) if self._needs_opening else None
                     self._needs_opening = False
             try:
                 if opening is not None:

@@ -287,6 +287,7 @@ cdef class Session:
 
     cdef void note_lent(self, double moment) noexcept:
         self.was_awaited = moment - self.given_back_at < AT_ONCE
+        self.first_statement = None
 
     cdef void expect_settings(self, BorrowSettings settings) noexcept:
         """Every borrower says this before it sends, even if it has none: the last one's may still be due."""
