@@ -18,12 +18,15 @@ ifdef PGBOUNCER
 export PATH := /tmp/pqpool-pgbouncer:$(PATH)
 endif
 
-.PHONY: demo test lint check coverage measure-coverage bench soak compliance wheel check-installs matrix pgbouncer asan fuzz clean
+.PHONY: demo test docs lint check coverage measure-coverage bench soak compliance wheel check-installs matrix pgbouncer asan fuzz clean
 
 demo: $(VENV)/.built $(if $(DSN),,needs-server)
 	@$(BIN)/python examples/demo.py
 
-test: lint check
+test: lint docs check
+
+docs: $(VENV)/.group-docs
+	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 lint: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-lint
 	$(BIN)/ruff check .

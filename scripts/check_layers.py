@@ -16,7 +16,10 @@ LAYERS = [
     ("_connect",),
     ("_client",),
     ("_core", "_lending"),
-    ("_connection", "_connection_async", "_listener", "_pool", "_pool_async", "_pool_base", "driver", "__init__"),
+    (
+        *("_connection", "_connection_async", "_connection_methods", "_listener", "driver", "__init__"),
+        *("_pool", "_pool_async", "_pool_base", "_pool_methods"),
+    ),
     ("dbapi", "django", "sqlalchemy", "otel", "prometheus", "testing"),
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

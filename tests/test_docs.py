@@ -1,4 +1,10 @@
+import contextlib
+import http.client
+import inspect
+import json
+import os
 import re
+import socket
 import subprocess
 import sys
 
@@ -12,9 +18,9 @@ from pqpool._options import PoolKeywords
 from pqpool._policy import TRANSITIONS
 from pqpool._session.session import DRAIN_TRANSITIONS, SESSION_TRANSITIONS
 from pqpool._wire.wire import EXCHANGE_TRANSITIONS, WIRE_TRANSITIONS
-from tests.support.helpers import ROOT, python_blocks, run_program
+from tests.support.helpers import PYTHON, ROOT, eventually, python_blocks, run_program, terminate_all
 
-PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
@@ -26,10 +32,45 @@ def test_the_examples_run(admin, server, monkeypatch, page):
     assert run_program(quiet + "\n".join(python_blocks(page)) + "\nprint('done')").endswith("done\n")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_recipes_fixture_rolls_back(tmp_path):
+    (tmp_path / "test_recipe.py").write_text(python_blocks(ROOT / "docs/recipes.md")[0])
+    done = subprocess.run([*PYTHON, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout
+
+
+def test_the_first_service_serves(server, admin, tmp_path, cleanup):
+    *first_steps, service = python_blocks(ROOT / "docs/getting-started.md")
+    admin.execute(re.search('"(create table.*)"', first_steps[0])[1])
+    (tmp_path / "service.py").write_text(service)
+    listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    command = [*PYTHON, "-m", "uvicorn", "service:app", "--fd", str(listener.fileno())]
+    variables = os.environ | {"DATABASE_URL": server}
+    process = cleanup.enter_context(
+        subprocess.Popen(command, cwd=tmp_path, env=variables, pass_fds=[listener.fileno()])
+    )
+    cleanup.callback(process.terminate)
+
+    def call(path, body=None):
+        with contextlib.closing(http.client.HTTPConnection(*listener.getsockname(), timeout=60)) as client:
+            client.request(
+                "POST" if body else "GET", path, body and json.dumps(body), {"Content-Type": "application/json"}
+            )
+            response = client.getresponse()
+            return response.status, json.load(response)
+
+    note = {"owner": "ada", "body": "Call Grace"}
+    assert call("/notes", note) == (201, {"id": 1, **note})
+    terminate_all(admin)
+    eventually(lambda: call("/notes/1") == (200, {"id": 1, **note}))
+    assert call("/notes/2")[0] == 404
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
+    """`make docs` checks those of the manual."""
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / path if path else page).read_text()
+        target = page.parent / path if path else page
+        text = "" if target.is_dir() else target.read_text()
         headings = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in re.findall(r"#+ (.*)", text.lower())]
         assert not anchor or anchor in headings
 
@@ -38,6 +79,19 @@ def test_every_option_and_statistic_is_described():
     page = (ROOT / "docs/pool.md").read_text()
     names = [*PoolKeywords.__annotations__, *pqpool.Stats.__annotations__]
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    "cls", [pqpool.Pool, pqpool.AsyncPool, pqpool.Connection, pqpool.AsyncConnection, pqpool.Listener]
+)
+def test_each_method_describes_its_parameters(cls):
+    for name, method in inspect.getmembers(cls, inspect.isroutine):
+        if not name.startswith("_"):
+            wanted = set(inspect.signature(method).parameters) - {"self"}
+            wanted = wanted - {"options"} | set(PoolKeywords.__annotations__) if "options" in wanted else wanted
+            assert wanted == set(
+                re.findall(r"^    \*?([a-z_]+)(?: \(.*\))?: ", inspect.getdoc(method), re.MULTILINE)
+            ), name
 
 
 def test_every_name_for_adapters_is_described():

@@ -13,11 +13,11 @@ jobs:
   lint:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: make lint
+      - run: make lint docs
 
   linux:
     runs-on: ubuntu-24.04
@@ -32,8 +32,8 @@ jobs:
           - { python: "3.14", postgres: 18 }
           - { python: "3.14t", postgres: 18 }
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
       - name: Install the server from PostgreSQL's own repository
@@ -54,8 +54,8 @@ jobs:
           - { os: ubuntu-24.04, target: compliance }
     runs-on: ${{ matrix.os }}
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.13"
       - run: make ${{ matrix.target }}

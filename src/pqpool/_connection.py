@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pqpool._client import client, sources
 from pqpool._connect.connector import ConninfoSource, own_connector
+from pqpool._connection_methods import ConnectionMethods
 from pqpool._io.io import clock, run
 from pqpool._options import CallKeywords, ConnectKeywords, Duration, Isolation, Limit, Params, seconds
 from pqpool._quoting import quote_identifier
@@ -23,11 +24,10 @@ T = TypeVar("T")
 ALL_ROWS, FIRST_ROW, FIRST_VALUE, EACH_RESULT = Want
 
 
-class Connection(client.Lease):
-    """A connection for threads, borrowed from a `Pool` or made by `connect`. One caller uses it at a time.
+class Connection(client.Lease, ConnectionMethods):
+    """A connection for threads, which is borrowed from a `Pool` or made by `connect`.
 
-    It is in autocommit unless a transaction is open. Placeholders are `$1` or `$name`. `timeout` overrides
-    the connection's own for one call, and `cache=False` has the statement parsed and planned afresh.
+    One caller may use it at a time. Each statement commits by itself, unless a transaction is open.
     """
 
     __slots__ = ()
@@ -55,7 +55,6 @@ class Connection(client.Lease):
     def query(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """All rows. `into` builds each from its columns as keywords."""
         return run(client.query(self, sql, params, timeout, cache, ALL_ROWS, into))
 
     @overload
@@ -73,15 +72,12 @@ class Connection(client.Lease):
     def query_one(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """The first row, or None."""
         return run(client.query(self, sql, params, timeout, cache, FIRST_ROW, into))
 
     def query_value(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Any:
-        """The first column of the first row, or None."""
         return run(client.query(self, sql, params, timeout, cache, FIRST_VALUE, None))
 
     def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
-        """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
         result: Result[Row] = run(client.query(self, sql, params, timeout, cache, ALL_ROWS, None, True))
         return result
 
@@ -100,7 +96,6 @@ class Connection(client.Lease):
     def execute_many(
         self, sql: str, rows: Iterable[Params], *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """Runs a statement for each row of parameters: all or nothing. The result has all their rows, in order."""
         return run(client.execute_many(self, sql, rows, timeout, cache, into))
 
     def transaction(
@@ -111,11 +106,9 @@ class Connection(client.Lease):
         *,
         timeout: Limit = ...,
     ) -> AbstractContextManager[Connection]:
-        """A block that commits at a normal end and rolls back on an exception. Nested, it is a savepoint."""
         return client.TransactionBlock(self, isolation, read_only, deferrable, timeout)
 
     def pipeline(self, *, timeout: Limit = ...) -> client.Pipeline[Result[Any]]:
-        """A block whose statements are queued, and then sent in one round trip."""
         return client.Pipeline(self, timeout)
 
     @overload
@@ -133,35 +126,28 @@ class Connection(client.Lease):
     def stream(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """A block that iterates rows in constant memory. Leaving it early stops the query, and keeps its work."""
         return client.stream(self, sql, params, into, timeout, cache)
 
     def copy_in(self, sql: str, source: sources.Source, *, timeout: Limit = ...) -> Result[Row]:
-        """Runs `COPY ... FROM STDIN` on bytes, a path object, a file or chunks. If they raise, nothing is written."""
         return run(sources.copy_in(self, sql, source, timeout))
 
     def copy_out(self, sql: str, params: Params = (), *, timeout: Limit = ...) -> client.Stream[bytes]:
-        """A block that iterates the bytes of `COPY ... TO STDOUT` in chunks."""
         return client.copy_out(self, sql, params, timeout)
 
     def copy_rows(
         self, table: str | Sequence[str], columns: Sequence[str], rows: sources.Rows, *, timeout: Limit = ...
     ) -> Result[Row]:
-        """Loads rows by COPY: all or nothing. `table` is a name or `(schema, name)`; names are quoted."""
         return run(sources.copy_rows(self, table, columns, rows, timeout))
 
     def listen(self, channel: str, *, timeout: Limit = ...) -> None:
-        """Subscribes a connection of one's own to a channel. The name is quoted."""
         run(client.listen(self, f"listen {quote_identifier(channel)}", timeout))
 
     def notifications(self, timeout: Duration = None) -> Iterator[Notification]:
-        """Iterates notifications until `timeout` has passed in all. A lost connection raises."""
         deadline = clock() + seconds("timeout", timeout, True)
         while notification := run(client.next_notification(self, deadline)):
             yield notification
 
     def close(self) -> None:
-        """Closes the connection. If it was borrowed, its pool opens another."""
         client.close(self)
 
     def __enter__(self) -> Connection:
@@ -172,5 +158,32 @@ class Connection(client.Lease):
 
 
 def connect(conninfo: ConninfoSource = "", **options: Unpack[ConnectKeywords]) -> Connection:
-    """Opens a connection outside any pool. The options are those of a pool's connections."""
+    """Opens a connection outside any pool.
+
+    Args:
+        conninfo: A URL, a `key=value` string or a `Conninfo`; or a function that gives one for each new connection.
+            What it leaves out comes from the `PG*` variables, as in `psql`.
+
+    Keyword Args:
+        timeout (Duration): Seconds after which a statement is cancelled. By default there is no limit.
+        connect_timeout (Duration): Seconds for each attempt to connect. By default the conninfo's, or else 10.
+        password (str | Callable): The password, or a function that gives it for each new connection.
+        settings (Settings): Server settings that always hold.
+        setup (str | Iterable[str]): Statements whose effect always holds. A pool runs them again in each reset.
+        statement_cache (int): How many statements stay prepared on each connection: 256 by default, and 0 for none.
+        pooler (bool): Whether PgBouncer or the like is in between. By default pqpool finds out.
+        codecs (Mapping[str, Codec]): Conversions for further types, by the name of the type.
+        json_dumps (Callable): Writes JSON, in place of `json.dumps`.
+        json_loads (Callable): Reads JSON, in place of `json.loads`.
+        on_notice (Callable): Called with each `Notice` of the server.
+
+    Returns:
+        The connection. As a context manager it closes when its block ends.
+
+    Raises:
+        ConnectError: No connection could be made. The message names each host and cause.
+        ConninfoError: The connection string cannot be read.
+        TypeError: An option is unknown, or its value is of the wrong type.
+        ValueError: An option's value is out of range.
+    """
     return run(client.connect(Connection, own_connector(conninfo, options), True))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from pqpool._client import client, sources
 from pqpool._connect.connector import ConninfoSource, own_connector
 from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Connection
+from pqpool._connection_methods import ConnectionMethods
 from pqpool._io.io import clock
 from pqpool._io.opening import Opening
 from pqpool._options import CallKeywords, ConnectKeywords, Duration, Isolation, Limit, Params, seconds
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class AsyncConnection(client.Lease):
-    """A connection for asyncio, borrowed from an `AsyncPool` or made by `connect_async`. One task uses it at a time.
+class AsyncConnection(client.Lease, ConnectionMethods):
+    """A connection for asyncio, which is borrowed from an `AsyncPool` or made by `connect_async`.
 
-    It is in autocommit unless a transaction is open. Placeholders are `$1` or `$name`. `timeout` overrides
-    the connection's own for one call, and `cache=False` has the statement parsed and planned afresh.
+    It has the methods of `Connection`. Await those that wait for the server, and use `async with` and `async for` in
+    place of `with` and `for`.
     """
 
     __slots__ = ()
@@ -52,7 +53,6 @@ class AsyncConnection(client.Lease):
     async def query(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """All rows. `into` builds each from its columns as keywords."""
         return await client.query(self, sql, params, timeout, cache, ALL_ROWS, into)
 
     @overload
@@ -70,15 +70,12 @@ class AsyncConnection(client.Lease):
     async def query_one(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """The first row, or None."""
         return await client.query(self, sql, params, timeout, cache, FIRST_ROW, into)
 
     async def query_value(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Any:
-        """The first column of the first row, or None."""
         return await client.query(self, sql, params, timeout, cache, FIRST_VALUE, None)
 
     async def execute(self, sql: str, params: Params = (), *, timeout: Limit = ..., cache: bool = True) -> Result[Row]:
-        """Runs a statement. Without parameters `sql` may hold several, and the result is that of the last."""
         result: Result[Row] = await client.query(self, sql, params, timeout, cache, ALL_ROWS, None, True)
         return result
 
@@ -97,7 +94,6 @@ class AsyncConnection(client.Lease):
     async def execute_many(
         self, sql: str, rows: Iterable[Params], *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """Runs a statement for each row of parameters: all or nothing. The result has all their rows, in order."""
         return await client.execute_many(self, sql, rows, timeout, cache, into)
 
     def transaction(
@@ -108,11 +104,9 @@ class AsyncConnection(client.Lease):
         *,
         timeout: Limit = ...,
     ) -> AbstractAsyncContextManager[AsyncConnection]:
-        """A block that commits at a normal end and rolls back on an exception. Nested, it is a savepoint."""
         return client.TransactionBlock(self, isolation, read_only, deferrable, timeout)
 
     def pipeline(self, *, timeout: Limit = ...) -> client.Pipeline[Awaitable[Result[Any]]]:
-        """A block whose statements are queued, and then sent in one round trip."""
         return client.Pipeline(self, timeout)
 
     @overload
@@ -130,17 +124,14 @@ class AsyncConnection(client.Lease):
     def stream(
         self, sql: str, params: Params = (), *, into: Any = None, timeout: Limit = ..., cache: bool = True
     ) -> Any:
-        """A block that iterates rows in constant memory. Leaving it early stops the query, and keeps its work."""
         return client.stream(self, sql, params, into, timeout, cache)
 
     async def copy_in(
         self, sql: str, source: sources.Source | AsyncIterable[sources.Chunk], *, timeout: Limit = ...
     ) -> Result[Row]:
-        """Runs `COPY ... FROM STDIN` on bytes, a path object, a file or chunks. If they raise, nothing is written."""
         return await sources.copy_in(self, sql, source, timeout)
 
     def copy_out(self, sql: str, params: Params = (), *, timeout: Limit = ...) -> client.Stream[bytes]:
-        """A block that iterates the bytes of `COPY ... TO STDOUT` in chunks."""
         return client.copy_out(self, sql, params, timeout)
 
     async def copy_rows(
@@ -151,21 +142,17 @@ class AsyncConnection(client.Lease):
         *,
         timeout: Limit = ...,
     ) -> Result[Row]:
-        """Loads rows by COPY: all or nothing. `table` is a name or `(schema, name)`; names are quoted."""
         return await sources.copy_rows(self, table, columns, rows, timeout)
 
     async def listen(self, channel: str, *, timeout: Limit = ...) -> None:
-        """Subscribes a connection of one's own to a channel. The name is quoted."""
         await client.listen(self, f"listen {quote_identifier(channel)}", timeout)
 
     async def notifications(self, timeout: Duration = None) -> AsyncIterator[Notification]:
-        """Iterates notifications until `timeout` has passed in all. A lost connection raises."""
         deadline = clock() + seconds("timeout", timeout, True)
         while notification := await client.next_notification(self, deadline):
             yield notification
 
     async def close(self) -> None:
-        """Closes the connection. If it was borrowed, its pool opens another."""
         client.close(self)
 
     async def __aenter__(self) -> AsyncConnection:
@@ -176,5 +163,20 @@ class AsyncConnection(client.Lease):
 
 
 def connect_async(conninfo: ConninfoSource = "", **options: Unpack[ConnectKeywords]) -> Opening[AsyncConnection]:
-    """Opens a connection outside any pool. Await it, or use it in `async with`."""
+    """Opens a connection outside any pool, for asyncio. Await this, or use it in `async with`.
+
+    Args:
+        conninfo: A URL, a `key=value` string or a `Conninfo`; or a function that gives one for each new connection.
+            What it leaves out comes from the `PG*` variables, as in `psql`.
+        **options: Those of `connect`.
+
+    Returns:
+        The connection.
+
+    Raises:
+        ConnectError: No connection could be made. The message names each host and cause.
+        ConninfoError: The connection string cannot be read.
+        TypeError: An option is unknown, or its value is of the wrong type.
+        ValueError: An option's value is out of range.
+    """
     return Opening(client.connect(AsyncConnection, own_connector(conninfo, options), False))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import weakref
+from abc import abstractmethod
 from collections.abc import Awaitable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pqpool._core import Lender
 from pqpool._exceptions import PoolClosed
@@ -25,13 +26,53 @@ class _Listener:
 
     @property
     def channels(self) -> frozenset[str]:
-        """Those that it listens to."""
+        """The channels that it listens to."""
         return self._subscription.channels
 
     @property
     def closed(self) -> bool:
         """True once it or its pool has been closed."""
         return self._subscription.closed
+
+    # The two faces give these their signatures, and inherit the docstrings.
+
+    @abstractmethod
+    def add(self, *args: Any, **kwargs: Any) -> Any:
+        """Listens to more channels. Any thread or task may call this.
+
+        Args:
+            *channels: Their names.
+
+        Raises:
+            InterfaceError: The listener has been closed.
+        """
+
+    @abstractmethod
+    def remove(self, *args: Any, **kwargs: Any) -> Any:
+        """Stops listening to some channels. What has arrived already is still yielded.
+
+        Args:
+            *channels: Their names.
+
+        Raises:
+            InterfaceError: The listener has been closed.
+        """
+
+    @abstractmethod
+    def get(self, *args: Any, **kwargs: Any) -> Any:
+        """Waits for the next event.
+
+        Args:
+            timeout: The most seconds to wait, or None for no limit.
+
+        Returns:
+            A `Notification`, or a `Gap` where some may have been missed. None after `timeout`, or once the listener is
+            closed.
+        """
+
+    @abstractmethod
+    def close(self, *args: Any, **kwargs: Any) -> Any:
+        """Ends the iteration, and closes the connection. Any thread or task may call this."""
 
 
 async def open_listener(face: type[L], lender: Lender, channels: Sequence[str], blocking: bool) -> L:
@@ -47,24 +88,23 @@ async def open_listener(face: type[L], lender: Lender, channels: Sequence[str], 
 
 
 class Listener(_Listener):
-    """Iterates notifications on a connection of its own. Where it may have missed some, it yields a `Gap`."""
+    """Iterates the notifications of some channels. `Pool.listen` makes one.
+
+    When its connection is lost, it reconnects, listens again, and yields a `Gap`.
+    """
 
     __module__ = "pqpool"
 
     def add(self, *channels: str) -> None:
-        """Listens to these as well, from the moment that this returns. It works from any thread."""
         self._subscription.change(channels, ()).wait()
 
     def remove(self, *channels: str) -> None:
-        """Stops listening to these. What has arrived already is still yielded."""
         self._subscription.change((), channels).wait()
 
     def get(self, timeout: Duration = None) -> Notification | Gap | None:
-        """The next event; None after `timeout`, or once it is closed."""
         return run(self._subscription.get(seconds("timeout", timeout, True), True))
 
     def close(self) -> None:
-        """Ends the iteration. It works from any thread."""
         self._subscription.close()
 
     def __iter__(self) -> Listener:
@@ -83,24 +123,24 @@ class Listener(_Listener):
 
 
 class AsyncListener(_Listener):
-    """A `Listener` for asyncio. `add`, `remove` and `close` act when called, so a thread can call them too."""
+    """A `Listener` for asyncio.
+
+    `add`, `remove` and `close` act when they are called, so a thread can call them too. Await their result to know that
+    they have taken effect.
+    """
 
     __module__ = "pqpool"
 
     def add(self, *channels: str) -> Awaitable[None]:
-        """Listens to these as well; for certain, once the result has been awaited."""
         return self._subscription.change(channels, ())
 
     def remove(self, *channels: str) -> Awaitable[None]:
-        """Stops listening to these. What has arrived already is still yielded."""
         return self._subscription.change((), channels)
 
     async def get(self, timeout: Duration = None) -> Notification | Gap | None:
-        """The next event; None after `timeout`, or once it is closed."""
         return await self._subscription.get(seconds("timeout", timeout, True), False)
 
     def close(self) -> Awaitable[None]:
-        """Ends the iteration."""
         self._subscription.close()
         return Receipt(Mailbox(), -math.inf)
 

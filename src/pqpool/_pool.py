@@ -14,7 +14,7 @@ from pqpool._core import Borrow, acquire, execute, execute_many, query, transact
 from pqpool._io.io import run
 from pqpool._listener import Listener, open_listener
 from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
-from pqpool._pool_base import PoolBase
+from pqpool._pool_methods import PoolMethods
 from pqpool._stats import Diagnosis
 from pqpool._wire.wire import Result, Row
 
@@ -26,11 +26,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Pool(PoolBase):
-    """A pool for threads. Every connection that it lends has a clean session.
+class Pool(PoolMethods):
+    """A pool of connections, for threads. Make one with `Pool.create`.
 
-    `wait` overrides, for one borrow, how long to wait for a connection before `PoolTimeout`. `settings` are
-    server settings for that borrow alone. A `lazy` borrow holds no connection until a statement needs one.
+    Every connection that it lends has a clean session: nothing that an earlier borrower set or left is there.
     """
 
     __slots__ = ()
@@ -38,7 +37,6 @@ class Pool(PoolBase):
 
     @classmethod
     def create(cls, conninfo: ConninfoSource = "", **options: Unpack[PoolKeywords]) -> Pool:
-        """Makes a pool and opens `min_size` connections, or raises the first error."""
         pool = cls._unopened(conninfo, options)
         run(pool._lender.open(True))
         return pool
@@ -53,7 +51,6 @@ class Pool(PoolBase):
     def connection(
         self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
     ) -> AbstractContextManager[Connection]:
-        """A block that borrows a connection, in autocommit, and gives it back however the block ends."""
         return Borrow(self._lender, Connection, True, wait, settings, lazy)
 
     def transaction(
@@ -66,7 +63,6 @@ class Pool(PoolBase):
         settings: Settings = None,
         lazy: bool = False,
     ) -> AbstractContextManager[Connection]:
-        """A block that borrows a connection for one transaction."""
         return Borrow(self._lender, Connection, True, wait, settings, lazy, (isolation, read_only, deferrable))
 
     def transact(
@@ -81,9 +77,6 @@ class Pool(PoolBase):
         settings: Settings = None,
         lazy: bool = False,
     ) -> T:
-        """The value of `fn(conn)` in a transaction. It is tried again after a serialization failure, a deadlock,
-        or a lost connection that stored nothing.
-        """
         borrow = Borrow(self._lender, Connection, True, wait, settings, lazy, (isolation, read_only, deferrable))
         value: T = run(transact(borrow, fn, attempts))
         return value
@@ -91,23 +84,17 @@ class Pool(PoolBase):
     def use(
         self, fn: Callable[[Connection], T], wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
     ) -> T:
-        """Calls `fn` with a borrowed connection, and returns its value."""
         with self.connection(wait, settings=settings, lazy=lazy) as conn:
             return fn(conn)
 
     def acquire(self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False) -> Connection:
-        """Borrows a connection, which `release` must give back."""
         return run(acquire(self._lender, Connection, True, wait, settings, lazy))
 
     def diagnose(self, sql: str, settings: Settings = None) -> Diagnosis:
-        """Tells whether a statement stays prepared and is plain under those settings, and why not. It runs nothing of
-        the statement, and raises the server's error for one that cannot be parsed.
-        """
         with self.connection(settings=settings) as conn:
             return run(diagnose(conn, sql))
 
     def listen(self, *channels: str) -> Listener:
-        """A listener on a connection of its own, which it replaces when that is lost."""
         return run(open_listener(Listener, self._lender, channels, True))
 
     @overload
@@ -133,7 +120,6 @@ class Pool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Any:
-        """The connection's `query`, on a borrow of its own."""
         return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, ALL_ROWS, into))
 
     @overload
@@ -159,7 +145,6 @@ class Pool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Any:
-        """The connection's `query_one`, on a borrow of its own."""
         return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, FIRST_ROW, into))
 
     def query_value(
@@ -172,7 +157,6 @@ class Pool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Any:
-        """The connection's `query_value`, on a borrow of its own."""
         return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, FIRST_VALUE, None))
 
     def execute(
@@ -185,7 +169,6 @@ class Pool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Result[Row]:
-        """The connection's `execute`, on a borrow of its own."""
         return run(execute(self._lender, True, sql, params, wait, timeout, cache, settings))
 
     @overload
@@ -211,11 +194,9 @@ class Pool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Any:
-        """The connection's `execute_many`, on a borrow of its own."""
         return run(execute_many(self._lender, True, sql, rows, wait, timeout, cache, settings, into))
 
     def close(self, wait: float | timedelta | None = 0) -> None:
-        """Closes idle connections now, and borrowed ones when they come back, for which it can `wait`."""
         run(self._lender.close_gracefully(True, wait))
 
     def __enter__(self) -> Pool:

@@ -16,7 +16,7 @@ from pqpool._io.opening import Opening
 from pqpool._listener import AsyncListener, open_listener
 from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
 from pqpool._pool import Pool
-from pqpool._pool_base import PoolBase
+from pqpool._pool_methods import PoolMethods
 from pqpool._stats import Diagnosis
 from pqpool._wire.wire import Result, Row
 
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class AsyncPool(PoolBase):
-    """A pool for asyncio, on any number of loops. Every connection that it lends has a clean session.
+class AsyncPool(PoolMethods):
+    """A pool of connections, for asyncio, on any number of event loops. Make one with `AsyncPool.create`.
 
-    `wait` overrides, for one borrow, how long to wait for a connection before `PoolTimeout`. `settings` are
-    server settings for that borrow alone. A `lazy` borrow holds no connection until a statement needs one.
+    It has the methods of `Pool`. Await those that wait for the server, and use `async with` and `async for` in place of
+    `with` and `for`.
     """
 
     __slots__ = ()
@@ -38,7 +38,6 @@ class AsyncPool(PoolBase):
 
     @classmethod
     def create(cls, conninfo: ConninfoSource = "", **options: Unpack[PoolKeywords]) -> Opening[AsyncPool]:
-        """Makes a pool and opens `min_size` connections. Await it, or use it in `async with`."""
         pool = cls._unopened(conninfo, options)
 
         async def opened() -> AsyncPool:
@@ -55,7 +54,6 @@ class AsyncPool(PoolBase):
     def connection(
         self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
     ) -> AbstractAsyncContextManager[AsyncConnection]:
-        """A block that borrows a connection, in autocommit, and gives it back however the block ends."""
         return Borrow(self._lender, AsyncConnection, False, wait, settings, lazy)
 
     def transaction(
@@ -68,7 +66,6 @@ class AsyncPool(PoolBase):
         settings: Settings = None,
         lazy: bool = False,
     ) -> AbstractAsyncContextManager[AsyncConnection]:
-        """A block that borrows a connection for one transaction."""
         return Borrow(self._lender, AsyncConnection, False, wait, settings, lazy, (isolation, read_only, deferrable))
 
     async def transact(
@@ -83,9 +80,6 @@ class AsyncPool(PoolBase):
         settings: Settings = None,
         lazy: bool = False,
     ) -> T:
-        """The value of `fn(conn)` in a transaction. It is tried again after a serialization failure, a deadlock,
-        or a lost connection that stored nothing.
-        """
         borrow = Borrow(self._lender, AsyncConnection, False, wait, settings, lazy, (isolation, read_only, deferrable))
         value: T = await transact(borrow, fn, attempts)
         return value
@@ -98,23 +92,17 @@ class AsyncPool(PoolBase):
         settings: Settings = None,
         lazy: bool = False,
     ) -> T:
-        """Awaits `fn` with a borrowed connection, and returns its value."""
         async with self.connection(wait, settings=settings, lazy=lazy) as conn:
             return await fn(conn)
 
     def acquire(self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False) -> Opening[AsyncConnection]:
-        """Borrows a connection. Await it and `release` it, or use it in `async with`."""
         return Opening(acquire(self._lender, AsyncConnection, False, wait, settings, lazy))
 
     async def diagnose(self, sql: str, settings: Settings = None) -> Diagnosis:
-        """Tells whether a statement stays prepared and is plain under those settings, and why not. It runs nothing of
-        the statement, and raises the server's error for one that cannot be parsed.
-        """
         async with self.connection(settings=settings) as conn:
             return await diagnose(conn, sql)
 
     def listen(self, *channels: str) -> Opening[AsyncListener]:
-        """A listener on a connection of its own, which it replaces when that is lost. Await it, or use `async with`."""
         return Opening(open_listener(AsyncListener, self._lender, channels, False))
 
     @overload
@@ -140,7 +128,6 @@ class AsyncPool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Any:
-        """The connection's `query`, on a borrow of its own."""
         return await query(self._lender, False, sql, params, wait, timeout, cache, settings, ALL_ROWS, into)
 
     @overload
@@ -166,7 +153,6 @@ class AsyncPool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Any:
-        """The connection's `query_one`, on a borrow of its own."""
         return await query(self._lender, False, sql, params, wait, timeout, cache, settings, FIRST_ROW, into)
 
     async def query_value(
@@ -179,7 +165,6 @@ class AsyncPool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Any:
-        """The connection's `query_value`, on a borrow of its own."""
         return await query(self._lender, False, sql, params, wait, timeout, cache, settings, FIRST_VALUE, None)
 
     async def execute(
@@ -192,7 +177,6 @@ class AsyncPool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Result[Row]:
-        """The connection's `execute`, on a borrow of its own."""
         return await execute(self._lender, False, sql, params, wait, timeout, cache, settings)
 
     @overload
@@ -218,11 +202,9 @@ class AsyncPool(PoolBase):
         wait: Limit = ...,
         settings: Settings = None,
     ) -> Any:
-        """The connection's `execute_many`, on a borrow of its own."""
         return await execute_many(self._lender, False, sql, rows, wait, timeout, cache, settings, into)
 
     async def close(self, wait: float | timedelta | None = 0) -> None:
-        """Closes idle connections now, and borrowed ones when they come back, for which it can `wait`."""
         await self._lender.close_gracefully(False, wait)
 
     async def __aenter__(self) -> AsyncPool:

@@ -60,11 +60,15 @@ class PoolBase:
 
     @property
     def closed(self) -> bool:
-        """True once `close` has been called, through either face."""
+        """True once `close` has been called."""
         return self._lender.closed
 
     def stats(self) -> Stats:
-        """The counts at this moment, and the running totals."""
+        """Tells how the pool is doing. It does no I/O.
+
+        Returns:
+            The counts at this moment, and the running totals.
+        """
         return self._lender.stats()
 
     def expire(self) -> None:
@@ -72,21 +76,39 @@ class PoolBase:
         self._lender.expire()
 
     def resize(self, size: int, min_size: int | None = None) -> None:
-        """Takes effect at once, except that a borrowed connection goes only when it comes back.
+        """Changes the size of the pool at once. A borrowed connection is closed only when it comes back.
 
-        A `min_size` that was given earlier still holds, as far as `size` allows; otherwise it follows `size`.
+        Args:
+            size: The most connections that serve at once.
+            min_size: How many are kept open. By default, the `min_size` that was last given, as far as `size` allows;
+                or else `size`.
+
+        Raises:
+            ValueError: `size` is below 1, or `min_size` is above it.
+            PoolClosed: The pool has been closed.
         """
         self._lender.resize(size, min_size)
 
     def add_observer(self, observer: Observer) -> None:
-        """Has the observer told of each borrow, give-back, query, connect and discard from now on."""
+        """Has an observer told of each borrow, statement and connection from now on.
+
+        Args:
+            observer: An instance of your subclass of `Observer`.
+
+        Raises:
+            TypeError: It is no `Observer`.
+        """
         if not isinstance(observer, Observer):
             raise TypeError(f"observer must be a pqpool.Observer, not {type(observer).__name__}")
         with _observers_lock:
             self._lender.observers += (observer,)
 
     def remove_observer(self, observer: Observer) -> None:
-        """Undoes `add_observer`."""
+        """Stops telling an observer.
+
+        Args:
+            observer: One that `add_observer` was given.
+        """
         with _observers_lock:
             self._lender.observers = tuple(other for other in self._lender.observers if other is not observer)
 

@@ -7,7 +7,17 @@ LONGEST_NAME = 63  # bytes; the server would cut a longer one, which could then 
 
 
 def quote_identifier(*parts: str) -> str:
-    """A name that is safe to put into SQL. Several parts make a qualified one: `"schema"."table"`."""
+    """Makes a name safe to put into SQL, where a parameter cannot stand.
+
+    Args:
+        *parts: The name. Several make a qualified one, as in `"schema"."table"`.
+
+    Returns:
+        The name in double quotes.
+
+    Raises:
+        ProgrammingError: A part is empty, holds a NUL, or is longer than 63 bytes.
+    """
     if not parts:
         raise TypeError("quote_identifier() needs a name")
     for part in parts:

@@ -17,12 +17,25 @@ DURATION_BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0
 
 @dataclass(frozen=True)
 class Stats:
-    """A pool at one moment. `open` is `idle` plus `in_use`. From `replaced` on, all are running totals.
+    """A pool at one moment. From `replaced` on, the fields are running totals.
 
-    `abandoned` counts, apart from `open`, the backends that may still be running a statement that was given up.
-    `overloaded` says that the newest waiter is served first.
-    `connect_error` is why the latest connect failed, and None once one has worked. Times are seconds.
-    `discards` counts the connections given up, by reason; `replaced` is all but the idle, resized and detached.
+    Attributes:
+        size: The most connections that serve at once.
+        open: `idle` plus `in_use`.
+        idle: The connections that are free.
+        in_use: The connections that are borrowed.
+        waiting: The borrowers who wait for one.
+        abandoned: The backends, apart from `open`, that may still be running a statement whose caller has given up.
+        overloaded: Whether the newest waiter is being served first.
+        connect_error: Why the latest attempt to connect failed; None once one has worked.
+        replaced: All the `discards` but for the reasons `idle`, `resized` and `detached`.
+        borrows: The borrows so far.
+        timeouts: Those that raised `PoolTimeout`.
+        wait_time: The seconds that borrowers have waited for connections.
+        hold_time: The seconds that they have held them.
+        connects: The connections that were opened.
+        connect_failures: The attempts to connect that failed.
+        discards: The connections that were given up, by reason.
     """
 
     size: int
@@ -47,8 +60,10 @@ class Stats:
 class Diagnosis:
     """What `Pool.diagnose` says of a statement.
 
-    `is_cached`: it stays prepared once it is in regular use. `is_plain`: it is a plain read or a plain write, and so
-    needs no reset. `reasons` has a sentence for each thing that stands in the way of either.
+    Attributes:
+        is_cached: Whether it stays prepared once it is in regular use.
+        is_plain: Whether it is a plain read or a plain write, and so needs no reset.
+        reasons: A sentence for each thing that stands in the way of either.
     """
 
     is_cached: bool
@@ -64,19 +79,30 @@ class Observer:
     """
 
     def borrowed(self, waited: float) -> None:
-        """A connection was lent."""
+        """A connection was lent, after the borrower had `waited` so many seconds."""
 
     def timed_out(self, waited: float) -> None:
-        """A borrow got `PoolTimeout`."""
+        """A borrower got `PoolTimeout`, after it had `waited` so many seconds."""
 
     def given_back(self, held: float) -> None:
-        """A borrow ended."""
+        """A borrow ended, which had `held` its connection for so many seconds."""
 
     def queried(self, sql: str, took: float, error: BaseException | None) -> None:
-        """A statement ended. Its parameters are never passed on."""
+        """A statement ended.
+
+        Args:
+            sql: Its text. Its parameters are never passed on.
+            took: The seconds that it took.
+            error: What it raised, or None.
+        """
 
     def connected(self, took: float, error: BaseException | None) -> None:
-        """An attempt to open a connection ended."""
+        """An attempt to open a connection ended.
+
+        Args:
+            took: The seconds that it took.
+            error: Why it failed, or None.
+        """
 
     def discarded(self, reason: str) -> None:
         """A connection was given up, for one of the reasons in `Stats.discards`."""

@@ -89,9 +89,12 @@ def whole_days(span: timedelta) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Codec:
-    """Converts one server type through its text form.
+    """Converts one of the server's types through its text form. Pass it in the `codecs` option.
 
-    `decode` gets each value read. `encode` gets each parameter that is an instance of `python_type`.
+    Attributes:
+        decode: Makes a value of the text that the server sends.
+        encode: Makes text of a parameter that is an instance of `python_type`.
+        python_type: The class of such parameters.
     """
 
     decode: Callable[[str], Any]

@@ -35,9 +35,15 @@ def instrument(
     tracer_provider: trace.TracerProvider | None = None,
     meter_provider: metrics.MeterProvider | None = None,
 ) -> pqpool.Observer:
-    """Reports a span for each statement, and the pool's metrics. The providers default to the global ones.
+    """Reports a span for each statement, and the pool's metrics. Parameters are left out, and literals become `?`.
 
-    Parameters are left out, and literals in the SQL become `?`. Pass the result to `remove_observer` to stop.
+    Args:
+        pool: The pool.
+        tracer_provider: By default, the global one.
+        meter_provider: By default, the global one.
+
+    Returns:
+        The observer that does it. Pass it to the pool's `remove_observer` to stop.
     """
     meter = metrics.get_meter("pqpool", pqpool.__version__, meter_provider)
     observer = _Tracing(pool, trace.get_tracer("pqpool", pqpool.__version__, tracer_provider), meter)

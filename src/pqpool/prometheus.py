@@ -137,7 +137,14 @@ class PoolCollector(Collector):
             self.add(pool)
 
     def add(self, pool: AnyPool) -> None:
-        """Reports one more pool. It may take the name of one that has been closed."""
+        """Reports one more pool.
+
+        Args:
+            pool: The pool. It may have the name of one that has been closed.
+
+        Raises:
+            ValueError: An open pool of that name is being reported already.
+        """
         if pool.name in self._pools and not self._pools[pool.name].closed:
             raise ValueError(f"a pool named {pool.name!r} is being reported already")
         self._pools[pool.name] = pool

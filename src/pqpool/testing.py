@@ -127,10 +127,20 @@ def _start_on_a_free_port(folder: Path, tries: int) -> Server:
 def temporary_server(
     settings: Mapping[str, object] | None = None, *, standby_of: Server | None = None
 ) -> Iterator[Server]:
-    """Runs a new server on a free loopback port, and removes it afterwards. It works as root too.
+    """Runs a new server on a free loopback port for a `with` block, and removes it afterwards. It works as root too.
 
-    `settings` go into its postgresql.conf. With `standby_of`, it is a hot standby of that server.
-    It trusts every local user and does not fsync, so keep nothing in it.
+    The server trusts every local user and does not fsync, so keep nothing in it.
+
+    Args:
+        settings: What to put into its postgresql.conf.
+        standby_of: Another such server, of which this one is to be a hot standby.
+
+    Yields:
+        The server, which is also its own URL.
+
+    Raises:
+        FileNotFoundError: PostgreSQL's programs are not installed.
+        RuntimeError: The server could not be started.
     """
     owner = _unprivileged()
     # Not $TMPDIR: that may be closed to nobody, or too long for a socket's path.

@@ -257,7 +257,7 @@ def test_every_public_name_has_a_docstring():
     public = [getattr(pqpool, name) for name in pqpool.__all__]
     for cls in (pqpool.Pool, pqpool.AsyncPool, pqpool.Connection, pqpool.AsyncConnection, pqpool.Observer):
         public += [getattr(cls, name) for name in dir(cls) if name[0] != "_"]
-    assert [thing for thing in [*public, pqpool.errors.UniqueViolation] if not thing.__doc__] == []
+    assert [thing for thing in [*public, pqpool.errors.UniqueViolation] if not inspect.getdoc(thing)] == []
 
 
 def test_leaving_a_block_twice_is_an_error(pool):

@@ -57,19 +57,39 @@ reporting: threading.local
 class Lease:
     def __init__(self, /, *args: Any, **kwargs: Any) -> None: ...
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """True once the connection has been closed, given back or lost."""
     @property
-    def backend_pid(self) -> int: ...
+    def backend_pid(self) -> int:
+        """The process id of the backend. On a lazy borrow, asking for it takes a connection."""
     @property
-    def server_version(self) -> int: ...
+    def server_version(self) -> int:
+        """The server's version as a number: 150008 is 15.8. On a lazy borrow, asking for it takes a connection."""
     @property
-    def in_transaction(self) -> bool: ...
+    def in_transaction(self) -> bool:
+        """True inside a transaction, even one that has failed."""
     @property
-    def timeout(self) -> float | None: ...
+    def timeout(self) -> float | None:
+        """Seconds after which a statement is cancelled, or None. You can set it, to the end of this borrow."""
     @timeout.setter
     def timeout(self, value: Duration) -> None: ...
-    def release(self) -> None: ...
-    def detach(self) -> Self: ...
+    def release(self) -> None:
+        """Gives a borrowed connection back, and rolls back any open transaction.
+
+        It never waits, so it is not awaited. Any thread may call it, any number of times.
+
+        Raises:
+            CommitUnknown: A stream was still open, and its work may or may not be stored.
+        """
+    def detach(self) -> Self:
+        """Takes the connection out of its pool for good.
+
+        Returns:
+            The same connection, which you must close.
+
+        Raises:
+            InterfaceError: The connection has been given back, or another call is using it.
+        """
 
 @type_check_only
 class _Block(Generic[_T]):
@@ -92,21 +112,64 @@ class TransactionBlock(_Block[_L]):
 
 @final
 class Answer(Generic[_T]):
-    def result(self) -> _T: ...
+    """The answer to one statement of a pipeline."""
+    def result(self) -> _T:
+        """Gives the outcome of the statement, after sending what is queued if it has to. Under asyncio, await it.
+
+        Returns:
+            The `Result`.
+
+        Raises:
+            DatabaseError: The server refused the statement, or a value cannot be converted. `pqpool.errors` has a class
+                for each SQLSTATE.
+            QueryTimeout: The `timeout` has passed.
+            ConnectionLost: The connection has ended. If the work may have been stored, this is a `CommitUnknown`.
+        """
 
 @final
 class Pipeline(_Block[Pipeline[_T]], Generic[_T]):
+    """Queues statements, to send them in one round trip. A connection's `pipeline()` makes one."""
     def __init__(self, lease: Lease, timeout: Limit) -> None: ...
     def query(
         self, sql: str, params: Params = (), *, into: Callable[..., Any] | None = None, cache: bool = True
-    ) -> Answer[_T]: ...
-    def execute(self, sql: str, params: Params = (), *, cache: bool = True) -> Answer[_T]: ...
+    ) -> Answer[_T]:
+        """Queues a query. It sends nothing, so it is not awaited.
+
+        Args:
+            sql: One statement. Its placeholders are `$1`, `$2` or `$name`.
+            params: A list or tuple for `$1`, `$2`, or a mapping for `$name`.
+            into: What to make of each row in place of a `Row`: `dict`, `tuple`, or a class or function that takes the
+                columns as keywords, such as a dataclass.
+            cache: False has the server parse and plan the statement afresh.
+
+        Returns:
+            An `Answer`, whose `result()` gives the rows.
+
+        Raises:
+            ProgrammingError: The parameters do not fit the placeholders, or one cannot be sent.
+        """
+    def execute(self, sql: str, params: Params = (), *, cache: bool = True) -> Answer[_T]:
+        """Queues a statement. It sends nothing, so it is not awaited.
+
+        Args:
+            sql: One statement. Its placeholders are `$1`, `$2` or `$name`.
+            params: A list or tuple for `$1`, `$2`, or a mapping for `$name`.
+            cache: False has the server parse and plan the statement afresh.
+
+        Returns:
+            An `Answer`, whose `result()` gives the rows.
+
+        Raises:
+            ProgrammingError: The parameters do not fit the placeholders, or one cannot be sent.
+        """
 
 @disjoint_base
 class Stream(_Block[Stream[_T]], Generic[_T]):
+    """Iterates the rows of `stream()`, or the bytes of `copy_out()`, with `for` or `async for`."""
     def __init__(self, lease: Lease, request: Request, into: Any, timeout: Limit) -> None: ...
     @property
-    def columns(self) -> tuple[str, ...]: ...
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns, once the stream has started."""
     def __iter__(self) -> Self: ...
     def __next__(self) -> _T: ...
     def __aiter__(self) -> Self: ...
