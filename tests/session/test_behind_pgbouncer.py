@@ -9,13 +9,17 @@ import pytest
 import pqpool
 from tests.client import test_bulk, test_queries, test_streams, test_transactions
 from tests.lending import test_settings
-from tests.session import test_clean_lend, test_guard, test_plain_writes, test_random_migrations, test_statement_cache
+from tests.session import test_clean_lend, test_random_migrations, test_statement_cache
+from tests.session.guard import test_migrations, test_pipelines, test_retyping, test_what_is_kept
+from tests.session.guard.migrations import AFRESH, MIGRATIONS, PATH
+from tests.session.guard.ways import WAYS, is_allowed
+from tests.session.plain import test_writes
 from tests.support.faces import FACES
 from tests.support.helpers import in_background, warm
 from tests.support.servers import keeps_names, pgbouncer
 
 ONLY_DIRECT = {
-    # They count one backend's prepared statements; test_poolers.py has their like.
+    # They count one backend's prepared statements; poolers/test_prepared.py has their like.
     "test_a_statement_is_cached_with_or_without_casts_and_each_int_size_apart",
     "test_statements_stay_prepared_in_every_kind_of_call",
     "test_statements_stay_prepared_under_an_old_snapshot",
@@ -45,13 +49,14 @@ ONLY_DIRECT = {
     "test_a_setup_that_cannot_hold_is_refused",
     "test_a_setup_that_leaves_a_transaction_open_is_refused_without_a_reset_too",
 }
-SUITES = (test_clean_lend, test_transactions, test_statement_cache, test_guard, test_bulk, test_queries, test_streams)
-CACHING = (test_random_migrations, test_plain_writes)
+GUARD = (test_migrations, test_retyping, test_pipelines, test_what_is_kept)
+SUITES = (test_clean_lend, test_transactions, test_statement_cache, *GUARD, test_bulk, test_queries, test_streams)
+CACHING = (test_random_migrations, test_writes)
 for suite in (*SUITES, *CACHING, test_settings):
     globals().update(
         {name: it for name, it in vars(suite).items() if name.startswith("test_") and name not in ONLY_DIRECT}
     )
-KEPT_STATEMENTS = {name for suite in (test_statement_cache, test_guard, *CACHING) for name in vars(suite)}
+KEPT_STATEMENTS = {name for suite in (test_statement_cache, *GUARD, *CACHING) for name in vars(suite)}
 left_prepared, charges = test_clean_lend.left_prepared, test_streams.charges
 
 
@@ -98,14 +103,14 @@ def is_kept(pool, sql, params):
         return conn.query_value(kept, [f"{sql}\n-- pqpool"], cache=False)
 
 
-@pytest.mark.parametrize("way", test_guard.WAYS)
-@pytest.mark.parametrize("change", test_guard.MIGRATIONS)
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("change", MIGRATIONS)
 def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, change, way):
-    schema, sql, params, migration, _ = test_guard.MIGRATIONS[change]
+    schema, sql, params, migration, _ = MIGRATIONS[change]
     admin.execute(f"create schema front; create table log (n int); {schema}")
-    with pqpool.Pool.create(server, size=1, settings=test_guard.PATH | {"TimeZone": "America/New_York"}) as pool:
+    with pqpool.Pool.create(server, size=1, settings=PATH | {"TimeZone": "America/New_York"}) as pool:
         before = warm(pool, sql, params)
-        assert is_kept(pool, sql, params) == (change not in test_guard.AFRESH)
-        assert test_guard.is_allowed(way(pool, lambda: admin.execute(migration), sql, params), before, change, way)
+        assert is_kept(pool, sql, params) == (change not in AFRESH)
+        assert is_allowed(way(pool, lambda: admin.execute(migration), sql, params), before, change, way)
         warm(pool, sql, params)
         assert pool.stats().replaced == 0

@@ -6,7 +6,8 @@ import pytest
 
 import pqpool
 from pqpool._session.catalog import functions, guards, verdict
-from tests.session.test_guard import PATH, RETURNS, outcome, streamed
+from tests.session.guard.migrations import PATH, RETURNS
+from tests.session.guard.ways import outcome, streamed
 
 VIEW = "create view v as select a from public.t"
 SCHEMA = f"""create schema front; create schema side; create role member; create role guest;

@@ -4,7 +4,7 @@ import pytest
 
 import pqpool
 from pqpool import errors
-from tests.session.test_plain_reads import MARK, SETS, TRUE, resets_during
+from tests.session.plain.support import MARK, SETS, TRUE, resets_during
 from tests.support.helpers import backends, eventually, in_background, warm
 
 SCHEMA = f"""create role member login; alter default privileges grant all on tables to member;
