@@ -11,11 +11,9 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 import pqpool
 from pqpool.testing import temporary_server
-from tests.edges import test_sqlalchemy
-from tests.edges.test_sqlalchemy import PID, on_both_engines, run_at, url_of
+from tests.sqlalchemy.support import PID, on_both_engines, run_at, url_of
 from tests.support.helpers import backends, eventually, terminate_all
 
-engines = test_sqlalchemy.engines
 SCHEMA = """create table users (id int primary key, name text); insert into users values (1, 'a'); create role member;
     create view who as select current_user::text as name, coalesce(current_setting('app.who', true), '') as who;
     grant all on users, who to member"""
