@@ -19,6 +19,8 @@ from urllib.parse import quote
 import pqpool
 from bench import application, cache, contenders, django_requests, growth, measure, overload, report
 from bench.backends import Backends
+from bench.contenders.base import SIZE
+from bench.contenders.statements import COUNT
 from bench.workloads import DATA, SCALE, WORKLOADS
 from pqpool.testing import _programs, temporary_server
 from tests.support.helpers import ROOT
@@ -60,7 +62,7 @@ def networks(server):
             urls[report.LOOPBACK + suffix] = f"{server}?sslmode={mode}"
             urls[report.RELAYED + suffix] = f"{distant}?sslmode={mode}"
             to_server = f"server_tls_sslmode = {mode}"
-            bouncer = bouncers.enter_context(pgbouncer(server, "transaction", 2 * contenders.SIZE, to_server))
+            bouncer = bouncers.enter_context(pgbouncer(server, "transaction", 2 * SIZE, to_server))
             if bouncer.keeps_names:  # asyncpg needs one that does
                 urls[report.POOLED + suffix] = urls[report.LOOPBACK].replace(str(server.port), str(bouncer.port))
         yield urls
@@ -92,7 +94,7 @@ def opened(contender, workload, url, load):
 
 def rows_counted_in(seconds, admin):
     started = time.perf_counter()
-    return int(admin.query_value(contenders.COUNT, [5_000_000]) * seconds / (time.perf_counter() - started))
+    return int(admin.query_value(COUNT, [5_000_000]) * seconds / (time.perf_counter() - started))
 
 
 def take_turns(entrants, workload, backends, options, load=0, after_round=lambda samples: None):

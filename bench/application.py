@@ -8,8 +8,9 @@ import sqlalchemy as sa
 from sqlalchemy import orm
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bench import cache, contenders
+from bench import cache
 from bench.cache import Asyncpg, Case, Tasks, Threads, has_its_keys
+from bench.contenders import on_sqlalchemy
 from bench.workloads import DATA, Workload, are_its_notes, tenant
 
 USERS, PARTITIONS, SERVICE = 10_000, 16, 0.05
@@ -55,7 +56,7 @@ def name_of(key):
     return sa.select(User.name).where(User.id == key)
 
 
-class AsyncpgSessions(contenders.AsyncpgUnderSession):
+class AsyncpgSessions(on_sqlalchemy.AsyncpgUnderSession):
     async def read_twice(self, key, pause=0):
         async with AsyncSession(self.engine) as session:
             user = await session.get(User, key)
@@ -75,10 +76,10 @@ class AsyncpgSessions(contenders.AsyncpgUnderSession):
 
 
 class OurAsyncSessions(AsyncpgSessions):
-    name, driver = contenders.OursUnderAsyncSession.name, "pqpool"
+    name, driver = on_sqlalchemy.OursUnderAsyncSession.name, "pqpool"
 
 
-class PsycopgSessions(contenders.QueuePool):
+class PsycopgSessions(on_sqlalchemy.QueuePool):
     def read_twice(self, key, pause=0):
         with orm.Session(self.engine) as session:
             user = session.get(User, key)
@@ -98,7 +99,7 @@ class PsycopgSessions(contenders.QueuePool):
 
 
 class OurSessions(PsycopgSessions):
-    name, driver = contenders.OursUnderSession.name, "pqpool"
+    name, driver = on_sqlalchemy.OursUnderSession.name, "pqpool"
 
 
 def key(n):

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import asyncpg
 
 import pqpool
-from bench import contenders, report
-from bench.contenders import TPCB
+from bench import report
+from bench.contenders import on_asyncpg, on_pqpool
+from bench.contenders.statements import TPCB
 from bench.workloads import WORKLOADS, Workload
 from pqpool._options import ConnectOptions
 
@@ -39,7 +40,7 @@ def data():
         create policy odd on secured to role1 using (id % 2 = 1); {WALLETS}"""
 
 
-class Threads(contenders.Ours):
+class Threads(on_pqpool.Ours):
     def read(self, given):
         sql, values, settings = given
         return self.pool.query(sql, values, settings=settings)
@@ -61,7 +62,7 @@ class Threads(contenders.Ours):
                 return
 
 
-class Tasks(contenders.OursAsync):
+class Tasks(on_pqpool.OursAsync):
     async def read(self, given):
         sql, values, settings = given
         return await self.pool.query(sql, values, settings=settings)
@@ -92,7 +93,7 @@ class CacheOff(Tasks):
         await super().open(url, statement_cache=0)
 
 
-class Asyncpg(contenders.Asyncpg):
+class Asyncpg(on_asyncpg.Asyncpg):
     async def read(self, given):
         sql, values, settings = given
         async with self.pool.acquire() as conn:

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 import pqpool
 from bench.cache import Case
-from bench.contenders import SIZE, Contender
+from bench.contenders.base import SIZE, Contender
 from bench.workloads import Workload
 
 ARTICLES, PAGE, SERVICE = 10_000, 50, 0.05

@@ -12,7 +12,7 @@ import psycopg_pool
 import uvloop
 
 import pqpool
-from bench.contenders import SIZE
+from bench.contenders.base import SIZE
 
 DEADLINE, QUERY_TIME = 0.25, 0.01
 PHASES = ((2, 0.75), (2, 1.5), (3, 0.75))  # seconds, and arrivals as a share of capacity

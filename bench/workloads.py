@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
-from bench.contenders import BYTEAS, FLOATS, ROWS, UUIDS
+from bench.contenders.statements import BYTEAS, FLOATS, ROWS, UUIDS
 
 SCALE = 10
 DATA = """
