@@ -40,7 +40,8 @@ def test_a_first_connect_that_fails_is_raised_at_once_and_do_connect_rotates_pas
 
 def test_a_crowd_of_tasks_fires_one_connect_event_for_each_connection_and_may_share_one(server):
     async def main():
-        engine, connects = create_async_engine(url_of(server), pool_size=2, max_overflow=0), []
+        engine = create_async_engine(url_of(server), pool_size=2, max_overflow=0, connect_args={"min_size": 2})
+        connects = []
         sa.event.listen(engine.sync_engine, "connect", lambda *_: connects.append(1))
 
         async def ask():
@@ -56,7 +57,7 @@ def test_a_crowd_of_tasks_fires_one_connect_event_for_each_connection_and_may_sh
 
 @on_both_engines
 def test_connect_and_close_fire_once_for_each_backend(engines, admin):
-    engine, events = engines(pool_timeout=7), []
+    engine, events = engines(pool_timeout=7, connect_args={"min_size": 1}), []
 
     @sa.event.listens_for(engine, "connect")
     def connected(connection, record):

@@ -171,7 +171,8 @@ def test_an_isolation_level_cannot_change_once_a_checkout_has_read(engines):
 
 def test_many_waiting_requests_share_two_connections_and_the_events_stay_true(server, admin):
     async def main():
-        engine, events = create_async_engine(url_of(server), pool_size=2, max_overflow=0), collections.Counter()
+        engine = create_async_engine(url_of(server), pool_size=2, max_overflow=0, connect_args={"min_size": 2})
+        events = collections.Counter()
         for name in ("connect", "close", "checkout", "checkin"):
             sa.event.listen(engine.sync_engine, name, lambda *_, name=name: events.update([name]))
         sa.event.listen(engine.sync_engine, "connect", lambda _, record: record.info.update(is_set_up=True))

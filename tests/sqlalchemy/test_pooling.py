@@ -30,7 +30,7 @@ def test_pool_arguments_map_to_pqpools(engines, admin):
     ).execution_options(pqpool_lazy=False)
     assert not backends(admin)
     with engine.connect():
-        assert len(backends(admin, "application_name = 'shop'")) == 2
+        assert len(backends(admin, "application_name = 'shop'")) == 1
         with engine.connect(), engine.connect(), pytest.raises(sa.exc.TimeoutError, match="3 of 3 in use"):
             engine.connect()
     assert engine.pool.pqpool._lender.options.max_lifetime == pytest.approx(100)
@@ -39,6 +39,8 @@ def test_pool_arguments_map_to_pqpools(engines, admin):
     eventually(lambda: not backends(admin))
     with engine.connect() as conn:
         assert conn.scalar(PID)
+    with engines(pool_size=3, connect_args={"min_size": 2, "application_name": "ready"}).connect():
+        assert len(backends(admin, "application_name = 'ready'")) == 2
 
 
 @on_both_engines

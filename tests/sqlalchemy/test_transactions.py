@@ -43,7 +43,7 @@ def test_transactions(engines, table):
 
 def test_async_sessions_stream_and_can_be_cancelled(server, admin):
     async def main():
-        engine = create_async_engine(url_of(server), pool_size=2, max_overflow=0)
+        engine = create_async_engine(url_of(server), pool_size=2, max_overflow=0, connect_args={"min_size": 2})
         sessions = async_sessionmaker(engine)
 
         async def ask(sql):
