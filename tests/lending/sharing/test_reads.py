@@ -50,16 +50,18 @@ def blocked_leader(admin, server, pool, **keywords):
 
 
 @pytest.mark.parametrize("share", [True, False])
-def test_reads_go_out_behind_one_another_unless_that_is_turned_off(proxy, distant, share):
-    pool = distant(share=share)
+def test_reads_go_out_behind_one_another_unless_that_is_turned_off(admin, proxy, distant, share):
+    pool, notes = distant(share=share, wait=60), [f"note-{n}" for n in range(5)]
     pool.add_observer(pqpool.Observer())
-
-    def five_reads():
-        reads = [in_background(pool.query_value, READ, [f"note-{n}"]) for n in range(5)]
-        assert [read.result() for read in reads] == [f"note-{n}" for n in range(5)]
-
-    # On a busy machine a thread may start too late to join the others.
-    assert any(proxy.round_trips(five_reads) == (1 if share else 5) for _ in range(3))
+    with admin.transaction():
+        admin.execute("lock table t")  # so that whatever goes out does so before any answer
+        with pool.connection():
+            reads = [in_background(pool.query_value, READ, [note]) for note in notes]
+            eventually(lambda: pool.stats().waiting == 5)
+        eventually(lambda: admin.query("select from pg_locks where not granted"))
+        eventually(lambda: sum(note.encode() in proxy.sent for note in notes) == (5 if share else 1))
+        assert share or pool.stats().waiting == 4
+    assert [read.result() for read in reads] == notes
 
 
 def test_they_do_not_while_a_connection_is_idle(server):
