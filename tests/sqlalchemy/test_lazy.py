@@ -11,11 +11,9 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 import pqpool
 from pqpool.testing import temporary_server
-from tests.edges import test_sqlalchemy
-from tests.edges.test_sqlalchemy import PID, on_both_engines, run_at, url_of
+from tests.sqlalchemy.support import PID, on_both_engines, run_at, url_of
 from tests.support.helpers import backends, eventually, terminate_all
 
-engines = test_sqlalchemy.engines
 SCHEMA = """create table users (id int primary key, name text); insert into users values (1, 'a'); create role member;
     create view who as select current_user::text as name, coalesce(current_setting('app.who', true), '') as who;
     grant all on users, who to member"""
@@ -173,7 +171,8 @@ def test_an_isolation_level_cannot_change_once_a_checkout_has_read(engines):
 
 def test_many_waiting_requests_share_two_connections_and_the_events_stay_true(server, admin):
     async def main():
-        engine, events = create_async_engine(url_of(server), pool_size=2, max_overflow=0), collections.Counter()
+        engine = create_async_engine(url_of(server), pool_size=2, max_overflow=0, connect_args={"min_size": 2})
+        events = collections.Counter()
         for name in ("connect", "close", "checkout", "checkin"):
             sa.event.listen(engine.sync_engine, name, lambda *_, name=name: events.update([name]))
         sa.event.listen(engine.sync_engine, "connect", lambda _, record: record.info.update(is_set_up=True))
