@@ -32,16 +32,22 @@ def test_the_examples_run(admin, server, monkeypatch, page):
     assert run_program(quiet + "\n".join(python_blocks(page)) + "\nprint('done')").endswith("done\n")
 
 
+def test_the_examples_page_names_its_files_as_the_site_reads_them():
+    blocks = re.findall(r"^```\w+\n(.*)\n```", (ROOT / "docs/examples.md").read_text(), re.MULTILINE)
+    assert len(blocks) > 5 and all(re.fullmatch('--8<-- "examples/.*"', block) for block in blocks)
+
+
 def test_the_recipes_fixture_rolls_back(tmp_path):
     (tmp_path / "test_recipe.py").write_text(python_blocks(ROOT / "docs/recipes.md")[0])
     done = subprocess.run([*PYTHON, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
-    assert "2 passed" in done.stdout, done.stdout
+    assert "3 passed" in done.stdout, done.stdout
 
 
 def test_the_first_service_serves(server, admin, tmp_path, cleanup):
     *first_steps, service = python_blocks(ROOT / "docs/getting-started.md")
+    (export,) = [block for block in python_blocks(ROOT / "docs/recipes.md") if "StreamingResponse" in block]
     admin.execute(re.search('"(create table.*)"', first_steps[0])[1])
-    (tmp_path / "service.py").write_text(service)
+    (tmp_path / "service.py").write_text(service + export.partition("# the service's own\n")[2])
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
     command = [*PYTHON, "-m", "uvicorn", "service:app", "--fd", str(listener.fileno())]
     variables = os.environ | {"DATABASE_URL": server}
@@ -56,13 +62,14 @@ def test_the_first_service_serves(server, admin, tmp_path, cleanup):
                 "POST" if body else "GET", path, body and json.dumps(body), {"Content-Type": "application/json"}
             )
             response = client.getresponse()
-            return response.status, json.load(response)
+            return response.status, response.read() if ".csv" in path else json.load(response)
 
     note = {"owner": "ada", "body": "Call Grace"}
     assert call("/notes", note) == (201, {"id": 1, **note})
     terminate_all(admin)
     eventually(lambda: call("/notes/1") == (200, {"id": 1, **note}))
     assert call("/notes/2")[0] == 404
+    assert call("/notes.csv?owner=ada") == (200, b"id,body\n1,Call Grace\n")
 
 
 @pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda page: page.name)

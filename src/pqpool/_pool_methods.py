@@ -176,7 +176,7 @@ class PoolMethods(PoolBase):
             A `Diagnosis`.
 
         Raises:
-            DatabaseError: The server cannot parse the statement.
+            DatabaseError: The statement is wrong, whatever the types of its parameters are.
             PoolTimeout: No connection came free within `wait`.
             PoolClosed: The pool has been closed.
         """

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Json:
-    """Sends `value` as JSON. A dict needs no wrapping; a list, str, number or None does."""
+    """Sends `value` as JSON. A str or None needs this; so does a list or a number, unless the SQL wants JSON there."""
 
     value: Any
 
