@@ -36,7 +36,7 @@ from pqpool._options import count, seconds
 from pqpool._policy import LONGEST_STOP, OVERLOAD, State
 from pqpool._stats import Stats, Warnings
 from pqpool._types.types import _restore_row  # no-cython-lint: pickles name it as this module's
-from pqpool._wire.wire import Result  # no-cython-lint: likewise
+from pqpool._wire.wire import Result  # no-cython-lint: pickles name it as this module's
 from pqpool.errors import DeadlockDetected, SerializationFailure
 
 include "_lending/lender.pxi"

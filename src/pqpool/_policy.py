@@ -23,13 +23,14 @@ from enum import IntEnum
 from typing import Any
 
 NEVER = float("inf")
-# A connect that the network has not answered for this long is doubled, in case the outage is already over.
+# If the network has not answered any connect for this long, another is started, in case the outage is over.
 STALLED = 1.0
 # A slot whose statement will not stop keeps its place for this long.
 LONGEST_STOP = 1.0
-# A waiter that gives up sooner than this had no patience to speak of, and says nothing about the load.
+# A waiter that gives up sooner than this had a very short deadline, and is no sign of overload.
 SHORTEST_PATIENCE = 0.01
-# Callers in a closed loop never let the queue drain. So an overload also ends once nobody has given up for this long.
+# Callers that come straight back never let the queue empty. So an overload also ends once nobody has given up for this
+# long.
 CALM = 1.0
 OVERLOAD = "overload"
 FIRST_BACKOFF = 0.05
@@ -69,7 +70,7 @@ class Slot:
         self.thread = 0  # the borrower's
         self.waited = 0.0  # how long the borrower had queued for it
         self.old = False  # past its lifetime: serves until a spare is ready
-        self.expired = False  # goes when it comes back
+        self.expired = False  # it is discarded when it comes back
         self.reason: str | None = None  # why it was discarded
 
 
@@ -110,7 +111,7 @@ class Policy:
         self.serving: set[Slot] = set()  # idle, lent, draining or being checked
         self.idle: list[Slot] = []  # lent from the end: the last one used has the warmest caches
         self.spares: list[Slot] = []
-        self.closing: list[Slot] = []  # whose backends may still be running
+        self.closing: list[Slot] = []  # slots whose backends may still be running a statement
         self.attempts: list[Attempt] = []
         self.waiters: OrderedDict[Waiter, None] = OrderedDict()
         self.effects: list[Waiter | Attempt | Slot | str] = []
@@ -130,7 +131,7 @@ class Policy:
     # Borrowing
 
     def take(self, thread: int, now: float) -> Slot | None:
-        """An idle slot. There is none while anyone waits, so no newcomer overtakes."""
+        """Lends an idle slot, or returns None. No slot is idle while anyone waits, so no newcomer overtakes."""
         if not self.idle:
             return None
         slot = self.idle.pop()
@@ -138,20 +139,20 @@ class Policy:
         return slot
 
     def prefer(self, slots: list[Slot]) -> None:
-        """Has these idle slots taken first."""
+        """Moves these idle slots to where `take` finds them first."""
         for slot in slots:
             self.idle.remove(slot)
             self.idle.append(slot)
 
     def enqueue(self, waiter: Waiter, first: bool, now: float) -> bool:
-        """Queues a borrower, unless too many wait. `first` is for one whose slot proved unusable."""
+        """Queues a borrower; False if too many wait. `first` puts one whose slot proved unusable at the front."""
         if self.closed or self.idle:
             waiter.slot = self.take(waiter.thread, now)
             self.effects.append(waiter)
             return True
-        # A borrower that a new connection will serve is not waiting for another borrower.
+        # A borrower that a new connection will serve does not count towards max_waiting.
         unopened = max(0, self.size - len(self.serving))
-        if self.backoff:  # one may wait for the next try, which a pool with no minimum makes only for a waiter
+        if self.backoff:  # admit one waiter for the next try: a pool with no minimum connects only for a waiter
             unopened = min(unopened, now >= self.retry_at and not self.attempts)
         if not first and len(self.waiters) >= self.max_waiting + unopened:
             return False
@@ -179,7 +180,7 @@ class Policy:
             self.give_back(slot, now)
 
     def excuse(self, waiter: Waiter) -> bool:
-        """Ends the wait of one who will share another's slot. False if it has ended already."""
+        """Ends the wait of a borrower that will share another's slot. False if the wait has ended already."""
         if waiter not in self.waiters:
             return False
         del self.waiters[waiter]
@@ -192,7 +193,7 @@ class Policy:
         return len(self.idle) > 0 or (len(self.serving) < self.size and not self.backoff)
 
     def may_share(self, slot: Slot) -> bool:
-        """Whether a newcomer may join those who have a slot. Not while anyone waits, or it might never come back."""
+        """Whether a new read may join those that share a slot. Not while anyone waits, or it might never be free."""
         is_to_go = slot.expired or len(self.serving) > self.size or (slot.old and len(self.spares) > 0)
         return not self.waiters and not is_to_go and slot.checked_at > -NEVER
 
@@ -229,11 +230,15 @@ class Policy:
         return now - slot.checked_at >= self.idle_check
 
     def is_busy(self) -> bool:
-        """Whether a borrower has company, so that work saved is worth more than microseconds saved."""
+        """Whether other borrowers are active, in which case throughput matters more than one call's latency."""
         return self.lent > 1 or len(self.waiters) > 0
 
     def is_overloaded(self, now: float) -> bool:
-        """In order of arrival, each waiter would be served just before it gives up, and all the work be wasted."""
+        """Whether the newest waiter is served first.
+
+        Under overload, serving in order of arrival would give each waiter its slot just before it gives up, and waste
+        all the work.
+        """
         return now < self.overloaded_until
 
     def is_at_backend_limit(self) -> bool:
@@ -301,7 +306,7 @@ class Policy:
         self.replenish(now)
 
     def next_tick(self, now: float) -> float:
-        """Seconds until `tick` has work. At most one: a reset that failed unseen must be noticed."""
+        """Seconds until the next `tick`. It is at most one, so that a reset that has failed unseen is noticed."""
         pause = min(1.0, self.idle_check / 4, self.max_lifetime / 4, self.max_idle / 4)
         if self.attempts or self.closing:
             pause = min(pause, STALLED / 4)
@@ -310,7 +315,7 @@ class Policy:
         return max(pause, 0.001)
 
     def recheck_all(self) -> None:
-        """Has every slot checked before its next lend: what befell one has likely befallen the rest."""
+        """Has every slot checked before its next lend, since what broke one connection has likely broken the rest."""
         for slot in [*self.serving, *self.spares]:
             slot.checked_at = -NEVER
         for slot in self.idle[:-1]:
@@ -339,7 +344,7 @@ class Policy:
         self.expire(now)
 
     def replenish(self, now: float) -> None:
-        """Seats the spares, and starts the connects that are needed and allowed."""
+        """Puts spare slots into service, and starts the connects that are needed and allowed."""
         if self.closed:
             return
         wanted = min(self.size, max(self.min_size, self.lent + self.draining + len(self.waiters)))
@@ -361,7 +366,7 @@ class Policy:
             self.effects.append(self.attempts[-1])
 
     def _room(self) -> int:
-        """For more backends. Those that may still be running count, though their slots have been given up."""
+        """How many more backends may be opened. Those of discarded slots count while they may still be running."""
         return 2 * self.size - len(self.serving) - len(self.spares) - len(self.closing)
 
     def _note_giving_up(self, waited: float, now: float) -> None:
@@ -378,7 +383,8 @@ class Policy:
             old = [slot for slot in self.idle if slot.old]
             position = len(self.idle)
             if old and len(self.serving) <= self.size:
-                # It inherits the idleness, or max_idle would never come under a shorter max_lifetime.
+                # The spare inherits the old slot's idle time. Otherwise no slot would ever reach max_idle if
+                # max_lifetime is shorter.
                 position, spare.since = self.idle.index(old[0]), old[0].since
                 self._retire(old[0], "lifetime", False, now)
             elif len(self.serving) >= wanted:

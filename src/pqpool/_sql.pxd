@@ -4,12 +4,12 @@ cdef enum StatementKind:
     QUERY  # SELECT and DML: the only kind that is cached, and one that cannot leave a transaction open
     COMMIT
     CONTROL  # the rest of transaction control
-    RETURNS_ROWS  # or may, and runs code that its text does not show
+    RETURNS_ROWS  # it may return rows, and may run code that its text does not show
     UTILITY
 
-cdef enum Verb:  # the first word of a statement, or of the tag that the server answers it with
+cdef enum Verb:  # the first word of a statement, or of the command tag that the server answers with
     NO_VERB  # of an empty statement
-    UNLISTED  # any other word, whose tag may begin otherwise
+    UNLISTED  # any other word; the statement's command tag may begin with a different one
     SELECT_VERB, FETCH_VERB, INSERT_VERB, UPDATE_VERB, DELETE_VERB, MERGE_VERB
     WITH_VERB, COMMIT_VERB, ROLLBACK_VERB, COPY_VERB, SHOW_VERB
     FIRST_PLAIN_VERB  # from here on, one for each word that needs no rule of its own
@@ -19,41 +19,42 @@ cdef enum Verb:  # the first word of a statement, or of the tag that the server 
 cdef class Statement:
     cdef str text, shown
     cdef bytes sql
-    cdef bytes label  # as much of it as pg_stat_activity shows by default, as a comment
+    cdef bytes label  # a SQL comment with as much of the text as pg_stat_activity shows by default
     cdef StatementKind kind  # of the first statement
-    cdef Verb verb  # likewise
-    cdef bint gives_rows  # if it turns out to be a SELECT, since it has no INTO
+    cdef Verb verb  # of the first statement
+    cdef bint gives_rows  # it has no INTO, so it returns rows if it turns out to be a SELECT
     cdef bint is_rowless  # a write without RETURNING
     cdef tuple names  # of the placeholders, in the order of their numbers; None unless they were written as $name
-    cdef Statement numbered  # the same with those numbers in place of the names, once that has been needed
+    cdef Statement numbered  # this statement with $1, $2 in place of $name; made on first use
     cdef list ends  # the offset of each statement's end
     cdef readonly int params  # the highest placeholder, or -1 if that depends on a server setting
-    # For each placeholder, from 0: the built-in type that it is always cast to, or -1 for other casts, or 0 for none
+    # For each placeholder, counted from 0: the OID of the built-in type that every use of it is cast to. The value is 0
+    # if it is never cast, and -1 if it is cast in any other way.
     cdef dict casts
     cdef bint ascii
     cdef readonly bint is_script
     cdef readonly bint controls_transaction
-    cdef bint left_transaction  # an earlier statement ended one, and none since has controlled any
-    cdef bint may_reset  # a setting, to what the backend began with
-    cdef bint ends_transaction  # its last statement does, and begins no other
+    cdef bint left_transaction  # an earlier statement ended a transaction, and no transaction control followed
+    cdef bint may_reset  # it may reset a setting to the value that the backend started with
+    cdef bint ends_transaction  # its last statement ends a transaction, and begins no other
     cdef bint stands_alone  # it may refuse to run inside a transaction block, or commit by itself
     cdef bint writes
-    cdef bint assigns  # to a column, which is where the server casts anything to text unasked
-    cdef bint concatenates  # by ||, which does so too
+    cdef bint assigns  # it assigns to a column, where the server casts any type to text implicitly
+    cdef bint concatenates  # it has ||, which also casts any type to text implicitly
     cdef bint locks
-    cdef bint calls  # may run someone's function
+    cdef bint calls  # it may call a user-defined function
     cdef bint prepares
     cdef frozenset prepared_names
     cdef readonly bytes copies  # "stdin" or "stdout", for a COPY from or to the client
-    cdef str copy_encoding  # the COPY's own, unless that is UTF-8
+    cdef str copy_encoding  # the COPY's ENCODING option, unless that is UTF-8
     cdef bint changes_session  # may change the encoding, or drop prepared statements
-    cdef bint sets_planning  # probably; see SHAPES_PLANS
-    cdef bint in_conflict_target  # while it is scanned
-    cdef bint sets_path  # probably; it only chooses the facts that later statements are judged by
+    cdef bint sets_planning  # it probably changes a setting that shapes plans; see SHAPES_PLANS
+    cdef bint in_conflict_target  # the scan is between ON CONFLICT and DO
+    cdef bint sets_path  # it probably sets search_path; this only picks the facts that later statements are judged by
     cdef bint has_literal, has_naming_type
-    cdef bint can_be_guarded  # it is one query, and `mentions` can be relied on
+    cdef bint can_be_guarded  # it is one query, and `mentions` lists its names reliably
     cdef str why_not_guarded
-    cdef str why_not_kept  # None unless its parse evaluates something that moves, such as 'now'
+    cdef str why_not_kept  # why it may not stay prepared, as when its parse evaluates 'now'; None if it may
 
     cdef int scan(self) except -1
     cdef int note_copy_encoding(self, const char* at) except -1

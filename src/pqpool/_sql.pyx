@@ -1,4 +1,4 @@
-"""The lexer: what the text of a statement shows. Where it leaves doubt, each answer errs to the safe side."""
+"""The lexer finds out what the text of a statement shows. Where the text leaves doubt, it gives the safe answer."""
 
 cimport cython
 from libc.stdint cimport uint64_t
@@ -14,7 +14,7 @@ cdef enum:
     LONGEST_CACHED_SQL = 65536
     LONGEST_LABEL = 1024
     MOST_KEPT_BYTES = 8 * 1024 * 1024
-    STATEMENT_BYTES = 2048  # what a statement counts for, beside its text
+    STATEMENT_BYTES = 2048  # the memory charged for each statement, on top of its text
 
 cdef bytes ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 cdef dict KINDS = {
@@ -34,7 +34,7 @@ cdef frozenset NOT_CALLS = frozenset(b"""
     rollup row select set sets some then union using values when where
 """.split())
 cdef frozenset PLAIN_CALLS = frozenset(b"avg char count max min now numeric sum varchar".split())
-# The parse makes an OID of a literal of such a type, and no guard follows what it names.
+# The server turns a literal of one of these types into an OID when it parses, and no guard checks that OID.
 cdef frozenset NAMING_TYPES = frozenset(
     b"regcollation regnamespace regoper regoperator regproc regprocedure regrole regtype".split()
     + b"regclass regconfig regdictionary".split()
@@ -44,7 +44,8 @@ cdef str MAY_HOLD_NOW = "a literal in it may be a time such as 'now', which the 
 cdef object CHANGES_SESSION = re.compile(
     rb"client_encoding|\bset\s+(\w+\s+)?names\b|\b(deallocate|discard)\b|\breset\s+all\b", re.IGNORECASE
 ).search
-# The settings that choose a plan, or the text that it folds a constant to. The server keeps a plan when they change.
+# These settings steer the planner, or shape the text that it folds a constant to. The server does not plan a prepared
+# statement again when they change.
 SHAPES_PLANS = re.compile(rb"\b(enable_\w+|\w+_cost|extra_float_digits|bytea_output|xmlbinary)\b", re.IGNORECASE).search
 cdef object SETS_PATH = re.compile(rb"\bset(_config\W+|\s+(\w+\s+)?)(search_path|schema\s+')", re.IGNORECASE).search
 cdef object NAMES_UTF8 = re.compile(rb"e?\W*(utf[\W_]*8|unicode)\W*", re.IGNORECASE).fullmatch
@@ -200,7 +201,7 @@ cdef class Statement:
 
     @property
     def only_reads(self):
-        """Whether it looks like a plain read. Text cannot prove that, so let it choose only between fast and slow."""
+        """Whether the text looks like a plain read. Text cannot prove that, so use this only to pick a faster path."""
         return self.kind == QUERY and not (self.writes or self.locks or self.calls or self.is_script)
 
     @property
@@ -227,7 +228,7 @@ cdef class Statement:
         return self.shown
 
     cdef bint may_commit(self, bint autocommit) noexcept:
-        """Whether it may store work for good. In autocommit any may: text cannot show what a view or trigger does."""
+        """Whether running it may commit work. In autocommit any statement may, as a view or function can write."""
         return autocommit or self.kind == COMMIT or (self.is_script and (self.controls_transaction or self.params < 0))
 
     cdef bint leaves_one_open(self, bint found_one) noexcept:
@@ -252,7 +253,7 @@ cdef class Statement:
             raise ProgrammingError(
                 f"a statement takes at most 65535 parameters, not {count}; send a list as one, with = any($1)"
             )
-        # Outside a query, as in PREPARE or a function's body, $1 is not ours to fill.
+        # Outside a query, as in PREPARE or a function's body, $1 belongs to the SQL and takes no value from the caller.
         if count == self.params or self.params < 0 or (count == 0 and (self.kind != QUERY or self.is_script)):
             return 0
         message = f"the statement takes {self.params} parameter(s), but {count} were given"
@@ -280,11 +281,11 @@ cdef class Statement:
         return self.numbered
 
     cdef Statement with_numbers(self):
-        """As it is sent, whichever kind of placeholder it has."""
+        """The statement as it is sent: with numbered placeholders, even if it was written with named ones."""
         return self.for_mapping() if not self.params and number_placeholders(self.sql)[1] else self
 
     cdef str with_literals(self, list literals):
-        """The text with those in place of its numbered placeholders."""
+        """The text with `literals` in place of its numbered placeholders."""
         cdef const char* at = past_blanks(self.sql)
         cdef const char* copied = self.sql
         cdef const char* end
@@ -315,7 +316,10 @@ cdef class Statement:
 
 
 cdef tuple number_placeholders(bytes sql):
-    """The text with a number for each $name, and the names. Blanks keep the positions in the server's errors right."""
+    """Returns the text with a number in place of each $name, and the names.
+
+    Each number is padded with blanks, so that the positions in the server's errors match the original text.
+    """
     cdef const char* at = past_blanks(sql)
     cdef const char* copied = sql
     cdef const char* end
@@ -396,7 +400,7 @@ cpdef Statement statement_for(text):
 
 
 cdef bint may_name_a_time(row) except -1:
-    """Whether a parameter may be one such as "now", which the server reads off its transaction's clock."""
+    """Whether a parameter may be a word such as "now", which the server reads as its transaction's start time."""
     for value in row:
         if isinstance(value, str):
             if len(value) < 256 and MOVING_TIME(value.encode(errors="ignore")):

@@ -1,21 +1,22 @@
-# The names that a statement mentions. Only these are ever looked up by its parse: a view binds its own by OID.
-# A name may be listed for a use that it does not have, which costs a needless check or lock; never the other way round.
+# Finds the names that a statement mentions. The server looks up only these when it parses the statement, because a view
+# refers to its own tables by OID. The lexer may list a name for a use that it does not have, which costs a needless
+# check or lock. It must never miss a use.
 
 Mentions = namedtuple(
     "Mentions",
     [
-        "names",  # the uses of each (schema or None, name)
+        "names",  # for each (schema or None, name), its `Use` bits
         "lock_order",  # the relations among them, in the order in which the server comes to them
         "aliases",  # the relation that each qualifier of a column stands for; None if it may be something else
-        "given_columns",  # for each relation that it inserts into, those that every such INSERT lists
-        "query_names",  # those of its WITH
+        "given_columns",  # for each relation that it inserts into, the columns that every such INSERT lists
+        "query_names",  # the names of its WITH queries
         "literals",  # all of them, as one string
         "operators",  # whatever might be an operator's name
-        "may_cast",  # it may use a cast that someone has made
+        "may_cast",  # it may use a user-defined cast
         "equals_null",  # it may hold `= null`
         "may_spell_constant",  # the planner may turn a constant of it into text
         "locks_rows",
-        "is_plain_select",  # without locking, INTO, or a write in its WITH
+        "is_plain_select",  # it has no row locks, no INTO, and no write in its WITH
     ],
 )
 
@@ -24,8 +25,8 @@ cpdef enum Use:
     WRITTEN = 2
     CALLED = 4  # or a type that is used like a function
     CALLED_ON_A_NAME = 8  # as nextval is in nextval('name')
-    IN_LITERAL = 16  # as that name is
-    ATTRIBUTE = 32  # of the qualifier that stands in its schema's place: t.f is a column, or else calls f(t)
+    IN_LITERAL = 16  # as 'name' is in nextval('name')
+    ATTRIBUTE = 32  # f in t.f, a column or else the call f(t); the key has t in the schema's place
     TYPE = 64
     COLLATION = 128
 
@@ -33,16 +34,16 @@ cdef Py_ssize_t LONGEST_NAME = 63
 cdef frozenset BEFORE_RELATION = frozenset(b"from join into update using table only".split())
 cdef frozenset STARTS_LIST = frozenset(b"from join using".split())
 cdef frozenset ENDS_LIST = frozenset(b"select where group having order returning union intersect except limit".split())
-cdef frozenset TAKE_A_FROM = frozenset(b"extract overlay substring trim".split())  # which is before no relation
+cdef frozenset TAKE_A_FROM = frozenset(b"extract overlay substring trim".split())  # no relation follows their FROM
 cdef frozenset TAKE_A_TYPE = frozenset(b"cast treat xmlserialize".split())  # after AS
 cdef frozenset TAKE_A_SEQUENCE = frozenset(b"nextval currval setval".split())
-# Of NOT_CALLS, those that can be a function's name all the same.
+# The words in NOT_CALLS that are not reserved, so that a user's function could still have one as its name.
 cdef frozenset UNRESERVED = frozenset(b"by conflict cube filter join materialized over rollup set sets".split())
 cdef object NAME_IN_LITERAL = re.compile(rb'''\(\s*'(?:(\w+|"[^"']+")\.)?(\w+|"[^"']+")'\s*[,)]''').match
 cdef object NAMES_A_QUERY = re.compile(rb"(\([^()]*\))?\s*as\s*(not\s+)?(materialized\s*)?\(", re.IGNORECASE).match
 cdef object LISTS_COLUMNS = re.compile(rb'\(\s*(\w+|"[^"]+")(\s*,\s*(\w+|"[^"]+"))*\s*\)').match
 cdef object COLUMN_NAMES = re.compile(rb'\w+|"[^"]+"').findall
-# A parameter's cast to one of these is built in, and cannot be replaced.
+# A parameter's cast to one of these types is built in, and no user can replace it.
 cdef object HAS_FIXED_CASTS = re.compile(
     "bool(ean)?|bytea|(small|big)?int[248]?|integer|real|float[48]?|numeric|decimal|date|timestamp(tz)?|uuid|jsonb?"
 ).fullmatch
@@ -68,7 +69,7 @@ cdef unsigned int built_in_type_at(const char* at) except? 0:
     while word_at(at) in IN_TYPE_NAMES:
         name += b"_" + word_at(at)
         at = past_blanks(past_word(at))
-    if at[0] == c"(" and name != b"float":  # whose precision decides its type
+    if at[0] == c"(" and name != b"float":  # the precision of float(p) decides its type
         at = past_blanks(at + strcspn(at, ")") + (at[strcspn(at, ")")] != 0))
     if name not in CAST_TYPES or at[0] in b".(" or word_at(at) in IN_TYPE_NAMES or word_at(at) == b"array":
         return 0
@@ -76,7 +77,7 @@ cdef unsigned int built_in_type_at(const char* at) except? 0:
 
 
 cdef str name_of(bytes written):
-    """The server folds only ASCII letters, as bytes do."""
+    """The name as the server reads it. Like `bytes.lower`, the server folds only ASCII letters."""
     return written.decode()[1:-1].replace('""', '"') if written.startswith(b'"') else written.lower().decode()
 
 
@@ -89,18 +90,23 @@ cdef inline const char* past_name(const char* at) noexcept:
 
 
 cdef const char* past_number(const char* at, bint may_have_point) noexcept:
-    """An exponent or a prefix may be left over as a name, which harms nothing. A keyword must not be taken in."""
+    """The end of a number's digits. It stops at any letter, so that it never swallows a keyword.
+
+    An exponent or a prefix is then read as a name, which does no harm.
+    """
     at += strspn(at, "0123456789")
     return at + 1 + strspn(at + 1, "0123456789") if may_have_point and at[0] == c"." else at
 
 
 @cython.final
 cdef class Brackets:
-    """What stands between a pair of them, or in the whole statement."""
+    """What the lexer knows inside one pair of brackets, or at the top level of the statement."""
 
-    cdef bytes opener  # the token before
-    cdef bint in_list  # a comma is before a relation
-    cdef bytes waits_for  # "from" in a select list, and "end" in a SET list: the server reads those after the relations
+    cdef bytes opener  # the token before the opening bracket
+    cdef bint in_list  # in a FROM list, where a relation follows each comma
+    # The server analyses a select list or a SET list after the FROM clause, so the relations in such a list go to
+    # `later`. This is "from" in a select list, and "end" in a SET list..
+    cdef bytes waits_for
     cdef list relations, later
 
     def __cinit__(self, bytes opener, bint in_list):
@@ -136,7 +142,7 @@ cdef object find_mentions(Statement statement):
     cdef bint at_relation = False, at_target = False, equals_null = False, has_number = False
     cdef bytes token = b"", previous
     cdef int uses
-    aliased = None  # what an alias would be of, if one came now: a relation, or False for anything else
+    aliased = None  # what an alias at this point would stand for: a relation, or False for anything else
     while at[0]:
         previous, was_aliased, aliased = token, aliased, None
         if (end := past_literal(at)) != at:
@@ -189,7 +195,7 @@ cdef object find_mentions(Statement statement):
             end = at + 1 + (at[0] == at[1] == c":")
             token = at[:end - at]
             after = at
-            while is_in_operator(after[0]) and after - at < LONGEST_NAME:  # where the server cuts a run is subtle
+            while is_in_operator(after[0]) and after - at < LONGEST_NAME:  # the server may cut the run anywhere
                 after += 1
                 operators.add(at[:after - at].decode())
             if token in b"([":
@@ -223,7 +229,7 @@ cdef object find_mentions(Statement statement):
 
 
 cdef inline bint is_no_clause(bytes before_from, bytes opener) except -1:
-    """Whether a FROM is a part of an expression. One after SELECT DISTINCT is a syntax error."""
+    """Whether a FROM is part of an expression, as in IS DISTINCT FROM. SELECT DISTINCT FROM is a syntax error."""
     return before_from == b"distinct" or opener in TAKE_A_FROM
 
 

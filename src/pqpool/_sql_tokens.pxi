@@ -49,7 +49,7 @@ cdef const char* past_quoted(const char* at, bint backslashes) noexcept:
 
 
 cdef const char* continuation(const char* at) noexcept:
-    """A string goes on, with its escapes, at a quote on a later line. NULL if the one that ends here does not."""
+    """Where the string that ends at `at` continues, or NULL. In SQL a quote on a later line continues a string."""
     cdef bint on_later_line = False
     while at[0] in b" \t\r\n\f\v" or (at[0] == c"-" and at[1] == c"-"):
         on_later_line |= at[0] in b"\r\n"

@@ -1,7 +1,7 @@
 # What a lease hands out for a `with` block.
 
 cdef class Block:
-    """A context manager for either face."""
+    """A context manager for `with` or `async with`, whichever suits its connection."""
 
     cdef void bind(self, Lease face) noexcept:
         self.face, self.lease = face, face.actual()
@@ -31,28 +31,28 @@ cdef class Activity(Block):
     """A pipeline or a stream: something open on a lease between calls."""
 
     async def _make_way(self, double deadline, loop):
-        """Gets out of the way of another call on the lease, or refuses it."""
+        """Frees the connection for another call on the lease, or raises an error to refuse that call."""
 
     async def _discard_work(self, int depth, bint patient, loop):
-        """Makes way for the rollback of the block at that depth."""
+        """Frees the connection for the rollback of the transaction block at that depth."""
 
     cdef bint holds_wire(self) noexcept:
         """Whether it has a statement in flight that it will come back to."""
         return False
 
     cdef bint hides_transaction(self) noexcept:
-        """Whether the open transaction is its own, which the caller does not know of."""
+        """Whether the open transaction is the activity's own, which the caller does not know of."""
         return False
 
     cdef void leave_with_transaction(self) noexcept:
-        """The transaction's block is ending, so a block of this that is still open will not be returned to."""
+        """Called when the transaction block ends, after which the caller will not return to this activity's block."""
 
     cdef object abandon(self):
-        """Ends it without waiting. Returns an error if that loses something."""
+        """Ends the activity without waiting. Returns an error if work or an unread error is lost by that."""
 
 
 async def take_over(Lease lease, Activity activity, double duration, loop):
-    """Inside a call that needs the connection to itself. Returns the call's deadline."""
+    """Gets the connection ready for a call that needs it to itself. Returns the call's deadline."""
     if lease.is_lazy:
         await take_connection(lease, loop)
     cdef double deadline = now() + duration
@@ -68,7 +68,7 @@ async def take_over(Lease lease, Activity activity, double duration, loop):
 
 
 cdef inline bint is_patient(error_type) except -1:
-    """Whether a block that ends so may wait for the server. After an interruption, unlike an error, it may not."""
+    """Whether a block that ends with `error_type` may wait for the server: not after a cancellation or Ctrl-C."""
     return error_type is None or issubclass(error_type, Exception)
 
 

@@ -1,6 +1,7 @@
 # How a lease gets requests answered: what is sent again, what never is, and which error a failure becomes.
 
-# Behind a BEGIN that may yet fail, these keep a request from running outside the transaction.
+# These go in front of a request that is pipelined behind a BEGIN. They fail outside a transaction, so the request
+# cannot run in autocommit if that BEGIN has failed.
 cdef list STILL_OPEN = [b"savepoint pqpool_guard", b"release pqpool_guard"]
 
 
@@ -29,7 +30,7 @@ async def call(Lease face, Request request, timeout, bint just_lent, Want want, 
 
 
 async def perform_own(Lease lease, str sql, double deadline, loop):
-    """A statement of ours, inside a call. Returns its rows."""
+    """Runs a statement of ours during a call, and returns its rows."""
     cdef Request request = new_request(sql, (), ONCE, NO_CONVERSIONS)
     request.is_callers = False
     await perform(lease, [request], deadline, loop)
@@ -39,8 +40,8 @@ async def perform_own(Lease lease, str sql, double deadline, loop):
 async def perform(Lease lease, list requests, double deadline, loop, bint just_lent=False):
     """Sends requests together, and waits until the last is done or has data to move.
 
-    Returns how many of them that has settled: the server has skipped the rest. A request is sent again only when it
-    is a plain read, or the server has shown that it did not run. `just_lent` says that the pool has just found the
+    Returns how many of them have an outcome: the server has skipped the rest. A request is sent again only if it is a
+    plain read, or the server has shown that it did not run. `just_lent` says that the pool has just found the
     connection alive.
     """
     cdef Request request, first = requests[0], last
@@ -58,7 +59,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
             if request.statement.prepared_names:
                 await free_prepared_names(lease, request.statement, deadline, loop)
     if first.shape == SIMPLE and not is_ready_for_script(lease):
-        await perform_own(lease, "", deadline, loop)  # nothing can ride with a script
+        await perform_own(lease, "", deadline, loop)  # carries what is due in front, such as BEGIN, as a script cannot
     try:
         while not settled:
             last = requests[-1]
@@ -111,7 +112,7 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
 
 
 async def outwait_drain(Lease lease, double deadline, loop):
-    """The first thing that a call does after one that was given up."""
+    """Waits for the drain that an earlier call has left. Raises if it does not end in time, or the session is unfit."""
     cdef Session session = lease.session
     await session.wait_for_drain(deadline, loop)
     if session.is_draining():
@@ -138,13 +139,16 @@ cdef Link link_for(Session session, list requests) except? LAST:
 
 
 cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
-    """Undoes a refusal, if there was one, and readies what the server skipped for it. Returns how many came before."""
+    """Takes note of each request's outcome, and returns how many are final.
+
+    If one was refused, this undoes the refusal, and readies that request and those behind it to be sent again.
+    """
     cdef Session session = lease.session
     cdef Request request, first = requests[0], failed_parser = None
     cdef Execution undone = None
     cdef Py_ssize_t settled = 0
     cdef bint refused = False
-    if first.execution.was_refused_settings():  # all is as it was, and the next statement will meet the same
+    if first.execution.was_refused_settings():  # nothing has changed, and the next statement will get the same error
         lease.transaction.note_carrier(None)
         for request in requests[1:]:
             request.start_again()
@@ -164,7 +168,7 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
         elif request.is_done():
             digest(session, request)
         settled += 1
-    # If all is undone, that includes the BEGIN that rode in front, which can run again.
+    # A full rollback also undoes the BEGIN that was sent in front, so that BEGIN stays due.
     if undone is not first.execution or undone.recipe.undo != UNDO_ALL:
         lease.note_ran()
         if lease.transaction.leading:
@@ -172,7 +176,7 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
             lease.transaction.note_sent(began)
     if undone is not None:
         lease.transaction.note_carrier(None)
-        # Otherwise it is the caller's own transaction that has failed.
+        # An ordinary error in a chain is left as it is, because it is the caller's own transaction that has failed.
         if refused or undone.link != CHAINED or undone.recipe.undo == UNDO_OWN_TRANSACTION:
             undo(session, undone)
         for request in requests[settled:]:
@@ -191,7 +195,7 @@ cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:
     if dead_cursors and session.status() == IN_TRANSACTION and request.statement.kind != COMMIT:
         while dead_cursors:
             session.close_cursor(dead_cursors.pop())
-    # Before anything that may commit: a connection found dead now leaves no doubt about the outcome.
+    # Look at the socket before anything that may commit: a connection found dead now leaves no doubt about the outcome.
     if (not looked or session.wire.holds_back) and (not session.in_transaction() or request.statement.kind == COMMIT):
         if not (request.is_plain_read() and lease.state == LEASE_FIRST_CALL and lease.setup is None):
             session.wire.look()
@@ -215,7 +219,7 @@ async def get_ready_for(Lease lease, Request request, double deadline, loop):
 
 
 cdef int check_sendable(Session session, list requests, loop) except -1:
-    """What can fail on our side fails here, before anything is sent."""
+    """Raises now what could fail on our side, so that it cannot fail once something has been sent."""
     if not session.wire.speaks_utf8():
         for request in requests:
             check_ascii((<Request>request).params.ascii)
@@ -266,9 +270,9 @@ cdef int note_failure(Lease lease, Request request) except -1:
 
 
 cdef int give_up(Session session, list requests) except -1:
-    """Their caller will not hear of their outcome, even if it has come."""
+    """Abandons the requests. Their caller will not learn their outcome, even if it has arrived."""
     for request in requests:
-        if (<Request>request).may_move_transaction():  # and so would not know what its next statement runs in
+        if (<Request>request).may_move_transaction():  # the caller could not know whether a transaction is open
             return session.wire.abandon("a call that may have begun or ended a transaction was given up")
     return session.wire.abandon(None)
 
@@ -295,7 +299,7 @@ cdef object failure(Session session, list requests, bint in_doubt=False):
 
 
 cdef object no_answer(str cause, str sqlstate, bint in_doubt):
-    """`cause` is why the connection was lost; None for a timeout."""
+    """The error for a call that got no answer. `cause` is why the connection was lost, or None for a timeout."""
     doubt = "; the work may or may not have been committed" if in_doubt else ""
     if cause is None:
         message = "no answer within the timeout, so the statement is cancelled"
@@ -306,7 +310,7 @@ cdef object no_answer(str cause, str sqlstate, bint in_doubt):
 
 
 cdef object out_of_memory(Lease lease, list requests):
-    """Part of the requests may have gone out, so the connection is given up, and the error tells the outcome."""
+    """Gives up the connection, as part of the requests may have been sent. Returns the error for the caller."""
     cdef Request request
     cdef bint in_doubt = False
     if lease.session is None:

@@ -23,9 +23,9 @@ cdef class Owner:
     cdef readonly str name
     cdef public tuple observers
     cdef double timeout
-    cdef bint wipes  # each borrow's session
+    cdef bint wipes  # the pool resets the session after each borrow
     cdef Conversions conversions
-    cdef set lazy_leases  # the ids of those that may yet take a connection
+    cdef set lazy_leases  # the ids of the lazy leases that may still take a connection
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1
     cdef int recover(self, Slot slot) except -1
@@ -58,13 +58,13 @@ cdef class Activity(Block):
 @cython.final
 cdef class Transaction:
     cdef TransactionState state
-    cdef list leading  # SQL that waits to ride with the next statement; None if there is none
-    cdef Execution carrier  # that `leading` has gone out with, until its answer is in
-    cdef bint is_orphaned  # it is open at the server, but was that of a stream which has ended
+    cdef list leading  # SQL, such as BEGIN, that waits to be sent with the next statement; else None
+    cdef Execution carrier  # the execution that `leading` was sent with, until it is answered
+    cdef bint is_orphaned  # the transaction is open at the server, but belonged to a stream that has ended
     cdef int depth  # of open blocks
-    cdef int names  # given to savepoints and cursors so far
+    cdef int names  # how many names have been given to savepoints and cursors
     cdef bint read_only
-    cdef bint has_read_lazily, has_failed_lazily  # of which no backend knows
+    cdef bint has_read_lazily, has_failed_lazily  # a lazy read has run, or has failed; no backend knows of either
     cdef list dead_cursors  # of streams that have ended, to be closed before the next statement
 
     cdef int move(self, TransactionState to) except -1
@@ -97,14 +97,14 @@ cdef class TransactionBlock(Block):
 
 
 cdef class Lease:
-    cdef Lease main  # in the other face of a connection, which has nothing else but `blocking`
+    cdef Lease main  # set only in the other face (`.aio` or `.sync`), which has no state but `blocking`
     cdef LeaseState state
     cdef bint is_lazy  # it has not needed a connection yet
     cdef unsigned int forks  # when it began
     cdef Ending ending
-    cdef Guard guard  # guards `state`
-    cdef Session session  # None until a lazy lease takes one; once the lease has ended; or once that is gone
-    cdef str gone  # why
+    cdef Guard guard  # protects `state`
+    cdef Session session  # None before a lazy lease takes one, after the lease has ended, and after a loss
+    cdef str gone  # why the session was lost
     cdef Owner owner  # None outside a pool
     cdef Slot slot
     cdef bint blocking
@@ -115,7 +115,7 @@ cdef class Lease:
     cdef Activity activity
     cdef list setup  # requests that run in front of the first statement
     cdef BorrowSettings settings
-    cdef bint may_have_stored  # apart from the commit of a transaction block
+    cdef bint may_have_stored  # it may have committed work, other than by the COMMIT of a transaction block
     cdef object tracer  # if set, is given each request that has succeeded
     cdef Will will
 

@@ -8,9 +8,9 @@ cdef int check_copy(Statement statement, bytes direction) except -1:
 
 
 async def copy_in(Lease face, sql, chunks, timeout, bint is_file):
-    """`chunks` iterates bytes or str, under asyncio maybe asynchronously. If it raises, nothing is written.
+    """Runs a COPY FROM STDIN. `chunks` gives bytes or str, and may be async. If it raises, nothing is written.
 
-    The start of a file may be a byte order mark; that of Python rows is data.
+    With `is_file`, a byte order mark at the start is dropped. In rows that were encoded from Python values it is data.
     """
     cdef Lease lease = face.actual()
     cdef double started = lease.start_timing(), duration = lease.duration_of(timeout), deadline
@@ -44,8 +44,8 @@ async def copy_in(Lease face, sql, chunks, timeout, bint is_file):
 cdef class CopySource:
     """Turns each chunk of a source into the bytes that the server expects."""
 
-    cdef str encoding  # that the statement names, unless it is UTF-8
-    cdef bint utf8  # whether the session's is
+    cdef str encoding  # the one that the statement names, unless it is UTF-8
+    cdef bint utf8  # whether the session's client encoding is UTF-8
     cdef bint marked
     cdef bytes start  # held back while it may be the start of a byte order mark; None after that
 

@@ -1,11 +1,13 @@
-# COPY from the server. No cursor takes it, so only a cancel can stop it early. It runs under a savepoint, which keeps
-# the transaction, and the server is asked afterwards whether the cancel undid a write.
+# COPY from the server. A cursor cannot run a COPY, so only a cancel can stop one early. The COPY runs under a
+# savepoint, so that the cancel does not fail the transaction. Afterwards we ask the server whether the cancel undid a
+# write.
 
-# Leaving early: how long the end may take to come by itself, and then how long a cancel may take.
+# When the caller leaves early: the seconds that the COPY gets to end by itself, and then those that a cancel gets.
 cdef double NEARLY_DONE = 0.01
 cdef double STOP_DEADLINE = 2.0
 
-# Changes with any write of the transaction, even one that has been rolled back. NULL if the server does not count.
+# A value that changes with any write of the transaction, even one that has been rolled back. It is NULL if track_counts
+# is off.
 cdef str COUNT_WRITES = """select case
     when pg_catalog.txid_current_if_assigned() is null then -1
     when pg_catalog.current_setting('track_counts')::pg_catalog.bool then (
@@ -16,7 +18,7 @@ cdef str COUNT_WRITES = """select case
 
 
 def copy_out(Lease lease, sql, params, timeout):
-    """The server binds no parameter in a COPY, so the values go into its text."""
+    """Makes the stream for a COPY TO STDOUT. The server binds no parameters in a COPY, so they become literals."""
     lease.actual().check_live()
     cdef Request request = new_request(sql, params, SIMPLE, lease.actual().conversions)
     if len(request.rows[0]) or request.statement.params > 0:
@@ -30,13 +32,13 @@ def copy_out(Lease lease, sql, params, timeout):
 
 @cython.final
 cdef class CopyOut(Stream):
-    cdef object writes_before  # None if it is not to be cancelled
+    cdef object writes_before  # COUNT_WRITES at the start; None if the COPY must not be cancelled
 
     async def _start(self, double deadline, loop):
         cdef Lease lease = self.lease
         if not self.request.statement.writes:
             self.begin_own_transaction()
-            self.has_written = True  # nothing shows that it has not
+            self.has_written = True  # assumed, as nothing shows that it has not
             lease.transaction.defer(b"savepoint pqpool_copy")
             self.writes_before = (await perform_own(lease, COUNT_WRITES, deadline, loop))[0][0]
         await self._send(deadline, loop)

@@ -15,11 +15,11 @@ cdef double BATCH_SECONDS = 0.05
 @cython.final
 cdef class CursorStream(Stream):
     cdef bytes name
-    cdef list dead_cursors  # the lease's, while this one's may be open
+    cdef list dead_cursors  # the lease's list of cursors to close; set while this stream's cursor may be open
     cdef int depth  # of the block that it was declared in
     cdef unsigned long transactions_before
     cdef Request ahead  # the next fetch, which the server works on while we read this one
-    cdef double took, quickest  # the wait for the latest batch, and for any
+    cdef double took, quickest  # the wait for the latest batch, and the shortest wait so far
 
     def __dealloc__(self):
         self.drop_cursor()
@@ -75,7 +75,7 @@ cdef class CursorStream(Stream):
         cdef Session session = self.lease.session
         cdef Request last = self.request
         cdef double asked = now()
-        # As many rows as the last batch suggests will be neither large nor slow, next to a round trip.
+        # Going by the last batch, fetch as many rows as will be neither large nor slow compared with a round trip.
         cdef double by_size = BATCH_BYTES / <double>self.received
         cdef double by_time = min(BATCH_GROWTH, max(BATCH_SECONDS, 4 * self.quickest) / max(self.took, 1e-6))
         cdef double rows = last.batch * min(by_size, by_time)
@@ -88,7 +88,7 @@ cdef class CursorStream(Stream):
             self.request, self.ahead = self.ahead, None
             await Stream._go_on(self, deadline, loop)
         self.took = now() - asked
-        # Only for a stream that has proved long and quick, in a transaction that has written nothing.
+        # Fetch ahead only if the stream has proved long and quick, and its transaction has written nothing.
         if by_size < min(by_time, 4) and not self.has_written and self.lease.activity in (None, self):
             self.ahead = self.fetch(rows)
             begin_request(session, self.ahead, None, None, LAST)

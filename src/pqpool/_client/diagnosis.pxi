@@ -1,7 +1,10 @@
 # Telling a user why a statement is not kept prepared, or not plain. The reasons are the verdict's own.
 
 async def diagnose(Lease conn, sql):
-    """Asks the catalog afresh, under the borrow's settings. It has the statement parsed, and runs nothing of it."""
+    """Explains whether a statement stays prepared, and whether it is plain.
+
+    It asks the catalog afresh, under the borrow's settings. The server parses the statement, but does not run it.
+    """
     cdef Lease lease = conn.actual()
     cdef Statement statement = statement_for(sql).with_numbers()
     cdef list not_kept = [reason for reason in (statement.why_not_guarded or statement.why_not_kept,) if reason]
@@ -43,7 +46,7 @@ async def is_inert(Lease conn, sql):
 
 
 async def check_sound(Lease lease, Statement statement, double deadline, loop):
-    """Raises what is wrong with it, unless values of the right types might mend that."""
+    """Raises the statement's parse error, unless parameters of the right types might avoid that error."""
     cdef Request description = description_of(statement, [0] * statement.params)
     await perform(lease, [description], deadline, loop)
     if description.failed() and (

@@ -1,4 +1,5 @@
-# The calls that the two faces and `driver` give their public signatures. `face` is either face of a connection.
+# The calls behind the public methods of `Connection` and `AsyncConnection`, and behind `driver`. `face` is an object of
+# either class.
 
 async def connect(type face, connector, bint blocking):
     """A lease on a new connection that belongs to no pool."""
@@ -115,7 +116,10 @@ def trace(Lease conn, tracer):
 
 
 def set_up(Lease conn, statements):
-    """Has these run in front of a borrow's first statement, at no round trip. If one fails, nothing follows."""
+    """Has these statements run in front of the borrow's first one, in the same round trip.
+
+    If one of them fails, the borrower's statement does not run.
+    """
     cdef list commands = list(statements)
     conn.actual().setup = [
         new_request(command, (), ONCE, NO_CONVERSIONS) if isinstance(command, str) else <Request?>command
@@ -124,7 +128,7 @@ def set_up(Lease conn, statements):
 
 
 def apply_settings(Lease conn, settings):
-    """As the `settings` of a borrow. They ride with its next statement outside a transaction, or with its BEGIN."""
+    """Sets the borrow's `settings`. They are sent with its next statement outside a transaction, or with its BEGIN."""
     cdef Lease lease = conn.actual()
     cdef Session session = lease.live_session()
     if lease.transaction.has_read_lazily or (session is not None and session.in_transaction()):
@@ -135,9 +139,9 @@ def apply_settings(Lease conn, settings):
 
 
 def replace_settings(Lease conn, settings):
-    """Gives a borrow these `settings` in place of any that it has, if nothing of it has stayed on a session yet.
+    """Replaces the borrow's `settings`, and returns True, if the borrow has left nothing on a session yet.
 
-    If something has, this returns False, and only drops the earlier settings that have not been sent.
+    Otherwise it returns False, and only drops any earlier settings that have not been sent.
     """
     cdef Lease lease = conn.actual()
     cdef Session session = lease.live_session()
@@ -152,12 +156,12 @@ def replace_settings(Lease conn, settings):
 
 
 def session_of(Lease conn):
-    """Stands for the connection to the server, from one borrow to the next. Its `closed` tells when that has ended."""
+    """An object that identifies the server connection across borrows. Its `closed` says when that has ended."""
     return held_session(conn)
 
 
 def is_draining(Lease conn):
-    """Whether the last call was given up, and its statement is being stopped. `let_go` is enough for that."""
+    """Whether the last call was given up, and its statement is being stopped. If so, `let_go` is enough to clean up."""
     cdef Session session = conn.actual().session
     return session is not None and session.drain is not None
 

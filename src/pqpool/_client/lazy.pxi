@@ -1,15 +1,15 @@
 # A lazy lease holds no connection until it needs one.
 #
-# Under READ COMMITTED each statement has a snapshot of its own. So until the first statement of another kind, a
-# transaction's plain reads can run as shortcuts, while its BEGIN waits. The pool says which reads are fit for that.
-# Every other call first takes a connection, which the lease then keeps. If the server would have remembered something
-# of the earlier reads, the new transaction is first brought to that state.
+# Under READ COMMITTED each statement has a snapshot of its own. So a transaction's first plain reads can run on any
+# connection, as `pool.query` does, while its BEGIN waits. The pool says which reads are fit for that. Any other call
+# first takes a connection, which the lease then keeps. If the earlier reads would have left a mark on the transaction,
+# such as a failure, we first bring the new transaction to that state.
 
 cdef str FAILS = "select 'an earlier read of this transaction has failed'::pg_catalog.int4"
 
 
 async def read_or_take(Lease lease, Request request, double duration, loop):
-    """Inside a call. True if the request has been answered, and the lease is still without a connection."""
+    """Runs the request as a lazy read and returns True; or takes a connection for it and returns False."""
     cdef Transaction transaction = lease.transaction
     cdef bint may_read = lease.setup is None and lease.tracer is None
     reading = None
@@ -35,23 +35,26 @@ async def read_or_take(Lease lease, Request request, double duration, loop):
 
 
 async def take_connection(Lease lease, loop, bint is_for_query=False):
-    """Inside a call."""
+    """Gives a lazy lease its connection. The caller must have entered the lease."""
     cdef Transaction transaction = lease.transaction
     if lease.session is None:
         await lease.owner.lend_late(lease, loop)
     lease.is_lazy = False
     lease.session.wire.hold(True)
-    if lease.will is not None:  # it has been through a finalizer
+    if lease.will is not None:  # the lease's finalizer has run, and its will must now cover the connection
         lease.will.revoke()
         lease.will = Will(_recover, lease.session, lease.slot, lease.owner)
     lease.owner.note_lazy_over(lease)
     lease.check_live()
     if transaction.has_read_lazily and not is_for_query:
-        transaction.defer(b"select")  # after which it is too late for SET TRANSACTION, as it would have been
+        transaction.defer(b"select")  # so that the server refuses SET TRANSACTION, as it would after the reads
 
 
 async def fail_transaction(Lease lease, double deadline, loop):
-    """In front of whatever is sent first. The lease goes on remembering the failure until the server has answered."""
+    """Makes the server's transaction fail, because a lazy read in it has failed.
+
+    This goes in front of whatever is sent first. The lease remembers the failure until the server has answered.
+    """
     cdef Request request = new_request(FAILS, (), ONCE, NO_CONVERSIONS)
     await perform(lease, [request], deadline, loop)
     if lease.transaction.has_failed_lazily:  # the borrow's settings were refused
@@ -71,7 +74,7 @@ async def hold(Lease conn, bint may_await=True):
 
 
 cdef Session held_session(Lease face):
-    """For what cannot be awaited, and so blocks even under asyncio."""
+    """The session, for callers that cannot await. If a lazy lease has to take one, this blocks even under asyncio."""
     if face.actual().is_lazy:
         run_to_end(hold(face, False))
     return face.actual().live_session()

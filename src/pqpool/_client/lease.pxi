@@ -1,4 +1,4 @@
-# The lease lets in one call at a time, and dies when it is given back.
+# The lease allows one call at a time, and cannot be used once it has been given back.
 
 LEASE_TRANSITIONS = {
     # Until something has run, another connection would serve as well.
@@ -7,11 +7,12 @@ LEASE_TRANSITIONS = {
     LEASE_IDLE: (LEASE_BUSY, LEASE_ENDED),
     LEASE_BUSY: (LEASE_IDLE, LEASE_LOST, LEASE_ENDING),
     LEASE_LOST: (LEASE_ENDED,),
-    LEASE_ENDING: (LEASE_ENDED,),  # ended by someone else during a call, which lets go when it leaves
+    LEASE_ENDING: (LEASE_ENDED,),  # someone else ended it during a call; that call frees the session
     LEASE_ENDED: (),
 }
 cdef bytes LEASE_MOVES = moves_of(LEASE_TRANSITIONS)
-# Every connection of the pool may have died at once. Past that, the fault is in what we send.
+# A first call may swap its connection once for each in the pool, as all may have died at once, but never more often
+# than this. Beyond that, what we send must be the cause.
 cdef int MOST_SWAPS = 256
 
 
@@ -28,7 +29,7 @@ cdef class Lease:
         elif self.is_lazy:
             self.will = Will(self.owner.lazy_leases.discard, id(self))
 
-    # What the caller sees. The other face of a connection stands for its `main` one.
+    # What the caller sees. The other face of a connection (`.aio` or `.sync`) passes everything on to its `main` lease.
 
     cdef Lease actual(self):
         return self if self.main is None else self.main
@@ -99,7 +100,7 @@ cdef class Lease:
     # State
 
     cdef int move(self, LeaseState to) except -1:
-        """Under the guard."""
+        """Changes the state. The caller must hold `guard`."""
         check_move(LEASE_MOVES, self.state, to)
         self.state = to
         return 0
@@ -145,7 +146,7 @@ cdef class Lease:
         return 0
 
     cdef Session live_session(self):
-        """None for a lazy lease that has none yet."""
+        """The session, or None for a lazy lease that has none yet. Raises if the lease cannot be used."""
         cdef Session session = self.session
         self.check_live()
         return session
@@ -158,7 +159,7 @@ cdef class Lease:
         return self.state in (LEASE_FIRST_CALL, LEASE_BUSY, LEASE_ENDING)
 
     cdef bint has_transaction(self) noexcept:
-        """Whether one is open at the server, or waits to begin."""
+        """Whether a transaction is open at the server, or its BEGIN waits to be sent."""
         return self.transaction.leading is not None or (self.session is not None and self.session.in_transaction())
 
     cdef double duration_of(self, timeout) except? -1:
@@ -279,7 +280,7 @@ cdef class Lease:
         return 0
 
     cdef bint drain(self) except -1:
-        """Inside a call. Starts a drain if one is needed and can help. True if there is one."""
+        """During a call, starts a drain if one is needed and can help. True if a drain is running."""
         if self.session.is_draining():
             return True
         if self.session.fault() is None or not self.transaction.hand_to_drain(self.session):
@@ -306,7 +307,7 @@ cdef class Lease:
         return self.owner.replace(self, slot, deadline, loop)
 
     cdef bint may_send_again(self, list requests) except -1:
-        """On another connection, after this one was lost while they may have been running."""
+        """Whether the requests may be sent again on another connection, after this one was lost while they were due."""
         cdef Request request
         if self.state != LEASE_FIRST_CALL or self.slot is None:
             return False
@@ -315,7 +316,7 @@ cdef class Lease:
         self.owner.note_lost()
         return True
 
-    # Telling of statements
+    # Reporting statements to observers and the tracer
 
     cdef double start_timing(self) noexcept:
         """The time, if anyone wants to be told of a statement; else 0."""
@@ -329,7 +330,7 @@ cdef class Lease:
         if self.tracer is not None and error is None and not request.statement.copies:
             try:
                 self.tracer(request)
-            except Exception:  # which must not pass for a failure of the statement
+            except Exception:  # a tracer's error must not look like a failure of the statement
                 logging.getLogger("pqpool.pool").exception("a tracer raised")
         return 0
 

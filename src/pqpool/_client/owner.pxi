@@ -1,6 +1,6 @@
 # The pool, as the layer below it sees it.
 
-reporting = threading.local()  # of the statement which observers are being told of
+reporting = threading.local()  # details of the statement that observers are being told of
 
 
 cdef class Owner:
@@ -11,7 +11,7 @@ cdef class Owner:
         raise NotImplementedError
 
     cdef int recover(self, Slot slot) except -1:
-        """For a lease that nobody ended. This can run anywhere, as the garbage collector can."""
+        """Takes back the slot of a lease that was never ended. The garbage collector may call this anywhere."""
         raise NotImplementedError
 
     cdef object replace(self, Lease lease, Slot slot, double deadline, loop):
@@ -23,13 +23,15 @@ cdef class Owner:
         raise NotImplementedError
 
     cdef object read_lazily(self, Lease lease, Request request, double duration, loop):
-        """An awaitable that runs a plain read as a shortcut; None if the request is not fit for that. Its value is
-        True if the request has been answered. Otherwise it has attached a slot to the lease, to run it on.
+        """An awaitable that runs a plain read on any free connection; None if the request is not fit for that.
+
+        Its value is True if the request has been answered. Otherwise it has attached a slot to the lease, to run the
+        request on.
         """
         raise NotImplementedError
 
     cdef int note_lazy_over(self, Lease lease) except -1:
-        """It has taken its connection, or has ended."""
+        """Called when a lazy lease has taken its connection, or has ended."""
         raise NotImplementedError
 
     cdef Py_ssize_t size(self) noexcept:
@@ -46,11 +48,11 @@ cdef class Owner:
         return self.report("queried", (request.statement.text, took, error))
 
     cdef int note_read_only(self) except -1:
-        """A write was refused, which the borrower had not asked for."""
+        """Called when the server has refused a write as read-only, though the borrower had not asked for that."""
         raise NotImplementedError
 
     cdef int note_lost(self) except -1:
-        """A connection has ended with no warning, as the others may have."""
+        """Called when a connection has ended with no warning. The pool's others may have ended too."""
         raise NotImplementedError
 
     cdef int note_left_open(self) except -1:

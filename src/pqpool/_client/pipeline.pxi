@@ -10,7 +10,10 @@ cdef class Answer:
     cdef bint settled, read
 
     def result(self):
-        """The statement's `Result`, or its error. Sends what is queued, if need be. Awaited, under asyncio."""
+        """Returns the statement's `Result`, or raises its error. It first sends what is queued, if need be.
+
+        Under asyncio, await it.
+        """
         return run_to_end(self._result()) if self.pipeline.face.blocking else self._result()
 
     async def _result(self):
@@ -94,7 +97,7 @@ cdef class Pipeline(Activity):
         return None
 
     async def _discard_work(self, int depth, bint patient, loop):
-        # A block begins by sending all that is queued, so whatever is unsent now is its own.
+        # A transaction block begins by sending all that is queued, so whatever is unsent now belongs to that block.
         self.fail_unsent(InterfaceError("its transaction was rolled back before this statement was sent"), True)
 
     cdef int keep_unread(self, error) except -1:
@@ -150,13 +153,14 @@ cdef class Pipeline(Activity):
         return self.lease.report(request, started, answer.error)
 
     cdef list next_batch(self):
-        """As many as can be sent without knowing each other's outcome."""
+        """Takes as many queued statements as can be sent without knowing each other's outcome."""
         cdef list batch = [self.unsent.popleft()]
         cdef Session session = self.lease.session
         cdef Request previous, following, first = (<Answer>batch[0]).request
         cdef bint controls = first.statement.controls_transaction, has_query = False
         cdef bint in_transaction = session.in_transaction()
-        # A failed transaction would stop a chain at each statement.
+        # A chain is a batch with its own BEGIN or COMMIT, under one Sync. A failed transaction would stop it at each
+        # statement.
         cdef bint can_chain = not self.lease.transaction.leading and (
             controls or session.status() != IN_FAILED_TRANSACTION
         ) and fits_chain(first, in_transaction)
@@ -172,7 +176,7 @@ cdef class Pipeline(Activity):
             has_query |= previous.statement.kind == QUERY
             if has_query and following.statement.kind != QUERY and following.statement.writes:
                 break
-            # Its types are asked once those before it have run, as they may be what makes its tables.
+            # Its parameter types are asked only once the earlier statements have run, as those may create its tables.
             if not is_ready(session, following):
                 break
             controls |= following.statement.controls_transaction
@@ -185,7 +189,7 @@ cdef class Pipeline(Activity):
 
 
 cdef bint fits_chain(Request request, bint in_transaction) noexcept:
-    """Whether it can do without a Sync of its own."""
+    """Whether the request can do without a Sync of its own."""
     cdef Statement statement = request.statement
     return in_transaction or statement.kind == QUERY or (statement.controls_transaction and not statement.stands_alone)
 
@@ -198,7 +202,7 @@ cdef object interruption_of(list batch):
 
 
 cdef bint is_ready(Session session, Request request) except -1:
-    """If its values do not fit their targets, that is raised when its turn comes."""
+    """Whether the request needs no round trip to find its targets. An encoding error is left for its own turn."""
     try:
         return request.retyping != WANTS_RETYPING and consult(session.facts.knowledge, request, session.search_path)
     except DatabaseError:

@@ -47,7 +47,7 @@ def _refuse_path(text: str, sql: str) -> None:
     if len(text) > LONGEST_PATH or "\n" in text:
         return
     name = text.strip().strip("\"'")
-    if re.search(r"\bheader\b", str(sql), re.IGNORECASE):  # then it could be no row, whatever delimiters it holds
+    if re.search(r"\bheader\b", str(sql), re.IGNORECASE):  # with a header line, a single line can hold no data
         name = name if os.path.isfile(name) else re.sub("[,;|]", "", name)
     if LOOKS_LIKE_A_PATH(name) or os.path.isfile(name):
         raise ProgrammingError(

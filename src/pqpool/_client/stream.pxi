@@ -3,10 +3,10 @@
 cdef enum Phase:
     UNSTARTED, FLOWING
     ARRIVED  # the server is done, but not all has been handed out
-    LEFT  # by a caller who could not wait, so the lease's next call ends it
+    LEFT  # the caller left without waiting, so the lease's next call ends the stream
     STOPPED
 
-# A slow reader of a statement that the user sent in autocommit is not an idle transaction of theirs.
+# A stream in autocommit may need a transaction of ours. The server must not end that as idle if the reader is slow.
 cdef tuple OWN_BEGIN = (b"begin", b"set local idle_in_transaction_session_timeout = 0")
 
 
@@ -25,18 +25,18 @@ cdef class Stream(Activity):
     before it sends a row, and only reading to the end keeps that work.
     """
 
-    cdef Request request  # the latest
-    cdef Request query  # the caller's
+    cdef Request request  # the latest one, which may be a FETCH
+    cdef Request query  # the caller's own request
     cdef object into
     cdef Phase phase
     cdef bint in_block
-    cdef bint in_flight  # a statement that it will come back to
+    cdef bint in_flight  # a statement is unanswered, and the stream will come back to read it
     cdef bint owns_transaction
     cdef bint has_written  # in that transaction, as far as is known
     cdef list items
     cdef Py_ssize_t taken
     cdef Py_ssize_t received  # about how many bytes
-    cdef double budget  # the timeout counts only the waits for the server
+    cdef double budget  # what is left of the timeout, which counts only the waits for the server
     cdef double started
     cdef Exchange commit  # of the stream's own transaction, once sent
 
@@ -238,7 +238,7 @@ cdef class Stream(Activity):
         self.abandon()
 
     async def _stop(self, bint normal, loop, error=None):
-        """Ends the stream early. If that fails its statement stays unanswered, and is abandoned."""
+        """Ends the stream early. If that fails, the statement stays unanswered and is abandoned."""
         try:
             if self.phase == FLOWING or self.phase == LEFT:
                 try:
@@ -269,7 +269,7 @@ cdef class Stream(Activity):
         return 0
 
     cdef int send_commit(self) except -1:
-        """Ends the stream's own transaction, unless a statement is in the way. A failed one is rolled back by this."""
+        """Commits the stream's own transaction, unless a statement is in the way. A failed one is rolled back."""
         cdef Session session = self.lease.session
         if not self.owns_transaction or self.commit is not None or session is None:
             return 0

@@ -1,10 +1,10 @@
-# Transactions and their blocks. BEGIN, SAVEPOINT and RELEASE are not sent alone: they ride with the next statement.
+# Transactions and their blocks. BEGIN, SAVEPOINT and RELEASE are not sent alone, but with the next statement.
 
 TRANSACTION_TRANSITIONS = {
     TRANSACTION_NONE: (TRANSACTION_PENDING,),
     TRANSACTION_PENDING: (TRANSACTION_OPEN, TRANSACTION_FAILED, TRANSACTION_NONE),
     TRANSACTION_OPEN: (TRANSACTION_NONE, TRANSACTION_PENDING),  # the caller's own COMMIT may have ended it
-    TRANSACTION_FAILED: (TRANSACTION_NONE,),  # its BEGIN has
+    TRANSACTION_FAILED: (TRANSACTION_NONE,),  # its BEGIN has failed
 }
 cdef bytes TRANSACTION_MOVES = moves_of(TRANSACTION_TRANSITIONS)
 
@@ -54,14 +54,14 @@ cdef class Transaction:
         return 0
 
     cdef bint withdraw(self, bytes sql) except -1:
-        """True if it has not been sent. Then it never is, nor what was deferred after it."""
+        """Takes back `sql`, and all that was deferred after it. False if it has been sent already."""
         if self.leading is None or sql not in self.leading:
             return False
         self.leading = self.leading[:self.leading.index(sql)] or None
         return True
 
     cdef bint allows_lazy_read(self) except -1:
-        """Whether there is none; or one that has no savepoint, has not failed, and asks for no lasting snapshot."""
+        """True outside a transaction, and in one that has no savepoint, has not failed, and keeps no snapshot."""
         if self.leading is None:
             return True
         cdef bytes begin = self.leading[0]
@@ -72,7 +72,10 @@ cdef class Transaction:
         self.leading = None
 
     cdef int note_sent(self, bint began) except -1:
-        """A BEGIN that has failed stays in front, so that no later statement of its block runs in autocommit."""
+        """Notes that `leading` has been sent.
+
+        A BEGIN that has failed stays in `leading`, so that no later statement of its block runs in autocommit.
+        """
         self.carrier = None
         self.has_read_lazily = self.has_failed_lazily = False
         if self.state == TRANSACTION_PENDING:
@@ -93,7 +96,7 @@ cdef class Transaction:
         self.is_orphaned = is_orphaned
 
     cdef bint hand_to_drain(self, Session session) except -1:
-        """The drain gives up the connection unless what rode with the abandoned call has run."""
+        """Starts a drain. It gives up the connection unless the BEGIN or SAVEPOINT sent with the call has run."""
         cdef Execution carrier = self.carrier
         cdef bint is_open = (carrier is not None or session.in_transaction()) and not self.is_orphaned
         self.is_orphaned = False
@@ -275,23 +278,23 @@ cdef class ExplicitTransaction:
         self.block = block
 
     def commit(self):
-        """Raises `TransactionAborted` if a statement in it had failed."""
+        """Commits. Raises `TransactionAborted` if a statement in the transaction had failed."""
         return self.block._close(None)
 
     def rollback(self, bint wait=True):
-        """Without `wait`, its locks may be held for a moment longer."""
+        """Rolls back. Without `wait`, the transaction's locks may be held for a moment after this returns."""
         return self.block._close(Exception if wait else BaseException)
 
 
 async def begin(conn, isolation=None, read_only=None, deferrable=None):
-    """Sends nothing: BEGIN rides with the next statement."""
+    """Begins a transaction. It sends nothing, as the BEGIN goes with the next statement."""
     block = TransactionBlock(conn, isolation, read_only, deferrable, Ellipsis)
     await block._open()
     return ExplicitTransaction(block)
 
 
 cdef TransactionBlock last_block(Lease lease, bytes begin, timeout):
-    """Opens a transaction whose end is the end of the borrow, so that the reset can ride with it."""
+    """Opens a transaction whose end is the end of the borrow, so that the reset can be sent with its COMMIT."""
     cdef TransactionBlock block = TransactionBlock.__new__(TransactionBlock)
     block.bind(lease)
     block.begin = begin

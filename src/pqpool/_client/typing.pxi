@@ -1,4 +1,5 @@
-# Asking the server which types a statement wants for its parameters. It costs round trips, once for a pool.
+# Asking the server which types a statement wants for its parameters. That costs round trips, so the pool keeps the
+# answer.
 
 cdef enum:
     MOST_DESCRIPTIONS = 1000  # for one statement
@@ -9,7 +10,7 @@ cdef enum:
     TID_OID = 27
     TIDS_OID = 1010
 
-# What the server says when other types for the parameters might do.
+# The SQLSTATEs of errors that other parameter types might avoid.
 cdef frozenset TYPE_ERRORS = frozenset(("42725", "42804", "42846", "42883", "42P08", "42P18"))
 
 
@@ -20,10 +21,10 @@ cdef class Inference:
     cdef Lease lease
     cdef Request request
     cdef Knowledge knowledge
-    cdef Profile profile  # that all the descriptions so far were made under
+    cdef Profile profile  # the one that all the descriptions so far were made under
     cdef list own_types, targets
     cdef int descriptions
-    cdef str sqlstate  # of the latest
+    cdef str sqlstate  # of the latest description; None if it succeeded
     cdef bint uses_trials, has_met_error
     cdef double deadline
     cdef object loop
@@ -33,12 +34,12 @@ cdef class Inference:
         self.request = request
         self.knowledge = lease.session.facts.knowledge
         self.uses_trials = request.statement.can_be_guarded and b";" not in request.statement.sql.rstrip(b"; \n")
-        self.uses_trials &= request.usage.easy_kinds != request.kinds()  # as a Parse is cheaper
+        self.uses_trials &= request.usage.easy_kinds != request.kinds()  # if no error is expected, a Parse is cheaper
         self.deadline = deadline
         self.loop = loop
 
     async def run(self):
-        """Leaves the request encoded. If the statement is at fault, running it will say so."""
+        """Finds the targets, and encodes the request. If the statement has an error, running it will report that."""
         cdef Request request = self.request
         cdef bint is_sound
         self.own_types = request.own_types()
@@ -59,7 +60,11 @@ cdef class Inference:
             self.knowledge.add_typing(request.usage, self.profile, request.kinds(), tuple(self.targets))
 
     async def _infer(self, list positions):
-        """One placeholder whose type cannot be inferred must not hide the targets of the rest."""
+        """Infers the targets at these positions. False if the statement has an error that is not about types.
+
+        If the server cannot infer them all together, this tries each half, so that one placeholder does not hide the
+        targets of the rest.
+        """
         cdef bytes kinds = self.request.kinds()
         cdef Statement statement = self.request.statement
         cdef Type target
@@ -84,8 +89,9 @@ cdef class Inference:
         return True
 
     async def _keep_text_if_spelt(self, int position, bint if_in_doubt):
-        """Finds out whether the server would turn any type into text there. An assignment does, and so does || if
-        its other side is text, which an array cannot be joined to.
+        """Keeps text as the parameter's target only if the server would turn a value of any type into text there.
+
+        An assignment does that. So does || if its other side is text, which shows in its refusing an array.
         """
         is_spelt = await self._accepts([position], TID_OID)
         if not is_spelt:
@@ -99,7 +105,7 @@ cdef class Inference:
         return self.sqlstate is None
 
     async def _retype(self, list wanted):
-        """The server has refused some number's or boolean's own type. As few as possible give theirs up."""
+        """Finds targets after the server has refused a number's or boolean's type. It retypes as few as it can."""
         cdef bytes kinds = self.request.kinds()
         cdef list loose = [position for position, kind in enumerate(kinds) if may_be_retyped(kind)]
         choices = [[position] for position in loose if len(loose) <= MOST_RETYPED_ALONE]
@@ -116,7 +122,11 @@ cdef class Inference:
         return False
 
     async def _describe(self, list positions, unsigned int oid=0):
-        """The types inferred for them; empty if they cannot be; None if something else is wrong with the statement."""
+        """Describes the statement with the type `oid` at `positions`, where 0 has the server infer the types.
+
+        Returns the inferred types; an empty list if there are none; or None if the statement has an error that is not
+        about types.
+        """
         cdef Request request = self.request
         cdef Session session = self.lease.session
         cdef list types = [
@@ -162,14 +172,14 @@ cdef class Inference:
         if None not in found:
             return found
         found = await types_of(self.lease, oids, self.deadline, self.loop)
-        if self.profile is not None and any([target.can_change for target in found]):  # which its guard does not cover
+        if self.profile is not None and any([target.can_change for target in found]):  # its guard would miss a change
             self.knowledge.want_types(request.usage, oids)
             self.profile = None
         return found
 
 
 cdef tuple outcome_of(Request description):
-    """The SQLSTATE of its failure, or else the parameters' types."""
+    """Returns (SQLSTATE, None) if the description failed, and else (None, the parameters' types)."""
     cdef Execution execution = description.execution
     if description.failed():
         if execution.was_interrupted() or execution.was_refused_settings():
@@ -182,7 +192,7 @@ cdef tuple outcome_of(Request description):
 
 
 cdef bint may_not_be_spelt(Statement statement, int kind) noexcept:
-    """Whether a value that would be refused where text is wanted deserves a closer look."""
+    """Whether a value of this kind would be refused for a text target, so that the target is worth confirming."""
     if statement.assigns:
         return is_bytes(kind) or is_float(kind)
     return statement.concatenates and not is_float(kind) and not is_list(kind)
@@ -203,7 +213,7 @@ async def ask(Lease lease, list names, double deadline, loop):
 
 
 async def look_up_types(Lease lease, oids, double deadline, loop):
-    """Types that know those OIDs as they are now."""
+    """Asks the catalog about these OIDs, and returns a `Types` that has them as they are now."""
     question = await ask(lease, [Name("oid", None, str(oid)) for oid in set(oids)], deadline, loop)
     return learn_types(lease.session, question)
 

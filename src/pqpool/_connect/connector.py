@@ -108,7 +108,7 @@ class Connector:
         raise _connect_error(failures)
 
     def search_functions(self, facts: PoolFacts) -> None:
-        """Does so again, on a connection that is no part of the pool, so that it is in no caller's way. Blocks."""
+        """Searches the functions again, on a connection outside the pool so that no caller is held up. Blocks."""
         try:
             wire = self.for_listening().connect(Attempt(clock()), PoolFacts()).wire
             with contextlib.closing(wire):
@@ -183,7 +183,11 @@ class Connector:
         return session
 
     def _past_a_relay(self, greet: Callable[[Mapping[str, str]], Handshake]) -> Handshake:
-        """A proxy that has a backend started with a setting that only we know gives each client its own."""
+        """Finds out whether a proxy only relays, and returns the new connection's handshake.
+
+        It connects with a random start-up setting. If the backend was started with that setting, the proxy gives each
+        client a backend of its own, and is no pooler.
+        """
         probe = {"pqpool.connection": secrets.token_hex(8)}
         try:
             handshake = greet(probe)
@@ -217,7 +221,10 @@ def _dial(given: Mapping[str, str], deadline: float, attempt: Attempt) -> Wire:
 
 
 def _may_be_about_options(failure: Unreachable) -> bool:
-    """Each proxy has its own words and code for that. This rules out a server's own verdicts."""
+    """Whether a proxy may have refused the start-up `options`.
+
+    Each proxy has its own message and code for that, so this only rules out the errors that a server gives.
+    """
     if failure.sqlstate is None or failure.__cause__ is not None or "authentication" in str(failure).lower():
         return False
     return not failure.sqlstate.startswith(("22", "28", "3D", "42", "53", "55", "57"))

@@ -20,14 +20,16 @@ LONGEST = 65536
 SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
 SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")  # weakest first
 SSL_SWITCH = {"true": "require", "1": "require", "on": "require", "false": "disable", "0": "disable", "off": "disable"}
-# We apply the first ourselves, so it works with any libpq. The rest are other drivers' spellings.
+# The keys that libpq never sees. We apply load_balance_hosts ourselves, so that it works with any libpq. The others are
+# other drivers' spellings.
 OWN_KEYS = ("load_balance_hosts", "ssl", "pgbouncer")
 COMMON_KEYS = (
     *("host", "hostaddr", "port", "dbname", "user", "password", "passfile", "service", "options"),
     *("sslmode", "sslcert", "sslkey", "sslrootcert", "application_name", "connect_timeout"),
     *("target_session_attrs", "load_balance_hosts", "channel_binding"),
 )
-# Protections that came after libpq 14: since which version, by which variable, and the value that asks for nothing.
+# Security options that are newer than libpq 14. Each has its first version, its environment variable, and the value
+# that asks for nothing.
 NEWER_KEYS = {
     "require_auth": (16, "PGREQUIREAUTH", ""),
     "sslcertmode": (16, "PGSSLCERTMODE", "allow"),
@@ -68,7 +70,7 @@ def _needs_libpq(what: str, major: int) -> ConninfoError:
 
 
 def check_honoured(values: Mapping[str, str]) -> None:
-    """Refuses a protection that this libpq would ignore without a word."""
+    """Refuses a security option that this version of libpq would silently ignore."""
     in_use = libpq_version() // 10000
     if in_use < 16 and values.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) == "system":
         raise _needs_libpq("sslrootcert=system", 16)
@@ -88,7 +90,7 @@ def _unknown_key(key: str, may_be_secret: bool, advice: str) -> ConninfoError:
 
 
 def check_lone_user(user: str) -> None:
-    """For a URL without a password: a mistyped : would make the password a part of the name, which errors show."""
+    """Refuses a user name that seems to hold the password, as after a mistyped colon. Errors would show that name."""
     if re.search(r"[:;\s\N{FULLWIDTH COLON}]|%3A", user, re.IGNORECASE):
         raise ConninfoError(
             "the URL's user name seems to hold the password: part the two with a plain :, and not %3A."
@@ -188,7 +190,7 @@ def _normalised(values: dict[str, str]) -> dict[str, str]:
         modes = [SSL_SWITCH.get(switch, switch), *filter(None, [values.get("sslmode")])]
         if modes[0] not in SSL_MODES:
             raise ConninfoError(f"ssl must be true, false or one of {', '.join(SSL_MODES)}")
-        # Of two that disagree the stricter holds; one that is no mode is left for libpq to refuse.
+        # If ssl and sslmode disagree, the stricter wins. An invalid sslmode is kept, for libpq to refuse.
         values["sslmode"] = max(modes, key=lambda mode: (*SSL_MODES, mode).index(mode))
     if not re.fullmatch(r"[\d,\s]*", values.get("port", ""), re.ASCII):
         raise ConninfoError(f"port must be a number; in a URL, {PERCENT_ENCODE}")

@@ -24,7 +24,7 @@ from pqpool._wire.wire import Result, Row, Wire
 
 class Cleaning(Enum):
     NONE = auto()  # a connection outside a pool
-    LISTENER = auto()  # the same, but it only listens
+    LISTENER = auto()  # a connection outside a pool that only listens
     LIGHT = auto()  # reset=False
     FULL = auto()
 
@@ -35,7 +35,8 @@ FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(), @inet_client_port(), @
     @pg_is_in_recovery() or @current_setting('default_transaction_read_only')::@bool,
     exists(select from @pg_language where @nameeq(lanname, 'plpgsql') and @has_language_privilege(oid, 'usage')),
     @current_setting('extra_float_digits'), @current_setting('{WATCH_SETTING}', true)""")
-# Only on a backend that is our own, and of a system where every version that has the setting can honour it.
+# Turns on WATCH_SETTING, but only on a backend that is our own, and only on Linux, where every server version that has
+# the setting can honour it.
 START_WATCH = qualified(f""", case when @int4eq(@pg_backend_pid(), {{}}) and @textlike(@version(), '%linux%')
     and @texteq(@current_setting('{WATCH_SETTING}', true), '0') then {WATCH} end is not null""")
 SOME_FUNCTION_PREPARES = qualified(
@@ -58,7 +59,11 @@ class Handshake:
         facts: PoolFacts,
         deadline: float,
     ) -> None:
-        """`in_conninfo` are the settings in its `options`. `settings_sent` is about the start-up packet."""
+        """Asks a new connection its first questions. Blocks.
+
+        `in_conninfo` has the settings in the conninfo's `options`. `settings_sent` says whether the start-up packet
+        carried the pool's `settings`.
+        """
         self.wire = wire
         self._options = options
         self._in_conninfo = in_conninfo
@@ -88,12 +93,15 @@ class Handshake:
         self._options_refused = True
 
     def may_be_a_relay(self) -> bool:
-        """One that only passes a connection on, but hands out a process id of its own."""
+        """Whether the seeming pooler may be a relay, which gives each client its own backend but hides its pid."""
         with_doubt = self._is_pooled and self._options.pooler is None
         return with_doubt and not self._keeps_names
 
     def was_started_with(self, settings: Mapping[str, str]) -> bool:
-        """If so, the backend is this connection's own. Setting NULL brings back the value from the start."""
+        """Whether the backend was started with this one setting, and so is this connection's own.
+
+        Setting a value to NULL brings back the one from start-up.
+        """
         ((name, value),) = settings.items()
         self._is_pooled = self._ask(f"select pg_catalog.set_config('{name}', null, true)")[0][0] != value
         return not self._is_pooled
@@ -141,14 +149,14 @@ class Handshake:
         return session
 
     def _vet_proxy(self) -> None:
-        if not (self._is_pooled and self._keeps_names):  # which only PgBouncer does
+        if not (self._is_pooled and self._keeps_names):  # only PgBouncer keeps names, and it needs no test
             vetting.check_routing(self.wire, self._deadline)
             if self._cleaning is Cleaning.FULL:
                 vetting.check_cleaning(self.wire, self._deadline)
         self._facts.is_vetted = True
 
     def _search_functions(self) -> None:
-        """One of the connections that are opened side by side does so for all."""
+        """Searches the functions for the whole pool. Of the connections that open side by side, only one does."""
         self._facts.has_searched_functions = True
         try:
             with contextlib.suppress(ProgrammingError, NotSupportedError):  # then nothing can be learnt or kept
@@ -167,7 +175,7 @@ class Handshake:
         return {Cleaning.LIGHT: [plans.UNLISTEN], Cleaning.FULL: plans.WIPE}.get(self._cleaning, [])
 
     def _styles_after(self, statements: Sequence[str]) -> dict[str, str]:
-        """Runs them. Returns what must then be set so that text results can be read exactly: usually nothing."""
+        """Runs the statements. Returns the settings then needed to read text results exactly; usually none."""
         digits = self._ask(*statements, "show extra_float_digits")[0][0] if statements else self._float_digits
         styles = {}
         if not (self.wire.parameter("DateStyle") or "ISO").startswith("ISO"):
@@ -179,7 +187,10 @@ class Handshake:
         return styles
 
     def _all_settings(self) -> dict[str, str]:
-        """The conninfo's, but for words that only look like one and are meant for a proxy; and then the option's."""
+        """The settings in the conninfo's `options`, and then the `settings` option.
+
+        It leaves out names that the server does not know, which are meant for a proxy.
+        """
         lookups = [f"pg_catalog.current_setting({quote_literal(name)}, true)" for name in self._in_conninfo]
         values = self._ask(f"select {', '.join(lookups)}")[0] if lookups else ()
         pairs = zip(self._in_conninfo.items(), values, strict=True)
@@ -197,8 +208,8 @@ class Handshake:
         return plan, self._ask_codecs(*set_all(styles))
 
     def _plan_pooled(self) -> tuple[Plan, Sequence[Row]]:
-        """The backend is not ours to change, so what is tried on it is rolled back."""
-        if self._cleaning is Cleaning.LISTENER:  # which needs no setting, and so leaves none
+        """Plans the reset behind a pooler. The backend is not ours to change, so whatever is tried is rolled back."""
+        if self._cleaning is Cleaning.LISTENER:  # a listener needs no settings, and so leaves none to undo
             return Plan([], self._has_plpgsql), self._ask_codecs()
         # A pooler can be told to ignore start-up options, and takes our RESET ALL for a wish to drop those it tracks.
         is_wiped = self._cleaning is not Cleaning.LIGHT or self._options_refused
@@ -232,16 +243,19 @@ class Handshake:
             before_scripts_commit=[plans.CHECK_CONSTRAINTS] if has_check else [],
             put_back_names=put_back,
         )
-        if self._setup and plan.wipes and not self._facts.reset_works:  # a backend meets the set-up again and again
+        if self._setup and plan.wipes and not self._facts.reset_works:  # each claim repeats `setup`, so try it twice
             drop = plan.deallocate()
             self._ask("begin", drop, *self._setup, *seeded(plans.WIPE), drop, *self._setup, drop, "rollback")
         return plan, catalog_rows
 
     def _pooled_steps(self, own: list[str], tracked: list[str]) -> tuple[Sequence[str], Mapping[str, str | None]]:
-        """What undoes a borrow, and the settings that it then puts back. `own` names those that it sets itself."""
+        """Returns the steps that undo a borrow, and the settings to put back afterwards.
+
+        `own` names the settings that we make ourselves. `tracked` is SQL that restores those that the pooler tracks.
+        """
         set_by_setup = [others.settings_of(sql) for sql in self._setup]
         own = [name.lower() for names in (own, *set_by_setup) for name in names]
-        own += ["role"] * ("session_authorization" in own)  # which that takes away
+        own += ["role"] * ("session_authorization" in own)  # setting session_authorization also resets the role
         if self._cleaning is Cleaning.LIGHT or (self._cleaning is Cleaning.NONE and not own and not self._setup):
             return self._steps(), {}
         found = others.settings_on(self.wire, [*self._in_conninfo, *self._options.settings], self._deadline)
@@ -258,12 +272,12 @@ class Handshake:
 
 
 def search_functions(wire: Wire, facts: PoolFacts, deadline: float) -> None:
-    """For those that leave something in a session which the usual reset does not clear."""
+    """Searches for functions that leave something in a session which the usual reset does not clear."""
     digest = wire.ask(functions.DIGEST, deadline)[0][0]
     has_any = not digest.startswith("0 ")
     facts.hidden_prepares |= has_any and bool(wire.ask(SOME_FUNCTION_PREPARES, deadline))
     if has_any and (culprit := functions.search(lambda sql: wire.ask(sql, deadline))) is not None:
-        facts.discards_plans, facts.knowledge.capacity = True, 0  # which would undo all that is prepared
+        facts.discards_plans, facts.knowledge.capacity = True, 0  # `discard plans` would make preparing pointless
         functions.warn_of(culprit)
     else:
         facts.functions_digest, facts.functions_changed, facts.watch_due_at = digest, False, clock() + 1

@@ -12,7 +12,8 @@ from pqpool._session.session import PoolFacts
 from pqpool._stats import log
 from pqpool._wire.wire import Wire
 
-# Those that are not at their defaults, unless a borrow that lost this backend has left them. No view lists the roles.
+# The settings that are not at their defaults. It lists none if a borrow of ours lost this backend, and left its own
+# there. No view lists the two role settings, so they are added by name.
 SESSION_SETTINGS = qualified(f"""select name, value from (
         select name, @current_setting(name), setting <> reset_val from @pg_settings
         where source = 'session' and name !~ '^transaction_'
@@ -21,7 +22,8 @@ SESSION_SETTINGS = qualified(f"""select name, value from (
     ) found (name, value, differs)
     where coalesce({plans.MARK}, '') || {plans.STASH} = ''
         and coalesce(differs, value <> @set_config(name, null, true))""")
-# A statement of `setup` that plainly only sets something, with the name, or the words that stand for it.
+# Matches a statement of `setup` that clearly only sets something. It captures the setting's name, or a key of
+# STANDS_FOR.
 ONLY_SETS = re.compile(
     r"(?:\s|--[^\n]*|/\*(?:(?!\*/).)*\*/)*(?:"
     r"""set\s+(?:session\s+)?(?:"?([\w.]+)"?\s*(?:=|\sto\s)|(role|schema|time|names|authorization|characteristics)\b).*"""
@@ -35,26 +37,26 @@ STANDS_FOR = {
     "authorization": ["session_authorization"],
     "characteristics": [f"default_transaction_{name}" for name in ("isolation", "read_only", "deferrable")],
 }
-# What a pooler sets for each client. It takes a RESET ALL for the client's wish to drop them.
+# The settings that a pooler makes for each client. It takes a RESET ALL to mean that the client wants them dropped.
 TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 ROLES = {"role", "session_authorization"}
 
 
 def settings_of(sql: str) -> list[str]:
-    """Those that a statement of `setup` sets; none if it may do more."""
+    """The names of the settings that a statement of `setup` sets; empty if it may do more than that."""
     found = ONLY_SETS(sql)
     return [] if found is None else STANDS_FOR.get((found[2] or "").lower(), [found[1] or found[2] or found[3]])
 
 
 def settings_on(wire: Wire, asked_for: Iterable[str], deadline: float) -> dict[str, str]:
-    """Those that the backend has now, but for what the pooler has set because we have `asked_for` it."""
+    """The settings that the backend has now, except those that the pooler made because we `asked_for` them."""
     ours = {name.lower() for name in (*TRACKED, *asked_for)}
     found = wire.ask(SESSION_SETTINGS, deadline)
     return {name.lower(): value for name, value in found if name.lower() not in ours or wire.parameter(name) != value}
 
 
 def note_settings(facts: PoolFacts, found: Mapping[str, str], own: Iterable[str]) -> dict[str, str]:
-    """Returns all that the pool has found so far. `own` names the settings that it makes itself."""
+    """Records other clients' settings, and returns all that the pool has found. `own` names those that we make."""
     if found.keys() & ROLES and ROLES.isdisjoint(own) and not facts.reset_works:
         raise ProgrammingError(
             f"the pooler's backends come with the role {found.get('role') or found['session_authorization']!r},"

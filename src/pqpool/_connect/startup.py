@@ -14,7 +14,7 @@ def as_options(settings: Mapping[str, str]) -> str:
 
 
 def split_options(options: str) -> tuple[dict[str, str], str]:
-    """The settings among them, and the rest, such as the words by which a proxy routes."""
+    """Splits `options` into its settings and the rest, such as the words by which a proxy routes."""
     settings, rest = {}, []
     for found in _SETTING.finditer(options):
         if found[1]:

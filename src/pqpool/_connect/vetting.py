@@ -1,4 +1,4 @@
-"""Refuses a server or a proxy under which pqpool could be only half right. Each error gives the way out."""
+"""Refuses a server or a proxy under which pqpool could not keep its promises. Each error says what to do instead."""
 
 from __future__ import annotations
 
@@ -54,11 +54,11 @@ def check_encoding(wire: Wire, asked: str | None, deadline: float) -> None:
 
 
 def check_routing(wire: Wire, deadline: float) -> None:
-    """pgpool-II passes for a server, and asking for its version would log an error on any real one.
+    """Refuses a proxy that routes or caches reads, as pgpool-II does.
 
-    But before it routes or caches a read, it looks up each name that is new to it, by a query of pg_class in our own
-    session. So either the read goes to another backend than a query of the catalog does, or this one now has pg_class
-    locked.
+    pgpool-II looks like a server, and asking for its version would log an error on a real one. But before it routes or
+    caches a read, it looks up each name that is new to it, by a query of pg_class in our own session. So either the
+    read goes to another backend than a query of the catalog does, or our backend now has pg_class locked.
     """
     name = f"probe_{secrets.token_hex(8)}"
     read = f"with {name} as (select) select pg_catalog.pg_backend_pid(), false from {name}"
@@ -73,7 +73,10 @@ def check_routing(wire: Wire, deadline: float) -> None:
 
 
 def check_cleaning(wire: Wire, deadline: float) -> None:
-    """Two steps of the reset are tried under names, whose runs the server counts. A rollback undoes both."""
+    """Refuses a proxy that answers steps of the reset by itself.
+
+    It runs two steps as prepared statements, whose runs the server counts, and then rolls both back.
+    """
     prefix = f"pqpool_probe_{secrets.token_hex(8)}"
     steps = (UNLISTEN, "discard temp")
     named = [(f"{prefix}_{number}", sql) for number, sql in enumerate((*steps, _RUNS))]

@@ -1,7 +1,7 @@
 # Work that must not hold up its caller gets a short-lived thread.
 
 def spawn(function, *args):
-    """Runs `function` on a daemon thread; or here, if the interpreter will start no more."""
+    """Runs `function` on a daemon thread, or in the calling thread if the interpreter will start no more."""
     if not in_main_thread():
         return _start_thread(function, args)
     try:  # making and freeing a Thread runs Python code, where a signal handler's exception could be swallowed
@@ -19,7 +19,10 @@ def _start_thread(function, args):
 
 
 async def offload(function, tuple args, double deadline, loop):
-    """The value of a blocking call. Past the deadline it raises TimeoutError, and leaves the call to end alone."""
+    """Runs a blocking call on a thread, and returns its value.
+
+    At the deadline it raises TimeoutError, and leaves the thread to finish alone.
+    """
     cdef Signal finished = Signal(loop)
     outcome = []
     spawn(contextvars.copy_context().run, _call_and_report, function, args, outcome, finished)
@@ -41,6 +44,6 @@ def _call_and_report(function, args, list outcome, Signal finished):
 
 
 def call_either(function):
-    """The value of a function, plain or async, on a thread that has no loop."""
+    """Calls a function, ordinary or async, and returns its value. The calling thread must have no running loop."""
     answer = function()
     return asyncio.run(answer) if asyncio.iscoroutine(answer) else answer

@@ -1,22 +1,22 @@
 # A socket, and the ways to wait for it. The subclass moves the bytes, and knows what they mean.
 
 cdef enum:
-    SMALLEST_WINDOW = 16384  # a peer that is not reading still takes this much
+    SMALLEST_WINDOW = 16384  # bytes that a peer's TCP accepts even while the peer reads nothing
 
 
 cdef class Awaited:
-    """Something that a channel's traffic will bring about. Each has its own waiter, so several can be awaited."""
+    """Something to wait for on a channel, such as an answer. Each has its own waiter, so several can be awaited."""
 
 
 cdef class Attendant:
-    """Reads a channel for all who share it."""
+    """Reads a channel on behalf of all the callers that share it."""
 
     cdef int attend(self) except -1:
         """Its `loop` calls this when the socket is ready."""
         raise NotImplementedError
 
     cdef int forsake(self) except -1:
-        """Its loop has closed."""
+        """Called when its loop has closed, to let go of the tasks that were waiting."""
         raise NotImplementedError
 
 
@@ -40,25 +40,25 @@ cdef class Channel:
         raise NotImplementedError
 
     cdef bint reached(self, Awaited target) except -1:
-        """Whether the wait for `target` is over, if only because it can never come."""
+        """Whether the wait for `target` is over: it has come, or it never can."""
         raise NotImplementedError
 
     cdef bint tend(self) except -1:
-        """Reads what has arrived, for one who does not hold the channel. False if it is held or lost."""
+        """Reads what has arrived, for a caller that does not hold the channel. False if it is held or lost."""
         raise NotImplementedError
 
     cdef int lose(self, str why=None, str sqlstate=None) except -1:
         raise NotImplementedError
 
     cdef void forget_socket(self) noexcept:
-        """The socket has been closed, and is never to be touched again."""
+        """Called once the socket has been closed, so that the subclass never touches it again."""
 
     cdef bint is_inherited(self) noexcept:
         """Whether it belongs to a parent of this process."""
         return self.forks != forks
 
     def _after_fork(self):
-        """Lets go of the parent's socket without a word to the peer."""
+        """Closes the child's copy of the parent's socket, and sends nothing to the peer."""
         close(self.descriptor())
         self.forget_socket()
         for watcher in self.watchers.values():
@@ -70,7 +70,7 @@ cdef class Channel:
         guard_leave(&self.guard)
 
     cdef int interrupt(self, str why) except -1:
-        """From any thread, ends the waits of whoever holds the channel."""
+        """Ends the waits of whoever holds the channel. Any thread may call this."""
         cdef Watcher watcher
         guard_enter(&self.guard)
         try:
@@ -84,11 +84,14 @@ cdef class Channel:
         return 0
 
     cdef void end_output(self) noexcept:
-        """The peer sees the end of the connection, while we can still see its own."""
+        """Shuts down our sending side. The peer sees the end of the connection, and we can still see it close."""
         shutdown(self.descriptor(), SHUT_WR)
 
     cdef int discard_input(self, double deadline) except -1:
-        """Reads past the subclass, which can make no sense of the stream after that, until its end or the deadline."""
+        """Reads and drops bytes until the peer closes or the deadline passes.
+
+        This bypasses the subclass, which can make no sense of the stream afterwards.
+        """
         try:
             while now() < deadline:
                 if poll_slice(self.descriptor(), POLLIN, deadline) and not os.read(self.descriptor(), 65536):
@@ -106,8 +109,8 @@ cdef class Channel:
         self.is_corked = True
         set_cork(self.descriptor(), True)
 
-    # The kernel's timeout for unacknowledged data would also end a peer that is alive, but reads nothing while it waits
-    # for a lock. So behind a large write it is lifted, and the waits look for a silent peer themselves.
+    # TCP_USER_TIMEOUT would also drop a server that is alive, but reads nothing while it waits for a lock. So after a
+    # large write we turn that timeout off, and each wait checks for a silent peer itself.
 
     cdef void note_written(self, Py_ssize_t size, bint blocked) noexcept nogil:
         self.writing, self.holds_back = blocked, False
@@ -133,7 +136,7 @@ cdef class Channel:
     # Waiting
 
     cdef bint poll_once(self, bint to_write, double deadline) except -1:
-        """Blocks for at most one slice. True if the socket is ready."""
+        """Blocks for at most SLICE seconds. True if the socket is ready."""
         return poll_slice(self.descriptor(), POLLIN | (POLLOUT if self.writing or to_write else 0), deadline)
 
     cdef bint write_and_poll(self, int milliseconds) noexcept nogil:
@@ -142,7 +145,10 @@ cdef class Channel:
         return self.write() and not self.writing and poll(&entry, 1, milliseconds) > 0
 
     cdef bint try_quick_exchange(self, Awaited target, double deadline) except -1:
-        """Most exchanges are one write and one wait. Letting go of the GIL once for both saves a thread switch."""
+        """Writes and then waits under one release of the GIL, which saves a thread switch.
+
+        That is all that most exchanges need. True if `target` has been reached.
+        """
         cdef int milliseconds = slice_of(deadline)
         cdef bint ready
         if patched_gevent() is not None:
@@ -176,7 +182,7 @@ cdef class Channel:
         guard_leave(&self.guard)
 
     cdef bint write_soon(self) except -1:
-        """Has the running loop write at its next turn, so that more can go in the same write. False if none will."""
+        """Asks the running loop to write on its next turn, so that more can share the write. False if no loop will."""
         cdef Watcher watcher = self.watchers.get(running_loop_or_none())
         if watcher is None or not in_task():
             return False
@@ -208,13 +214,13 @@ cdef class Channel:
         return 0
 
     cdef int end_watchers(self) except -1:
-        """Once the socket is closed, its duplicates must go too."""
+        """Closes the watchers' duplicates of the socket, once the socket itself is closed."""
         cdef Watcher watcher
         guard_enter(&self.guard)
         try:
             watchers = list(self.watchers.values())
             for watcher in watchers:
-                shutdown(watcher.fd, SHUT_RDWR)  # ends the connection, and has the watcher's loop call it
+                shutdown(watcher.fd, SHUT_RDWR)  # ends the connection, and makes the watcher's loop call it
         finally:
             guard_leave(&self.guard)
         for watcher in watchers:

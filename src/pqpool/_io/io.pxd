@@ -4,9 +4,9 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from pqpool._python cimport Guard
 
-cdef object NO_WAIT  # what a blocking wait gives its caller to await: the waiting is already over
+cdef object NO_WAIT  # an awaitable that is already done, which a blocking wait returns
 cdef double SLICE
-cdef unsigned int forks  # how many lie between the process that loaded this module and this one
+cdef unsigned int forks  # how many forks lie between the process that loaded this module and this one
 cdef bint exiting
 
 
@@ -92,18 +92,18 @@ cdef class Attendant:
 
 cdef class Channel:
     cdef unsigned int forks
-    cdef Guard guard  # guards `held`, `watchers` and `interruption`, and all else while the channel is not held
-    cdef bint held  # by a caller, who alone may then use it
+    cdef Guard guard  # protects `held`, `watchers` and `interruption`, and all else while the channel is not held
+    cdef bint held  # a caller holds the channel, and nobody else may use it
     cdef dict watchers
     cdef Attendant attendant
-    cdef str interruption  # why every wait is to end at once
+    cdef str interruption  # if set, why every wait must end at once
     cdef Awaited output  # reached when all has been written
     cdef bint writing  # the socket has not taken all that is to be written
-    cdef bint holds_back  # what is queued waits to share a write
+    cdef bint holds_back  # what is queued stays unwritten, to share a later write
     cdef bint is_corked  # what is written stays in the kernel until the next `write`
     cdef bint socket_failed
-    cdef Py_ssize_t unanswered  # bytes written since no answer was last due
-    cdef int lifted_timeout  # the socket's tcp_user_timeout, while we keep it in the kernel's place
+    cdef Py_ssize_t unanswered  # bytes written since the last time that no answer was due
+    cdef int lifted_timeout  # the socket's tcp_user_timeout while we enforce it in place of the kernel; else 0
     cdef object __weakref__
 
     # What the subclass supplies

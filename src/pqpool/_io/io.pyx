@@ -1,8 +1,9 @@
-"""How a thread, a greenlet or a task waits: for a socket, or for another of them.
+"""How a thread, a greenlet or a task waits for a socket, or for another thread or task.
 
-Each operation above is written once, as a coroutine that takes `loop`. With a loop it suspends at each wait.
-With None it blocks in place and never suspends, and `run` takes it to its end.
-Being compiled, that code meets signal handlers only at its waits, where `finally` covers them.
+The layers above write each operation once, as a coroutine that takes `loop`. Given a loop, it suspends at each wait.
+Given None, it blocks in place and never suspends, and `run` takes it to its end.
+
+Those layers are compiled, so a signal handler can run only at a wait, where a `finally` cleans up after it.
 """
 
 cimport cython
@@ -68,12 +69,12 @@ cdef extern from "<pthread.h>":
 
 
 def run(coroutine):
-    """Takes an operation that was started without a loop to its end."""
+    """Runs an operation that was started with `loop=None` to its end, and returns its value."""
     return run_to_end(coroutine)
 
 
 def start(coroutine):
-    """Runs it until it has to wait. Gives its value and None, or None and an awaitable for the rest."""
+    """Runs a coroutine up to its first wait. Returns (value, None) if it finished, else (None, an awaitable)."""
     cdef PyObject* answer
     cdef PySendResult outcome = PyIter_Send(coroutine, None, &answer)
     value = <object>answer

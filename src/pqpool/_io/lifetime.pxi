@@ -1,7 +1,7 @@
-# The ends of things: a fork, the exit of the process, and garbage collection.
+# What happens at a fork, at the exit of the process, and at garbage collection.
 
 cdef double EXIT_GRACE = 1.0
-cdef set living = set()  # weak references to all that has an `_after_fork`
+cdef set living = set()  # weak references to every object that has an `_after_fork` method
 cdef set unfinished = set()  # connections in the middle of a connect or a cancel
 
 
@@ -30,7 +30,10 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 cdef int delay_exit(thing) except -1:
-    """OpenSSL must not be torn down under a connect, and the cancel that Ctrl-C has just caused should go out."""
+    """Makes the exit of the process wait up to EXIT_GRACE for `thing`, until `allow_exit` is called.
+
+    OpenSSL must not be torn down during a connect, and the cancel that Ctrl-C has just caused should go out.
+    """
     unfinished.add(thing)
     return 0
 
@@ -52,12 +55,13 @@ def _before_exit():
 
 @cython.final
 cdef class Will:
-    """Calls a function when its owner is freed, unless revoked.
+    """Calls a function when its owner is freed, unless it has been revoked.
 
-    The collector runs the finalizers of a cycle in any order, and another of them may yet use the owner, or keep it
-    alive. So a finalizer only makes a will. That keeps the arguments whole until the owner is really gone.
-    If they lead back to the owner, as a user's decoder or an error's traceback can, it is never gone. So the will
-    also runs when the collector finds the owner a second time.
+    The collector runs the finalizers of a cycle in any order, and another finalizer may still use the owner, or keep it
+    alive. So the owner's finalizer only makes a will, which keeps the arguments intact until the owner is really gone.
+
+    If the arguments refer back to the owner, as a user's decoder or an error's traceback can, the owner is never freed.
+    So the will also runs when the collector finds the owner a second time.
     """
 
     def __cinit__(self, function, *args):
@@ -70,7 +74,7 @@ cdef class Will:
             self.function(*self.args)
 
     cdef void hide_from_collector(self) noexcept:
-        """For an owner that is in use again, and so may next be found in the middle of a call."""
+        """Keeps the collector from running the will. Its owner is in use again, and may next be found mid-call."""
         PyObject_GC_UnTrack(<void*>self)
 
     cdef void revoke(self) noexcept:

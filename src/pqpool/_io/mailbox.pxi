@@ -2,7 +2,7 @@
 
 @cython.final
 cdef class Mailbox:
-    """Filled from any thread, and emptied by any number of threads and tasks."""
+    """A queue that any thread can fill, and any number of threads and tasks can read."""
 
     cdef object items, sleepers
     cdef readonly bint closed
@@ -49,7 +49,7 @@ cdef class Mailbox:
 
 @cython.final
 cdef class Bell:
-    """Ends a thread's wait for a socket."""
+    """A pipe by which one thread ends another's wait for a socket."""
 
     def __cinit__(self):
         self.heard = self.rung = -1

@@ -19,7 +19,7 @@ class Opening(Coroutine[Any, Any, T]):
         self._task: weakref.ref[asyncio.Task[Any]] | None = None
 
     def _claimed(self) -> Coroutine[Any, Any, T]:
-        """A second task that drove the coroutine would take over the first one's wait."""
+        """The coroutine, for the first task that drives it. A second task would take over the first one's wait."""
         if (task := asyncio.current_task()) is not None:
             self._task = self._task or weakref.ref(task)
             if self._task() is not task:

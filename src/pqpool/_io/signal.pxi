@@ -2,7 +2,7 @@
 
 @cython.final
 cdef class Signal:
-    """Set once, from any thread; awaited by one task of `loop`, or by one thread or greenlet if that is None."""
+    """An event that any thread can set, once. One task of `loop` waits for it; or, with None, a thread or greenlet."""
 
     def __cinit__(self, loop):
         self.loop = loop
@@ -23,7 +23,7 @@ cdef class Signal:
             PyThread_free_lock(self.lock)
 
     cdef bint set(self) except -1:
-        """False if nobody can ever wake, because the loop has closed."""
+        """Wakes the waiter. False if it can never wake, because its loop has closed."""
         guard_enter(&self.guard)
         cdef bint was_set = self.is_set
         self.is_set = True
@@ -48,7 +48,7 @@ cdef class Signal:
         return True
 
     cdef int set_at_once(self) except -1:
-        """For callers that the loop itself called, with no task running. The task runs before this returns."""
+        """Sets the signal, and runs the waiting task before returning. Only for a loop's callback, outside any task."""
         self.is_set = True
         return 0 if self.pending is None else self.pending.finish(True)
 

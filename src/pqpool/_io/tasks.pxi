@@ -18,7 +18,10 @@ cdef bint in_task() except -1:
 
 
 cdef object call_in_no_context(function, tuple args):
-    """A loop keeps a callback's context alive, and ours outlive the request that happens to set them up."""
+    """Calls `function` in an empty context.
+
+    A loop keeps each callback's context alive, and our callbacks outlive the request that happens to set them up.
+    """
     return contextvars.Context().run(function, *args)
 
 
@@ -27,7 +30,7 @@ cdef class Wait:
     """A future for one task. Unlike asyncio's, it can resume the task without another turn of the loop."""
 
     cdef int finish(self, bint at_once) except -1:
-        """`at_once` is for callers that the loop itself called, with no task running."""
+        """Resumes the task. `at_once` runs it right here, which only a loop's callback may do, outside any task."""
         if self.finished:
             return 0
         self.finished = True
@@ -52,7 +55,7 @@ cdef class Wait:
         return self
 
     def __next__(self):
-        if self.callback is not None:  # two tasks drive one coroutine: this ends it, and the first must not hang
+        if self.callback is not None:  # two tasks drive one coroutine: fail it, but first wake the earlier task
             self.finish(False)
             raise RuntimeError("another task awaits this call already")
         if not self.finished:

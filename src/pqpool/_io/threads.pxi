@@ -1,6 +1,7 @@
 # How a thread, or a greenlet, waits for a socket.
 
-# Waits are cut into slices, because a signal that reaches another thread interrupts no system call here.
+# Each wait is cut into slices of this many seconds. A signal that is delivered to another thread interrupts no system
+# call in this one, so we have to wake up to run its handler.
 SLICE = 0.1
 cdef dict MODULES = sys.modules
 cdef unsigned long main_thread = threading.main_thread().ident
@@ -43,7 +44,7 @@ cdef bint wait_for_socket(int fd, bint to_write, double deadline) except -1:
 
 
 cdef object call_blocking(function):
-    """For a call that blocks inside C, where gevent cannot switch."""
+    """Calls a function that blocks inside C. gevent cannot switch there, so under gevent it runs on a real thread."""
     gevent = patched_gevent()
     return function() if gevent is None else gevent.get_hub().threadpool.apply(function)
 

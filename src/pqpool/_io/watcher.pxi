@@ -30,7 +30,7 @@ cdef class Watcher:
         return 0
 
     cdef int stop(self) except -1:
-        """Only on the loop's thread, or once the loop has closed."""
+        """Stops watching. Call it only on the loop's thread, or once the loop has closed."""
         cdef Awaited target
         cdef Attendant attendant = self.channel.attendant
         if self.fd >= 0 and not self.loop.is_closed():
@@ -42,7 +42,7 @@ cdef class Watcher:
             self.close_descriptor()
         finally:
             guard_leave(&self.channel.guard)
-        if self.loop.is_closed():  # a task that was waiting then gives its connection back once nothing holds it
+        if self.loop.is_closed():  # drop its waiting tasks, so that they are collected and give their connections back
             for target in self.parked:
                 if target.waiter._loop is self.loop:
                     target.waiter.callback = None
@@ -73,7 +73,7 @@ cdef class Watcher:
         return target.waiter
 
     cdef int drop_ended_waits(self) except -1:
-        """Those that timed out or were cancelled. What they waited for goes on without them."""
+        """Forgets the waits that timed out or were cancelled. The exchanges that they waited for go on."""
         cdef Wait waiter
         cdef Py_ssize_t i
         for i in range(len(self.parked) - 1, -1, -1):
@@ -119,7 +119,8 @@ cdef class Watcher:
             self.resume_reached()
             return
         self.watch_writes(False)
-        # Usually the answer to a reset. If the channel is someone else's to read, this would be called for ever.
+        # Nobody waits, so this is usually the answer to a reset. If someone else holds the channel we must stop
+        # watching, or the loop would call us for ever.
         if not self.channel.tend():
             self.stop()
 
@@ -135,7 +136,10 @@ cdef class Watcher:
         return 0
 
     cdef int resume_reached(self) except -1:
-        """Each task runs at once, and may park again or pass the channel on. So all else is settled first."""
+        """Resumes the tasks whose waits are over.
+
+        Each runs at once, and may wait again or pass the channel on. So the watcher updates its own state first.
+        """
         cdef list waiters = []
         while self.parked and self.channel.reached(self.parked[0]):
             waiters.append((<Awaited>self.parked.pop(0)).waiter)

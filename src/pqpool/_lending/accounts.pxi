@@ -1,4 +1,4 @@
-# What a lender tells of its borrows and its state.
+# The statistics that a lender keeps, and what it reports of its borrows.
 
 cdef int note_borrowed(Lender lender, double waited) except -1:
     guard_enter(&lender.guard)

@@ -1,7 +1,8 @@
-# The ways to borrow. They are compiled so that no signal can fall between a lend and the promise to give back.
+# The ways to borrow. They are compiled, so that no signal handler can run between a lend and the `try` that gives the
+# connection back.
 
 cdef double FIRST_RETRY_PAUSE = 0.01, LONGEST_RETRY_PAUSE = 1.0
-cdef object jitter = random.SystemRandom()  # as forked workers would share the state of any other
+cdef object jitter = random.SystemRandom()  # forked workers would share the state of any other generator
 
 
 cdef inline double wait_of(Lender lender, wait) except? -1:
@@ -9,7 +10,11 @@ cdef inline double wait_of(Lender lender, wait) except? -1:
 
 
 cdef object begin_borrow(Lender lender, Lease lease, double wait, loop, bint lazy):
-    """An awaitable. A lazy lease is listed first, so that `close` either refuses it or waits for it."""
+    """An awaitable that begins the borrow.
+
+    A lazy lease is listed before we look whether the pool is closing, so that `close` either refuses it or waits for
+    it.
+    """
     if not lazy:
         lender.check_open()
         return lender.lend(lease, wait, loop, False)
@@ -32,7 +37,10 @@ async def acquire(Lender lender, type face, bint blocking, wait, settings, bint 
 
 
 async def acquire_lazily(Lender lender, type face, bint blocking, dict known):
-    """Makes sure that the server is there. The borrow is lazy, unless that finds a session which is not `known`."""
+    """Begins a lazy borrow, after making sure that the server is there.
+
+    If that check finds a session that is not in `known`, the borrow keeps the session and is an ordinary one.
+    """
     cdef Lease lease = Lease.__new__(face)
     cdef double started = now()
     cdef Slot slot = None
@@ -86,7 +94,7 @@ async def call_alone(
     Lender lender, loop, Request request, double wait, timeout, Want want, into, BorrowSettings settings,
     double started, Slot slot,
 ):
-    """One that has tried to share `started` earlier, and may have a `slot` already."""
+    """Runs a request on a lease of its own. One that first tried to share passes when it `started`, and any `slot`."""
     if not request.rows:
         return no_rows()
     cdef Lease lease = Lease.__new__(Lease)
@@ -159,7 +167,7 @@ cdef class Borrow:
         return lease
 
     cdef bint end_at_once(self, error_type) except -1:
-        """Gives back, unless there is something to wait for first."""
+        """Gives the connection back, and returns True, unless a transaction or an activity has to be ended first."""
         if self.lease is None:
             raise InterfaceError("this block has been left already")
         if self.block is not None or self.lease.activity is not None:

@@ -1,4 +1,4 @@
-"""One daemon thread for each pool keeps its time, and gives each slow job a thread of its own."""
+"""Housekeeping: one daemon thread for each pool runs its timed work, and starts a thread for each slow job."""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-# The lender: the one pool behind both faces. It makes each policy call atomic, and carries out its effects.
+# The lender: the one pool behind `Pool` and `AsyncPool`. It makes each call of the policy atomic, and carries out its
+# effects.
 
 cdef double CHECK_DEADLINE = 1.0
 # A borrower who has already been lent a connection waits at least this long for another in its place.
@@ -20,17 +21,17 @@ cdef str fault_at_lend(Session session, double moment, bint looks):
 
 @cython.final
 cdef class Lender(Owner):
-    cdef Guard guard  # guards the policy and the totals
+    cdef Guard guard  # protects the policy and the totals
     cdef Policy policy
     cdef unsigned int forks
     cdef readonly object options, connector, inbox, listeners
     cdef PoolFacts facts
     cdef object start_housekeeping
     cdef bint has_housekeeping
-    cdef int quick_ticks  # that are still to come
+    cdef int quick_ticks  # how many more ticks come at intervals of QUICK_TICK
     cdef object warnings
     cdef double wait, warn_wait, warn_hold
-    cdef dict groups  # of those who may share connections, by their loop; None if nobody may
+    cdef dict groups  # a ReadGroup for each loop, and under None for threads; None if sharing is off
     cdef Signal opening
     cdef object opening_error
     cdef bint is_closing  # it takes no new borrow, and closes once no lazy lease can ask for a connection
@@ -154,7 +155,7 @@ cdef class Lender(Owner):
         return 0
 
     cdef int post(self, job) except -1:
-        """Hands a job to housekeeping, which starts with the first. None only makes it tick."""
+        """Hands a job to the housekeeping thread, and starts that thread if need be. None only makes it tick."""
         inbox = queue.SimpleQueue() if self.inbox is None else None
         guard_enter(&self.guard)
         cdef bint first = not self.has_housekeeping
@@ -182,7 +183,7 @@ cdef class Lender(Owner):
     # Lending
 
     async def lend(self, Lease lease, double wait, loop, bint again):
-        """Puts a working connection under the lease. `again` is for a lease whose first did not work."""
+        """Attaches a working connection to the lease. `again` is for a lease whose first connection did not work."""
         cdef double started = now()
         cdef Slot slot = self.take_if_ready(started, True)
         if slot is None:
@@ -190,7 +191,7 @@ cdef class Lender(Owner):
         self.hand_over(lease, slot, wait, loop, 0 if again else started)
 
     cdef int hand_over(self, Lease lease, Slot slot, double wait, loop, double started) except -1:
-        """Without the time at which it `started` to wait, this is no new borrow."""
+        """Attaches the slot to the lease. `started` is when the borrower began to wait; 0 if this is only a swap."""
         cdef Session session = slot.session
         cdef double moment = now()
         session.wire.hold(False)
@@ -208,7 +209,10 @@ cdef class Lender(Owner):
             raise
 
     cdef Slot take_if_ready(self, double moment, bint looks):
-        """An idle slot that needs no ping, with its wire held. Unless it `looks`, the server may have gone."""
+        """Takes an idle slot that needs no ping, and holds its wire; None if there is none.
+
+        Unless it `looks`, it does not read a socket that has only just answered, so the server may have gone.
+        """
         cdef Policy policy
         cdef Slot slot
         while True:
@@ -224,7 +228,7 @@ cdef class Lender(Owner):
             self.discard(slot, fault)
 
     async def obtain(self, double started, double wait, loop, bint first, SharedRead read):
-        """A slot that works, with its wire held; None if the `read` has been seated on another's instead."""
+        """Waits for a slot that works, and holds its wire. Returns None if `read` has joined a shared slot instead."""
         cdef Slot slot
         cdef double moment
         while (slot := await self._wait_in_line(started, wait, loop, first, read)) is not None:
@@ -327,7 +331,7 @@ cdef class Lender(Owner):
         return note_given_back(self, held, first)
 
     cdef int put_back(self, Slot slot, str reason) except -1:
-        """From those who had it, or from draining."""
+        """Returns a slot to the policy, after a borrow or a drain. With a `reason`, the slot is discarded."""
         cdef Session session = slot.session
         cdef bint drains = False
         if reason != "detached":
@@ -352,7 +356,7 @@ cdef class Lender(Owner):
                 policy.note_answer(slot, session.wire.answered_at)
                 try:
                     policy.give_back(slot, moment)
-                except MemoryError:  # which must not pass for a failure of the borrower's work
+                except MemoryError:  # this must not look like a failure of the borrower's work
                     policy.discard(slot, "lost", False, moment)
             elif reason == "detached":
                 policy.detach(slot, moment)
@@ -363,7 +367,7 @@ cdef class Lender(Owner):
         return 0
 
     cdef int write_held_back_soon(self) except -1:
-        """Housekeeping does, as a loop may stop or block."""
+        """Has housekeeping write a held-back rollback within QUICK_TICK. A loop might stop or block before it did."""
         cdef bint is_ticking = self.quick_ticks > 0
         self.quick_ticks = QUICK_TICKS
         return 0 if is_ticking else self.post(None)
@@ -412,7 +416,7 @@ cdef class Lender(Owner):
     # For the faces
 
     async def open(self, bint blocking, Py_ssize_t at_least=0):
-        """Opens `min_size` connections side by side. Any more than that are not opened again once they are gone."""
+        """Opens `min_size` connections side by side, or `at_least` so many. Any above the minimum is not replaced."""
         if not max(at_least, self.policy.min_size):
             return
         cdef Signal opened = Signal(loop_for(blocking))

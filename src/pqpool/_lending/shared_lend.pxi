@@ -1,7 +1,8 @@
-# A connection that is lent to several shortcuts' plain reads at once, each of which has its own exchange.
+# A connection that is lent to several plain reads at once, each of which has its own exchange.
 #
-# For the tasks of a loop, the loop reads it. Among threads, one of those that wait reads for all, and wakes another
-# to go on when it leaves. The wire's guard covers the wire, the session and all here but `members`.
+# If the reads come from tasks, their loop reads the socket. If they come from threads, one waiting thread reads for
+# all, and wakes another to take over when it leaves. The wire's guard protects the wire, the session, and everything
+# here but `members`.
 
 cpdef enum ReadState:
     READ_WAITING, READ_SEATED, READ_ANSWERED, READ_SKIPPED, READ_REFUSED, READ_LOST, READ_LEFT
@@ -10,7 +11,7 @@ READ_TRANSITIONS = {
     READ_WAITING: (READ_SEATED, READ_LEFT),
     READ_SEATED: (READ_ANSWERED, READ_SKIPPED, READ_REFUSED, READ_LOST, READ_LEFT),
     READ_ANSWERED: (),  # with rows, or with an error of its own
-    READ_SKIPPED: (),  # for another's error
+    READ_SKIPPED: (),  # the server skipped it after another read's error
     READ_REFUSED: (),  # it needs what only a lease can do
     READ_LOST: (),
     READ_LEFT: (),  # its answer will be dropped
@@ -19,11 +20,11 @@ cdef bytes READ_MOVES = moves_of(READ_TRANSITIONS)
 
 cdef enum:
     MOST_DUE = 64
-    MOST_UNANSWERED_BYTES = 12000  # which no socket blocks on
+    MOST_UNANSWERED_BYTES = 12000  # few enough that writing them never blocks
     PATIENT_ROUND_TRIPS = 3
 
-cdef double PATIENCE = 0.01  # behind another's statement
-cdef double JITTER = 1.1  # by which a round trip may exceed the shortest, through no fault of its statement
+cdef double PATIENCE = 0.01  # seconds that a read waits behind another's statement before it tries elsewhere
+cdef double JITTER = 1.1  # a round trip may take this many times the shortest before its statement is blamed
 
 
 @cython.final
@@ -37,7 +38,7 @@ cdef class SharedRead:
     cdef BorrowSettings settings
     cdef SharedLend lend  # once it is a member
     cdef Execution execution
-    cdef Signal signal  # that its caller last slept on
+    cdef Signal signal  # the one that its caller last waited on
     cdef double cost, seated_at, sent_at
     cdef bint has_own_sync
 
@@ -53,12 +54,12 @@ cdef class SharedLend(Attendant):
     cdef Session session
     cdef Wire wire
     cdef Watcher watcher  # None among threads
-    cdef Py_ssize_t members  # that have yet to leave; under the lender's guard
+    cdef Py_ssize_t members  # the reads that have yet to leave; protected by the lender's guard
     cdef list unsent, sent  # the reads whose answers are due
     cdef Py_ssize_t due
     cdef double backlog  # the sum of their costs
-    cdef double progress_at  # of the latest answer, or of the send that ended a pause
-    cdef SharedRead reader  # whose thread is reading for all
+    cdef double progress_at  # when the latest answer came; or the latest send, if none was due before it
+    cdef SharedRead reader  # the read whose thread is reading the socket for all
     cdef bint has_lost_patience  # some read was sent elsewhere, so a late answer is no sign of overload
     cdef str cause, sqlstate  # of the connection's loss
 
@@ -76,7 +77,7 @@ cdef class SharedLend(Attendant):
         return max(PATIENCE, PATIENT_ROUND_TRIPS * self.wire.round_trip)
 
     cdef bint admits(self, SharedRead read, double moment) noexcept:
-        """Whether it can expect its answer soon. This looks without the guard, as a wrong guess harms nothing."""
+        """Whether the read can expect its answer soon here. This takes no lock, as a wrong guess does no harm."""
         if not self.session.is_unspoilt():
             return False
         if not self.due:
@@ -101,7 +102,7 @@ cdef class SharedLend(Attendant):
         return 0
 
     cdef int send(self) except -1:
-        """Writes for all who have been seated."""
+        """Queues and writes every read that has been seated but not sent."""
         cdef list settled = None
         guard_enter(&self.wire.guard)
         try:
@@ -154,7 +155,7 @@ cdef class SharedLend(Attendant):
         return 0 if notices is None else log_notices(notices)
 
     cdef list collect(self):
-        """Settles the reads that can be, and returns them, or None."""
+        """Gives an outcome to each read that is answered or lost. Returns those reads, or None if there are none."""
         cdef SharedRead read
         cdef Py_ssize_t count = 0
         if self.wire.is_lost():
@@ -199,7 +200,7 @@ cdef class SharedLend(Attendant):
         return READ_REFUSED if is_void else READ_ANSWERED
 
     cdef int wake(self, list settled, bint at_once) except -1:
-        """Outside the guard: the `signal` of a settled read is not written again."""
+        """Wakes the callers of the `settled` reads. It needs no lock, as their `signal` is not written again."""
         cdef SharedRead read
         if self.watcher is not None and self.wire.attendant is self:  # a task that was woken may have ended it
             self.watcher.watch_writes(self.wire.writing)
@@ -218,14 +219,14 @@ cdef class SharedLend(Attendant):
     # Waiting
 
     cdef object first(self):
-        """The read that the server is working on. Twins are answered together, so among them that is not known."""
+        """The read that the server is working on; None among twins, which are answered together."""
         if not self.sent:
             return self.unsent[0] if self.unsent else None
         cdef SharedRead read = self.sent[0]
         return None if read.execution is not None and read.execution.shares_sync else read
 
     cdef bint is_running(self, SharedRead read) except -1:
-        """Whether no other's statement is in front of it."""
+        """Whether the server is working on this read, with no other caller's statement in front of it."""
         guard_enter(&self.wire.guard)
         try:
             return self.first() is read
@@ -258,7 +259,7 @@ cdef class SharedLend(Attendant):
         return NO_WAIT
 
     cdef int wake_impatient(self, double moment) except -1:
-        """Called by the loop."""
+        """Wakes the reads that have waited too long behind another. The loop's timer calls this."""
         cdef SharedRead read
         cdef double sent_by = moment - self.patience()
         if not self.wire.lifted_timeout and (len(self.sent) < 2 or (<SharedRead>self.sent[1]).sent_at > sent_by):
@@ -297,14 +298,17 @@ cdef class SharedLend(Attendant):
 
 
 cdef inline object kin_of(SharedRead read):
-    """What twins have in common: the statement, and whatever its guard could find different."""
+    """A key that is equal for twins: reads of one statement, with settings that its guard cannot tell apart."""
     if read.has_own_sync:
         return read
     return read.request.profile if read.settings is None else (read.request.profile, read.settings.outline)
 
 
 cdef list twins_together(list reads):
-    """Only runs of one statement share a transaction: one that took several tables' locks could deadlock."""
+    """Orders the reads so that twins are adjacent, and can share a Sync.
+
+    Only runs of one statement share a transaction, since one that took several statements' locks could deadlock.
+    """
     cdef SharedRead read
     if len(reads) < 3:
         return reads

@@ -1,25 +1,25 @@
-# Which connection a shortcut's plain read shares, when it would otherwise wait for one, and when it tries another.
+# Chooses the connection that a plain read shares when none is free, and decides when the read tries another.
 
 cdef enum:
     MOST_SHARED_BYTES = 4096  # of a request's parameters
-    MOST_STALLS = 2  # after which it waits for a connection of its own
+    MOST_STALLS = 2  # after so many waits behind a slow read, a read waits for a connection of its own
     MOST_ATTEMPTS = 8
 
 cdef double PATIENCE_TICK = 0.004
-cdef double ISOLATION_RETRY = 10.0  # how long no transaction reads lazily, once the default was seen not to allow it
+cdef double ISOLATION_RETRY = 10.0  # seconds without lazy reads in transactions, after another default level was seen
 
 
 cdef inline Py_ssize_t worth_of_a_write(Session session) noexcept:
-    """The reads that a newcomer would rather be behind than cause another. Behind a pooler each brings a claim."""
+    """How many more reads a newcomer will queue behind to save a write. Behind a pooler a write costs a claim."""
     return 16 if session.cache.is_pooled else 4
 
 
 @cython.final
 cdef class ReadGroup:
-    """Those who can share connections: the tasks of one loop, or all threads."""
+    """The callers that can share connections with each other: the tasks of one loop, or all threads."""
 
     cdef object loop, context
-    cdef list lends  # under the lender's guard, as is `waiting`
+    cdef list lends  # this and `waiting` are protected by the lender's guard
     cdef object waiting  # the reads in the pool's queue, each with its waiter
     cdef bint will_send, will_tick
 
@@ -30,7 +30,7 @@ cdef class ReadGroup:
         self.waiting = OrderedDict()
 
     cdef bint join(self, Lender lender, SharedRead read, double wait, double moment) except -1:
-        """Seats the read behind others, unless none will answer soon enough."""
+        """Seats the read on a shared connection. False if the pool has room, or none would answer soon enough."""
         cdef SharedLend lend, best = None
         cdef Py_ssize_t load, least = MOST_DUE
         cdef Policy policy = lender.enter()
@@ -53,7 +53,7 @@ cdef class ReadGroup:
         return True
 
     cdef int open(self, Lender lender, Slot slot, SharedRead read, double moment) except -1:
-        """Seats the read on a slot that has been lent for it, and behind it those who are waiting."""
+        """Starts to share a slot that was lent for this read, and seats the group's waiting reads behind it."""
         cdef SharedLend lend
         cdef SharedRead other
         cdef list along = None
@@ -97,8 +97,9 @@ cdef class ReadGroup:
         return along
 
     cdef Slot leave(self, Lender lender, SharedRead read):
-        """The last to leave gives the slot back, which stops whatever may still be running. But one that needs a lease
-        keeps it if it can, and then this returns it.
+        """Takes the read off its connection. The last to leave gives the slot back, which stops what is still running.
+
+        But if the last read was refused, and so needs a lease, it keeps a sound slot, and this returns that slot.
         """
         cdef SharedLend lend = read.lend
         if lend.wire.is_inherited():
@@ -165,7 +166,7 @@ cdef bint may_be_shared(Lender lender, Request request, BorrowSettings settings)
 
 
 cdef bint may_be_read_lazily(Lender lender, Request request, BorrowSettings settings) except -1:
-    """Whether any of the pool's connections would answer it as the borrower's own would, for all that is known now."""
+    """Whether any of the pool's connections would answer the read as the borrower's own would, as far as is known."""
     cdef PoolFacts facts = lender.facts
     if not lender.wipes or facts.has_standby or facts.may_reach_standby:
         return False
@@ -194,9 +195,10 @@ async def call_shared(
     Lender lender, loop, Request request, BorrowSettings settings, double wait, double duration, Want want, into,
     Lease lazy,
 ):
-    """`duration` is the call's timeout. Time behind a slow neighbour counts as waiting, and not against that.
+    """Runs a plain read on a shared connection, and falls back to a connection of its own if it must.
 
-    For the read of a `lazy` lease, see `Owner.read_lazily`.
+    `duration` is the call's timeout. Time spent behind a slow read counts against `wait`, and not against that. For the
+    read of a `lazy` lease, see `Owner.read_lazily`.
     """
     cdef double started = now(), moment = started, deadline = INFINITY
     cdef SharedRead read
@@ -247,7 +249,7 @@ async def call_shared(
         if read.state == READ_LEFT:
             stalls += 1
             deadline = INFINITY
-        else:  # it has had a connection, so that time was no waiting, and it is owed another
+        else:  # time on a connection does not count as waiting, and the read may wait a little for another
             started += moment - read.seated_at
             wait = min(max(wait, moment - started + SHORTEST_SWAP_WAIT), deadline - started)
         if read.state == READ_LOST:
@@ -270,7 +272,7 @@ async def call_shared(
 
 
 cdef int note_shared_call(Lender lender, SharedRead read, double started, error) except -1:
-    """Only now is it known which of its attempts was the borrow."""
+    """Reports a shared read as one borrow. That waits until now, when it is known which attempt was the last."""
     cdef double seated_at = read.seated_at or read.sent_at, took = now() - seated_at
     note_borrowed(lender, seated_at - started)
     if lender.observers:

@@ -32,7 +32,7 @@ class Subscription:
         self._silence = min(LONGEST_SILENCE, idle_check)
         self._patience = max(1.0, self._silence)
         self._pid = os.getpid()
-        self._lock = threading.Lock()  # for the next two
+        self._lock = threading.Lock()  # protects `_channels` and `_receipts`
         self._channels = _checked(channels)
         self._receipts: list[Mailbox] = []  # of changes that the server has yet to be told of
         self._is_listening = False
@@ -41,7 +41,7 @@ class Subscription:
         self._opened = Mailbox()
 
     async def open(self, blocking: bool) -> None:
-        """Raises what keeps the first connection from listening."""
+        """Starts the thread, and waits until it listens. Raises the error if its first connection fails."""
         threading.Thread(target=self._serve, name=f"pqpool-{self._name}-listener", daemon=True).start()
         try:
             if error := await self._opened.get(math.inf, blocking):  # connecting has deadlines of its own
@@ -114,7 +114,7 @@ class Subscription:
             self._confirm(self._take_changes()[1])
 
     def _pause(self, backoff: float) -> None:
-        """A change is confirmed at once meanwhile, since a gap will follow anyway."""
+        """Waits before a reconnect. Meanwhile it confirms changes of channels at once, as a Gap will follow anyway."""
         until = clock() + backoff * random.uniform(0.5, 1)
         while clock() < until and not self.closed:
             self._confirm(self._take_changes()[1])
@@ -148,7 +148,7 @@ class Subscription:
             client.wait_for_input(conn, self._bell, heard_at + self._silence)
 
     def _check_delivery(self, conn: client.Lease, execute: Callable[[str], None]) -> None:
-        """A pooler in transaction mode drops notifications without a word."""
+        """Raises unless a test notification arrives. A pooler in transaction mode drops notifications silently."""
         channel = f"pqpool_{secrets.token_hex(8)}"
         execute(f"listen {channel}")
         sender = run(client.connect(client.Lease, self._connector, True))
@@ -180,7 +180,7 @@ class Subscription:
 
 
 class Receipt:
-    """For a change of channels. Awaiting it ends when that holds, or a gap is sure to follow."""
+    """Lets a caller wait until a change of channels is in force, or a Gap is sure to follow."""
 
     def __init__(self, mailbox: Mailbox, deadline: float) -> None:
         self._mailbox = mailbox

@@ -42,7 +42,7 @@ def tick(Lender lender):
 
 
 def work_on(Lender lender, job):
-    """Does one job from the inbox. It blocks, so each has a thread."""
+    """Does one job from the inbox. It blocks, so each job runs on a thread of its own."""
     if type(job) is Attempt:
         return open_one(lender, job)
     if type(job) is PoolFacts:

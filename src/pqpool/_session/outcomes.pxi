@@ -1,6 +1,6 @@
 # What a session makes of the outcome of a caller's request.
 
-cdef Py_ssize_t MOST_BACKENDS = 128  # of a pooler, that a guard is remembered to be proven on
+cdef Py_ssize_t MOST_BACKENDS = 128  # behind a pooler, a guard remembers the stamps of this many backends
 cdef Py_ssize_t MOST_TYPES = 1024  # that a session remembers
 
 
@@ -26,14 +26,16 @@ cdef int note_guard(Session session, Execution finished) except -1:
         session.facts.knowledge.credit -= PROOF_COST
     if stamp > PROVEN_IN_THE_PAST and (text := b"%d," % stamp) not in finished.stamps[0]:
         finished.stamps[0] = (text + finished.stamps[0])[:(MOST_BACKENDS if session.cache.is_pooled else 1) * len(text)]
-    # Such a proof may have missed what makes the statement run someone's code.
+    # A proof under an old snapshot may have missed a change that makes the statement run a user's code.
     is_in_doubt = stamp != 0 and stamp == PROVEN_IN_THE_PAST and finished.skips_reset
     return session.move(SESSION_DIRTY) if is_in_doubt else 0
 
 
 cdef bint serves_lazily(Session session, Request request) except -1:
-    """For a read that has succeeded: whether a lazy borrow may take its answer. Its next read could reach another
-    standby, which is further behind; and under any other isolation level it would need this one's snapshot.
+    """Whether a lazy borrow may use the answer of a read that has succeeded.
+
+    It may not on a standby, as its next read could reach another that is further behind. Nor may it under any isolation
+    level but READ COMMITTED, as its next read would need this one's snapshot.
     """
     cdef long long answer = request.execution.probe(IS_READ_COMMITTED)
     if answer == 0:
@@ -44,7 +46,7 @@ cdef bint serves_lazily(Session session, Request request) except -1:
 
 
 cdef int digest(Session session, Request request) except -1:
-    """Takes note of a request that is done."""
+    """Works out the result columns of a request that is done, and remembers them for its next run."""
     cdef Execution execution = request.execution
     cdef Entry entry = execution.entry
     cdef Profile profile = execution.profile
@@ -59,7 +61,7 @@ cdef int digest(Session session, Request request) except -1:
 
 cdef int note_success(Session session, Request request) except -1:
     cdef Question question = request.question
-    if question is not None and request.wants_rows() and request.statement.can_be_guarded:  # so not an inference's
+    if question is not None and request.wants_rows() and request.statement.can_be_guarded:  # not an inference's
         request.question = None
         session.facts.knowledge.adopt(request.usage, question)
     return 0

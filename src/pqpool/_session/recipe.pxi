@@ -1,20 +1,20 @@
 # What is sent for a statement. `recipe_for` alone decides that, from a `Situation`, and does no I/O. `sending.pxi` then
 # queues each step that it has chosen, in the order below. session.pxd explains each step and each mode, and
-# "What is sent" in docs/design.md says how a statement comes by its situation.
+# "What is sent" in docs/design.md shows the usual sequences.
 #
 # A prepared statement can go wrong where a fresh parse would not: the server keeps the parameter types that it first
 # inferred, refuses a result that has changed, and does not notice a new object that hides an old one. What the pool
-# has learnt can be as stale: the types that it encodes for, and that a statement needs no reset. So whenever one of
-# those is relied on, three things happen, in this order:
+# has learnt can be stale too: the types that it encodes parameters for, and that a statement needs no reset. So
+# whenever an execution relies on any of those, three things happen, in this order:
 #
-# 1. The statement's locks are taken. From then on no migration can change its tables, and one that had to be waited
-#    for has been seen.
+# 1. We take the statement's locks. From then on no migration can change its tables, and the guard will see any
+#    migration that we had to wait for.
 # 2. The guard checks the facts that the statement was judged by. If it fails, the server skips the statement.
-# 3. Whatever the failure has done to the transaction is undone, and the statement is sent again, to be parsed afresh.
+# 3. We undo what that failure has done to the transaction, and send the statement again, to be parsed afresh.
 #
-# Only the third depends on where the statement stands. If nothing came before it in its transaction, a rollback does
-# it. Otherwise the checks go inside a savepoint. The statement itself stays outside, so that it takes no transaction id
-# of its own, and its own errors fail the transaction as they should.
+# Only the third depends on where the statement stands. If nothing came before it in its transaction, a rollback undoes
+# the failure. Otherwise the checks go inside a savepoint. The statement itself stays outside, so that it takes no
+# subtransaction id, and its own errors fail the transaction as they should.
 
 cdef inline unsigned int steps_if(bint is_due, Step step) noexcept:
     return is_due << step
@@ -39,7 +39,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
     elif is_followed and at.scope == CONTROL:
         undo = CANNOT_UNDO
     elif is_followed and at.scope == AUTOCOMMIT:
-        # Those behind it must not run if it is refused, as they would overtake it.
+        # If it is refused, the requests behind it must not run, or they would run before its second attempt.
         needs_block = at.link != OWN_SYNC or (may_be_refused and at.is_query)
         undo = UNDO_OWN_TRANSACTION if needs_block else CANNOT_UNDO
     cdef bint has_savepoint = undo == UNDO_TO_SAVEPOINT, has_block = undo == UNDO_OWN_TRANSACTION

@@ -1,6 +1,6 @@
 # A request is a statement with its parameters, checked and encoded. An execution is one attempt to run it.
 
-cdef int MOST_LOSSES = 3  # of a connection, that a plain read outlives
+cdef int MOST_LOSSES = 3  # how often a plain read is sent again after its connection was lost
 
 
 cdef class SessionExchange(Exchange):
@@ -15,7 +15,7 @@ cdef class SessionExchange(Exchange):
 @cython.final
 cdef class Execution(SessionExchange):
     cdef int note_parse(self, Entry entry) except -1:
-        """Just after it has been queued."""
+        """Remembers the named Parse that has just been queued, so that its name can be taken back if it fails."""
         self.parses = [*(self.parses or ()), (entry, entry.name, self.count - 1)]
         return 0
 
@@ -26,7 +26,7 @@ cdef class Execution(SessionExchange):
             self.effect = COMMITS
 
     cdef bint is_stale(self) except -1:
-        """Whether it failed, before the statement began to run, only because of what had been prepared or learnt."""
+        """Whether it failed before the statement began to run, only because a prepared statement or fact was stale."""
         if self.failed_role == GUARD:
             return not self.was_interrupted()
         if self.naming == UNNAMED or self.failed_role != MAIN or self.result != NULL or self.failed_inside_function():
@@ -34,7 +34,7 @@ cdef class Execution(SessionExchange):
         sqlstate = self.sqlstate()
         if sqlstate == "0A000":
             return self.error_source() == "RevalidateCachedQuery"
-        # A pooler parses a statement again for a backend that lacks it, and can be mistaken about that either way.
+        # A pooler parses a statement again for a backend that lacks it, and can be wrong about which backends have it.
         return sqlstate == "26000" or sqlstate == "42P05" or self.was_refused_types()
 
     cdef bint lacked_name(self) except -1:
@@ -45,7 +45,10 @@ cdef class Execution(SessionExchange):
         return self.error != NULL and self.failed_role == SETTING
 
     cdef bint stopped_followers(self) noexcept:
-        """Once it has failed: whether that was under their Sync, or inside the transaction that we put around it."""
+        """Whether its failure made the server skip the requests behind it.
+
+        That is so if it shared their Sync, or failed inside the transaction block that we put around it.
+        """
         return self.shares_sync or (self.recipe.undo == UNDO_OWN_TRANSACTION and GUARD <= self.failed_role <= MAIN)
 
 
@@ -73,13 +76,13 @@ cdef class Request:
     # Its parameters
 
     cdef int encode(self, tuple targets) except -1:
-        """Without `targets`, it stops at the first value that needs one."""
+        """Encodes the parameters. Without `targets` it stops at the first value that needs one; see `is_encoded`."""
         cdef Params params = self.params
         cdef Type target
         cdef int position
         params.start(params.conversions, self.statement.ascii)
         self.is_encoded = False
-        cdef list spelt = []  # the positions where any value would become text, each with whether it is cast
+        cdef list spelt = []  # (position, is it cast) for each parameter whose value the server would turn into text
         for position in range(0 if targets is None else len(targets)):
             target = targets[position]
             if target is not None and target.family == STRING:
@@ -109,7 +112,7 @@ cdef class Request:
         return self.params.own_types(self.rows)
 
     cdef int keep_values(self) except -1:
-        """For a request that its caller does not wait for, and so may change the values of."""
+        """Copies the parameters, as the caller goes on before the request is sent, and may change them."""
         try:
             self.rows = [snapshot(tuple(row)) for row in self.rows]
         except RecursionError:
@@ -117,7 +120,7 @@ cdef class Request:
         return 0
 
     cdef int take_targets(self, tuple targets, Profile profile) except -1:
-        """Those that the server has just given, under that profile or none."""
+        """Encodes the parameters for the targets that the server has just inferred, under `profile` if there is one."""
         self.retyping = NOT_RETYPED if self.retyping == NOT_RETYPED else RETYPED
         self.profile, self.typing = profile, BY_SERVER if profile is None else BY_SERVER_UNDER_PROFILE
         return self.encode(targets)
@@ -126,7 +129,7 @@ cdef class Request:
         return self.typing == BY_PROFILE or self.typing == BY_SERVER_UNDER_PROFILE
 
     cdef int start_again(self) except -1:
-        """For one that did not run, and whose profile may have been refused meanwhile."""
+        """Readies a request that did not run to be sent again. It drops the profile, which may have been refused."""
         self.execution = self.profile = None
         if self.statement.can_be_guarded:  # otherwise the question is all that it is sent for
             self.question = None
@@ -136,12 +139,12 @@ cdef class Request:
         return 0
 
     cdef bint note_lost(self) noexcept:
-        """False once it has been so too often: it may itself be what ends the backends."""
+        """Counts a lost connection. False after too many, as the request itself may be what ends the backends."""
         self.losses += 1
         return self.losses <= MOST_LOSSES
 
     cdef bint asks_for_retyping(self) except -1:
-        """Once its execution has failed: whether the server may have refused just a number's or boolean's type."""
+        """After a failure: whether the server may have refused only the type of a number or a boolean."""
         if self.execution.failed_role == PARSE and self.can_be_retyped() and self.execution.was_refused_types():
             self.retyping = WANTS_RETYPING
         return self.retyping == WANTS_RETYPING
@@ -152,11 +155,11 @@ cdef class Request:
     # Its outcome
 
     cdef bint wants_rows(self) noexcept:
-        """False for a description that only asks for types. A stream's has its values, and is typed as its run is."""
+        """False for a Describe that only asks for types. A stream's Describe has its values, so it counts as a run."""
         return self.rows is not None
 
     cdef bint is_failed_description(self) except -1:
-        """Asking for a statement's types must not harm a transaction."""
+        """Whether a Describe that only asked for types has failed. That must be undone, to spare the transaction."""
         cdef Execution execution = self.execution
         return self.rows is None and GUARD <= execution.failed_role <= MAIN and not execution.was_interrupted()
 
@@ -171,7 +174,7 @@ cdef class Request:
         return self.execution is not None and self.execution.failed()
 
     cdef bint may_be_stored(self) noexcept:
-        """Were the connection to end now."""
+        """Whether the request's work may be committed, if the connection were to end now."""
         cdef Execution execution = self.execution
         if execution is None or execution.effect != COMMITS or execution.state == EXCHANGE_COPYING_IN:
             return False
@@ -183,7 +186,7 @@ cdef class Request:
         return execution.outcome == UNKNOWN
 
     cdef bint is_plain_read(self) noexcept:
-        """As far as is known before it is sent."""
+        """Whether it is a plain read, as far as is known before it is sent."""
         cdef Profile profile = self.profile
         return profile is not None and profile.is_plain_read and self.shape == ONCE and self.caching == KEEPS
 
@@ -234,7 +237,7 @@ cdef class Request:
 
 
 cdef int note_committed(error) except -1:
-    """An error in reading rows, even one of the caller's own code, must not pass for a failure of the statement."""
+    """Adds to an error in reading rows that the statement itself was committed, so that nobody takes it for failed."""
     note = "the statement itself ran, and whatever it wrote is committed"
     if type(error) in (DataError, ProgrammingError) and len(error.args) == 1:
         error.args = (f"{error.args[0]}; {note}",)
@@ -277,7 +280,7 @@ cdef inline bint is_mapping(params) except -1:
 
 
 cdef tuple checked_rows(Statement written, rows):
-    """The statement as it is sent, and the rows as sequences."""
+    """Checks the rows of a batch. Returns the statement as it is sent, and the rows as sequences."""
     cdef Statement statement = written
     cdef list checked = []
     cdef bint may_reuse_objects = type(rows) is not list and type(rows) is not tuple  # as a generator may

@@ -4,14 +4,17 @@ cdef bytes FLOAT_PROBE = b"show extra_float_digits"
 cdef bytes ISOLATION_PROBE = (
     b"select pg_catalog.texteq(pg_catalog.current_setting('transaction_isolation'), 'read committed')::pg_catalog.int4"
 )
-cdef double ISOLATION_LASTS = 1.0  # seconds, for which its answer is relied on; only a reload can change it
+cdef double ISOLATION_LASTS = 1.0  # seconds for which the probe's answer is trusted; only a server reload changes it
 cdef bytes FORGET_SEQUENCES = b"discard sequences"
 cdef bytes SAVEPOINT = b"savepoint pqpool_check", RELEASE = b"release pqpool_check"
 cdef tuple ROLL_BACK = (b"rollback",), ROLL_BACK_TO = (b"rollback to pqpool_check", RELEASE)
 
 
 cdef int begin_request(Session session, Request request, list setup, list leading, Link link) except -1:
-    """In front ride the requests of the borrow's `setup`, where they are due, and the `leading` SQL."""
+    """Opens the request's exchange, and chooses its recipe.
+
+    The borrow's `setup` requests, where they are due, and the `leading` SQL, such as BEGIN, are sent in front.
+    """
     cdef Wire wire = session.wire
     cdef Execution execution = new_execution(session, request, leading, link)
     cdef Situation at = situation_of(session, request, setup, leading)
@@ -63,12 +66,12 @@ cdef Execution new_execution(Session session, Request request, list leading, Lin
 
 
 cdef inline bint is_whole_transaction(Execution execution) noexcept:
-    """And no more of its caller's pipeline follows, which its failure could have the server skip."""
+    """Whether it runs in autocommit, with no more of its caller's pipeline behind it for a failure to skip."""
     return execution.scope == AUTOCOMMIT and execution.link in (LAST, TWINNED)
 
 
 cdef bint can_skip_reset(Session session, Request request, list setup) noexcept:
-    """Whether it is plain, and nothing else so far calls for a reset. Only then is being plain worth a guard."""
+    """Whether the request is plain, and nothing else so far calls for a reset. Only then is it guarded as plain."""
     cdef Execution execution = request.execution
     cdef Profile profile = request.profile
     cdef BorrowSettings settings = session.settings
@@ -78,7 +81,8 @@ cdef bint can_skip_reset(Session session, Request request, list setup) noexcept:
         return False
     if settings is not None and (settings.local_sql is None or not is_whole_transaction(execution)):
         return False
-    # `setup` may have drawn from a sequence too, for every borrower to see.
+    # The pool's `setup` may have drawn from a sequence too. Every borrower must see that currval, which only a reset
+    # brings back.
     return request.is_plain_read() or (session.wipes() and not (profile.draws and session.plan.setup))
 
 
@@ -106,8 +110,10 @@ cdef int note_effect(Session session, Request request, list setup) except -1:
 
 
 cdef bint may_meet_sequences(Session session, Request request) noexcept:
-    """Whether those of an earlier borrower have to be forgotten now. No plain statement can read them. But once this
-    borrower has drawn from one, or begun a transaction, they could no longer be forgotten by themselves.
+    """Whether `discard sequences` must go in front of the request, to hide an earlier borrower's currval.
+
+    No plain statement can read currval, so a plain one in autocommit can do without. But it cannot wait beyond this
+    borrower's own nextval or BEGIN, after which the earlier values could not be discarded separately.
     """
     cdef Execution execution = request.execution
     cdef bint draws = execution.skips_reset and request.profile.draws
@@ -119,7 +125,7 @@ cdef bint may_meet_sequences(Session session, Request request) noexcept:
 
 
 cdef Situation situation_of(Session session, Request request, list setup, list leading) except *:
-    """It also gives the execution its name, its guards and its effect."""
+    """Sums up the request for `recipe_for`. It also gives the execution its name, its check and its effect."""
     cdef Execution execution = request.execution
     cdef Statement statement = request.statement
     cdef Profile profile = request.profile if session.wire.speaks_utf8() and not session.has_own_planning else None
@@ -160,7 +166,10 @@ cdef Situation situation_of(Session session, Request request, list setup, list l
 
 
 cdef bint queue_steps(Session session, Request request, bint busy) except -1:
-    """False if it stopped for the output to be written. `busy` says that other borrowers are active."""
+    """Queues the recipe's steps. False if it paused for the output to be written; call it again after that.
+
+    `busy` says that other borrowers are active.
+    """
     cdef Execution execution = request.execution
     cdef unsigned int step = 0
     while execution.steps_due:
@@ -180,7 +189,7 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
     cdef Request command
     if step == STEP_ENTER:
         session.queue_entry(request)
-        for command in execution.setup or ():  # as cleaning, so that nothing follows if it fails
+        for command in execution.setup or ():  # as CLEANING, so that a failure stops the caller's statement
             session.leftovers.note(command.statement, False)
             for row in range(command.params.rows):
                 wire.load(command.params, row)
@@ -188,7 +197,7 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
     elif step == STEP_FORGET_SEQUENCES:
         queue_command(session, FORGET_SEQUENCES, CLEANING)
     elif step == STEP_COMMIT_THAT:
-        queue_command(session, b"begin", CLEANING)  # which takes in what has just run
+        queue_command(session, b"begin", CLEANING)  # BEGIN makes what has just run a part of its block
         queue_command(session, b"commit", CLEANING)
     elif step == STEP_SETTINGS:
         queue_settings(session)
@@ -216,7 +225,8 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
     elif step == STEP_GUARD:
         cache.queue_guard(wire, execution)
     elif step == STEP_PARSE:
-        # A borrower that is not plain may have dropped our statements, and a COMMIT that fails cannot be sent again.
+        # COMMIT runs by name only in a clean session. A borrower that is not plain may have dropped our statements, and
+        # a COMMIT that fails cannot be sent again.
         if request.ends_block and session.state != SESSION_DIRTY and not cache.is_pooled:
             execution.name = cache.command(wire, request.statement.sql, PARSE) or b""
         if not (request.ends_block and execution.name):
@@ -225,7 +235,7 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
         wire.queue_describe(execution.name, GUARD)
     elif step == STEP_RELEASE or step == STEP_RELEASE_LAST:
         is_unnamed = not queue_command(session, RELEASE, TRAILING) and execution.naming == UNNAMED
-        if is_unnamed and step == STEP_RELEASE and request.cursor is None:  # so the RELEASE has taken its place
+        if is_unnamed and step == STEP_RELEASE and request.cursor is None:  # the RELEASE has replaced its Parse
             wire.queue_typed_parse(b"", request.statement.sql, execution.types, MAIN)
     elif step == STEP_COMMIT:
         queue_command(session, b"commit", TRAILING)
@@ -241,7 +251,7 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
 
 
 cdef bint queue_command(Session session, bytes sql, Role role) except -1:
-    """True if it is run by name."""
+    """Queues one of our fixed commands. True if it runs as a prepared statement."""
     cdef bytes name = session.cache.command(session.wire, sql, role)
     session.wire.queue_own(name, sql, role)
     return name is not None
@@ -264,7 +274,7 @@ cdef int queue_parse(Wire wire, Request request) except -1:
 
 
 cdef bint queue_runs(Wire wire, Request request) except -1:
-    """One for each row of parameters. False if it stopped for the output to be written."""
+    """Queues a run for each row of parameters. False if it paused for the output to be written."""
     cdef Execution execution = request.execution
     if not execution.next_row and wire.loaded is not <void*>request.params:
         wire.load(request.params, 0)
@@ -287,7 +297,7 @@ cdef bint queue_runs(Wire wire, Request request) except -1:
 
 
 cdef int retype_batch(Wire wire, Request request) except -1:
-    """A row whose types are not those of the row before."""
+    """Switches statements for a row of a batch whose parameter types differ from the previous row's."""
     cdef Execution execution = request.execution
     if execution.entry.name is not None and execution.naming != UNNAMED and wire.loaded_types() == execution.types:
         execution.name = execution.entry.name
@@ -298,8 +308,10 @@ cdef int retype_batch(Wire wire, Request request) except -1:
 
 
 cdef int queue_shared(Session session, Request request, BorrowSettings settings, bint precedes_twin) except -1:
-    """A whole plain read, behind those of other callers. Twins are runs of one statement, for calls that were all made
-    before the first is sent. They share its guard, its locks and its Sync.
+    """Queues a whole plain read on a shared connection, behind those of other callers.
+
+    Twins are runs of one statement, for calls that were all made before the first is sent. They share one guard, its
+    locks and one Sync.
     """
     session.expect_settings(settings)
     begin_request(session, request, None, None, TWINNED if precedes_twin else LAST)

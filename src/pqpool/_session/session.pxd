@@ -15,68 +15,68 @@ cpdef enum DrainState:
 
 cpdef enum Shape:  # of a request
     ONCE, MANY, DESCRIBE, STREAM
-    SIMPLE  # a script: several statements in one string, or a COPY. It has no recipe, as nothing can ride with it
+    SIMPLE  # a script (several statements in one string, or a COPY); it is one simple query, and has no recipe
 
 cpdef enum Naming:  # of the statement that an execution runs
     UNNAMED  # it is parsed afresh
     NEWLY_NAMED, CACHED
 
-cpdef enum Check:  # how much has to be checked in front of it
+cpdef enum Check:  # how much has to be checked in front of an execution
     NO_CHECK  # nothing is relied on; or all of it has been checked in this transaction
     CHECK_RESULT  # its guard has passed in this transaction, for another statement
     CHECK_TABLES  # the casts have been checked, in this transaction or under this Sync
     CHECK_ALL
 
-cpdef enum Scope:  # where it stands in the caller's transaction
+cpdef enum Scope:  # where an execution stands in the caller's transaction
     AUTOCOMMIT
-    CONTROL  # there is none, and the statement may begin one
-    OPENING  # the BEGIN rides in front of it
-    BEHIND_OPENING  # it is pipelined behind one that the BEGIN rides with
+    CONTROL  # no transaction is open, and the statement may begin one
+    OPENING  # the caller's BEGIN is sent in front of it
+    BEHIND_OPENING  # it is pipelined behind the execution that carries the BEGIN
     LATER
 
-cpdef enum Link:  # how it is joined to the request that is sent right behind it
-    LAST  # there is none, or that is another caller's
+cpdef enum Link:  # how an execution is joined to the request that is sent right behind it
+    LAST  # no request follows, or the next is another caller's
     OWN_SYNC
     SHARED_SYNC  # in autocommit it gets a transaction block, so that a refusal skips those behind it
-    CHAINED  # likewise in a transaction too, as the pipeline has BEGIN or COMMIT of its own
+    CHAINED  # they share a Sync in a transaction too, because the pipeline has its own BEGIN or COMMIT
     TWINNED  # another caller's run of the same plain read shares its checks and its Sync
 
-cpdef enum Undo:  # how its refusal is made unseen
+cpdef enum Undo:  # how a refused execution is undone, so that the caller never sees the refusal
     CANNOT_UNDO
     UNDO_ALL  # by a rollback, as nothing came before it in its transaction
     UNDO_TO_SAVEPOINT
     UNDO_OWN_TRANSACTION  # by a rollback of the block that we have given it
 
 cpdef enum Step:  # in the order in which they are sent
-    STEP_ENTER  # the fence; or behind a pooler the claim, or the way out of the hold. Then the borrow's own set-up
-    STEP_FORGET_SEQUENCES  # what an earlier borrower's plain write has left for currval and lastval
-    STEP_COMMIT_THAT  # so that the statement or its BEGIN is still the first in its transaction
-    STEP_SETTINGS  # those of the borrow, until the server has taken them
+    STEP_ENTER  # the fence; or behind a pooler the claim, or the end of the hold. Then the borrow's own set-up
+    STEP_FORGET_SEQUENCES  # discards what an earlier borrower's plain write has left for currval and lastval
+    STEP_COMMIT_THAT  # commits that, so that the statement or its BEGIN is still the first in its transaction
+    STEP_SETTINGS  # the borrow's settings, until the server has accepted them
     STEP_LEADING  # the caller's BEGIN, SAVEPOINT or RELEASE, which have waited for a statement
-    STEP_FLOATS_FIRST  # a stream's rows are read before its exchange ends, so see STEP_FLOATS_LAST now
+    STEP_FLOATS_FIRST  # STEP_FLOATS_LAST for a stream, whose rows are read before its exchange ends
     STEP_WRAP  # behind a pooler, a BEGIN that keeps the backend even if the statement fails
-    STEP_LOCAL_SETTINGS  # those of the borrow, for this statement's transaction alone, which so needs no reset
+    STEP_LOCAL_SETTINGS  # the borrow's settings, local to this statement's transaction, so that no reset is needed
     STEP_BEGIN, STEP_SAVEPOINT  # see `Undo`
-    STEP_ASK  # the catalog's question, about those of its names that are not known
-    STEP_LABEL  # the Parse of its text as a comment, without which pg_stat_activity would not show a wait for a lock
-    STEP_LOCK  # for each of its tables, in its own order, the Describe of a statement that takes the same lock
-    STEP_LOCK_AFRESH  # or their Parses, which also make the backend notice new tables when it holds those locks already
+    STEP_ASK  # the catalog question, about the statement's names that have no facts yet
+    STEP_LABEL  # a Parse of the statement's text as a comment, so that pg_stat_activity shows it during a lock wait
+    STEP_LOCK  # for each table, in the statement's order, a Describe that takes the same lock
+    STEP_LOCK_AFRESH  # Parses in place of those: they make the backend notice new tables, even with the locks held
     STEP_GUARD
     STEP_PARSE
-    STEP_CHECK_RESULT  # its own Describe, which fails if its columns have changed
+    STEP_CHECK_RESULT  # a Describe of the statement itself, which fails if its columns have changed
     STEP_RELEASE
-    STEP_RUN  # once for each row of parameters; or its Describe; or a cursor's first FETCH
-    STEP_RELEASE_LAST  # for a Describe, whose errors are expected
+    STEP_RUN  # a run for each row of parameters; or the statement's Describe; or a cursor's first FETCH
+    STEP_RELEASE_LAST  # the RELEASE comes after a Describe, whose errors are expected and must be undone
     STEP_COMMIT
-    STEP_ASK_IF_WRITTEN  # behind a cursor's FETCH
-    STEP_FLOATS_LAST  # floats in text lose digits under extra_float_digits, which the server does not report
+    STEP_ASK_IF_WRITTEN  # asks, behind a cursor's FETCH, whether the transaction has written
+    STEP_FLOATS_LAST  # shows extra_float_digits, which the server does not report, and which can round floats in text
     STEP_ASK_ISOLATION  # a lazy transaction's read counts only if the server's default is READ COMMITTED
-    STEP_LABEL_AGAIN  # so that the open transaction shows the caller's statement, and not one of those two
+    STEP_LABEL_AGAIN  # so that pg_stat_activity shows the caller's statement in an open transaction, and not ours
     STEP_SHARE_SYNC
-    STEP_SEAL  # the Sync. The reset may go with it; or behind a pooler the way into the hold
+    STEP_SEAL  # the Sync. The reset may go with it; or, behind a pooler, the commands that begin the hold
 
-cpdef enum Setting:  # how the borrow's settings are made for it
-    NO_SETTINGS  # it has none, or they are in force
+cpdef enum Setting:  # how the borrow's settings are made for an execution
+    NO_SETTINGS  # the borrow has none, or they are in force already
     FOR_SESSION, FOR_TRANSACTION
 
 cdef struct Situation:
@@ -88,12 +88,12 @@ cdef struct Situation:
     Setting setting
     bint is_query, has_tables, can_be_hidden, gives_rows, may_have_floats, is_fetch
     bint may_be_retyped  # the Parse may refuse a number's own type, where another would do
-    bint may_meet_sequences  # that an earlier borrower has drawn from
-    bint begins_with_options  # such as an isolation level
+    bint may_meet_sequences  # an earlier borrower's currval and lastval must be discarded first
+    bint begins_with_options  # the BEGIN has options, such as an isolation level
     bint asks, asks_isolation, is_pooled
 
 cdef struct Recipe:
-    unsigned int steps  # a bit for each
+    unsigned int steps  # a bit for each `Step`
     Undo undo
 
 cdef enum Standing:  # of an execution in its borrow
@@ -104,7 +104,7 @@ cdef enum Standing:  # of an execution in its borrow
 cdef enum Effect:  # of an execution, if all of it runs
     NO_EFFECT  # it is a plain read, or else its guard refuses it
     DESCRIBES
-    MAY_WRITE  # inside a transaction
+    MAY_WRITE  # it may write, but commits nothing
     COMMITS
 
 cdef enum Sequel:  # what becomes of a pooler's backend after an execution that succeeds
@@ -113,22 +113,22 @@ cdef enum Sequel:  # what becomes of a pooler's backend after an execution that 
 
 cdef enum Caching:  # what a request may use of the pool's knowledge
     KEEPS, TYPES_ONLY, UNCACHED
-    REFUSED  # nothing any more, as a guard has refused it
+    REFUSED  # nothing, because its guard has failed
 
-cdef enum Typing:  # where a request's parameters have their targets from
-    BY_VALUES  # they need none, or are cast
+cdef enum Typing:  # where the targets of a request's parameters came from
+    BY_VALUES  # the values need none, or the SQL casts them
     BY_PROFILE, BY_SERVER, BY_SERVER_UNDER_PROFILE
 
-cdef enum Retyping:  # of numbers whose own types the server has refused
+cdef enum Retyping:  # whether numbers or booleans get other types, after the server refused their own
     NOT_RETYPED, WANTS_RETYPING, RETYPED
 
-cdef enum Drawn:  # who has drawn from the sequences that the backend remembers
+cdef enum Drawn:  # whose nextval the backend remembers for currval and lastval
     BY_NOBODY, BY_THIS_BORROWER, BY_AN_EARLIER_BORROWER
 
-cdef enum Laziness:  # of a read
+cdef enum Laziness:  # whether a read is that of a lazy borrow
     NOT_LAZY, LAZY, LAZY_IN_TRANSACTION
 
-cdef enum Suspicion:  # that SQL's PREPARE has left something
+cdef enum Suspicion:  # how likely it is that SQL's PREPARE has left a statement behind
     UNSUSPECTED, SUSPECTED, EXPECTED
 
 
@@ -142,7 +142,7 @@ cdef class Question:
     cdef object catalog
     cdef list names
     cdef Params params
-    cdef Exchange exchange  # that it was sent in
+    cdef Exchange exchange  # the one that the question was sent in
 
     cdef int queue(self, Session session) except -1
     cdef dict facts(self)
@@ -151,7 +151,7 @@ cdef class Question:
 @cython.final
 cdef class Guards:
     cdef list locks
-    cdef tuple sql, stamps  # without the check of casts, and with it. The stamps serve behind a pooler; see `Entry`
+    cdef tuple sql, stamps  # without the check of casts, and with it. Behind a pooler `stamps` replaces `Entry.stamps`
     cdef str casts
     cdef bint can_be_hidden
     cdef unsigned long used_at, heat, calm
@@ -164,10 +164,10 @@ cdef class Profile:
     cdef Guards guards  # None if it needs none
     cdef dict facts
     cdef str path
-    cdef bytes sql  # to prepare
+    cdef bytes sql  # the text to prepare
     cdef Types types  # None if it mentions none
     cdef dict typings  # the targets, by the kinds of the parameters
-    cdef unsigned long refusals  # the pool's count of them, when its facts were last found to stand
+    cdef unsigned long refusals  # the pool's count of refusals when this profile's facts were last looked up
     cdef double made_at, expires_at
     cdef int saving
 
@@ -176,27 +176,27 @@ cdef class Profile:
 cdef class Usage:
     cdef Statement statement
     cdef str path
-    cdef bytes sql  # which says the path too
+    cdef bytes sql  # the statement's text, with a digest of the search path if there is one
     cdef Profile profile
     cdef set oids  # of types that its names do not lead to
-    cdef dict attributes  # their facts
-    cdef unsigned long uses, judge_at_use, ask_at_use  # the last is 0 unless facts are missing
-    cdef bytes easy_kinds  # of the parameters, if the latest inference of their targets met no error
+    cdef dict attributes  # the facts of its attributes (f in t.f)
+    cdef unsigned long uses, judge_at_use, ask_at_use  # `ask_at_use` is 0 unless facts are missing
+    cdef bytes easy_kinds  # the kinds of its parameters, if the latest inference of their targets met no error
     cdef int misses  # refusals in quick succession
     cdef int spoilt  # how often a pooler has had a stale statement under its text
     cdef Py_ssize_t weight
-    cdef double cost  # about how long a shared run keeps its backend from the next
+    cdef double cost  # about how many seconds one run occupies a shared connection
 
 
 @cython.final
 cdef class Knowledge:
-    cdef Guard guard  # guards each usage's profile
+    cdef Guard guard  # protects each usage's profile
     cdef public object catalog
     cdef public Types first_types  # the built-in ones, and those with a codec
-    cdef public Py_ssize_t capacity  # of each connection; 0 if no plan may be kept
+    cdef public Py_ssize_t capacity  # of each connection's cache; 0 if nothing may stay prepared
     cdef public bint is_pooled
     cdef dict young, old  # usages, by their statement's text
-    cdef Py_ssize_t weight  # of the young
+    cdef Py_ssize_t weight  # the bytes charged for `young`
     cdef dict all_guards
     cdef list refuted  # profiles whose facts have yet to be dropped
     cdef unsigned long uses, refusals
@@ -224,17 +224,17 @@ cdef class Knowledge:
 cdef class PoolFacts:
     cdef readonly Knowledge knowledge
     cdef public bint hidden_prepares  # some function runs PREPARE where we cannot see it
-    cdef public bint has_searched_functions  # for such a one, and for one that leaks through PL/pgSQL's plans
-    cdef public bint discards_plans  # it has found the latter
-    cdef public str functions_digest  # at that search; None if they are not watched
-    cdef public bint functions_changed  # since; so until the next one, resets discard plans
+    cdef public bint has_searched_functions  # for PREPARE, and for leaks through PL/pgSQL's plans
+    cdef public bint discards_plans  # the search found such a leak, so every reset discards plans
+    cdef public str functions_digest  # the functions' digest at that search; None if they are not watched
+    cdef public bint functions_changed  # since that search; resets discard plans until the next one
     cdef public double watch_due_at
-    cdef public bint is_vetted  # what stands between us and the server has been
-    cdef readonly dict others_settings  # found on a pooler's backends
-    cdef bint cannot_share  # some connection cannot be
-    cdef public bint reset_works  # it has been tried
-    cdef public bint has_standby  # among its connections
-    cdef public bint may_reach_standby  # it has several hosts, and does not ask for the primary
+    cdef public bint is_vetted  # any proxy between us and the server has been tested
+    cdef readonly dict others_settings  # the settings that other clients have left on a pooler's backends
+    cdef bint cannot_share  # some connection of the pool cannot be shared among reads
+    cdef public bint reset_works  # the reset has been tried, and has run
+    cdef public bint has_standby  # some connection of the pool is to a standby
+    cdef public bint may_reach_standby  # the conninfo gives a choice of hosts, and does not ask for the primary
     cdef double isolation_differed_at  # when the default isolation level was last seen not to be READ COMMITTED
     cdef public bint wants_primary  # some connection has reached a server that takes writes
 
@@ -242,8 +242,8 @@ cdef class PoolFacts:
 @cython.final
 cdef class Entry:
     cdef bytes name  # None unless prepared
-    cdef Profile profile  # that it was prepared under
-    cdef list stamps  # of a guard: a list of one, the analyses under which its proof has held
+    cdef Profile profile  # the one that it was prepared under
+    cdef list stamps  # for a guard, a one-item list: the stamps under which its proof has held; see `guards.guard`
     cdef Columns columns  # None until it has run
     cdef Py_ssize_t weight
     cdef unsigned long long used_at, used_before
@@ -275,7 +275,7 @@ cdef class StatementCache:
     cdef Shelf helpers  # guards, and the commands around them
     cdef list evicted  # names that the server has yet to be told to drop
     cdef set covered  # the guards, checks of casts and entries that need no further check
-    cdef Entry latest  # that was run
+    cdef Entry latest  # the statement that was run last
 
     cdef int choose_name(self, Request request, Profile profile, Wire wire) except -1
     cdef Check choose_check(self, Execution execution) except? NO_CHECK
@@ -293,7 +293,7 @@ cdef class Leftovers:
     cdef Suspicion suspicion  # since the last reset
     cdef bint unchecked  # a reset has passed without looking
     cdef double checked_at
-    cdef frozenset freed_names  # for this borrower's PREPARE
+    cdef frozenset freed_names  # names that have been freed for this borrower's own PREPARE
 
     cdef void note(self, Statement statement, bint first_run) noexcept
     cdef bint is_overdue(self) noexcept
@@ -332,21 +332,21 @@ cdef class Reset:
 
 @cython.final
 cdef class BorrowSettings:
-    cdef bytes sql, local_sql  # the second is None unless all of them can be made for one transaction
+    cdef bytes sql, local_sql  # `local_sql` is None unless every setting can be local to a transaction
     cdef Params params
     cdef dict by_name
-    cdef tuple outline  # their names, and all values but the custom ones, which no guard depends on
-    cdef str search_path  # if it is among them
+    cdef tuple outline  # the names, with the values of all but custom settings, on which no guard depends
+    cdef str search_path  # its value, if it is among the settings
     cdef bint shape_plans
 
 
 cdef class SessionExchange(Exchange):
     cdef Session session  # until it has finished
     cdef bint resets  # a reset is part of it
-    cdef str watches  # if it looks at the functions: the answer that shows no change
-    cdef Py_ssize_t repeatable_before  # the position up to which that reset can be cut short, and begun again
+    cdef str watches  # if it checks the functions for changes: the answer that means none has changed
+    cdef Py_ssize_t repeatable_before  # a reset that is cancelled before this command can be run again
     cdef bint turns_fence
-    cdef Suspicion suspicion  # that this reset was sent under
+    cdef Suspicion suspicion  # of a leftover, when this reset was sent
 
 
 @cython.final
@@ -354,21 +354,21 @@ cdef class Execution(SessionExchange):
     cdef Statement statement
     cdef Standing standing
     cdef Scope scope
-    cdef Link link, follows  # to the next; and that of the one before to this
+    cdef Link link, follows  # how it is joined to the next execution, and how the previous one is joined to it
     cdef Naming naming
     cdef Check check
     cdef Effect effect
     cdef Sequel sequel
-    cdef bint is_backed_up  # behind a pooler, by the exchange behind it
-    cdef bint skips_reset  # it is taken for plain
+    cdef bint is_backed_up  # behind a pooler: another exchange follows, to keep the backend if this one fails
+    cdef bint skips_reset  # it counts as plain, so it leaves the session clean
     cdef bint binary
     cdef Recipe recipe
     cdef unsigned int steps_due
     cdef list setup, leading
     cdef Entry entry
-    cdef Profile profile  # that it relies on
+    cdef Profile profile  # the one that it relies on, if any
     cdef list stamps  # of its guard, if that is sent
-    cdef bytes name, types  # to bind; of the first row
+    cdef bytes name, types  # the prepared name to bind, and the parameter types of the first row
     cdef list parses  # an (entry, name, position) for each named Parse in it
     cdef Py_ssize_t next_row
 
@@ -390,9 +390,9 @@ cdef class Request:
     cdef bytes known_kinds
     cdef Params params
     cdef bint is_encoded
-    cdef bint last  # of its borrow, so that the reset can ride with it
-    cdef bint is_callers  # and not a statement of ours
-    cdef bint keeps_each  # of its results, if it is a script
+    cdef bint last  # it is the last of its borrow, so the reset can be sent with it
+    cdef bint is_callers  # the caller asked for it; it is not a statement of ours
+    cdef bint keeps_each  # keep the result of each statement, if it is a script
     cdef Laziness laziness
     cdef bint ends_block  # it is the COMMIT of a transaction block
     cdef Usage usage
@@ -400,11 +400,11 @@ cdef class Request:
     cdef int losses
     cdef Question question  # to ask in front of it
     cdef bytes trial  # for a description: what stands in for its Parse; see catalog/trial.py
-    cdef bytes cursor  # to declare for the statement, and fetch from
+    cdef bytes cursor  # the name of a cursor to declare for the statement, and to fetch from
     cdef Py_ssize_t batch  # the rows to fetch, from that cursor or an earlier one
     cdef Columns columns  # of a stream, which must be known beforehand
     cdef str problem  # why its rows cannot be read
-    cdef object inherited_error  # in place of the server's, which would be about a name of ours
+    cdef object inherited_error  # raised in place of the server's error, which would be about one of our names
     cdef Execution execution  # the latest
 
     cdef int encode(self, tuple targets) except -1
@@ -434,10 +434,10 @@ cdef class Request:
 @cython.final
 cdef class Drain:
     cdef DrainState state
-    cdef Guard guard  # guards `state`, `rollbacks` and `signal`
+    cdef Guard guard  # protects `state`, `rollbacks` and `signal`
     cdef Session session
     cdef Execution carrier
-    cdef Status status  # that it will leave the transaction in
+    cdef Status status  # the transaction status that the drain will leave
     cdef list rollbacks  # of blocks that have been left meanwhile
     cdef bint is_given_back
     cdef Signal signal
@@ -462,29 +462,29 @@ cdef class Session:
     cdef PoolFacts facts
     cdef object plan
     cdef Types first_types  # the built-in ones, and those with a codec
-    cdef Types types  # with those that have been looked up, and cannot change
+    cdef Types types  # `first_types`, and the types that have been looked up and cannot change
     cdef StatementCache cache
     cdef Reset reset  # None if nothing is to be cleaned
-    cdef SessionExchange resetting  # while unanswered
-    cdef SessionExchange watching  # likewise, one that looks at the functions
-    cdef bint has_new_call  # since that look, a statement that calls a function has had its first run here
+    cdef SessionExchange resetting  # the exchange with the reset, while it is unanswered
+    cdef SessionExchange watching  # the exchange that checks the functions for changes, while it is unanswered
+    cdef bint has_new_call  # since that check, a statement that calls a function has had its first run here
     cdef SessionExchange unawaited  # the latest exchange of ours that no borrower has to wait for
     cdef Leftovers leftovers
-    cdef BorrowSettings settings  # of the borrow, unless they are sure to be in force
-    cdef str search_path  # as they, or a later statement, have named it
-    cdef BorrowSettings borrow_settings  # in force or not
-    cdef bint has_own_planning  # the borrow has changed how plans are made, so it may neither use nor leave one
+    cdef BorrowSettings settings  # the borrow's settings while they have yet to be sent; else None
+    cdef str search_path  # as the borrow's settings, or a later statement, have set it
+    cdef BorrowSettings borrow_settings  # the borrow's settings, whether or not they are in force
+    cdef bint has_own_planning  # the borrow has changed a planner setting, so it may not use or leave a cached plan
     cdef bint has_written  # the borrow has run more than plain reads
     cdef Drawn drawn
-    cdef double read_committed_at  # when that was last seen to be the default isolation level
+    cdef double read_committed_at  # when READ COMMITTED was last seen to be the default isolation level
     cdef public bint is_standby
-    cdef bint has_temp  # a temporary schema, which it then keeps for life
-    cdef Status expected_status  # that our own unanswered commands will leave
-    cdef unsigned long expected_until  # the wire's count of settlings that ends that expectation
+    cdef bint has_temp  # the backend has a temporary schema, which it then keeps for life
+    cdef Status expected_status  # the transaction status that our own unanswered commands will leave
+    cdef unsigned long expected_until  # that expectation ends when `wire.settlings` reaches this
     cdef double born, given_back_at
     cdef bint was_awaited  # its borrower came just after the one before had left
     cdef bint born_writable
-    cdef Drain drain  # until it has been collected
+    cdef Drain drain  # set until `is_draining` has seen it end
 
     # How the backend is held: held.pxi and unheld.pxi in holding/ override these
     cdef int open(self, double deadline) except -1

@@ -62,7 +62,7 @@ cdef object binary_array(Type self, const char* data, Py_ssize_t size):
 
 
 cdef int element_kind(int seen) except -1:
-    """The element type of an array that holds the kinds whose bits are set: one that alters none of them."""
+    """The element kind of an array whose values have the kinds in the bit set `seen`. It alters none of the values."""
     cdef int kind, typed = seen & ((1 << LONG_INTEGER) - 1) & ~(1 << NULL_KIND | 1 << UNTYPED)
     if typed & (1 << MAPPING | 1 << RECORD):
         typed = typed & ~(1 << MAPPING | 1 << RECORD) | 1 << JSON
@@ -78,12 +78,12 @@ cdef int element_kind(int seen) except -1:
         kind = NUMERIC if typed & 1 << NUMERIC else INT8
     if seen & 1 << UNTYPED and kind == BYTES:
         raise TypeError("the list mixes str and bytes")
-    # Any type but the one that the SQL wants could alter a str, as an integer does "007".
+    # With a str among them the array stays untyped. Any type that we chose could alter a str, as integer does "007".
     return UNTYPED if seen & 1 << UNTYPED else kind
 
 
 cdef unsigned int array_type(int seen, Type target) except 0:
-    """The target, if its elements read those kinds unaltered; else the array's own type."""
+    """The OID to send an array as: its target, if that reads the `seen` kinds unaltered; else the array's own type."""
     cdef int kind = element_kind(seen)
     if target is None:
         return ARRAY_OIDS[kind]
@@ -99,7 +99,7 @@ cdef unsigned int array_type(int seen, Type target) except 0:
 
 
 cdef inline bint is_structured(Type element) noexcept:
-    """Whether its values have a form that only their type can tell."""
+    """Whether a value must be encoded for this element type, because its Python class does not tell the form."""
     return element.family in (JSON_TYPE, ARRAY_TYPE, MULTIRANGE, COMPOSITE, HSTORE)
 
 
@@ -112,7 +112,7 @@ cdef inline bint is_dimension(value, int kind, Type element) noexcept:
 
 
 cdef int put_array(Encoder encoder, value, Type element, char delimiter) except -1:
-    """As text; with no `element`, each value in its own form. Returns a bit for each kind among them."""
+    """Writes an array as text, and returns a bit for each kind in it. `element` may be None if it is not known."""
     cdef list shape = [len(value)]
     cdef int kind = ARRAY
     first = value
@@ -156,7 +156,7 @@ cdef int put_dimension(Encoder encoder, value, Type element, char delimiter, lis
 
 
 cdef bint put_binary_array(Encoder encoder, value, Type target) except -1:
-    """Writes a flat list whose values are all just of the target's element type. Otherwise it writes nothing."""
+    """Writes a flat list in binary if every value is exactly of the target's element type. Else it returns False."""
     cdef Buffer* out = &encoder.out
     cdef unsigned int oid = target.element.oid
     cdef Py_ssize_t at, start = out.size, count = 0
@@ -186,7 +186,8 @@ cdef bint put_binary_array(Encoder encoder, value, Type target) except -1:
         store_big_endian(out.data + at, -1 if item is None else out.size - at - 4, 4)
         count += 1
     else:
-        # One dimension; whether there are NULLs, which the server works out itself; the type; the length; from 1.
+        # The header: one dimension, the NULL flag (which the server works out itself), the element type, the length,
+        # and a lower bound of 1.
         for at, number in enumerate((1, 0, oid, count, 1)):
             store_big_endian(out.data + start + 4 * at, number, 4)
         return True

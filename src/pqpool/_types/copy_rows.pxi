@@ -20,7 +20,7 @@ cdef class CopyEncoder(Encoder):
         self.in_utc = in_utc
 
     def fill(self, rows):
-        """Takes rows from the iterator until a chunk is ready, which is True, or it ends."""
+        """Encodes rows from the iterator. Returns True as soon as a chunk is ready, or False when the rows end."""
         for row in rows:
             self.add(row)
             if self.out.size >= COPY_CHUNK:

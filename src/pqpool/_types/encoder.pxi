@@ -1,4 +1,5 @@
-# Finds each value's kind, and has its family write it. No form that is written depends on a session setting.
+# The encoder finds each value's kind, and calls the writer for that kind. No form that it writes depends on a session
+# setting.
 
 
 cdef object blame(error, str where):
@@ -94,7 +95,7 @@ cdef class Encoder:
         )
 
     cdef int write_for(self, value, int kind, Type target) except -1:
-        """Text that the target reads as what assigning the value to it would give; if there is none, an error."""
+        """Writes text that gives what assigning the value to the target type would. Raises if there is no such text."""
         cdef Family family = target.family
         if kind == UNTYPED:
             return put_str(self, <str>value)

@@ -6,7 +6,7 @@ cdef object scan_json = DECODER.scan_once
 
 
 def parse_json(str text):
-    """`decode` is written in Python, and costs more than a small document. It is needed only for blanks and errors."""
+    """Parses JSON with the C scanner. The slower `decode` is needed only for surrounding blanks, and for errors."""
     try:
         value, end = scan_json(text, 0)
         if end == len(text):

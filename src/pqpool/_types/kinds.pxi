@@ -6,9 +6,9 @@ cdef enum Kind:
     NUMERIC, TIME, TIMETZ, INTERVAL, JSON, INET, CIDR
     UNTYPED, RANGE, NULL_KIND
     ARRAY, MAPPING, RECORD  # the containers; the last is a dataclass
-    # Only among the kinds of an array's elements: those that a float8, a smallint or a real cannot hold.
+    # The rest mark only an array's elements. These are for values that a float8, a smallint or a real cannot hold.
     LONG_INTEGER, PAST_INT2, PAST_FLOAT4
-    NOT_A_NUMBER  # likewise
+    NOT_A_NUMBER  # an element is NaN
 
 cdef unsigned int[22] OIDS = [
     16, 23, 20, 701, 17, 1082, 1114, 1184, 2950, 1700, 1083, 1266, 1186, 3802, 869, 650, 0, 0, 0, 0, 3802, 3802,

@@ -1,7 +1,8 @@
 # The parameters of one statement, for one run or many, encoded before any of it is sent.
 #
-# A parameter's target is the type that the SQL wants for it. A value is encoded for its target if that is of the
-# value's kind. Otherwise it goes as its own type, for the server to judge: 5 / $1 wants an integer, but 2.0 is none.
+# A parameter's target is the type that the SQL wants for it. A value is encoded for its target if the target suits the
+# value's kind. Otherwise it goes as its own type, and the server decides: in 5 / $1 the SQL wants an integer, but 2.0
+# is sent as a float.
 
 cdef enum:
     MAX_ROW_BYTES = 0x3F000000  # the server takes a message of just under 1 GB
@@ -13,7 +14,7 @@ cdef class Params(Encoder):
         PyMem_RawFree(self.index.data)
 
     cdef void start(self, Conversions conversions, bint ascii) noexcept:
-        """`ascii` says whether the statement's own text is."""
+        """Starts afresh, with no rows. `ascii` says whether the statement's own text is ASCII."""
         self.conversions = conversions
         self.ascii = ascii
         self.rows = self.out.size = self.index.size = self.depth = 0
@@ -24,7 +25,7 @@ cdef class Params(Encoder):
         return f"${position + 1 if self.names is None else self.names[position]}"
 
     cdef bint add_row(self, row, tuple targets) except -1:
-        """`targets` has a Type or None for each value. Without it, this is False at a value that needs one."""
+        """Encodes one row. `targets` has a Type or None for each value; without it, False if a value needs a target."""
         cdef Py_ssize_t position = 0, start = self.out.size
         self.width = len(row)
         try:
@@ -66,7 +67,7 @@ cdef class Params(Encoder):
         return True
 
     cdef unsigned int add_container(self, value, int kind, Type target, int position, int* format) except? 0:
-        """Returns the type that it is sent as."""
+        """Encodes a list, a mapping or a dataclass, and returns the OID that it is sent as."""
         cdef Family family = OTHER if target is None else target.family
         if kind == ARRAY and family == ARRAY_TYPE and not is_structured(target.element):
             if not self.conversions.codecs and put_binary_array(self, value, target):
@@ -107,8 +108,9 @@ cdef class Params(Encoder):
         return 0
 
     cdef int refuse_as_text(self, value, int position, bint is_cast, bint is_stored) except -1:
-        """For a parameter where text is wanted, and the server would turn any type into its spelling. It `is_stored`
-        or cast, and not only joined to other text.
+        """Refuses a value that makes no sense as text, where the server would silently turn any type into text.
+
+        `is_stored` says that the parameter is assigned or cast, and not only joined to other text.
         """
         cdef int kind
         value = self.adapt(value, &kind)

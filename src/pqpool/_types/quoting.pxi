@@ -50,7 +50,7 @@ cdef object read_bound(Type element, Reader* reader, char other_closing):
 
 
 cdef int put_quoted(Encoder encoder, value, int kind, Type target) except -1:
-    """Nothing for None."""
+    """Writes an element of a container in double quotes. For None it writes nothing."""
     cdef Py_ssize_t start = encoder.out.size + 1
     if kind == NULL_KIND:
         return 0

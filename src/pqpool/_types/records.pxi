@@ -1,7 +1,7 @@
 # Composites, anonymous records and hstore.
 
 cdef object text_record(Type self, const char* data, Py_ssize_t size):
-    """Without `fields` it is anonymous, and its fields are their text."""
+    """Reads a composite as a Row. A type without `fields` is an anonymous record, and gives a tuple of texts."""
     cdef Reader reader = Reader(data, data + size)
     cdef list values = []
     cdef Py_ssize_t width = -1 if self.fields is None else len(self.fields)

@@ -30,7 +30,7 @@ cdef Type holding(unsigned int oid, Family family, Type element):
 
 
 cdef Type variant(Type original, unsigned int oid, function=None):
-    """The same under another OID, as a domain is; or read by a function."""
+    """A copy of a type under another OID, as for a domain; or one that `function` reads from its text."""
     cdef Type made = new_type(oid, original.family, original.text, original.binary, original.function)
     made.base, made.element, made.delimiter = original.base, original.element, original.delimiter
     made.names, made.fields = original.names, original.fields
@@ -74,7 +74,7 @@ cdef Types built_in_types():
         (2287, new_type(2249, OTHER, text_record)),
         (2951, new_type(2950, OTHER, text_uuid, binary_uuid)),
         (3807, new_type(3802, JSON_TYPE, text_by_function, binary_jsonb, parse_json)),
-        # Those whose text looks like a container's, and would have them looked up: tid and the geometric types.
+        # tid and the geometric types. Their text looks like a container's, so they would be looked up if unlisted.
         *[
             (array_oid, new_type(oid, OTHER, any_str)) for oid, array_oid in
             [(27, 1010), (600, 1017), (601, 1018), (602, 1019), (603, 1020), (604, 1027), (628, 629)]
@@ -96,7 +96,7 @@ cdef Types built_in_types():
 
 
 cdef Type UNKNOWN = new_type(0, OTHER, any_str)
-BUILT_IN = None  # which makes it the only one without a parent
+BUILT_IN = None  # set first, so that the built-in types get no parent
 BUILT_IN = built_in_types()
 
 
@@ -109,14 +109,14 @@ cdef class Types:
         self.parent = BUILT_IN
 
     def only(self, oids):
-        """Those types alone. Any other is read as its text, whatever it is made of."""
+        """A `Types` that decodes only these OIDs, and reads any other type as its text."""
         cdef Types types = Types()
         types.parent, types.reads_rest_as_text = None, True
         types.known = {oid: self.find(oid) for oid in oids}
         return types
 
     def reading(self, functions):
-        """With these read through their text. `functions` has an (oid, array oid, function) for each."""
+        """A `Types` that also reads some types by a function of their text. Each item is (oid, array oid, function)."""
         cdef Types types = Types()
         types.parent = self
         for oid, array_oid, function in functions:
@@ -126,7 +126,7 @@ cdef class Types:
         return types
 
     def extended(self, descriptions):
-        """With more types, as `catalog.py` describes them."""
+        """A `Types` that also has the types in `descriptions`, as `_session/catalog/question.py` gives them."""
         cdef Types types = Types()
         types.parent = self
         by_oid = {description["oid"]: description for description in descriptions}
@@ -135,7 +135,10 @@ cdef class Types:
         return types
 
     def lasting(self, Types base, Types more, Py_ssize_t most):
-        """With those of `more` that no migration can change. Past `most` of them, the earlier are forgotten."""
+        """A `Types` over `base`, with this one's types and those of `more` that no migration can change.
+
+        Once this one has `most` types, they are forgotten.
+        """
         cdef Types types = Types()
         types.parent = base
         if self is not base and len(self.known) < most:
@@ -144,7 +147,7 @@ cdef class Types:
         return types
 
     cpdef Type get(self, unsigned int oid):
-        """None if it is not known."""
+        """The type with this OID, or None if it is not known."""
         found = self.known.get(oid)
         if found is None and self.reads_rest_as_text:
             return new_type(oid, OTHER, any_str)

@@ -1,5 +1,6 @@
-# Dates and times. Both forms are reduced to the server's own counts, so they cannot disagree.
-# The text parsers are strict: no other DateStyle or IntervalStyle can pass for the one that they read.
+# Dates and times. The text and the binary form are both reduced to the server's own counts of days and microseconds, so
+# they cannot disagree. The text parsers are strict, so that no other DateStyle or IntervalStyle is misread as the one
+# that they expect.
 
 
 cdef int other_style() except -1:
@@ -36,7 +37,7 @@ cdef int64_t read_days(Reader* reader) except? -1:
     if reader.end - reader.at >= 3 and memcmp(reader.end - 3, b" BC", 3) == 0:
         reader.end -= 3
         year = 1 - year
-    # One year of slack: in UTC the value may be back inside.
+    # Allow a year more at each end, as the value may be back in range once it is converted to UTC.
     if not 0 <= year <= 10000:
         beyond_python()
     return day_number(year, month, day)

@@ -17,7 +17,7 @@ cdef object ROW
 cdef class RowNames:
     cdef tuple names
     cdef dict positions  # -1 for a name that stands twice
-    cdef dict attributes  # the same, but for the names that a Row keeps for itself
+    cdef dict attributes  # the same, without the names that a Row needs for its own methods
 
     cdef int set_names(self, tuple names) except -1
 
@@ -25,7 +25,7 @@ cdef class RowNames:
 @cython.final
 cdef class Type:
     cdef readonly unsigned int oid
-    cdef unsigned int base  # of a domain; else the same
+    cdef unsigned int base  # the OID of a domain's base type; else the same as `oid`
     cdef Family family
     cdef Decode text
     cdef Decode binary  # NULL where only the text form is read

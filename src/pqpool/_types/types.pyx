@@ -1,5 +1,5 @@
 # cython: cdivision=True
-"""Values to and from bytes. Knows no connection, and trusts no byte that it is given."""
+"""Converts values to and from bytes. This module knows no connection, and trusts no byte that it is given."""
 
 cimport cython
 from cpython cimport datetime as dt

@@ -1,4 +1,4 @@
-# What an exchange has been answered, and reading that as Python values.
+# The answers that an exchange has received, and how they are read as Python values.
 
 cdef class Answers(Awaited):
     def __cinit__(self):
@@ -16,14 +16,17 @@ cdef class Answers(Awaited):
         PyMem_RawFree(self.arrived.data)
 
     cdef long long probe(self, Probe asked) noexcept:
-        """Where there was no answer: NOT_PROBED for FLOAT_DIGITS and TEMP_SCHEMA, else 0."""
+        """The value that a probe returned.
+
+        Without an answer it is NOT_PROBED for FLOAT_DIGITS, TEMP_SCHEMA and IS_READ_COMMITTED, and 0 for the others.
+        """
         return self.probed[<int>asked]
 
     cdef void set_probe(self, Probe asked, long long answer) noexcept:
         self.probed[<int>asked] = answer
 
     cdef int describe(self, Types types, Columns likely) except -1:
-        """Sets `columns`, to `likely` if that fits."""
+        """Sets `columns` to describe the result, and reuses `likely` if that fits."""
         fits = likely is not None and likely.describes(self.result, types)
         self.columns = likely if fits else columns_of(self.result, types)
         return 0
@@ -35,7 +38,10 @@ cdef class Answers(Awaited):
         return python_size(self.result)
 
     cdef bint looks_like_container(self, int column) noexcept:
-        """Going by its first value. If not, the column is read as its text whatever its type turns out to be."""
+        """Whether the column's first value looks like an array, a range or a record.
+
+        If it does not, the column is read as text whatever its type is, so the type need not be looked up.
+        """
         cdef const char* text
         cdef int row
         for row in range(pq.PQntuples(self.result)):
@@ -61,7 +67,10 @@ cdef class Answers(Awaited):
         return 0
 
     cdef int gather(self, PGresult* result) except -1:
-        """Takes over the answer to one run of a batch. Its rows are copied, as a result takes 3 kB however small."""
+        """Takes ownership of the result of one run of a batch, and merges its rows into `result`.
+
+        The rows are copied, because a PGresult takes 3 kB however small it is.
+        """
         cdef int row, column, count = pq.PQntuples(self.result)
         if count and pq.PQntuples(result) and not are_alike(self.result, result):
             put(&self.earlier, <const char*>&self.result, sizeof(PGresult*))
@@ -122,7 +131,7 @@ cdef class Answers(Awaited):
         return result
 
     cdef Py_ssize_t take_rows(self, bint utf8, list rows) except -1:
-        """Adds those that have arrived, and returns about how much memory they take."""
+        """Appends the rows that have arrived to `rows`, and returns about how many bytes of memory they take."""
         cdef PGresult* result
         cdef Py_ssize_t size = 0
         cdef size_t i

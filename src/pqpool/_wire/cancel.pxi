@@ -1,12 +1,12 @@
 # Stopping a statement at the server.
 #
-# A cancel names a backend, and not a statement. It can no longer hit a later one once the server has closed the
-# cancel's own connection, so nothing is sent on a wire until then.
+# A cancel request names a backend, not a statement, so a late one could hit the next statement. That risk ends when the
+# server closes the cancel's own connection, and so nothing is sent on the wire until then.
 
-cdef double GRACE = 0.002  # for an abandoned statement to end by itself
+cdef double GRACE = 0.002  # seconds that an abandoned statement gets to end by itself
 cdef double CANCEL_DEADLINE = 3.0
-cdef double LONGEST_RUN = 1800.0  # for which a statement that no cancel reaches is waited for
-WATCH_INTERVAL = 1.0  # at which a server that watches its client looks
+cdef double LONGEST_RUN = 1800.0  # the longest that we wait for a statement that no cancel reaches
+WATCH_INTERVAL = 1.0  # seconds between the server's checks that its client is still connected
 
 
 @cython.final
@@ -28,7 +28,7 @@ cdef class Cancel:
         pq.PQfreeCancel(self.blocking)
 
     def send(self, double deadline):
-        """True if the server has taken it. Before libpq 17 this cannot keep its deadline; the caller must."""
+        """Returns True if the server has taken the request. Before libpq 17 the caller must enforce the deadline."""
         cdef int state
         if self.polled == NULL:
             return io.call_blocking(self._send_blocking)
@@ -64,13 +64,14 @@ def stop(Wire wire):
     """Cancels what an abandoned wire is running, until every answer has come or the time is up. Blocks."""
     cdef double pause = 0.05, deadline = wire.abandoned_at + CANCEL_DEADLINE
     drain(wire, now() + GRACE)
-    # A cancel that overtakes its statement is dropped, and in a pipeline it stops only one.
+    # The server drops a cancel that arrives before its statement, and one cancel stops only one statement of a
+    # pipeline. So we keep cancelling.
     while wire.is_running() and now() < deadline:
         run_to_end(cancel(wire, deadline, None))
         drain(wire, min(deadline, now() + pause))
         pause = min(2 * pause, 0.4)
     if wire.cause is None:
-        drain(wire, deadline)  # what is left is our own
+        drain(wire, deadline)  # only our own commands are still unanswered
     if wire.is_running() and wire.is_watched:
         wire.abandon("no cancel reached a statement that was given up")
         wire.end_output()
@@ -78,7 +79,11 @@ def stop(Wire wire):
 
 
 def stop_and_close(Wire wire, is_counted=None):
-    """Blocks. For as long as `is_counted()`, it also waits for the end of a statement that would not stop."""
+    """Stops the wire's statement, and closes the wire. Blocks.
+
+    If the statement will not stop, this goes on waiting for it while `is_counted()` says that the pool still counts its
+    backend.
+    """
     cdef double pause = 1.0, next_cancel
     try:
         wire.abandon("a call on it was given up")

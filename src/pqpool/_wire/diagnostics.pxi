@@ -36,8 +36,11 @@ cdef bint ends_session(const PGresult* result) except -1:
 
 
 cdef bint is_farewell(str sqlstate) except -1:
-    """Whether the server itself ended the session. It flushes its earlier answers first, so its farewell shows
-    exactly how far it got. A pooler's has another code, and proves nothing."""
+    """Whether the server itself ended the session.
+
+    The server flushes its earlier answers first, so this error shows exactly how far it got. A pooler's error has
+    another SQLSTATE, and proves nothing.
+    """
     return sqlstate is not None and sqlstate.startswith("57P0")
 
 
@@ -46,7 +49,7 @@ cdef object diagnostic_of(const PGresult* result):
 
 
 cdef str libpq_text(const PGresult* result):
-    """Without the severity in front."""
+    """libpq's full text of the error, without the severity in front."""
     cdef char* text = pq.PQresultVerboseErrorMessage(result, pq.PQERRORS_DEFAULT, pq.PQSHOW_CONTEXT_ERRORS)
     if text == NULL:
         raise MemoryError
@@ -57,8 +60,9 @@ cdef str libpq_text(const PGresult* result):
 
 
 cdef object server_error(const PGresult* result, bytes prefix, bint shows_sql):
-    """`prefix` is what we sent in front of the caller's own SQL. Only that SQL is shown, as ours can hold the values
-    of settings, which may be secrets.
+    """The exception for an error result. `prefix` is what we sent in front of the caller's own SQL.
+
+    The message quotes only the caller's SQL, because ours can hold the values of settings, which may be secrets.
     """
     sent = diagnostic_of(result)
     error = errors.lookup(sent.sqlstate or "")()
@@ -73,12 +77,12 @@ cdef object server_error(const PGresult* result, bytes prefix, bint shows_sql):
 
 
 def in_callers_lines(str text, int own_lines):
-    """The number keeps its width, so that the caret below it stays in place."""
+    """Renumbers the "LINE n:" in an error to skip our own lines. It keeps its width, so the caret stays in place."""
     return LINE_NUMBER.sub(lambda line: f"LINE {int(line[1]) - own_lines}:".ljust(len(line[0])), text, 1)
 
 
 cdef int log_notices(list notices) except -1:
-    """Each is a `Diagnostic`, with the connection's `on_notice`."""
+    """Logs each notice, and calls its handler. Each item is a `Diagnostic` and the connection's `on_notice`."""
     for sent, on_notice in notices or ():
         notice = Notice()
         notice._take(sent)
@@ -87,6 +91,6 @@ cdef int log_notices(list notices) except -1:
         try:
             if on_notice is not None:
                 on_notice(notice)
-        except Exception:  # which must not pass for a failure of the statement
+        except Exception:  # a handler's error must not look like a failure of the statement
             server_log.exception("on_notice raised")
     return 0

@@ -16,13 +16,13 @@ cdef dict option_values(pq.PQconninfoOption* options):
 
 
 def parse_conninfo(bytes text):
-    """libpq's reading of the text, or None. Its error message is never taken: that may hold the password."""
+    """The options that libpq reads in the text, or None. We never use its error, which may quote the password."""
     return option_values(pq.PQconninfoParse(text, NULL))
 
 
 def effective_conninfo(bytes text):
     """What libpq would connect with, once the service file and the environment have been merged in."""
-    # libpq tells only through a connection. This one fails on the invalid value, before it dials.
+    # libpq shows the merged options only on a connection. The invalid value makes this one fail before it dials.
     text += b" channel_binding=invalid"
     cdef const char* conninfo = text
     cdef PGconn* conn
@@ -35,7 +35,7 @@ def effective_conninfo(bytes text):
 
 
 class DialFailed(Exception):
-    """One address gave no connection. The arguments are libpq's words, and whether it lacked a password."""
+    """One address gave no connection. The arguments are libpq's message, and whether a password was missing."""
 
 
 def dial(bytes text, double deadline, attempt):

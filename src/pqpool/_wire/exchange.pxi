@@ -19,7 +19,10 @@ cdef enum:
 
 @cython.trashcan(True)
 cdef class Exchange(Answers):
-    """One attempt: it is never sent again. A large one gets its first answers while it is still being built."""
+    """The commands up to one Sync, and their answers. It is sent only once: a retry is a new exchange.
+
+    A large exchange gets its first answers while it is still being built.
+    """
 
     def __cinit__(self):
         self.copied_lines = NOT_COPYING
@@ -41,7 +44,7 @@ cdef class Exchange(Answers):
         return 0
 
     cdef Command* command(self) noexcept:
-        """The one that is being answered. An error past the last, as from a commit at the Sync, belongs to the last."""
+        """The command that is being answered. An error after the last one, as from the Sync's commit, is the last's."""
         return <Command*>self.commands.data + min(self.position, self.count - 1)
 
     cdef Role role(self) noexcept:
@@ -55,7 +58,7 @@ cdef class Exchange(Answers):
         return self.state == EXCHANGE_DONE or self.state == EXCHANGE_COPYING_IN or self.arrived.size > 0
 
     cdef bint has_started(self) noexcept:
-        """Whether something of the caller's has been answered."""
+        """Whether the server has answered any of the caller's commands."""
         return self.answered_roles >= 1 << LEADING
 
     cdef bint rolled_back(self) noexcept:
@@ -75,7 +78,7 @@ cdef class Exchange(Answers):
     # Taking answers
 
     cdef int accept(self, PGresult* result) except -1:
-        """Takes over a successful answer to the current command."""
+        """Takes ownership of a successful answer to the current command."""
         cdef Role role = self.role()
         cdef const char* text
         cdef int position, probe = self.command().probe
@@ -120,10 +123,11 @@ cdef class Exchange(Answers):
         return self.move(EXCHANGE_COPYING_OUT if outwards else EXCHANGE_COPYING_IN)
 
     cdef void refuse(self, PGresult* error) noexcept:
-        """Takes over an error in the current command."""
+        """Takes ownership of an error, as the answer to the current command."""
         self.error = error
         self.failed_position = self.position
-        # The server parses a script whole, so a mistake in the caller's part stops even our first command.
+        # The server parses a whole script before it runs any of it, so a syntax error in the caller's part fails even
+        # our first command.
         self.failed_role = MAIN if self.mode == SCRIPT and self.position == 0 else self.role()
 
     cdef void note_farewell(self, bint reached) noexcept:
@@ -136,7 +140,7 @@ cdef class Exchange(Answers):
     cdef int finish(self, bint utf8) except -1:
         self.move(EXCHANGE_DONE)
         self.utf8 = utf8
-        skipped = self.error == NULL and not self.answered_roles and self.count  # behind another's error
+        skipped = self.error == NULL and not self.answered_roles and self.count  # after an earlier exchange's error
         if skipped or (self.cleaning_failed() and not self.has_started()):
             self.outcome = NOT_RUN
         else:
@@ -144,7 +148,7 @@ cdef class Exchange(Answers):
         return self.finished()
 
     cdef int finished(self) except -1:
-        """Called as soon as it is done, by whoever has read the answer."""
+        """A hook that whoever reads the last answer calls, as soon as the exchange is done."""
         return 0
 
     # Its error
@@ -155,12 +159,12 @@ cdef class Exchange(Answers):
         self.error = NULL
 
     cdef void distrust(self, Status status) noexcept:
-        """Its answers may be another's. `status` is the last that the server is known to have reported."""
+        """Drops its answers, which may belong to other commands. `status` is the last trusted transaction status."""
         self.forgive()
         self.drop_arrived()
 
     cdef void disown(self) noexcept:
-        """Its error, at its first command, is our fault and not the caller's."""
+        """Marks its error, which came at its first command, as our fault and not the caller's."""
         self.failed_role = CLEANING
         self.outcome = NOT_RUN
 
@@ -171,32 +175,33 @@ cdef class Exchange(Answers):
         return field_of(self.error, pq.PG_DIAG_MESSAGE_PRIMARY)
 
     cdef str error_source(self):
-        """The function of the server's own code that raised it."""
+        """The function in the server's source code that raised the error."""
         return field_of(self.error, pq.PG_DIAG_SOURCE_FUNCTION)
 
     cdef bint was_interrupted(self) except -1:
-        """By a timeout, a cancel, a deadlock or a lack of resources, and through no fault of the command."""
+        """Whether a timeout, a cancel, a deadlock or a lack of resources failed it, and not the command itself."""
         return (self.sqlstate() or "58")[:2] in ("40", "53", "55", "57", "58") and self.sqlstate() != "55000"
 
     cdef bint failed_inside_function(self) except -1:
         return field_of(self.error, pq.PG_DIAG_CONTEXT) is not None
 
     cdef bint was_refused_types(self) except -1:
-        """Whether the statement's own analysis found no function, operator or cast for some type. Errors of a run
-        point at no place in its text.
+        """Whether the server found no function, operator or cast for some type while it analysed the statement.
+
+        Such an error has a position in the statement's text, unlike one that is raised while the statement runs.
         """
         if self.sqlstate() not in ("42725", "42804", "42846", "42883"):
             return False
         return self.failed_role == PARSE or field_of(self.error, pq.PG_DIAG_STATEMENT_POSITION) is not None
 
     cdef object exception(self, bint is_callers=False):
-        """`is_callers` says whose statement has failed."""
+        """The exception for its error, or None. `is_callers` says that the caller's SQL failed, which may be shown."""
         return None if self.error == NULL else server_error(self.error, self.own_text, is_callers)
 
 
 @cython.final
 cdef class Notifications(Awaited):
-    """Reached when one has come."""
+    """The notifications that have been received. A wait for this ends when there is one."""
 
     def __cinit__(self):
         self.received = deque()

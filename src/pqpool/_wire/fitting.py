@@ -12,9 +12,9 @@ from pqpool._exceptions import ProgrammingError
 
 
 class Fit(NamedTuple):
-    columns: tuple[int, ...]  # those that are passed, in the order of the call
-    keywords: tuple[str, ...]  # for the last so many of them
-    is_plain_tuple: bool = False  # a tuple that these fill, and that has no constructor of anyone's own
+    columns: tuple[int, ...]  # the positions of the columns that are passed, in the order of the call
+    keywords: tuple[str, ...]  # the names under which the last of those columns are passed
+    is_plain_tuple: bool = False  # `into` is a tuple class with no custom constructor, and the columns fill it
 
 
 def fit(into: Callable[..., Any], names: tuple[str, ...]) -> Fit:
@@ -33,7 +33,7 @@ def _by_keyword(wanted: Sequence[str], names: tuple[str, ...]) -> Fit:
 
 @functools.lru_cache(512)
 def _fit_class(cls: Any, names: tuple[str, ...]) -> Fit:
-    """By position where it can be, which is the quicker call. Columns that the class does not take are left out."""
+    """Passes columns by position where it can, which is the quicker call. It skips those that `cls` does not take."""
     if hasattr(cls, "__required_keys__"):  # a TypedDict
         return _by_keyword([name for name in names if name in cls.__required_keys__ | cls.__optional_keys__], names)
     parameters = _parameters_of(cls)
@@ -52,7 +52,10 @@ def _fit_class(cls: Any, names: tuple[str, ...]) -> Fit:
 
 
 def _parameters_of(cls: Any) -> list[inspect.Parameter]:
-    """Empty if they are not known. The class's own signature may promise less than it takes, as Pydantic's does."""
+    """The constructor's parameters; empty if they are not known.
+
+    It reads the constructor first, since a class's `__signature__` may list less than it takes, as Pydantic's does.
+    """
     own = [step for step in (type(cls).__call__, cls.__new__, cls.__init__) if inspect.isfunction(step)]
     if own:
         return list(inspect.signature(own[0], follow_wrapped=False).parameters.values())[1:] if len(own) == 1 else []

@@ -1,11 +1,11 @@
-# Whether an answer fits the command that it is dealt to.
+# Checks that each answer fits the command that it is paired with.
 #
-# libpq pairs answers with commands by their order alone. A proxy that drops, adds or moves one would so hand a caller
-# another command's rows, or its success. Each answer is therefore checked here for its kind, its tag and its number of
-# rows. The wire checks that a Sync is answered just after the last command, and no exchange is done before that.
+# libpq pairs answers with commands by their order alone. If a proxy drops, adds or moves an answer, a caller could get
+# another command's rows, or its success. So this file checks each answer's kind, command tag and number of rows. The
+# wire also checks that the Sync is answered just after the last command, and no exchange is done before that.
 
 cdef bint fits(Exchange exchange, PGresult* result, int status) noexcept:
-    """For an answer that is no error."""
+    """Whether a result, which is not an error, can be the answer to the exchange's current command."""
     cdef Command* command = exchange.command()
     if command.action == RUN_UNCOUNTED:
         return True
@@ -22,7 +22,7 @@ cdef bint fits(Exchange exchange, PGresult* result, int status) noexcept:
     if command.role == MAIN and exchange.promised is not None and not has_types(result, exchange.promised):
         return False
     if status == pq.PGRES_SINGLE_TUPLE or status == pq.PGRES_TUPLES_CHUNK:
-        exchange.has_tag = tag[0] != 0  # from libpq 17 on, it can come with the last rows
+        exchange.has_tag = tag[0] != 0  # from libpq 17 on, the tag can come with the last rows
         return not tag[0] or fits_tag(exchange, result, True)
     if exchange.has_tag and not tag[0]:
         return True

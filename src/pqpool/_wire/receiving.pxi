@@ -18,7 +18,7 @@ cdef tuple READ_PORTAL_MESSAGES = ("exec_describe_portal_message", "exec_execute
 cdef void receive_notice(void* owner, const PGresult* notice) noexcept with gil:
     cdef Wire wire = <Wire>owner
     message = field_of(notice, pq.PG_DIAG_MESSAGE_PRIMARY)
-    if ends_session(notice):  # how the server's farewell arrives on an idle connection
+    if ends_session(notice):  # on an idle connection, libpq reports a FATAL error as a notice
         wire.lose(message, field_of(notice, pq.PG_DIAG_SQLSTATE))
     elif severity_of(notice) == "ERROR" or field_of(notice, pq.PG_DIAG_SQLSTATE) is None:
         wire.fall_out_of_step("an answer came when none was due")  # which libpq turns into a notice
@@ -55,7 +55,10 @@ cdef class Wire(Sender):
         return self.calls > 0 and not self.is_lost() and not self.is_inherited()
 
     cdef int abandon(self, str why) except -1:
-        """Its caller waits no more. What is still due is read only to be dropped. With a `why`, it is not kept."""
+        """Notes that its caller has stopped waiting, so the answers that are due will be read and dropped.
+
+        If `why` is given, the connection cannot be kept afterwards.
+        """
         if self.state == WIRE_READY:
             self.abandoned_at = now()
             self.move(WIRE_DRAINING)
@@ -64,7 +67,7 @@ cdef class Wire(Sender):
         return 0
 
     cdef bint may_be_kept(self) noexcept:
-        """Whether nothing is wrong with it, but that answers may be due."""
+        """Whether the connection is sound, apart from any answers that are still due."""
         if self.is_lost() or self.cause is not None or self.interruption is not None or self.is_inherited():
             return False
         return not self.open_cancels and not self.is_half_sent()
@@ -73,7 +76,7 @@ cdef class Wire(Sender):
         return self.writing or (self.tail is not None and self.tail.state == EXCHANGE_BUILDING)
 
     cdef int resume(self) except -1:
-        """After it was abandoned, and `stop` has returned."""
+        """Makes an abandoned wire ready again, if it may be kept. Call it once `stop` has returned."""
         return self.move(WIRE_READY) if self.may_be_kept() and self.is_settled() else 0
 
     cdef int lose(self, str why=None, str sqlstate=None) except -1:
@@ -92,7 +95,7 @@ cdef class Wire(Sender):
             if self.state == WIRE_CLOSED:
                 return
             if not self.is_lost() and self.state != WIRE_CONNECTING and not self.calls:
-                pq.PQconsumeInput(self.conn)  # closing over unread bytes would reset the connection
+                pq.PQconsumeInput(self.conn)  # closing a socket with unread bytes would send a TCP reset
             self.lose("the connection is closed")
             pq.PQfinish(self.conn)
             self.conn = NULL
@@ -129,7 +132,7 @@ cdef class Wire(Sender):
         return self.status != NO_TRANSACTION
 
     cdef list take_notices(self):
-        """None if there are none."""
+        """Removes and returns the notices that have come, or None if there are none."""
         if not self.notices:
             return None
         notices, self.notices = self.notices, []
@@ -153,7 +156,7 @@ cdef class Wire(Sender):
     # Dealing out answers
 
     cdef int advance(self, Awaited target) except -1:
-        """Deals out the answers that have been read, as far as `target`. Returns how many there were."""
+        """Gives each answer that libpq has read to its exchange, until `target` is done. Returns their number."""
         cdef Exchange head
         cdef PGresult* result
         cdef int count = 0
@@ -212,13 +215,13 @@ cdef class Wire(Sender):
         return head.accept(result)
 
     cdef int note_error(self, Exchange head, PGresult* error) except -1:
-        """Takes it over."""
+        """Takes ownership of an error result, and finds out whether the connection has survived it."""
         cdef Exchange exchange = head
         cdef bint is_first = not self.is_aborted
         self.is_aborted = True
         try:
             sqlstate = field_of(error, pq.PG_DIAG_SQLSTATE)
-            if sqlstate is None:  # libpq's own
+            if sqlstate is None:  # the error is libpq's own, and not the server's
                 self.lose(first_line(pq.PQresultErrorMessage(error)))
                 if pq.PQstatus(self.conn) != pq.CONNECTION_BAD:  # as for rows that are out of place
                     is_first = False
@@ -248,7 +251,7 @@ cdef class Wire(Sender):
         return self.distrust()
 
     cdef int distrust(self) except -1:
-        """Gives up every answer since the last Sync."""
+        """Drops every answer since the last Sync that was answered, as any of them may be misplaced."""
         cdef Exchange exchange
         for exchange in self.unconfirmed:
             exchange.distrust(self.status)
@@ -285,12 +288,12 @@ cdef class Wire(Sender):
         return 0
 
     cdef int finish(self, Exchange head) except -1:
-        """The server is ready for another query, which it may be only once it has answered all of this one."""
+        """Handles the answer to a Sync, which is valid only once every command of `head` has been answered."""
         cdef bint may_end_early = head.mode == SCRIPT and (self.is_aborted or head.command().action == RUN_UNCOUNTED)
         if head.shares_sync or head.state == EXCHANGE_BUILDING or (head.position < head.count and not may_end_early):
             return self.fall_out_of_step("an answer is missing")
         if head.next is None:
-            pq.PQisBusy(self.conn)  # parses any that are left over
+            pq.PQisBusy(self.conn)  # parses any surplus answer, which shows that the wire is out of step
             if self.is_out_of_step:
                 return 0
         self.is_aborted = False
@@ -319,7 +322,7 @@ cdef class Wire(Sender):
     # Reading
 
     cdef int read(self, Awaited target) except -1:
-        if self.holds_back:  # libpq would write it, without its Sync
+        if self.holds_back:  # PQconsumeInput would write the queued commands without their Sync
             self.flush()
         cdef bint alive = pq.PQconsumeInput(self.conn)
         # Even at the end of the connection, the server's last words may be in the buffer.
@@ -351,14 +354,14 @@ cdef class Wire(Sender):
         return False
 
     cdef int take_in(self) except -1:
-        """Moves what bytes the socket is ready for, with no one target."""
+        """Writes and reads what the socket is ready for, on behalf of every exchange."""
         for _ in range(3 if pq.PQsslInUse(self.conn) else 1):
             if self.writing:
                 self.flush()
             self.read(None)
             if self.head is None:
                 break
-        while self.socket_failed and not self.is_lost():  # of which a loop may tell only once
+        while self.socket_failed and not self.is_lost():  # a loop may report a failed socket only once
             self.read(None)
         return 0
 
@@ -402,11 +405,11 @@ cdef class Wire(Sender):
         """The rows of a script's last statement."""
         cdef Exchange exchange = Exchange.__new__(Exchange)
         exchange.mode, exchange.is_call = SCRIPT, True
-        self.send_script(exchange, [], new_statement(sql, sql.encode()), ())  # many are for one connection alone
+        self.send_script(exchange, [], new_statement(sql, sql.encode()), ())  # not cached: many are used only once
         return self.answer_of(exchange, deadline)
 
     def ask_together(self, statements, double deadline):
-        """The rows of all the statements, which share a Sync. Each is a name to parse it under, and its SQL."""
+        """Runs (name, SQL) pairs under one Sync, each parsed under its name, and returns the rows of all of them."""
         cdef Exchange exchange = Exchange.__new__(Exchange)
         exchange.mode, exchange.is_call = TOTAL_COUNT, True
         self.open(exchange)

@@ -43,7 +43,7 @@ cdef class Columns(RowNames):
             raise self.unreadable(0, error) from error
 
     cdef int read_rows(self, PGresult* result, int count, list rows, into) except -1:
-        """Rows, or else what `into` makes, with no Row in between."""
+        """Appends a Row for each of the first `count` rows; or what `into` builds, with no Row in between."""
         cdef Builder builder = None if into is None else self.builder_for(into)
         cdef int row, i = 0, width = len(self.decoders if builder is None else builder.columns)
         cdef list values = None if builder is None else [None] * width
@@ -74,7 +74,7 @@ cdef class Columns(RowNames):
         cdef Builder builder = self.builders.get(into) if isinstance(into, type) else None
         if builder is None:
             builder = Builder(into, self.names)
-            # A function may have been made for one call, and hold that caller's data.
+            # Only classes are cached: a function may have been made for one call, and hold that caller's data.
             if isinstance(into, type) and len(self.builders) < MOST_BUILDERS:
                 self.builders[into] = builder
         return builder
@@ -86,7 +86,7 @@ cdef class Columns(RowNames):
 
 @cython.final
 cdef class Builder:
-    """Makes what `into` asks for, of the values of its `columns`."""
+    """Builds the object that `into` asks for from the values of one row."""
 
     def __cinit__(self, into, tuple names):
         self.into = into

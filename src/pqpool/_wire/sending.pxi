@@ -1,6 +1,6 @@
 # The half of a wire that queues commands and writes them. An exchange is `open`ed, given commands, and `seal`ed.
 
-cdef object ADDS_LINES = re.compile(rb"header|binary|json", re.IGNORECASE).search  # to a COPY's output
+cdef object ADDS_LINES = re.compile(rb"header|binary|json", re.IGNORECASE).search  # these add lines to a COPY's output
 
 
 cdef class Sender(Channel):
@@ -42,7 +42,7 @@ cdef class Sender(Channel):
         return self.tail.add(role, probe, RUN_FOR_ROWS if gives_rows or probe != NO_PROBE else RUN, verb)
 
     cdef bint load(self, Params params, Py_ssize_t row) except -1:
-        """Takes one run's parameters, for the `loaded` commands. True if their types differ from the last run's."""
+        """Loads one row of parameters for the `queue_loaded_*` methods. True if their types differ from the last's."""
         cdef int i, count = params.width
         cdef Param* found = <Param*>params.index.data + row * count
         cdef Py_ssize_t below, size = 8 * count
@@ -75,7 +75,8 @@ cdef class Sender(Channel):
     cdef bytes loaded_types(self):
         return PyBytes_FromStringAndSize(<const char*>self.types, self.width * sizeof(Oid))
 
-    # Statements of ours are run by their `name`, unless that is None. Their `sql` also tells what answer to expect.
+    # Our own statements run under their prepared `name`, or unnamed if that is None. Either way, their `sql` says what
+    # answer to expect.
 
     cdef int queue_sql(self, bytes sql, Role role, Probe probe=NO_PROBE) except -1:
         return self.queue_own(None, sql, role, probe)
@@ -95,14 +96,14 @@ cdef class Sender(Channel):
         return self.queued(sent, len(sql))
 
     cdef int queue_with_value(self, bytes name, bytes sql, const char* value, Role role, Probe probe) except -1:
-        """With one parameter, in text."""
+        """Queues one of our statements with a single parameter, in text format."""
         self.note_run(role, probe, verb_of(sql), False)
         if name is None:
             return self.queued(pq.PQsendQueryParams(self.conn, sql, 1, NULL, &value, NULL, NULL, 0), len(sql))
         return self.queued(pq.PQsendQueryPrepared(self.conn, name, 1, &value, NULL, NULL, 0), 64)
 
     cdef int queue_statement(self, bytes name, Statement statement, bint binary) except -1:
-        """The caller's, which has been parsed under that name, with the loaded parameters."""
+        """Queues a run of the caller's statement, which has been parsed under `name`, with the loaded parameters."""
         self.note_run(MAIN, NO_PROBE, statement.verb, statement.gives_rows)
         sent = pq.PQsendQueryPrepared(self.conn, name, self.width, self.values, self.lengths, self.formats, binary)
         return self.queued(sent, 32)
@@ -130,37 +131,37 @@ cdef class Sender(Channel):
         return self.queued(pq.pq_queue_close(self.conn, name), 32)
 
     cdef int queue_spacer(self, Role role) except -1:
-        """Goes in front of a command that PgBouncer may answer by itself: a Close, or the Parse of a name.
+        """Queues an empty Parse in front of a command that PgBouncer may answer by itself: a Close or a named Parse.
 
-        Version 1.24 slips that answer in once it has begun to pass on the server's answer to the command before. So
-        the answer is lost if that one is not passed on, as after an eviction, and lands inside it if that one is long.
-        The Parse of an empty, unnamed statement always reaches the server, and its answer is a bare header.
+        PgBouncer 1.24 inserts its own answer once it has begun to pass on the server's answer to the previous command.
+        Its answer is lost if the server's is not passed on, as after an eviction, and lands inside the server's if that
+        is long. The Parse of an empty, unnamed statement always reaches the server, and its answer is a bare header.
         """
         return self.queue_parse(b"", b"", role) if self.spaces_names else 0
 
     cdef int seal(self) except -1:
         self.tail.move(EXCHANGE_SENT)
-        self.owes_sync = self.tail.mode != SCRIPT  # before libpq 17 a Sync writes, so it waits until the GIL can go
+        self.owes_sync = self.tail.mode != SCRIPT  # before libpq 17 a Sync writes, so queue it once the GIL is released
         return 0
 
     cdef int seal_without_sync(self) except -1:
-        """For one that another follows at once. It is done only when that one is."""
+        """Ends an exchange that shares the Sync of the next one. It is done only when that one is."""
         self.tail.shares_sync = True
         return self.tail.move(EXCHANGE_SENT)
 
     cdef void write_with_next(self) noexcept:
-        """Has the tail's Sync reach the peer together with the exchange that is opened next."""
+        """Makes the last exchange's Sync reach the peer in one packet with the exchange that is opened next."""
         if pq.PQ_SYNC_WRITES:
             self.cork()
 
     cdef void take_back_sync(self) noexcept:
-        """If the tail's Sync has not been queued yet, it shares that of the exchange which is opened next."""
+        """Makes the last exchange share the Sync of the next one, if its own Sync has not been queued yet."""
         if self.owes_sync:
             self.owes_sync = False
             self.tail.shares_sync = True
 
     cdef int send_script(self, Exchange exchange, list in_front, Statement script, tuple behind) except -1:
-        """A whole exchange, on a wire where no answer is due. What is `in_front` and `behind` is ours."""
+        """Sends a script as one simple query, with our statements `in_front` and `behind`. No answer may be due."""
         cdef bytes prefix = b"".join([command + b"\n;" for command in in_front])
         cdef Py_ssize_t start = 0
         cdef Verb verb
@@ -191,7 +192,7 @@ cdef class Sender(Channel):
         return 0 if pq.PQputCopyData(self.conn, data, size) == 1 else self.lose()
 
     cdef int end_copy(self, Exchange exchange, bytes failure) except -1:
-        """With a `failure`, the server stores nothing."""
+        """Ends the data of a COPY. Given a `failure` message, the server stores nothing."""
         if pq.PQputCopyEnd(self.conn, <const char*>NULL if failure is None else <const char*>failure) != 1:
             return self.lose()
         return exchange.move(EXCHANGE_ANSWERING)
@@ -212,5 +213,5 @@ cdef class Sender(Channel):
 
 
 cdef bint can_close_statements() noexcept:
-    """By the protocol's own message, which a pooler understands. Otherwise `queue_close` sends DEALLOCATE."""
+    """Whether libpq has the protocol's Close, which a pooler understands. If not, `queue_close` sends DEALLOCATE."""
     return pq.PQ_CLOSES_STATEMENTS

@@ -18,25 +18,25 @@ cdef enum Outcome:  # of the caller's part of an exchange, as far as the server 
 cdef enum Status:  # of the transaction
     NO_TRANSACTION, IN_TRANSACTION, IN_FAILED_TRANSACTION
 
-cdef enum Role:  # of a command in its exchange
+cdef enum Role:  # what a command is for in its exchange, which says whose fault an error in it is
     CLEANING  # ours; an error in it means that the session is not clean
     OPTIONAL  # ours; an error in it is ignored
-    SETTING  # of the borrow; an error in it is the caller's, and nothing of the caller's has run
+    SETTING  # makes the borrow's settings; an error in it is the caller's, but no SQL of the caller's has run
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
-cdef enum Probe:  # what a command's one value is kept as
+cdef enum Probe:  # a command of ours that asks for one value; this says where the value is kept
     NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP, BACKEND, IS_READ_COMMITTED
-    CATALOG  # the only one that is no number
+    CATALOG  # the only one whose value is text, and not a number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
     LAST_RESULT
-    TOTAL_COUNT  # the rows of all of them, and their count
-    ROW_BY_ROW  # for the caller to take as they come
+    TOTAL_COUNT  # the rows of all of them are merged, and their row counts are added up
+    ROW_BY_ROW  # the caller takes the rows as they come
     SCRIPT  # outside pipeline mode, as several statements in one string and COPY need
 
 cpdef enum Want:  # what a caller wants of an answer
     ALL_ROWS, FIRST_ROW, FIRST_VALUE
-    EACH_RESULT  # a list, with one for each statement of a script
+    EACH_RESULT  # a list, with one result for each statement of a script
 
 cdef enum:
     CHUNK = 65536  # how much is sent, or read ahead, between waits
@@ -48,7 +48,7 @@ cdef enum Action:  # what a command has the server do
     RUN_FOR_ROWS  # a statement that is sure to have a result, if it is a SELECT
     RUN_COPY  # from or to the client
     RUN_UNCOUNTED  # any number of statements: a script that the lexer cannot divide
-    PREPARE  # also to close
+    PREPARE  # a Parse or a Close
     DESCRIPTION
 
 
@@ -56,7 +56,7 @@ cdef struct Command:
     unsigned char role, probe, action, verb
 
 
-cdef struct Field:  # a column, with what reads it
+cdef struct Field:  # a column, with its decoder
     int column
     Decode decode
     void* type
@@ -67,7 +67,7 @@ cdef class Builder:
     cdef object into
     cdef tuple columns, keywords
     cdef bint is_plain_tuple, is_bare_tuple
-    cdef dict blank  # to copy, if it makes dicts
+    cdef dict blank  # the dict that each row copies, if `into` is dict
 
     cdef object build(self, list values)
 
@@ -99,12 +99,12 @@ cdef class Result(list):
 
 cdef class Answers(Awaited):
     cdef Mode mode
-    cdef bint keeps_each  # of the results of a script, and not only the last
-    cdef PGresult* result  # of the last MAIN
+    cdef bint keeps_each  # keep the result of each statement of a script, and not only the last
+    cdef PGresult* result  # of the last command whose role is MAIN
     cdef Buffer earlier  # PGresult pointers: the rows of a batch that came before those of `result`, in other types
     cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
     cdef long long total_count
-    cdef long long streamed  # rows so far; from libpq 17 on, the last result of a stream may have no tag to tell that
+    cdef long long streamed  # rows so far; counted here, as from libpq 17 on a stream's last result may have no tag
     cdef long long[8] probed
     cdef str catalog_answer
     cdef tuple param_types  # of a statement that was described
@@ -130,21 +130,21 @@ cdef class Answers(Awaited):
 cdef class Exchange(Answers):
     cdef ExchangeState state
     cdef Outcome outcome
-    cdef Exchange next  # on its wire
-    cdef bint shares_sync  # with the next, which an error in this one therefore skips
-    cdef bint is_call  # a caller's, and not our own
+    cdef Exchange next  # the next exchange on its wire
+    cdef bint shares_sync  # it shares the next exchange's Sync, so an error in it skips that one too
+    cdef bint is_call  # it runs a caller's request, and not only commands of ours
     cdef Buffer commands
-    cdef Py_ssize_t count  # of those
+    cdef Py_ssize_t count  # the number of commands
     cdef Columns promised  # the only columns that the server can answer MAIN with, if they are known
-    cdef long long copied_lines  # of the current command, if it is a COPY to the client
-    cdef bint is_copy_exact  # it has no header or the like, and so a line for each row and no more
-    cdef bint has_tag  # the current command's has come with its last rows
+    cdef long long copied_lines  # the lines received so far, if the current command is a COPY to the client
+    cdef bint is_copy_exact  # the COPY has no header or the like, so it sends exactly one line for each row
+    cdef bint has_tag  # the current command's tag has come with its last rows
     cdef Py_ssize_t position  # of the command that is being answered
-    cdef int answered_roles  # a bit for each
-    cdef int tags  # a bit for each command tag of note
+    cdef int answered_roles  # a bit for each role that has had an answer
+    cdef int tags  # the SAID_* bits of the command tags that have come
     cdef int own_tail  # how many statements of ours a script ends with
-    cdef PGresult* held_back[4]  # the script's latest results, newest first, which may be theirs
-    cdef PGresult* error  # the first
+    cdef PGresult* held_back[4]  # the script's latest results, newest first; they may answer those statements
+    cdef PGresult* error  # the first error
     cdef Role failed_role
     cdef Py_ssize_t failed_position
     cdef bytes own_text  # what was sent in front of the caller's own SQL, in the same string
@@ -189,12 +189,12 @@ cdef class Sender(Channel):
     cdef Exchange head, tail  # the oldest and the newest of those that await answers; only the tail is ever being built
     cdef Py_ssize_t calls  # how many of them are a caller's
     cdef Py_ssize_t unsent
-    cdef double opened_at  # of the head, if nothing was due then; else 0
+    cdef double opened_at  # when `head` was opened, if no answer was due then; else 0
     cdef bint owes_sync
     cdef public bint spaces_names  # see `queue_spacer`
     cdef bint carried_huge
     # The parameters of one run, as libpq takes them
-    cdef void* loaded  # only ever compared
+    cdef void* loaded  # the Params that were loaded last; only compared, never followed
     cdef Buffer arrays
     cdef int width
     cdef const char** values
@@ -235,9 +235,9 @@ cdef class Wire(Sender):
     cdef WireState state
     cdef str cause, sqlstate  # why it is no longer ready
     cdef Status status  # as the server reported it, when no answer was last due
-    cdef unsigned long settlings  # how often that has been
-    cdef unsigned long transactions_ended  # grows whenever the status is that of none
-    cdef double answered_at  # of the latest call
+    cdef unsigned long settlings  # how many times the last answer that was due has come
+    cdef unsigned long transactions_ended  # grows whenever the server reports that no transaction is open
+    cdef double answered_at  # when the latest call was answered
     cdef double round_trip  # the shortest that an exchange has taken
     cdef double abandoned_at
     cdef int open_cancels  # cancel requests that may yet arrive

@@ -1,7 +1,7 @@
 """A wire is one connection to a server. An exchange is what is sent on it up to one Sync, and the answers to that.
 
-The wire knows the protocol, and nothing of what the commands are for: each has only a role, which says whose
-fault an error in it is.
+The wire knows the protocol, but not what the commands are for. It knows only each command's role, which says whether an
+error in that command is our fault or the caller's.
 """
 
 cimport cython

@@ -11,7 +11,7 @@ CACHE_SIZES = ("statement_cache_size", "prepared_statement_cache_size")
 
 
 def in_our_words(given: dict[str, Any]) -> dict[str, Any]:
-    """With pqpool's option, or libpq's key, in place of each of another driver's."""
+    """The arguments, with each of another driver's keywords replaced by pqpool's option or libpq's key."""
     keywords = dict(given)
 
     def rename(theirs: str, ours: str) -> None:
@@ -27,7 +27,7 @@ def in_our_words(given: dict[str, Any]) -> dict[str, Any]:
     if "database" in keywords:  # which overrides the URL's, as `dbname` would
         keywords["dbname"] = keywords.pop("database")
     sizes = [int(size) for name in CACHE_SIZES if (size := keywords.pop(name, None)) is not None]
-    if keywords.pop("prepare_threshold", 0) is None:  # psycopg's "never"; when to prepare is for our cache to say
+    if keywords.pop("prepare_threshold", 0) is None:  # None is psycopg's "never prepare"; any number is ignored
         sizes.append(0)
     if sizes:
         keywords.setdefault("statement_cache", min(sizes))

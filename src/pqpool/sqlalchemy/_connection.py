@@ -27,12 +27,12 @@ T = TypeVar("T")
 
 
 class EngineConnection(dbapi.Connection):
-    is_reset = False  # at each check-in
+    is_reset = False  # whether the session is reset at each check-in, which only `EnginePool` does
 
     def __init__(self, connection: driver.AnyConnection) -> None:
         super().__init__(connection)
         self.set_up = SetUp()
-        self._was_bared = False  # a `connect` handler has asked for the connection beneath
+        self._was_bared = False  # a `connect` handler has asked for `driver_connection`
         self._journal: list[driver.Request] | None = None
         self._is_wiped = False  # false if the pool beneath has reset=False
         self.settings: dict[str, Any] = {}  # of this checkout
@@ -58,7 +58,7 @@ class EngineConnection(dbapi.Connection):
         return self.lease
 
     def twin(self) -> EngineConnection:
-        """Another stand-in, as the `connect` event has left this one."""
+        """A copy of this stand-in, with the state that the `connect` event has left on it."""
         return copy.copy(self)
 
     def apply_settings(self, settings: driver.Settings) -> None:
@@ -94,7 +94,7 @@ class EngineConnection(dbapi.Connection):
             self._record_into(journal)
 
     def stop_recording(self) -> bool:
-        """False if it was not recording."""
+        """Ends the recording of the `connect` event, and works out its set-up. False if it was not recording."""
         journal = self._journal
         if journal is None:
             return False
@@ -103,7 +103,8 @@ class EngineConnection(dbapi.Connection):
         self.set_up = self.wait(session_part(self.lease, journal, self._is_wiped))
         if self._was_bared or not self._is_wiped:
             self.set_up = self.set_up._replace(is_portable=False)
-        # This replaces a listing that is still unsent. Behind a pooler, the next transaction may need the set-up.
+        # This replaces the listing from `note_session`, if that is still unsent. Behind a pooler, the next transaction
+        # may need the set-up.
         driver.set_up(self.lease, self.set_up.steps)
         self.attach(self.lease)
         return True
@@ -118,9 +119,9 @@ class EngineConnection(dbapi.Connection):
 
 
 class AsyncEngineConnection(EngineConnection):
-    """SQLAlchemy's other drivers let tasks share a connection, in turns."""
+    """A stand-in that lets tasks share a connection by taking turns, as SQLAlchemy's other drivers do."""
 
-    _turns: deque[asyncio.Future[None]] | None = None  # of those that wait behind a call; None if there is no call
+    _turns: deque[asyncio.Future[None]] | None = None  # the tasks that wait behind a call; None if no call is running
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         if self._turns is None:
@@ -155,5 +156,5 @@ class AsyncEngineConnection(EngineConnection):
         self._turns = None
 
     def run_async(self, fn: Callable[[Any], Awaitable[T]]) -> T:
-        """As SQLAlchemy's own asyncio drivers offer it to event handlers."""
+        """Runs an async function on the connection, as SQLAlchemy's own asyncio drivers let event handlers do."""
         return await_only(fn(self.driver_connection))

@@ -48,7 +48,7 @@ class _Settings(ConnectionCharacteristic):
         return _stand_in(dbapi_conn).settings
 
     def reset_characteristic(self, dialect: Any, dbapi_conn: Any) -> None:
-        """The reset sees to that."""
+        """Does nothing, as the pool's reset undoes the settings."""
 
 
 class _Laziness(ConnectionCharacteristic):
@@ -60,7 +60,7 @@ class _Laziness(ConnectionCharacteristic):
         return is_lazy(dbapi_conn.lease)
 
     def reset_characteristic(self, dialect: Any, dbapi_conn: Any) -> None:
-        """Each checkout is a new borrow."""
+        """Does nothing, as each checkout is a new borrow."""
 
 
 def _checked_laziness(value: Any) -> bool:
@@ -70,7 +70,7 @@ def _checked_laziness(value: Any) -> bool:
 
 
 def _check_out_as(raw_connection: Callable[[], PoolProxiedConnection], lazy: bool) -> PoolProxiedConnection:
-    """The engine that was made last decides, and it is the first to be asked."""
+    """Checks out with an engine's pqpool_lazy. A derived engine is asked before its parent, so its option wins."""
     token = wants_lazy.set(lazy if wants_lazy.get() is None else wants_lazy.get())
     try:
         return raw_connection()
@@ -143,7 +143,7 @@ class Dialect(PGDialect):
 
     @property
     def codecs(self) -> dict[str, pqpool.Codec]:
-        """The engine's options that are the driver's to carry out."""
+        """The codecs that carry out the engine's `json_deserializer` and `native_inet_types`."""
         codecs: dict[str, pqpool.Codec] = {}
         if self._json_deserializer is not None:
             codecs |= dict.fromkeys(("json", "jsonb"), pqpool.Codec(self._json_deserializer))
@@ -162,7 +162,7 @@ class Dialect(PGDialect):
                 keywords["port"] = ",".join(str(port or "") for port in ports)
         options = {*PoolKeywords.__annotations__, "command_timeout"} - {*LIBPQS_TOO, "name", "setup"}
         for name in keywords.keys() & options:
-            with contextlib.suppress(ValueError):  # what is no number or bool is named by the options' own check
+            with contextlib.suppress(ValueError):  # the options' own check reports a value that is no number or bool
                 keywords[name] = json.loads(str(keywords[name]).lower())
         return [], keywords
 
@@ -209,8 +209,9 @@ class Dialect(PGDialect):
         return True
 
     def set_engine_execution_options(self, engine: Engine, opts: Mapping[str, Any]) -> None:
-        """SQLAlchemy would apply the settings only to a Connection, and not to a raw one. An engine that is made from
-        another checks out through it, so that it has whatever settings that one has by then.
+        """Applies pqpool's options at checkout, since SQLAlchemy would apply them to a Connection but not to a raw one.
+
+        A derived engine checks out through its parent, so that it gets whatever settings the parent has by then.
         """
         super().set_engine_execution_options(
             engine, {name: opts[name] for name in opts.keys() - {SETTINGS_OPTION, LAZY_OPTION}}
@@ -226,7 +227,7 @@ class Dialect(PGDialect):
     # Transactions
 
     def do_begin(self, dbapi_connection: Any) -> None:
-        # At once, so that work done straight on `driver_connection` belongs to the transaction. It waits for nothing.
+        # Begin now, so that work done straight on `driver_connection` belongs to the transaction. This sends nothing.
         dbapi_connection.begin()
 
     def get_isolation_level_values(self, dbapi_conn: Any) -> Any:

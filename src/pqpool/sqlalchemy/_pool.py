@@ -1,8 +1,10 @@
 """SQLAlchemy's pool interface over a pqpool pool. It holds no connection of its own.
 
-Each connection to the server has a record, so that `connect` and `close` fire once for each. An ordinary checkout
-borrows a connection, and gets its record. A lazy checkout may come to use any connection, or several, and gets any
-record that is free. If none is, it gets a copy of one, as the `connect` event left that, and for this checkout alone.
+Each connection to the server has one of SQLAlchemy's connection records, so that the `connect` and `close` events fire
+once for each. An ordinary checkout borrows a connection, and gets its record.
+
+A lazy checkout may come to use any connection, or several, so it gets any record that is free. If none is free, it gets
+a copy of a record as the `connect` event left it, which serves this checkout alone.
 """
 
 from __future__ import annotations
@@ -78,7 +80,7 @@ class EnginePool(SQLAlchemyPool):
         super().__init__(self._new_connection, **kw)
         self._idle: dict[driver.Session, _Record] = {}
         self._originals: dict[driver.Session, _Original] = {}
-        self._may_be_lazy = True  # until a `connect` handler does what only its own connection has
+        self._may_be_lazy = True  # false once a `connect` handler has done something that holds only on its connection
         self._sweep_at = 0.0
         self._is_disposed = False
         if pqpool is not None and getattr(self._dialect, "codecs", None):
@@ -217,7 +219,7 @@ class EnginePool(SQLAlchemyPool):
             borrowed.release()
         elif not driver.is_lazy(borrowed) or not self._dialect.is_async:
             borrowed.detach()
-        elif in_greenlet():  # or else it is the garbage collector, which closes it next
+        elif in_greenlet():  # outside a greenlet the caller is the garbage collector, which closes it next
             await_eagerly(driver.hold(borrowed))
             borrowed.detach()
 

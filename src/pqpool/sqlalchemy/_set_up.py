@@ -1,8 +1,10 @@
 """Carries what a `connect` handler did to the session over to later checkouts, since the reset wipes it.
 
-The handler may have had effects, so its statements are never sent again. The session is listed before and after it
-instead. Settings and channels that differ are restored, and any other difference is refused.
-Where the handler may have left something that no listing shows, its connection serves one checkout and is then closed.
+The handler's statements may have had side effects, so they are never sent again. Instead we list the session's state
+before and after the handler. Each later borrow restores the settings and LISTEN channels that differ. Any other
+difference is an error.
+
+If the handler may have left something that no listing shows, its connection serves one checkout and is then closed.
 """
 
 from __future__ import annotations
@@ -36,9 +38,10 @@ UNRESTORABLE = """select 'object', format('the temporary %s %s', type, coalesce(
     union select 'object', format('the prepared statement %I', name), statement from pg_prepared_statements
         where from_sql
     union select 'object', format('the held cursor %I', name), statement from pg_cursors where is_holdable"""
-# No view lists custom settings, so this guesses: each dotted word in $1, which is what the handler sent; if $2, each in
-# a function, or in a view that calls set_config; and each literal such as 'app.' joined to each word of $1. A wrong
-# guess does no harm, because only the server says whether there is such a setting, and what its value is.
+# No view lists custom settings, so this query guesses their names. $1 is what the handler sent. It takes each dotted
+# word in $1; if $2 is true, each dotted word in a function, or in a view that calls set_config; and each literal such
+# as 'app.' joined to each word of $1. A wrong guess does no harm, because only the server says whether there is such a
+# setting, and what its value is.
 CUSTOM_NAMES = r"""with texts as (
         select replace(text, '"', '') as text from (
             select $1::text
@@ -84,7 +87,7 @@ class SetUp(NamedTuple):
     settings: dict[str, str] = {}  # noqa: RUF012
     steps: tuple[str, ...] = ()
     is_portable: bool = True  # the handlers only set and read, so one connection's set-up serves on another
-    is_complete: bool = True  # they cannot have left what no listing shows
+    is_complete: bool = True  # the handlers cannot have left any state that the listings miss
 
 
 def _as_json(listings: Sequence[str]) -> str:
@@ -131,13 +134,13 @@ async def session_part(conn: driver.AnyConnection, journal: Sequence[driver.Requ
     names = {name for kind, name, _ in before ^ after if kind == "setting"}
     guesses = {row[0] for row in await _ask(conn, CUSTOM_NAMES, sent, not only_sets)}
     settings = await _values_of(conn, sorted(names | guesses))
-    steps = ["reset all"] if is_wiped and not before else []  # the handler's own has taken the first listing too
+    steps = ["reset all"] if is_wiped and not before else []  # the handler's own RESET ALL has wiped the first listing
     steps += [f"listen {name}" for kind, name, _ in after - before if kind == "channel"]
     steps += [f"unlisten {name}" for kind, name, _ in before - after if kind == "channel"]
     had_role = ("setting", "role", "none") not in before
     if not settings or (is_wiped and not steps and not had_role and all(map(driver.can_be_local, settings))):
         return SetUp(settings, tuple(steps), is_portable)
-    # A role may lack the right to make a setting, so it is left first and taken last.
+    # A role may lack the right to make a setting, so we drop the role first and set it last.
     role = next(value for kind, name, value in after if (kind, name) == ("setting", "role"))
     settings.pop("role", None)
     ordered = sorted(settings.items(), key=lambda setting: setting[0] == "session_authorization")

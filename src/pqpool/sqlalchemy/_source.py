@@ -27,7 +27,7 @@ def raise_as_checkout(error: PoolTimeout) -> NoReturn:
 
 
 class Source:
-    """It outlives `engine.dispose()`, and so does its `Pool` object, so that observers stay attached."""
+    """Owns an engine's pool. It and its `Pool` object outlive `engine.dispose()`, so that observers stay attached."""
 
     def __init__(
         self, creator: Callable[..., Any], dialect: Any, options: dict[str, Any], given: Pool | None, pool_size: int

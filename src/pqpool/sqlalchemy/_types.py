@@ -28,7 +28,7 @@ def _unless_none(convert: Processor) -> Processor:
 
 
 def _cast(base: type, **more: str) -> type:
-    """A str or None has no type of its own. With a cast it has, wherever SQLAlchemy puts it."""
+    """A subclass whose parameters are rendered with a cast, since a str or None has no type of its own."""
     return type(f"Cast{base.__name__}", (base,), {"render_bind_cast": True, "__module__": __name__, **more})
 
 

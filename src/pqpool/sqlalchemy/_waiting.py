@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def await_eagerly(work: Coroutine[Any, Any, T]) -> T:
-    """Like `await_only`."""
+    """Like `await_only`, but it switches greenlets only if the work has to wait."""
     if not in_greenlet():
         return await_only(work)  # which raises SQLAlchemy's own error, before anything is sent
     value, rest = start(work)

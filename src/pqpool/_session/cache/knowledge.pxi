@@ -1,33 +1,33 @@
-# What a pool knows of its statements, once for all its connections, and whether caching them pays.
+# What a pool knows of its statements, shared by all its connections, and whether caching them pays.
 #
-# The cache has a budget, in rough microseconds of the server's time. Each use of a statement earns a little, and each
-# run from the cache earns what it saves. Questions, proofs and Parses are paid from that. So a mix of statements that
-# defeats the cache costs what no cache would, and a few percent.
+# The cache has a budget, `credit`, in rough microseconds of the server's time. Each use of a statement earns a little,
+# and each run of a prepared statement earns what it saves. Catalog questions, proofs and Parses are paid from that. So
+# a mix of statements that defeats the cache costs only a few percent more than having no cache.
 
 cdef enum:
-    MOST_CREDIT = 400000  # which a pool also starts with
+    MOST_CREDIT = 400000  # a pool also starts with this much
     USE_EARNS = 3
-    HIT_EARNS = 15  # times the square of its number of tables, as planning grows so
+    HIT_EARNS = 15  # times the square of the statement's number of tables (at most 4), as planning time grows so
     PREPARE_COST = 50
     PROOF_COST = 500
     QUESTION_COST = 1500
 
     JUDGE_AT_USE = 2
     ASK_AT_USE = 3
-    HOT = 4  # uses, each soon after the last, that make guards worth their first proof
-    CALM = 8  # runs in a row without a proof, after which guards are taken to pay for themselves
+    HOT = 4  # how many uses in quick succession make a guard worth its first proof
+    CALM = 8  # after this many runs in a row without a proof, a guard is sent even with no credit
 
     KNOWLEDGE_BYTES = 4 * 1024 * 1024  # for each of two generations
-    USAGE_BYTES = 1024  # what a statement counts for, beside its text
-    MOST_TYPINGS = 64  # of one statement
+    USAGE_BYTES = 1024  # the memory charged for each statement, on top of its text
+    MOST_TYPINGS = 64  # how many sets of targets are kept for one statement
     MOST_MISSES = 12
 
-cdef double SETTLED = 30.0  # a profile that has lasted this long was ended by a migration, and not by a borrower
+cdef double SETTLED = 30.0  # if a profile is refused after this many seconds, we blame a migration and not a borrower
 
 
 @cython.final
 cdef class Guards:
-    """They are shared by all statements whose checks are the same: as a rule, those over the same tables."""
+    """A guard's SQL and its locks. Statements with the same checks, as a rule those over the same tables, share it."""
 
     def __cinit__(self, made, bytes salt):
         self.locks, self.casts, self.can_be_hidden = [sql + salt for sql in made.locks], made.casts, made.can_be_hidden
@@ -36,7 +36,7 @@ cdef class Guards:
 
 @cython.final
 cdef class Profile:
-    """A statement's verdict, with the facts that it rests on, its types, and what its parameters should be."""
+    """A statement's verdict, with the facts that it rests on, its types, and the targets of its parameters."""
 
 
 @cython.final
@@ -46,14 +46,17 @@ cdef class Usage:
 
 @cython.final
 cdef class Knowledge:
-    """Statements that have been used since the younger generation began are kept, and the rest dropped with it."""
+    """What the pool knows of its statements, in two generations so that its memory is bounded.
+
+    Each use puts a statement in `young`. When that is full it replaces `old`, and what was only in `old` is dropped.
+    """
 
     def __cinit__(self):
         self.young, self.old, self.all_guards, self.refuted = {}, {}, {}, []
         self.credit = MOST_CREDIT
 
     cdef Usage note_use(self, Statement statement, str path):
-        """Under each search path that borrowers name, it is judged and prepared as another statement."""
+        """Counts a use, and returns the statement's `Usage`. Under each search path it counts as another statement."""
         key = statement.text if path is None else (statement.text, path)
         cdef Usage usage = self.young.get(key)
         if usage is None:
@@ -91,7 +94,7 @@ cdef class Knowledge:
         self.credit = min(self.credit + amount, <long long>MOST_CREDIT)
 
     cdef Profile profile_of(self, Usage usage, bint is_new_use):
-        """None unless the statement has been judged, and its guards are worth sending."""
+        """The statement's profile; None if it has not been judged yet, or its guard is not worth sending."""
         cdef Profile profile = self.swap_profile(usage, None, False)
         if not self.capacity:
             return None
@@ -106,13 +109,13 @@ cdef class Knowledge:
         return profile if guards.heat >= HOT and (self.credit > 0 or guards.calm >= CALM) else None
 
     cdef Profile profile_for_typing(self, Usage usage):
-        """It is judged at once, since targets that are kept save a round trip."""
+        """Judges the statement at once, since a profile can keep its targets and so save a round trip."""
         if not self.capacity or self.credit <= 0 or (usage.misses and usage.uses < usage.judge_at_use):
             return None
         return self.judge(usage, self.swap_profile(usage, None, False)) if usage.statement.can_be_guarded else None
 
     cdef Profile swap_profile(self, Usage usage, Profile profile, bint replaces):
-        """Returns the one that it had, which is so freed outside the lock."""
+        """Returns the usage's profile, and sets a new one if it `replaces`. The old one is freed outside the lock."""
         guard_enter(&self.guard)
         cdef Profile earlier = usage.profile
         if replaces:
@@ -131,7 +134,10 @@ cdef class Knowledge:
         return self.catalog.gather(usage.path, mentions, sorted(usage.oids), usage.attributes)
 
     cdef Profile judge(self, Usage usage, Profile earlier):
-        """Keeps the `earlier` profile, and so what is prepared under it, if the verdict is the same."""
+        """Makes a profile from the statement's facts; None if some are missing, or it cannot be guarded.
+
+        If the verdict has not changed this keeps the `earlier` profile, so that what is prepared under it stays.
+        """
         cdef unsigned long refusals = self.refusals
         cdef Profile profile = None
         mentions = usage.statement.mentions()
@@ -139,7 +145,7 @@ cdef class Knowledge:
         cdef list missing = [name for name in facts if facts[name] is None]
         verdict = None if missing else verdicts.judge(mentions, facts)
         if verdict is None:
-            # The facts of attributes serve no other statement, so they wait for one more use.
+            # Facts about an attribute (f in t.f) serve no other statement, so asking only for those waits one more use.
             usage.ask_at_use = ASK_AT_USE + all([name.kind == "attribute" for name in missing]) if missing else 0
             usage.judge_at_use = usage.uses + min(usage.uses, 256UL)
             return None
@@ -158,13 +164,14 @@ cdef class Knowledge:
         profile.verdict, profile.facts, profile.path, profile.sql = verdict, facts, usage.path, usage.sql
         profile.can_be_kept = verdict.can_be_kept and usage.statement.why_not_kept is None
         profile.is_plain, profile.is_plain_read, profile.draws = verdict.is_plain, verdict.is_plain_read, verdict.draws
-        profile.is_portable = verdict.is_portable and usage.statement.why_not_kept is None  # as 'now' is not
+        profile.is_portable = verdict.is_portable and usage.statement.why_not_kept is None  # 'now' is not portable
         profile.types = self.catalog.types(self.first_types, facts.values()) if facts else None
         profile.typings, profile.made_at, profile.saving = {}, now(), HIT_EARNS
         profile.expires_at = min([each.expires_at for each in facts.values()], default=now() + name_facts.LIFETIME)
         if self.is_pooled:
-            # A pooler shares a statement among all who send its text, and keeps it as it was first parsed. So the text
-            # says what it was parsed under, about when, and how often one such has been found stale all the same.
+            # A pooler shares a statement among all clients that send its text, and keeps it as it was first parsed. So
+            # we append a salt: the number of times that the statement has been found stale, and a digest of its guard
+            # and of the current period of LIFETIME seconds.
             salt = b"\n-- pqpool %d" % usage.spoilt
             period = time.time() // name_facts.LIFETIME
             profile.sql += b"%s %s" % (salt, short_digest(repr((verdict.guards, period)).encode()))
@@ -182,7 +189,7 @@ cdef class Knowledge:
         return self.question_for(usage, False) if 0 < usage.ask_at_use <= usage.uses else None
 
     cdef Question question_for(self, Usage usage, bint asks_all):
-        """None if nothing is missing, or the budget does not allow it."""
+        """A question about the statement's names; None if no facts are missing, or the budget does not allow it."""
         if self.credit <= 0 or not self.capacity or not usage.statement.can_be_guarded:
             return None
         if asks_all and usage.misses and usage.uses < usage.judge_at_use:
@@ -196,7 +203,7 @@ cdef class Knowledge:
         return Question(self.catalog, list(facts) if asks_all else names)
 
     cdef int adopt(self, Usage usage, Question question) except -1:
-        """For one whose statement has been parsed since."""
+        """Keeps the facts that a question has brought. The server must have parsed the statement since it answered."""
         answer = question.exchange.catalog_answer
         self.catalog.keep(usage.path, question.facts(), len(answer), usage.attributes)
         usage.judge_at_use = 0
@@ -206,16 +213,18 @@ cdef class Knowledge:
         if len(profile.typings) >= MOST_TYPINGS:
             profile.typings.clear()
         profile.typings[kinds] = targets
-        if profile.guards is not None:  # they are worth sending at once
+        if profile.guards is not None:  # the guard is worth sending at once, as the targets save a round trip
             profile.guards.heat = max(profile.guards.heat, HOT)
         usage.weight += 128 + 9 * len(kinds)
         return self.grow(128 + 9 * len(kinds))
 
-    # These run inside a shared connection's lock, and so call no Python.
+    # The next two methods may run inside a shared connection's lock, so they must call no Python code.
 
     cdef int refute(self, Usage usage, Profile profile) except -1:
-        """The server has refused its guard; or, with no profile, the question. One that is refused again and again, as
-        where a temporary table hides another, is judged ever more rarely.
+        """Drops a profile whose guard has failed. With no profile, it was the question that failed.
+
+        A statement that is refused again and again, as where a temporary table hides another, is judged ever more
+        rarely.
         """
         self.credit -= PROOF_COST
         if profile is not None:
@@ -231,9 +240,9 @@ cdef class Knowledge:
         return 0
 
     cdef int want_types(self, Usage usage, list oids) except -1:
-        """For those that the statement's names do not lead to."""
+        """Adds types to ask about that the statement's names do not lead to, and drops its profile if any is new."""
         if not usage.oids.issuperset(oids):
-            if len(usage.oids) > MOST_TYPINGS:  # they have been dropped and made again
+            if len(usage.oids) > MOST_TYPINGS:  # migrations keep dropping and recreating its types
                 usage.oids.clear()
             usage.oids.update(oids)
             self.swap_profile(usage, None, True)
@@ -246,7 +255,7 @@ cdef bytes short_digest(bytes text):
 
 @cython.final
 cdef class Question:
-    """One asking of the catalog."""
+    """One query of the catalog, for the facts of some names."""
 
     def __cinit__(self, catalog, list names):
         self.catalog, self.names = catalog, names

@@ -1,9 +1,10 @@
-# One connection's memory of the statements that it has run, the names of those that it keeps prepared, and what has
-# been checked in its transaction.
+# One connection's statement cache: the statements that it has run, the names of those that it keeps prepared, and what
+# has been checked in its current transaction.
 
 cdef enum:
-    FEWEST_ENTRIES = 256  # even with nothing kept prepared, knowing a statement's columns saves a probe
-    # Of text, on each shelf. The server keeps many times as much, and copies it all when asked for leftovers.
+    FEWEST_ENTRIES = 256  # even with nothing prepared, knowing a statement's columns saves a SHOW for floats
+    # The SQL text that each shelf may keep prepared. The server needs many times as much memory, and copies all the
+    # text when we look for statements left by SQL's PREPARE.
     SHELF_BYTES = 512 * 1024
     BYTES_FOR_EACH = 2048  # so that a larger `statement_cache` has room for more
 
@@ -15,7 +16,10 @@ cdef class Entry:
 
 @cython.final
 cdef class Shelf:
-    """Entries by SQL and parameter types. Those with a name are bounded in number and in bytes, as are the rest."""
+    """Cache entries, by SQL and parameter types. An entry has a name while it is prepared.
+
+    Both the named entries and the rest are bounded in number and in bytes.
+    """
 
     def __cinit__(self, bytes prefix, Py_ssize_t capacity, list evicted):
         self.prefix, self.capacity, self.evicted = prefix, capacity, evicted
@@ -42,13 +46,19 @@ cdef class Shelf:
         return len(self.named) < self.capacity and self.named_bytes + entry.weight <= self.most_bytes
 
     cdef bint is_earned(self, Entry entry) except -1:
-        """Whether it has been used here before; and, if another must make way, twice since that one was."""
+        """Whether the entry is worth preparing. It must have been used on this connection before.
+
+        If another entry has to make way, it must have been used twice since that one was last used.
+        """
         if not entry.used_before or self.has_room(entry):
             return entry.used_before != 0
         return bool(self.named) and entry.used_before > self.least_recently_used().used_at
 
     cdef bint name(self, Entry entry, bint must_keep) except -1:
-        """Gives the entry a name to be prepared under, if there is room. `must_keep` while none can be dropped."""
+        """Gives the entry a name to be prepared under, and evicts others to make room. False if there is none.
+
+        `must_keep` says that the server cannot be told to drop evicted statements now, so only so many may pile up.
+        """
         if not self.capacity or entry.weight > self.most_bytes:
             return False
         while not self.has_room(entry):
@@ -68,7 +78,7 @@ cdef class Shelf:
         return oldest
 
     cdef int unname(self, Entry entry) except -1:
-        """For one that the server does not have."""
+        """Takes the name from an entry, without telling the server to drop it."""
         if entry in self.named:
             self.named.remove(entry)
             self.named_bytes -= entry.weight
@@ -115,17 +125,19 @@ cdef class StatementCache:
         return 0
 
     cdef Check choose_check(self, Execution execution) except? NO_CHECK:
-        """What an earlier check covers is left out. That lasts while the locks do, and only plain statements run.
+        """Decides how much has to be checked in front of an execution.
 
-        But the locks do not keep out all that could make a statement run someone's code, such as a new child table. So
-        one that is taken for plain is checked again, unless it is a read that has only just run.
+        It leaves out what an earlier check covers. A check lasts while its locks are held and only plain statements
+        run. But the locks do not keep out every change that could make a statement run a user's code, such as a new
+        child table. So a statement that skips the reset as plain is checked again, unless it is a read that has only
+        just run.
         """
         cdef Profile profile = execution.profile
         cdef Guards guards = None if profile is None else profile.guards
         cdef set covered = self.covered
         cdef bint has_casts = guards is not None and guards.casts in covered
         if execution.scope < BEHIND_OPENING and execution.follows != TWINNED:
-            has_casts &= execution.follows >= SHARED_SYNC  # all under one Sync were asked for before the first ran
+            has_casts &= execution.follows >= SHARED_SYNC  # calls that share a Sync were all made before the first ran
             covered.clear()
         cdef Check check = NO_CHECK
         cdef bint is_repeat = execution.entry is self.latest and execution.naming == CACHED
@@ -154,7 +166,7 @@ cdef class StatementCache:
         return wire.queue_with_value(entry.name, guards.sql[has_casts], execution.stamps[0], GUARD, STAMP)
 
     cdef Entry helper(self, Wire wire, bytes sql, Role role):
-        """A statement of ours that is kept prepared if there is room. If it had no name yet, its Parse is queued."""
+        """The entry for one of our own statements, which stays prepared if there is room. Queues its Parse if due."""
         cdef Execution execution = <Execution>wire.tail
         cdef Entry entry = self.helpers.find(sql, b"")
         if entry.name is None and self.helpers.name(entry, execution.scope == LATER or not self.can_evict):
@@ -163,12 +175,16 @@ cdef class StatementCache:
         return entry
 
     cdef bytes command(self, Wire wire, bytes sql, Role role):
-        """The name of a helper whose text has no salt. A pooler that lost it could not be made to parse it again."""
+        """The prepared name of one of our fixed commands, such as BEGIN; None behind a pooler.
+
+        Such a text has no salt (see `Knowledge.new_profile`), so a pooler that lost the statement could not be made to
+        parse it again.
+        """
         return None if self.is_pooled else self.helper(wire, sql, role).name
 
     cdef int note_unparsed(self, Entry entry, bytes name) except -1:
-        """The Parse that was to give it that name failed, or was skipped."""
-        if entry.name is name and self.is_pooled:  # which keeps the name all the same
+        """Takes `name` back from the entry, because the Parse that was to prepare it failed or was skipped."""
+        if entry.name is name and self.is_pooled:  # a pooler remembers the name even so, and has to be told to drop it
             return self.statements.evict(entry) + self.helpers.evict(entry)
         if entry.name is name:
             return self.statements.unname(entry) + self.helpers.unname(entry)
@@ -177,13 +193,13 @@ cdef class StatementCache:
         return 0
 
     cdef int queue_evictions(self, Wire wire) except -1:
-        """Only outside transactions, where a failure harms nobody."""
+        """Queues a Close for each evicted statement. Call it only outside a transaction, where an error is harmless."""
         while self.evicted:
             wire.queue_close(self.evicted.pop())
         return 0
 
     cdef int forget_all(self) except -1:
-        """For when the server has dropped them already."""
+        """Forgets every prepared statement, after the server has dropped them all."""
         cdef Shelf shelf
         for shelf in (self.statements, self.helpers):
             for entry in list(shelf.named):

@@ -19,7 +19,7 @@ cdef bint consult(Knowledge knowledge, Request request, str search_path) except 
         try:
             request.encode(targets)
             request.typing = BY_PROFILE
-        except DatabaseError:  # no guard has seen these targets yet, so the fault may be theirs
+        except DatabaseError:  # no guard has checked these targets yet, so they may be stale
             request.encode(None)
     if not request.is_encoded and not open_positions(request):
         request.encode(tuple(targets_by_cast(request)))
@@ -36,7 +36,7 @@ cdef list targets_by_cast(Request request):
 
 
 cdef list open_positions(Request request):
-    """Those whose target matters, and only the server knows."""
+    """The positions of the parameters that need a target which only the server can tell."""
     cdef Statement statement = request.statement
     cdef list positions = []
     for position, kind in enumerate(request.kinds()):

@@ -1,6 +1,6 @@
 """What the catalog has said of each name, kept for all the statements of a pool.
 
-Nothing here needs to be current. A fact is relied on only behind a guard, which the server refuses once it is wrong.
+These facts may be out of date. A statement relies on them only behind a guard, which fails once they are wrong.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from pqpool._quoting import qualified, quote_literal
 from pqpool._sql import Mentions, Use
 from pqpool._types.types import Types
 
-LIFETIME = 300.0  # seconds; a net under our own mistakes, as no statement is run from a Parse that is older
+LIFETIME = 300.0  # seconds; no statement is run from an older Parse, which limits the harm of a bug in a guard
 MOST_BYTES = 16 * 1024 * 1024  # of the answers that the facts were read from
 JSON_TYPES = ((114, 199), (3802, 3807))
 # The functions that the grammar calls for a keyword.
@@ -46,8 +46,8 @@ class Stage(IntEnum):
 
     PLAN = 0  # it is a part of the statement: by its text, a view or a policy
     DEFAULT = 1  # it is a part of a statement that fills a column with its default
-    ASIDE = 2  # the planner or the executor may call it, but no plan holds it: as a type's
-    WRITE = 3  # likewise, but only for a write: as an index's or a constraint's
+    ASIDE = 2  # the planner or the executor may call it, but no plan holds it: a type's function, for example
+    WRITE = 3  # as ASIDE, but only in a write: the function of an index or a constraint
 
 
 class Class(IntEnum):
@@ -65,11 +65,11 @@ class Function(NamedTuple):
     stage: int
     is_foldable: bool  # a plan may hold its body or its value
     is_harmless: bool  # it changes nothing, and runs no code that might
-    volatility: str  # as pg_proc has it
-    parallelism: str  # likewise
+    volatility: str  # pg_proc.provolatile
+    parallelism: str  # pg_proc.proparallel
     language: str
     argument_types: list[int]
-    gives_bare_record: bool  # so that the statement lists its columns' types
+    gives_bare_record: bool  # it returns `record`, so the statement has to list its columns' types
 
 
 class Relation(NamedTuple):
@@ -77,9 +77,10 @@ class Relation(NamedTuple):
     qualified_name: str
     kind: str
     is_temporary: bool
-    is_rewritten: bool  # a DELETE from it locks others too: by a view, a rule or a policy's subquery
+    is_rewritten: bool  # a DELETE from it locks other relations too, through a view, a rule or a policy's subquery
     has_policies: bool
-    # Other than those that only check a key: the name, pg_trigger's tgtype, and whether it is a foreign key's.
+    # The triggers, except those that only check a key. Each has its name, its pg_trigger.tgtype, and whether it belongs
+    # to a foreign key.
     triggers: list[tuple[str, int, bool]]
     row_types: list[int]
     columns: list[tuple[str, int, bool]]  # the name, the type, and whether it has a default
@@ -88,10 +89,10 @@ class Relation(NamedTuple):
 class Database(NamedTuple):
     """What a statement can use without naming it."""
 
-    casts: int  # their version
-    operators: int  # likewise
-    # Those operators, casts ("::") and operator classes ("") whose function is foldable or not harmless: the name, the
-    # two types, and the function. 0 stands for any type.
+    casts: int  # a number that changes when the user-defined casts do
+    operators: int  # the same for user-defined operators
+    # The operators, casts ("::") and operator classes ("") whose function is foldable or not harmless. Each has its
+    # name, its two types, and its function. Type 0 stands for any type.
     implicit: list[tuple[str, int, int, int]]
     first_schema: str | None  # of the search path, quoted
     settings: dict[str, str]
@@ -102,11 +103,11 @@ class Facts(NamedTuple):
     relation: Relation | None
     type: int | None
     database: Database | None
-    # All that it leads to
-    relations: dict[int, int]  # with the version of what is attached to each
+    # Everything that the name leads to
+    relations: dict[int, int]  # for each OID, the version of its attached objects; see `guards.ATTACHED`
     foreign_tables: list[str]
     functions: list[Function]
-    overloads: dict[str, tuple[int, int]]  # for each function's name, the version and the number of the users' ones
+    overloads: dict[str, tuple[int, int]]  # for each function name, the version and count of user-defined overloads
     types: dict[int, dict[str, Any]]  # as `Types.extended` takes them
     classes: dict[int, int]  # each `Class`, with its earliest stage
     search_path: str  # as it was for the role that asked
@@ -114,7 +115,7 @@ class Facts(NamedTuple):
 
 
 class Catalog:
-    """The facts, for each search path that borrowers name."""
+    """The pool's facts, by name and by the search path that a borrower has set."""
 
     def __init__(self, options: ConnectOptions) -> None:
         self._codecs, self._json_loads, self._decoded = options.codecs, options.json_loads, options.decoded
@@ -130,7 +131,10 @@ class Catalog:
     def gather(
         self, path: str | None, mentions: Mentions, oids: Iterable[int], own: dict[Name, Facts]
     ) -> dict[Name, Facts | None]:
-        """What is known of the names that a statement needs. `own` are the facts of its attributes."""
+        """The facts of each name that a statement needs, or None for those that have to be asked.
+
+        `own` has the facts of the statement's attributes, which no other statement shares.
+        """
         moment = clock()
 
         def find(name: Name) -> Facts | None:
@@ -148,7 +152,7 @@ class Catalog:
     def needs(
         self, mentions: Mentions, oids: Iterable[int], find: Callable[[Name], Facts | None]
     ) -> dict[Name, Facts | None]:
-        """Those names, each with what `find` gives."""
+        """The names whose facts a statement needs, each with what `find` gives for it."""
         found = {name: find(name) for name in _names_in(mentions, oids)}
         for (qualifier, attribute), uses in mentions.names.items():
             if uses & Use.ATTRIBUTE:
@@ -159,11 +163,11 @@ class Catalog:
         return found
 
     def parameters(self, names: Sequence[Name]) -> tuple[list[Any], ...]:
-        """Of the question."""
+        """The parameters of the question about these names."""
         return *map(list, zip(*names, strict=True)), list(self._codecs)
 
     def read(self, names: Sequence[Name], answer: str) -> dict[Name, Facts]:
-        """A relation is left out if it is newer than the transaction's snapshot."""
+        """The facts in the question's answer. A relation that is newer than the transaction's snapshot is left out."""
         found = json.loads(answer)
         types = {description["oid"]: description for description in found["types"]}
         return {
@@ -186,8 +190,11 @@ class Catalog:
         }
 
     def keep(self, path: str | None, found: Mapping[Name, Facts], size: int, own: dict[Name, Facts]) -> None:
-        """No guard covers the absence of a function that an attribute might call. That does no harm once a statement
-        has been parsed, so such facts serve only the statement that asked. A temporary table is one session's.
+        """Stores the facts that a question has found, except those of a temporary table, which only one session has.
+
+        The facts of an attribute go to `own`, and serve only the statement that asked. No guard checks that there is
+        still no function f for t.f to call. That does no harm to a statement that has been parsed already, but could to
+        another.
         """
         self._bytes += size
         if self._bytes > MOST_BYTES:
@@ -200,13 +207,13 @@ class Catalog:
                 self._known[path, name] = facts
 
     def drop(self, path: str | None, found: Mapping[Name, Facts]) -> None:
-        """Unless they have been asked again since."""
+        """Forgets these facts, except any that a newer answer has replaced."""
         for name, facts in found.items():
             if self._known.get((path, name)) is facts:
                 self._known.pop((path, name), None)
 
     def first_types(self, rows: Sequence[Sequence[Any]]) -> Types:
-        """The built-in ones and those with a codec. `rows` answer `codecs_sql`."""
+        """The built-in types, and those that have a codec. `rows` is the result of `codecs_sql`."""
         if missing := self._codecs.keys() - {row[0] for row in rows}:
             raise ProgrammingError(f"codecs names the type {min(missing)!r}, which this database does not have")
         for name, _, _, base in rows:
@@ -220,7 +227,7 @@ class Catalog:
         return built_in.reading(functions + [(oid, array, self._codecs[name].decode) for name, oid, array, _ in rows])
 
     def types(self, first: Types, found: Iterable[Facts]) -> Types:
-        """`first`, with those that the facts describe."""
+        """The types in `first`, and those that the facts describe."""
         described = [description for facts in found for description in facts.types.values()]
         coded = [t for t in described if t["codec"] and t["kind"] != "domain" and first.get(t["oid"]) is None]
         return first.reading((t["oid"], 0, self._codecs[t["codec"]].decode) for t in coded).extended(described)
@@ -237,7 +244,9 @@ def _names_in(mentions: Mentions, oids: Iterable[int]) -> list[Name]:
 
 
 def _agree(found: Iterable[Facts]) -> bool:
-    """Facts are asked at different times, and by different roles. A guard checks one version of each object, so the
+    """Whether the facts give the same version for each object that several of them mention.
+
+    Facts are asked at different times, and by different roles. A guard checks one version of each object, so the
     verdict must not rest on another.
     """
     said: dict[object, object] = {}

@@ -1,8 +1,10 @@
-"""Finds a function that would carry one borrower's values or rights to the next, in the plans that PL/pgSQL keeps.
+"""Finds a function through which PL/pgSQL's cached plans could carry one borrower's values or rights to the next.
 
-One kind is declared IMMUTABLE, and yet reads a setting or the role: a plan holds its value. The other calls a function
-that a plan folds, and that some role may not call: that right is checked only when the plan is made.
-The search reads each source once. What it finds only ever makes a pool slower.
+There are two kinds. One is declared IMMUTABLE and yet reads a setting or the role, so a plan keeps a stale value. The
+other calls a function that the planner folds, and that some role may not execute: the server checks that right only
+when it makes the plan.
+
+The search reads each source once. A false alarm only makes the pool slower.
 """
 
 from __future__ import annotations
@@ -16,8 +18,8 @@ from pqpool._quoting import qualified, quote_literal
 from pqpool._stats import log
 
 _IS_OWN = "p.oid >= @own and prolang not in (12, 13) and pronamespace::@regnamespace::@text <> 'information_schema'"
-NEWEST = qualified("select @max(oid)::@text from @pg_proc")  # which an index gives, however many there are
-# Their number, their version, and the newest.
+NEWEST = qualified("select @max(oid)::@text from @pg_proc")  # an index gives this, however many functions there are
+# The number of user-defined functions, a sum that changes when any of them does, and the highest OID.
 DIGEST = qualified(f"""select @concat_ws(' ', @count(*), @sum(@hashtext(xmin::@text)), ({NEWEST}))
     from @pg_proc p where {_IS_OWN}""")
 # Turning a stored tree into SQL would wait for locks, so this only spells out the names in it.
@@ -27,7 +29,8 @@ _NAMES_IN_TREE = r"""(select @string_agg(case kind
     from (select m[1], m[2]::@oid from @regexp_matches({}::@text,
         E':(funcid|relid|op(?= (?:9|1[0-4]) :type)) (\\d+)', 'g') m) found (kind, id))"""
 _IS_RESTRICTED = "(prolang = 14 or provolatile = 'i') and not @has_function_privilege('public', p.oid, 'execute')"
-# An extension's are taken at their word. The last column has the borrowers' possible roles that may not call it.
+# An extension's functions are trusted, and left out. The last column lists the roles that a borrower could take, and
+# that may not call the function.
 _FUNCTIONS = qualified(f"""set local jit = off;
     select proname::@text, coalesce({_NAMES_IN_TREE.format("prosqlbody")}, prosrc), provolatile = 'i', prosecdef,
         {_IS_RESTRICTED}, case when proacl is null then '{{}}' else array(
@@ -49,12 +52,18 @@ _NAMES = re.compile(r'(?:"([^"]+)"|([\w$]+))(\s*\()?').findall
 
 
 def discard_unless(query: str, answer: str) -> str:
-    """For the connection that finds a change, whose next borrower does not wait for that answer."""
+    """SQL that discards plans unless `query` still gives `answer`.
+
+    The server has to decide that, because the connection's next borrower does not wait for the query's answer.
+    """
     return f"do $$ begin if ({query}) <> '{answer}' then discard plans; end if; end $$"
 
 
 def search(ask: Callable[[str], Sequence[Sequence[Any]]]) -> str | None:
-    """The name of one such function, or of the function or view by which it reads. `ask` gives a script's rows."""
+    """Returns the name of one such function, or None. `ask` runs a script, and returns its rows.
+
+    If an IMMUTABLE function reads a setting through another function or a view, the name is that one's.
+    """
     rows: list[Sequence[Any]]
     rows = [(name, _STRING_OR_COMMENT.sub(r"\1 ", source), *rest) for name, source, *rest in ask(_FUNCTIONS)]
     sources: dict[str, set[str]] = defaultdict(set)
@@ -81,7 +90,10 @@ def search(ask: Callable[[str], Sequence[Sequence[Any]]]) -> str | None:
 
 
 def _names_in(source: str) -> tuple[set[str], set[str]]:
-    """Those that are called, and the rest. A tree's names have no quotes, so each counts as it is spelt too."""
+    """The names in a source that are called, and the other names.
+
+    Names from a stored tree have no quotes, so a bare name counts both in lower case and as it is spelt.
+    """
     found = [(name, bracket) for quoted, bare, bracket in _NAMES(source) for name in (quoted or bare.lower(), bare)]
     return {name for name, bracket in found if bracket}, {name for name, bracket in found if name and not bracket}
 

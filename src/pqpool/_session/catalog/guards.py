@@ -1,8 +1,9 @@
-"""The SQL that goes in front of a statement, and fails once the facts that it was judged by no longer hold.
+"""The guard: SQL that runs in front of a statement, and fails once the facts behind its verdict no longer hold.
 
 A guard has two parts. Its *checks* run every time, and cover what can change without the server noticing: what a name
-resolves to, functions, casts, labels and settings. Its *proof* covers what is attached to the tables, their columns,
-and operators. It is slow, but can only cease to hold by a change after which the server analyses the guard again.
+resolves to, functions, casts, enum labels and settings. Its *proof* covers the tables' columns, the objects attached to
+the tables, and operators. The proof is slow, so it runs only after the server has analysed the guard again, which the
+server does after any change that could break the proof.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ LITERAL_SETTINGS = {
 OUTPUT_SETTINGS = ("extra_float_digits", "bytea_output")  # they shape the text that a plan folds a constant to
 SETTINGS = (*LITERAL_SETTINGS, *OUTPUT_SETTINGS, "transform_null_equals")
 
-# Each gives a number that changes when the rows do. Those for several objects add up.
+# Each query below gives a version: a number that changes when the catalog rows do. The version of several objects is
+# the sum of their own.
 _VERSION = "select coalesce(@sum(@hashtext(@concat({}))), 0) from "
 OVERLOADS = _VERSION.format("oid, xmin") + "@pg_proc where proname = any({}) and oid >= @own"
 LABELS = _VERSION.format("oid, enumlabel") + "@pg_enum where enumtypid = any({})"
@@ -57,7 +59,7 @@ def has_versions(query: str, versions: dict[int, int] | dict[str, int]) -> str:
 
 
 def has_version(query: str, version: int) -> str:
-    if query is CASTS and not version:  # which is the usual case, and quicker so
+    if query is CASTS and not version:  # the usual case, for which this form is quicker
         return qualified("not exists(select from @pg_cast where oid >= @own)")
     return f"({qualified(query)}) = {version}"
 
@@ -72,7 +74,11 @@ def is_visible(relation: int) -> str:
 
 
 def depends_on(relations: Iterable[int]) -> str:
-    """The server analyses a statement again when a relation changes whose OID it holds. The planner drops the check."""
+    """A check that is always true, and only puts the relations' OIDs into the guard.
+
+    The server analyses a statement again when a relation whose OID it holds changes. The planner drops the check, so it
+    costs nothing to run.
+    """
     listed = ",".join(f"'{oid}'" for oid in sorted(relations))
     return f"array[{listed}]::pg_catalog.oid[] is not null"
 
@@ -86,8 +92,10 @@ def is_set(call: str, value: str) -> str:
 
 
 def has_columns(row_type: str, columns: Iterable[tuple[str, int]]) -> str:
-    """A row of NULLs shows its types in its binary form, and its names as JSON. Unlike a scan of pg_attribute, that
-    holds under the old snapshot of a REPEATABLE READ transaction too.
+    """A check that a row type has exactly these columns.
+
+    It builds a row of NULLs, whose binary form shows the types and whose JSON shows the names. Unlike a scan of
+    pg_attribute, that sees the current columns even under the old snapshot of a REPEATABLE READ transaction.
     """
     types = dict(columns)
     binary = struct.pack("!i", len(types)) + b"".join(struct.pack("!Ii", oid, -1) for oid in types.values())
@@ -98,12 +106,18 @@ def has_columns(row_type: str, columns: Iterable[tuple[str, int]]) -> str:
 
 
 def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:
-    """Analysis evaluates 'now', which so *stamps* each one. The parameter lists the stamps under which the proof is
-    known to hold, and then there is no row. Under any other the proof is run, and the row has the stamp. While the
-    transaction of the analysis lasts, another analysis would get the same stamp, so the row has PROVEN_ONCE instead; or
-    PROVEN_IN_THE_PAST, if the transaction's snapshot may be older than the change that caused the analysis.
+    """The SQL of a guard, which fails if a check or the proof does.
 
-    ts_rewrite is there as a function that runs SQL: as a subquery, the proof would cost its start-up at every run.
+    The server evaluates 'now' each time it analyses the guard, so a hash of that time *stamps* the analysis. The
+    parameter lists the stamps under which the proof is known to hold. Under one of those the guard returns no row.
+    Under any other it runs the proof, and returns the stamp.
+
+    Within the transaction of the analysis, a second analysis would get the same stamp. So there the guard returns
+    PROVEN_ONCE instead; or PROVEN_IN_THE_PAST, if the transaction's snapshot may be older than the change that caused
+    the analysis.
+
+    ts_rewrite is used only because it runs SQL from a string. As a subquery, the proof would cost its start-up at every
+    run.
     """
     stamp = qualified(f"@int48pl(@hash_array(array['now'::@timestamptz]), {3 * 2**31})")  # always of ten digits
     answer = qualified(f"""case when 'now'::@timestamptz < @now() then {stamp}

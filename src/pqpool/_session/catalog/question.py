@@ -1,32 +1,37 @@
-"""The one query that asks the catalog about names. Any role may run it, on a standby too.
+"""The question: the one query that asks the catalog about names. Any role may run it, on a standby too.
 
-Each step is a probe of an index, which "offset 0" keeps so, and so its cost does not grow with the catalog. A `class`
-is the OID of a catalog table: 1247 pg_type, 1255 pg_proc, 1259 pg_class, 2604 pg_attrdef, 2606 pg_constraint,
-2611 pg_inherits, 2617 pg_operator, 2618 pg_rewrite, 2620 pg_trigger, 3256 pg_policy, 3381 pg_statistic_ext,
-3600 pg_ts_dict and 3602 pg_ts_config.
+Each step is an index lookup, so the cost does not grow with the catalog. "offset 0" stops the planner from turning
+those lookups into joins.
+
+A `class` is the OID of a catalog table: 1247 pg_type, 1255 pg_proc, 1259 pg_class, 2604 pg_attrdef, 2606 pg_constraint,
+2611 pg_inherits, 2617 pg_operator, 2618 pg_rewrite, 2620 pg_trigger, 3256 pg_policy, 3381 pg_statistic_ext, 3600
+pg_ts_dict and 3602 pg_ts_config.
 """
 
 from pqpool._quoting import qualified
 from pqpool._session.catalog import guards
 
-MOST_CHILDREN = 500  # of one table. The question and the proof read about each, so more are not followed
+MOST_CHILDREN = 500  # of one table; the question and the proof read rows for each child, so they follow no more
 
 # The built-in functions that are not volatile, and yet run a query or a domain's check, or take a transaction id.
 _DECEPTIVE = "_to_xml|to_record|populate_record|_in$|^pg_input_|validator|^txid_current$|xact_id$"
-# Those that are volatile only because each call gives another value. random() is not among them, as it moves the seed.
+# The functions that are volatile only because each call gives another value. random() is not among them, as it changes
+# the session's seed.
 _FRESH = "^(gen_random_(uuid|bytes)|uuidv[47]|uuid_generate_v(1|1mc|4)|clock_timestamp|timeofday)$"
 _PACKAGE = "from @pg_depend d where classid = 1255 and objid = p.oid and deptype in ('e', 'i')"
 _IS_PACKAGED = f"exists(select {_PACKAGE})"
-# Of an extension's functions in C, a stable one that gives rows may run a query, and one that builds a record may run a
-# domain's check. One that takes the type `internal` is a part of some type or index. One in SQL must be immutable, and
-# as the extension's script has left it.
+# Whether a function is harmless: it changes nothing, and runs no code that might. An extension's function in C is not
+# if it is stable and returns a set, as it may run a query; nor if it builds a record, as it may run a domain's check.
+# One that takes the type `internal` is harmless, being a part of some type or index. An extension's function in SQL
+# must be immutable, and unchanged since the extension's script made it.
 _IS_HARMLESS = f"""case when p.oid < @own
     then (provolatile <> 'v' or proname ~ '{_FRESH}') and prolang in (12, 13, 14) and proname !~ '{_DECEPTIVE}'
     when prolang = 14 then provolatile = 'i' and exists(select {_PACKAGE}
         and (p.xmin = d.xmin or p.xmin = (select xmin from @pg_extension where oid = refobjid)))
     else prolang in (12, 13) and {_IS_PACKAGED} and (2281 = any(proargtypes) or proname ~ '{_FRESH}'
         or provolatile <> 'v' and (provolatile = 'i' or not proretset) and prorettype not in (2249, 2283)) end"""
-# A plan may hold its body or its value. One that came with the server or an extension is taken at its word.
+# Whether a plan may hold a function's body or its value. A function that came with the server or an extension does not
+# count, provided that everyone may execute it.
 _IS_FOLDABLE = f"""(prolang = 14 or provolatile = 'i') and (p.oid >= @own and not {_IS_PACKAGED}
     or not @has_function_privilege('public', p.oid, 'execute'))"""
 # The triggers that only check a foreign key or a unique one.
@@ -41,8 +46,8 @@ _TREE = """case part_class when 2618 then (select ev_action::@text from @pg_rewr
     when 1259 then (select @concat(indexprs, indpred) from @pg_index where indexrelid = part_id) end"""
 # A call; a FOR UPDATE or the like, which gets class 0; or a keyword such as CURRENT_DATE, which counts as now().
 _IN_TREE = "(?:funcid|fnoid) ([0-9]+)|(hasForUpdate true)|VALUEFUNCTION :op [0-8] "
-# A call of someone's function that does not begin with constants and a column. In an index or a check, the planner may
-# evaluate that even for a read.
+# A call of a user-defined function, unless its first argument that is not a constant is a column. In an index or a
+# check, the planner may evaluate such a call even for a read.
 _CONSTANT_CALL = "funcid ([0-9]{5,}) (?![^{}]*(?:[{]CONST [^{}]*[}] ?|[{][^{}]*)*[{]VAR )"
 _RESTORE = "@set_config('{0}', @current_setting('pqpool.{0}'), true)"
 _RESTORE_PATH = _RESTORE.format("search_path")
@@ -162,9 +167,9 @@ select @json_build_object('types', array(select description from types where des
             (select @json_object_agg(s, @current_setting(s)) from @unnest('{{{",".join(guards.SETTINGS)}}}'::@text[]) s)
         ) end) from named order by n))""").encode()
 
-# These two go around the question. The planner cannot tell how little it reads, and might spend a second compiling it.
-# The server would also plan it again under each tenant's search path, so it is bound under none, and its own first step
-# puts the path back.
+# These two statements go around the question. The planner cannot tell how little the question reads, and might spend a
+# second on JIT compilation. The server would also plan it again under each tenant's search path. So the question is
+# bound under an empty path, and its own first step puts the real one back.
 _PLANNING = {"jit": "off", "plan_cache_mode": "force_generic_plan", "search_path": ""}
 _CHANGE = "@set_config('pqpool.{0}', @current_setting('{0}'), true), @set_config('{0}', '{1}', true)"
 BEFORE_QUESTION, AFTER_QUESTION = (

@@ -22,6 +22,9 @@ end""")
 
 
 def trial(sql: str, types: Sequence[int]) -> bytes:
-    """`sql` must be one query, as any more would be run. A type of 0 is to be inferred."""
+    """A DO block that infers the parameter types of `sql`; OUTCOME reads the result. A type of 0 is to be inferred.
+
+    `sql` must be a single query, as any statement after the first would be run.
+    """
     listed = ",".join(str(oid or UNKNOWN_OID) for oid in types)
     return f"do {quote_literal(_BODY.format(listed, quote_literal(sql)))}".encode()

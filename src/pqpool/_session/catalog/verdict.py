@@ -1,7 +1,8 @@
-"""What follows for a statement from the facts of its names.
+"""Judges a statement from the facts of its names: may it stay prepared, and is it plain?
 
-Only what a guard is known to cover may stay prepared, and only what is known to leave the session alone is plain. All
-else is parsed afresh, or followed by a reset, which is always right. Each rule gives its reason as a sentence.
+A statement may stay prepared only if a guard is known to cover it. It is plain only if it is known to leave the session
+alone. Any other statement is parsed afresh, or followed by a reset, which is always right. Each rule gives its reason
+as a sentence.
 """
 
 from __future__ import annotations
@@ -18,43 +19,44 @@ from pqpool._sql import Mentions, Use
 
 MOST_OVERLOADS = 32  # of one name, in all schemas; the check reads each
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read
-# A parse makes an OID of a literal of one of these types, which no check follows.
+# The server turns a literal of one of these types into an OID when it parses, and no guard checks that OID.
 NAMING_TYPES = {24, 2202, 2203, 2204, 2205, 2206, 3734, 3769, 4089, 4096, 4191}
 HIDE_TYPES = {"xmltable", "json_table"}  # within these the lexer does not see a type's name
 # Keywords such as IN and LIKE stand for these, so any statement may use them.
 COMPARISONS = {"=", "<>", "<", "<=", ">", ">="}
 IMPLIED_OPERATORS = COMPARISONS | {"~~", "!~~", "~~*", "!~~*", "~", "!~"}
-# The common types that have comparisons of their own, which the server prefers to one with someone else's type.
+# Common types that have their own comparison operators. The server prefers those to an operator whose other side is a
+# user's type.
 SELF_COMPARED = {16, 17, 20, 21, 23, 25, 700, 701, 1082, 1114, 1184, 1186, 1700, 2950, 3802}
 SIMPLE_INTERVAL = re.compile(r"'\d+ (second|minute|hour|day|week|month|year)s?'")  # which no setting shapes
 NEXTVAL = 1574
 TEXT_SEARCH = (Class.TEXT_SEARCH_CONFIGURATION, Class.TEXT_SEARCH_DICTIONARY)
 TRIGGER_EVENTS = {"insert": 4, "delete": 8, "update": 16}  # as bits of tgtype
 CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
-# The functions that depend on the transaction or the backend, and that the catalog calls parallel safe all the same.
+# The functions that depend on the transaction or the backend, although the catalog marks them parallel safe.
 READS_ITS_PLACE = re.compile("now|transaction_timestamp|(mxid_)?age|pg_.*|txid_.*").fullmatch
 LANGUAGES = {"plpgsql": "PL/pgSQL", "sql": "SQL"}
 
 
 class Guards(NamedTuple):
-    locks: tuple[bytes, ...]  # statements that are only ever described, which take its locks in its order
-    tables: bytes  # the guard, but for the check of casts, which a transaction needs only once
+    locks: tuple[bytes, ...]  # statements that are described and never run, to take the statement's locks in its order
+    tables: bytes  # the guard without the check of casts, which a transaction needs only once
     everything: bytes
-    casts: str  # that check
-    can_be_hidden: bool  # its locks do not stop a table of the same name from being made in an earlier schema
+    casts: str  # the check of casts alone
+    can_be_hidden: bool  # the locks do not stop a table of the same name from being made earlier in the search path
 
 
 class Verdict(NamedTuple):
     guards: Guards | None  # None if nothing in the statement can change its meaning
     can_be_kept: bool
     is_plain: bool  # it changes nothing but rows and sequences
-    is_plain_read: bool  # nor even those
-    is_portable: bool  # and its answer depends neither on its transaction nor on its backend
+    is_plain_read: bool  # it changes not even rows or sequences
+    is_portable: bool  # it is a plain read whose answer depends neither on its transaction nor on its backend
     draws: bool  # it may take a sequence's next value
 
 
 def judge(mentions: Mentions, found: Mapping[Name, Facts]) -> Verdict | None:
-    """None if it cannot even be guarded."""
+    """The statement's verdict; None if no guard can cover it."""
     statement = _Statement(mentions, found)
     if any(statement.why_not_guarded()):
         return None
@@ -84,7 +86,7 @@ class _Statement:
         self.relations = {name: facts.relation for name, facts in self.named.items() if facts.relation}
         self.written = {name: it for name, it in self.relations.items() if self.uses(name) & Use.WRITTEN}
         self.fills = bool(self.written and {"insert", "default"} & self.words)
-        # Each that it may run, with the name that leads to it.
+        # Each function that the statement may run, with the name that leads to it.
         self.functions = [(f, name) for name, it in self.named.items() for f in it.functions if self.may_run(f, name)]
         if found:
             implicit = set(self.implicit_functions())
@@ -104,7 +106,7 @@ class _Statement:
         return self.mentions.names.get((name.schema, name.name), 0)
 
     def may_run(self, function: Function, origin: Name) -> bool:
-        if function.stage == Stage.DEFAULT:  # a generated column's is immutable, and runs in any write
+        if function.stage == Stage.DEFAULT:  # a generated column's function is immutable, and runs in any write
             return origin in self.written and (self.fills or function.volatility == "i")
         return function.stage != Stage.WRITE or origin in self.written
 
@@ -112,12 +114,16 @@ class _Statement:
         return function.stage == Stage.PLAN or (function.stage == Stage.DEFAULT and self.fills)
 
     def is_own_in_plan(self, function: Function, origin: Name) -> bool:
-        """Whether it could be replaced unnoticed. What a called function is made of is an extension's, or not plain."""
+        """Whether the plan holds a user-defined function that could be replaced without the server noticing.
+
+        A harmless function that a called function leads to does not count: the called function then belongs to an
+        extension, or else is not plain.
+        """
         is_part = origin.kind == "function" and function.is_harmless
         return function.oid >= FIRST_OWN_OID and self.is_in_plan(function) and not is_part
 
     def implicit_functions(self) -> Iterator[int]:
-        """Of the operators, casts and operator classes that the statement may use."""
+        """The functions behind the operators, casts and operator classes that the statement may use."""
         own = {*self.types, *(oid for relation in self.relations.values() for oid in relation.row_types)}
         for name, *types, function in self.database.implicit:
             fitting = [oid for oid in types if oid < FIRST_OWN_OID or oid in own]
@@ -141,7 +147,7 @@ class _Statement:
                 yield f"{name.name} is the name of both a table and a query in WITH"
             if name in self.written and self.written[name].is_rewritten:
                 yield f"a write to {name.name} goes through a view, a rule, or a DELETE policy with a subquery"
-        if self.mentions.locks_rows and len(self.relations) > 1:  # so it is not known whose
+        if self.mentions.locks_rows and len(self.relations) > 1:  # the text does not show which table's rows are locked
             yield "it locks rows, and has several tables"
         for type_ in map(self.types.__getitem__, self.composites):
             if not type_["is_usable"]:  # and the proof has to name it
@@ -151,8 +157,10 @@ class _Statement:
         yield from (f"the types within {word.upper()} cannot be checked" for word in HIDE_TYPES & self.words)
 
     def why_not_kept(self) -> Iterator[str]:
-        """A plan checks nobody's right to call a function that it has folded, and notices no change to what that calls,
-        to a domain's default, to a text search configuration or to what a collation's name means.
+        """The reasons why the statement may not stay prepared.
+
+        A plan checks nobody's right to call a function that it has folded. Nor does it notice a change to what that
+        function calls, to a domain's default, to a text search configuration or to what a collation's name means.
         """
         for function, origin in self.functions:
             if function.is_foldable and self.is_in_plan(function):
@@ -187,7 +195,7 @@ class _Statement:
                     yield f"the foreign key {trigger} carries a change to {name.name} into another table"
                 elif kind & events:
                     yield f"{name.name} has the trigger {trigger}, which could change the session"
-            # The guard holds no lock on those, so they could gain a trigger behind it.
+            # The guard holds no lock on the other tables, so they could gain a trigger after it has run.
             if len(self.named[name].relations) > 1 and not relation.is_rewritten:
                 yield f"a write to {name.name} reaches other tables: partitions, a parent, or those in a policy"
 
@@ -219,7 +227,10 @@ class _Statement:
         return self.fills or any(function.oid == NEXTVAL for function, _ in self.functions)
 
     def is_portable(self) -> bool:
-        """In its own text, current_setting may ask about the transaction."""
+        """Whether the answer depends on neither the transaction nor the backend.
+
+        A call of current_setting in the statement's own text rules that out, as it may ask about the transaction.
+        """
         return not (self.words & CLOCK_WORDS or "current_setting" in self.overloads) and all(
             f.volatility == "i" or (f.parallelism == "s" and not READS_ITS_PLACE(f.name)) for f, _ in self.functions
         )
@@ -238,8 +249,10 @@ class _Statement:
         return Guards(locks, tables, everything, casts, can_be_hidden)
 
     def lock(self, name: Name, relation: Relation) -> str:
-        """In the statement's own mode, since raising a lock could deadlock with a migration. A Describe locks only
-        for a statement that gives rows.
+        """A statement whose Describe locks the relation.
+
+        It takes the same lock mode as the caller's statement, since upgrading a lock could deadlock with a migration.
+        It returns rows, because a Describe takes locks only for a statement that does.
         """
         if self.uses(name) & Use.WRITTEN:
             return f"delete from {relation.qualified_name} where false returning 1"
@@ -271,7 +284,7 @@ class _Statement:
         return sorted(checks)
 
     def settings(self) -> Iterator[str]:
-        """Those that its parse or its plan may depend on."""
+        """The settings that the statement's parse or plan may depend on."""
         literals = SIMPLE_INTERVAL.sub("", self.mentions.literals)
         yield from (setting for setting, sign in guards.LITERAL_SETTINGS.items() if re.search(sign, literals))
         if self.mentions.equals_null:
@@ -282,7 +295,7 @@ class _Statement:
 
     def proof(self) -> list[str]:
         proof = [guards.has_version(guards.OPERATORS, self.database.operators)]
-        if self.database.operators or any(count for _, count in self.overloads.values()):  # which a path chooses among
+        if self.database.operators or any(count for _, count in self.overloads.values()):  # the path picks among them
             proof.append(guards.is_set("current_schemas(false)", self.found[DATABASE].search_path))
         for name, relation in sorted(self.relations.items(), key=lambda item: item[1].oid):
             proof.append(guards.resolves("to_regclass", self.found[name].quoted, relation.oid))

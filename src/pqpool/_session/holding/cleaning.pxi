@@ -1,10 +1,13 @@
 # When a session is reset, and what has to go with the reset. reset.pxi has its commands.
 
-cdef double FUNCTIONS_A_SECOND = 500  # at most, whose versions are read to see whether any has changed
+cdef double FUNCTIONS_A_SECOND = 500  # the most functions per second whose versions are read to look for a change
 
 
 cdef int try_reset(Session session, double deadline) except -1:
-    """Prepares it, and once for the pool runs it: one that always fails would cost a connection for each borrow."""
+    """Prepares the reset on a new connection. The pool's first connections also run it once.
+
+    A reset that always fails must be found now, or it would cost a connection for each borrow.
+    """
     cdef SessionExchange trial = session.open_own()
     trial.suspicion = EXPECTED
     session.reset.queue_prepare(session.wire)
@@ -25,12 +28,12 @@ cdef int try_reset(Session session, double deadline) except -1:
 
 
 cdef int note_statement(Session session, Request request) except -1:
-    """For one that may change the session."""
+    """Notes what a statement that is not plain may leave behind, for the reset and for later statements."""
     cdef Execution execution = request.execution
     cdef bint is_first_run = execution.entry is None or not execution.entry.used_before
     cdef str digest = session.facts.functions_digest
     session.leftovers.note(request.statement, is_first_run)
-    if is_first_run and request.statement.calls and digest:  # which may be of a new function
+    if is_first_run and request.statement.calls and digest:  # the function that it calls may be new
         session.has_new_call = True
         if atoll(digest.encode()) < FUNCTIONS_A_SECOND:
             session.facts.watch_due_at = 0
@@ -42,13 +45,13 @@ cdef int note_statement(Session session, Request request) except -1:
 
 cdef bint must_watch_functions(Session session) noexcept:
     cdef PoolFacts facts = session.facts
-    # The answer to an earlier look may call for `discard plans`.
+    # While an earlier check of the functions is unanswered we check again, as its answer may call for `discard plans`.
     is_due = session.has_new_call or now() >= facts.watch_due_at or session.watching is not None
     return is_due and facts.functions_digest is not None and not facts.functions_changed
 
 
 cdef bint must_deallocate(Session session) noexcept:
-    # What an unanswered reset finds may show that every one has to look.
+    # If an unanswered reset finds a leftover that nobody expected, every later reset has to look. So this one does.
     cdef bint undecided = session.resetting is not None and session.resetting.suspicion == SUSPECTED
     return session.wipes() and (undecided or session.leftovers.need_check())
 
@@ -67,7 +70,7 @@ cdef int add_reset(Session session, SessionExchange exchange, bint fenced) excep
 
 
 cdef int queue_watch(Session session, str digest, bint roll_back) except -1:
-    """Looks whether the functions have changed; or, where that is not due, whether there is a new one."""
+    """Queues a check of whether any function has changed; or, if that is not due, only of whether one is new."""
     cdef SessionExchange exchange = session.open_own()
     cdef bint is_whole = now() >= session.facts.watch_due_at
     is_whole |= session.watching is not None and " " in session.watching.watches
@@ -98,7 +101,7 @@ cdef int queue_reset(Session session, bint roll_back) except -1:
 
 
 cdef int look_for_leftovers(Session session) except -1:
-    """If that is overdue, where no reset has come to do it."""
+    """Drops statements left by SQL's PREPARE, if that is overdue because no reset has come to do it."""
     if not (session.leftovers.is_overdue() and session.reset.has_fence):
         return 0
     session.leftovers.mark_checked(True)
@@ -109,7 +112,7 @@ cdef int look_for_leftovers(Session session) except -1:
 
 
 cdef int queue_cleaning(Session session, bint roll_back) except -1:
-    """The reset; or after plain statements, as little as will do."""
+    """Queues the reset; or, after plain statements, only the rollback and `discard sequences` that are needed."""
     if session.state == SESSION_DIRTY:
         return queue_reset(session, roll_back)
     if session.drawn == BY_NOBODY or session.can_keep_sequences():
@@ -127,19 +130,21 @@ cdef int queue_ending(Session session) except -1:
         return session.move(SESSION_CLEAN)
     if session.state != SESSION_DIRTY and not roll_back:
         return look_for_leftovers(session) if session.wire.is_settled() else 0
-    session.wire.take_back_sync()  # of `roll_back_soon`
+    session.wire.take_back_sync()  # share the write of a rollback that `roll_back_soon` has queued
     return queue_cleaning(session, roll_back)
 
 
 cdef int reset_if_used(Session session) except -1:
-    """It does not wait."""
+    """Ends a borrow: sends whatever rollback and reset are due, and does not wait for the answer."""
     queue_ending(session)
     return session.wire.flush() if session.wire.owes_sync else 0
 
 
 cdef bint hold_back_rollback(Session session) except -1:
-    """At give-back, in place of `reset_if_used`. True if a rollback that frees only the locks of plain reads is
-    left for the next borrower's write. That is only where this borrower came at once, as the next then will.
+    """Does what `reset_if_used` does, but may leave a rollback unwritten, to share the next borrower's write.
+
+    Returns True if it did. The transaction must have run only plain reads, and this borrower must have come right after
+    the previous one, which suggests that the next will too.
     """
     cdef bint may_wait = session.was_awaited and not session.has_written
     session.given_back_at = now()
@@ -171,7 +176,7 @@ cdef int tend(Session session, double idle_since) except -1:
 
 
 cdef bint is_cancelled_reset(Session session, SessionExchange failed) except -1:
-    """Whether our cancel has hit the reset that rode behind its statement, so that it can simply run again."""
+    """Whether our cancel hit the reset that was sent behind its statement, at a step where it can simply run again."""
     if failed is not session.resetting or session.state != SESSION_RESETTING or session.wire.state != WIRE_DRAINING:
         return False
     is_in_reset = failed.failed_position < failed.repeatable_before and (failed.has_started() or not failed.is_call)

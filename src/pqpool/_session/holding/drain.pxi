@@ -1,7 +1,7 @@
-# What becomes of a statement whose caller has stopped waiting.
+# A drain deals with a statement whose caller has stopped waiting.
 #
-# A thread of its own stops the statement, and then sees to it that no later call can commit it. Until the session has
-# collected the drain, nobody else touches the wire.
+# On a thread of its own, the drain stops the statement, and then makes sure that no later call can commit its work.
+# Nobody else touches the wire until the session has seen that the drain is over (`Session.is_draining`).
 
 DRAIN_TRANSITIONS = {
     DRAIN_NEW: (DRAIN_RUNNING, DRAIN_OVER),
@@ -15,7 +15,7 @@ cdef tuple FAIL_TRANSACTION = (b"select 'a statement that its caller had given u
 @cython.final
 cdef class Drain:
     def __cinit__(self, Session session, bint in_transaction, Execution carrier):
-        """`in_transaction` is as the caller knows it. `carrier` has any BEGIN or SAVEPOINT that rode in front."""
+        """`in_transaction` is what the caller believes. `carrier` is the execution that had its BEGIN or SAVEPOINT."""
         self.session = session
         self.carrier = carrier
         self.status = IN_FAILED_TRANSACTION if in_transaction else NO_TRANSACTION
@@ -33,7 +33,7 @@ cdef class Drain:
         return 0
 
     cdef bint advance(self, DrainState source, DrainState to) except -1:
-        """False unless it was in that state. It is not over while a rollback is due."""
+        """Moves from `source` to `to`. False if it is in another state, or would end while a rollback is due."""
         cdef Signal signal = None
         guard_enter(&self.guard)
         try:
@@ -50,7 +50,7 @@ cdef class Drain:
         return True
 
     cdef bint defer(self, tuple rollback, Status status) except -1:
-        """Has a rollback follow, which leaves that status. False if it is too late."""
+        """Adds a rollback for the drain to send, which leaves that `status`. False if the drain is over already."""
         guard_enter(&self.guard)
         try:
             if self.state != DRAIN_OVER:
@@ -68,13 +68,13 @@ cdef class Drain:
         return rollbacks
 
     cdef object wait(self, double deadline, loop):
-        """An awaitable that ends when it is over, or the deadline has passed."""
+        """An awaitable that ends when the drain is over, or the deadline has passed."""
         cdef Signal signal = Signal(loop), earlier
         guard_enter(&self.guard)
         cdef bint is_over = self.state == DRAIN_OVER
         earlier, self.signal = self.signal, signal
         guard_leave(&self.guard)
-        del earlier  # outside the guard
+        del earlier  # so that it is freed outside the lock
         return io.NO_WAIT if is_over else signal.wait(deadline)
 
     def _run(self):
@@ -106,7 +106,7 @@ cdef class Drain:
         return 0
 
     cdef int hang_up_if_unfit(self) except -1:
-        """Its holder may not come back for long, and its locks must not wait for that."""
+        """Hangs up now if the connection cannot be kept, so that its locks are not held until its holder returns."""
         cdef Wire wire = self.session.wire
         if not wire.may_be_kept() or not wire.is_settled() or self.session.state == SESSION_TAINTED:
             wire.abandon(self.session.taint or "a statement that was given up could not be shown to have stopped")
@@ -125,7 +125,7 @@ cdef class Drain:
         return self.run_in_transaction(FAIL_TRANSACTION, OPTIONAL) if self.session.wire.status == IN_TRANSACTION else 0
 
     cdef int run_in_transaction(self, tuple statements, Role role) except -1:
-        """Unless there is none any more."""
+        """Runs the statements and waits for them, unless the transaction has ended or the connection is unfit."""
         cdef Wire wire = self.session.wire
         try:
             if wire.may_be_kept() and wire.is_settled() and wire.status != NO_TRANSACTION:

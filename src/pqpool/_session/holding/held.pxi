@@ -1,32 +1,34 @@
-# A session of a pool behind a pooler, which gives the backend away at any Sync outside a transaction.
+# A pool's session behind a pooler. The pooler may give the backend to another client at any Sync outside a transaction.
 #
-# A borrow's first exchange *claims* whichever backend it lands on: it cleans and marks it. From then on each exchange
-# ends inside a transaction. Where the borrower has none, that is an empty one of ours, the *hold*:
+# A borrow's first exchange *claims* whichever backend it lands on: it resets it, and marks it with a setting. From then
+# on each exchange ends inside a transaction. If the borrower has none, we leave an empty one open, the *hold*:
 #
 #     rollback; begin; <statement>; commit and chain; Sync
 #
 # A statement that fails leaves its own block open, which then serves as the hold. But a failure in a commit, or outside
 # any block as with VACUUM, ends with no transaction, and other clients would get the backend with the borrower's state.
-# A pooler keeps a backend for as long as an answer is due. So where there is such state, a second exchange goes in the
+# A pooler keeps a backend for as long as an answer is due. So if there is such state, a second exchange goes in the
 # same write, and *backs up* the first:
 #
 #     rollback; begin; Sync        or, at the borrow's end:  rollback; <reset>; Sync
 #
-# Nothing can be sent behind a script, so that can still lose the backend. The next exchange then goes no further unless
-# it finds the mark.
+# Nothing can be sent behind a script, so a script can still lose the backend. The next exchange then checks the mark
+# first, and fails if it is on another backend.
 
 cdef bytes CHAIN = b"commit and chain"
-# These end the borrower's transaction even if they fail. A misspelt one would leave it open.
+# Well-formed statements that end the borrower's transaction even if they fail. A misspelt one would leave it open.
 cdef object IS_SOUND_COMMIT = re.compile(
     r"((commit|end)( +(work|transaction))?( +and( +no)? +chain)?|prepare +transaction *\?)[ ;]*", re.IGNORECASE
 ).fullmatch
-cdef double LONGEST_STAY = 0.02  # on one backend, for borrowers that follow one another; other clients may be waiting
+cdef double LONGEST_STAY = 0.02  # seconds that back-to-back borrowers keep one backend; other clients may be waiting
 cdef str BACKEND_LOST = "the pooler gave this borrow's backend to another client, after an error let it go"
 
 
 cdef int steer_to_primary(Wire wire) except -1:
-    """For an exchange that may take a backend for a transaction. PgCat chooses the server by the last Parse before the
-    Sync, and would give the whole transaction to a replica if that were of a SELECT.
+    """Ends an exchange that may open a transaction with a Parse of BEGIN, so that PgCat sends it to the primary.
+
+    PgCat chooses the server by the last Parse before the Sync. After a SELECT it would give the whole transaction to a
+    replica.
     """
     return wire.queue_parse(b"", b"begin", TRAILING) if wire.status == NO_TRANSACTION else 0
 
@@ -37,13 +39,13 @@ cdef bint stays_in_transaction(Request previous, Request following) noexcept:
 
 cdef class HeldSession(Session):
     cdef bint is_claimed, has_hold, script_began_in_hold
-    cdef bint is_lifted  # the hold is spared the server's timeouts
-    cdef bint is_plain_hold  # it has followed a plain statement in autocommit, and so has the defaults
+    cdef bint is_lifted  # the server's transaction timeouts are turned off for the hold
+    cdef bint is_plain_hold  # the hold follows a plain statement in autocommit, so it has the default isolation
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
     cdef tuple lifts, all_lifts, restore, restore_locally
-    cdef bint restores_for_session  # what is configured cannot be made to hold for one transaction alone
+    cdef bint restores_for_session  # the pool's settings cannot be made local to one transaction
     cdef dict in_force  # the settings that each claim restores
-    cdef str mark  # None while it has yet to be set
+    cdef str mark  # what identifies the claimed backend; None while it has yet to be set
     cdef double stay_began
     cdef int resets_made
 
@@ -58,7 +60,7 @@ cdef class HeldSession(Session):
         return try_reset(self, deadline) if self.reset is not None and not self.facts.reset_works else 0
 
     cdef int lose_prepared(self) except -1:
-        if self.plan.steps:  # under new names, as a pooler hangs up on one that it knows
+        if self.plan.steps:  # the reset gets new names, as a pooler hangs up on a Parse of a name that it knows
             self.resets_made += 1
             prefix = b"pqpool_%d_" % self.resets_made if self.plan.keeps_names else None
             self.reset = Reset(self.plan, self.facts, (), prefix, True)
@@ -76,7 +78,7 @@ cdef class HeldSession(Session):
         for command in request.execution.setup or ():
             self.facts.hidden_prepares |= (<Request>command).statement.prepares
         self.facts.hidden_prepares |= request.statement.prepares  # another client may have left that name
-        # A chain keeps the isolation level and the like, which only plain statements are sure to have left alone.
+        # AND CHAIN keeps the isolation level and the like, which only plain statements are sure to have left alone.
         self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request)
         self.chains &= request.execution.link == LAST
         self.chains &= self.settings is None
@@ -96,7 +98,7 @@ cdef class HeldSession(Session):
         if wire.head is request.execution:
             self.stay_began = now()
         elif wire.head.next is request.execution and wire.head.shares_sync and self.mark is not None:
-            return 0  # behind the held-back rollback of a borrow that changed nothing, so the backend is as it was left
+            return 0  # it follows the held-back rollback of a borrow that changed nothing, so the backend is clean
         if self.wipes():
             is_all = request.last and self.may_share_sync(request)  # even if it fails, and is sent again
             self.mark = None if is_final or is_all else secrets.token_hex(8)
@@ -115,7 +117,7 @@ cdef class HeldSession(Session):
         return 0
 
     cdef bint is_final(self, Request request) except -1:
-        """Whether it is all of its borrow, and needs no reset, so that its Sync may let the backend go."""
+        """Whether the request is its whole borrow and needs no reset, so that the pooler may take the backend next."""
         if not request.last or self.is_claimed or request.execution.scope > CONTROL:
             return False
         if self.reset is None or self.wire.attendant is not None:
@@ -123,7 +125,7 @@ cdef class HeldSession(Session):
         return not self.restores_for_session and self.state != SESSION_DIRTY
 
     cdef list way_back(self, Request request):
-        """Ends the hold; or makes sure of a backend that was let go."""
+        """The statements that end the hold; or, if the backend was let go, that check that we have the same one."""
         if self.has_hold:
             return self.way_out_of_hold()
         if request.execution.scope == LATER or self.wire.calls != (request.shape != SIMPLE):
@@ -141,7 +143,7 @@ cdef class HeldSession(Session):
         return [ROLL_BACK[0], b"begin", plans.marking(self.mark).encode(), b"commit"]
 
     cdef tuple lifts_due(self):
-        """A borrower may have set a timeout of its own."""
+        """The statements that turn off timeouts for the hold. A borrower that is not plain may have set any of them."""
         return self.all_lifts if self.state == SESSION_DIRTY else self.lifts
 
     cdef void end_hold(self) noexcept:
@@ -200,14 +202,16 @@ cdef class HeldSession(Session):
         return self.let_go_behind(True) if lets_go else self.back_up(execution.sequel == HOLDS)
 
     cdef int let_go_behind(self, bint roll_back) except -1:
-        """Cleans the backend, however the borrow's last exchange ends, which has just been sealed."""
+        """Queues an exchange that cleans the backend, however the borrow's last one, which was just sealed, ends."""
         self.wire.write_with_next()
         self.leave_backend()
         return queue_cleaning(self, roll_back)
 
     cdef int back_up(self, bint ends_in_hold) except -1:
-        """However the exchange that has just been sealed ends, this one leaves the backend in a transaction. After a
-        COMMIT AND CHAIN that succeeds, that must be the borrower's.
+        """Queues an exchange that leaves the backend in a transaction, however the one that was just sealed ends.
+
+        After a COMMIT AND CHAIN that succeeds, the borrower's new transaction must stay open, so without `ends_in_hold`
+        there is no rollback.
         """
         self.wire.write_with_next()
         self.unawaited = self.open_own()
@@ -223,17 +227,17 @@ cdef class HeldSession(Session):
         cdef tuple refill = ()
         if statement.changes_session and self.wipes():
             self.mark = None  # a borrower's own RESET ALL takes it away
-        if statement.may_reset and self.plan.settings:  # which a backend of our own would have begun with
+        if statement.may_reset and self.plan.settings:  # on a direct connection, RESET goes back to these
             refill = (plans.refill(self.plan.settings).encode(),)
         cdef bint holds = execution.scope == AUTOCOMMIT
-        if statement.params >= 0 or self.wire.parameter("standard_conforming_strings") == "on":  # as the lexer takes it
+        if statement.params >= 0 or self.wire.parameter("standard_conforming_strings") == "on":  # as the lexer assumes
             holds |= statement.ends_transaction or statement.left_transaction
         if not holds:
             return refill
         execution.sequel = HOLDS
         if statement.ends_transaction and not refill:
             return (b"begin",)
-        # A BEGIN takes in what has run before it since the last commit.
+        # A BEGIN makes what has run since the last commit a part of its block.
         checks = encoded(self.plan.before_scripts_commit) if request.shape == SIMPLE else ()
         return (*(() if is_wrapped else (b"begin",)), *refill, *checks, CHAIN)
 
@@ -303,7 +307,7 @@ cdef class HeldSession(Session):
         return is_open
 
     cdef bint can_keep_sequences(self) noexcept:
-        return False  # the pooler's other clients would meet them
+        return False  # the pooler's other clients would see them in currval and lastval
 
     cdef bint can_fail_outside_a_block(self) noexcept:
         return False
@@ -317,7 +321,10 @@ cdef class HeldSession(Session):
         return self.may_share_sync(previous) and self.may_share_sync(following)
 
     cdef bint may_stay(self) noexcept:
-        """An older pooler may let the backend go at one exchange's end, though it has been sent a part of the next."""
+        """Back-to-back borrowers keep the backend for a while, but only behind a pooler that keeps prepared names.
+
+        An older pooler may let the backend go at one exchange's end, though it has been sent a part of the next.
+        """
         if self.is_claimed:
             return True
         return self.cache.is_pooled and now() - self.stay_began < max(LONGEST_STAY, 10 * self.wire.round_trip)

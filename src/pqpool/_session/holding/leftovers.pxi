@@ -29,7 +29,7 @@ cdef class Leftovers:
             self.checked_at = now()
 
     cdef Suspicion end_borrow(self, bint checked) noexcept:
-        """Returns what was suspected of it."""
+        """Starts afresh for the next borrow, and returns how strongly the last one was suspected of a leftover."""
         cdef Suspicion suspicion = self.suspicion
         self.suspicion = UNSUSPECTED
         self.freed_names = frozenset()
@@ -37,7 +37,7 @@ cdef class Leftovers:
         return suspicion
 
     cdef int learn(self, Exchange finished, Suspicion suspicion) except -1:
-        """`suspicion` is what its reset was sent under."""
+        """Learns from a finished exchange. `suspicion` is what was suspected when its reset was sent."""
         if finished.probe(LEFTOVERS) > 0 and suspicion != EXPECTED:
             self.facts.hidden_prepares = True
         if finished.error != NULL:
@@ -47,7 +47,10 @@ cdef class Leftovers:
         return 0
 
     cdef frozenset names_to_free(self, Statement statement):
-        """Those that it prepares, and that an earlier borrower's trigger may have taken. Each is given once."""
+        """The names that the statement prepares, which an earlier borrower's trigger may have taken.
+
+        Each name is returned only once in a borrow, so that the borrower's own statement is not dropped.
+        """
         cdef frozenset names = statement.prepared_names - self.freed_names
         self.freed_names |= names
         return names

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from pqpool._quoting import qualified, quote_literal
 from pqpool._wire.wire import WATCH_INTERVAL
 
-# Under a default of serializable and deferrable, a plain BEGIN would wait for other sessions' writers.
+# If the default is serializable and deferrable, a bare BEGIN would make the reset wait for other sessions' writers.
 BEGIN = "begin isolation level read committed"
-# The functions are qualified against a search_path that has look-alikes.
-# No reset forgets the seed of random(), so this sets one that nobody knows.
+# The functions are schema-qualified, as the search path may hold others of the same names. No command resets the seed
+# of random(), so this sets one that nobody knows.
 UNLOCK = "select pg_catalog.pg_my_temp_schema(), pg_catalog.pg_advisory_unlock_all(), pg_catalog.setseed($1)"
-# Has the server end a statement whose client has hung up, which is the only way to stop one that no cancel reaches.
+# This setting makes the server end a statement whose client has hung up. Nothing else stops a statement that no cancel
+# reaches.
 WATCH_SETTING = "client_connection_check_interval"
 WATCH = f"pg_catalog.set_config('{WATCH_SETTING}', '{WATCH_INTERVAL:g}s', false)"
 # RESET ALL comes first, as it ends the borrower's statement_timeout. It leaves the role alone. In servers from before
@@ -52,8 +53,8 @@ WIPE_BUT_STASH = (
         {"; ".join(WIPE_SETTINGS)}; perform @set_config('{STASH_NAME}', stash, false); end $$"""),
     *WIPE_THE_REST,
 )
-# Has a deferred constraint fail before the commit does. That is no stand-in for a commit where a deferred trigger
-# runs statements, whose own constraints would no longer be deferred.
+# Makes a deferred constraint fail before the commit, while the transaction is still open. It is skipped if a user has a
+# deferrable trigger, because the constraints on that trigger's own statements would no longer be deferred.
 CHECK_CONSTRAINTS = qualified("""do $$ begin
     if not exists(select from @pg_trigger where tgdeferrable and not tgisinternal) then set constraints all immediate;
     end if; end $$""")
@@ -67,15 +68,15 @@ class Plan:
     has_plpgsql: bool
     settings: Mapping[str, str] = field(default_factory=dict)
     setup: Sequence[str] = ()
-    styles: Mapping[str, str] = field(default_factory=dict)  # that must hold whatever those two have set
+    styles: Mapping[str, str] = field(default_factory=dict)  # needed to read text results; set after `setup`
     sets_watch: bool = False
     # Behind a pooler
-    keeps_names: bool = False  # it keeps each client's prepared statements
-    lifts: Sequence[str] = ()  # spare a transaction of ours the timeouts that are meant for the borrower's
-    all_lifts: Sequence[str] = ()  # for those that are not set as well
+    keeps_names: bool = False  # the pooler keeps each client's prepared statements
+    lifts: Sequence[str] = ()  # turn off, for a transaction of ours, the timeouts that are meant for the borrower's
+    all_lifts: Sequence[str] = ()  # the same, including the timeouts that were not set at connecting
     before_scripts_commit: Sequence[str] = ()
-    # The settings that a borrow leaves as it found them on the backend. A value is the one found at connecting, which
-    # serves where the borrower's own RESET ALL has taken the stash away. None is the backend's default.
+    # The settings that a borrow must leave as it found them on the backend. Each value is the one found at connecting,
+    # or None for the backend's default. It is used only if the borrower's own RESET ALL has wiped the stash.
     put_back_names: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
@@ -84,24 +85,30 @@ class Plan:
 
     @property
     def can_restore_locally(self) -> bool:
-        """A transaction has taken its isolation by the time that the default for it could be set."""
+        """Whether `restore_locally` can stand in for `restore`.
+
+        It cannot set the default isolation level, because the transaction has taken its level by then.
+        """
         has_isolation = "default_transaction_isolation" in map(str.lower, self.settings)
         return not (self.setup or has_isolation or self.put_back_names)
 
     @property
     def restore_locally(self) -> list[str]:
-        """For one transaction."""
+        """SQL that makes the pool's settings for one transaction only."""
         return set_all({**self.settings, **self.styles}, locally=True)
 
     @property
     def stash(self) -> str:
-        """A stash that is there already is from a borrow that lost the backend, and is the true one."""
+        """SQL that saves other clients' settings in STASH_NAME.
+
+        It keeps a stash that is there already. That is from a borrow that lost the backend, and has the true values.
+        """
         found = as_json([STASH_NAME, *role_last(self.put_back_names)])
         return f"select pg_catalog.set_config('{STASH_NAME}', {found}, false) where pg_catalog.texteq({STASH}, '')"
 
     @property
     def put_back(self) -> str:
-        """For when those settings have their defaults. It also empties the stash."""
+        """SQL that restores the stashed settings, and empties the stash. The reset must have run first."""
         at_connecting = json.dumps({name: self.put_back_names[name] for name in role_last(self.put_back_names)})
         return qualified(f"""select @set_config(key, value, false) from @json_each_text(
             (case when @texteq({STASH}, '') then {{}} else {STASH} end)::@json)
@@ -109,7 +116,7 @@ class Plan:
 
     @property
     def unlock(self) -> str:
-        """UNLOCK as it is run. A step of its own for WATCH would cost more."""
+        """UNLOCK, with WATCH in the same statement if that is needed. A step of its own would cost more."""
         return f"{UNLOCK}, {WATCH}" if self.sets_watch else UNLOCK
 
     @property
@@ -125,7 +132,7 @@ class Plan:
 
 
 def seeded(steps: Iterable[str]) -> list[str]:
-    """The steps, for where they cannot take a parameter."""
+    """The steps with a random seed written into UNLOCK, for where they cannot take a parameter."""
     return [sql.replace("$1", str(secrets.SystemRandom().random())) if sql == UNLOCK else sql for sql in steps]
 
 
@@ -141,12 +148,12 @@ def as_json(names: Iterable[str]) -> str:
 
 
 def role_last(names: Iterable[str]) -> list[str]:
-    """The order to set them in, as a role may have no right to set the others."""
+    """The names in the order to set them in. The role comes last, as it may have no right to set the others."""
     return sorted(names, key=lambda name: {"session_authorization": 1, "role": 2}.get(name.lower(), 0))
 
 
 def unset_all(names: Iterable[str]) -> str:
-    """Gives them their defaults."""
+    """SQL that gives these settings their defaults."""
     first = sorted(names, key=lambda name: {"session_authorization": 0, "role": 1}.get(name.lower(), 2))
     return "select " + ", ".join(f"pg_catalog.set_config({quote_literal(name)}, null, false)" for name in first)
 
@@ -156,9 +163,10 @@ def marking(mark: str) -> str:
 
 
 def mark_check(mark: str | None, is_a_setting: bool, settings: Mapping[str, str]) -> str:
-    """Fails on another backend, and where a client that knows of no marks has changed the settings.
+    """SQL that fails unless the backend has our mark, and still has these settings.
 
-    Where nothing wipes a session, its process id serves as the mark.
+    A client that knows nothing of marks may have changed the settings. If the pool does not wipe sessions, the mark is
+    the backend's process id and not a setting.
     """
     found = MARK if is_a_setting else "pg_catalog.pg_backend_pid()::pg_catalog.text"
     tests = [f"pg_catalog.texteq({found}, '{mark or '-'}')"] + [
@@ -169,7 +177,10 @@ def mark_check(mark: str | None, is_a_setting: bool, settings: Mapping[str, str]
 
 
 def refill(settings: Mapping[str, str]) -> str:
-    """Sets those that have been reset. `pg_settings` has neither the role nor a custom setting."""
+    """SQL that sets again those of the settings that a RESET has undone.
+
+    `pg_settings` lists neither the role nor a custom setting, so those are judged by their values.
+    """
     rows = ", ".join(f"({name}, {value})" for name, value in _literals(settings))
     return qualified("""select @set_config(name, value, false) from (values {}) wanted (name, value) where coalesce(
         (select @textne(source, 'session') from @pg_settings s where @texteq(@lower(s.name), @lower(wanted.name))),

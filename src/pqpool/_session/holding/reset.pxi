@@ -15,7 +15,7 @@ cdef tuple encoded(statements):
 
 @cython.final
 cdef class Reset:
-    """It is prepared if it has a `prefix` for its names."""
+    """The commands of one session's reset. They are prepared if there is a `prefix` for their names."""
 
     def __cinit__(self, plan, PoolFacts facts, restore, bytes prefix, bint is_pooled=False):
         self.facts = facts
@@ -40,7 +40,7 @@ cdef class Reset:
     cdef int queue_prepare(self, Wire wire) except -1:
         if self.names is None or self.is_prepared:
             return 0
-        wire.queue_sql(<bytes>self.steps[0], CLEANING)  # as a Parse takes a snapshot
+        wire.queue_sql(<bytes>self.steps[0], CLEANING)  # begin in READ COMMITTED first, as a Parse takes a snapshot
         for name, sql in zip(self.names, self.steps):
             wire.queue_parse(name, sql, CLEANING)
         wire.queue_parse(self.begin, b"begin", CLEANING)
@@ -61,9 +61,10 @@ cdef class Reset:
     cdef Py_ssize_t queue(
         self, Wire wire, bint deallocate, bint fenced, bint is_claim=False, bytes last=None
     ) except -1:
-        """Returns the position of the first command after which it is not known what is prepared.
+        """Queues the reset. `is_claim` is for the one in front of a borrow, behind a pooler; `last` is an extra step.
 
-        It `is_claim` in front of a borrow, behind a pooler. `last` is one more step.
+        Returns the position of the first command that changes what is prepared. A reset that is cancelled before that
+        position can simply run again.
         """
         cdef int i
         cdef Py_ssize_t known_before = PY_SSIZE_T_MAX if self.is_prepared or self.names is None else 0
@@ -73,7 +74,8 @@ cdef class Reset:
             if i == self.unlock_step:
                 self.queue_unlock(wire)
             elif self.names is None or (i == 0 and not self.has_fence):
-                # Once inside its transaction, a reset that fails keeps a pooler's backend, which then ends with us.
+                # Behind a pooler BEGIN goes unnamed, so that it cannot fail. A reset that then fails stays in its
+                # transaction, and the pooler closes that backend when we hang up.
                 wire.queue_sql(<bytes>self.steps[i], CLEANING)
             else:
                 wire.queue_own(<bytes>self.names[i], <bytes>self.steps[i], CLEANING)

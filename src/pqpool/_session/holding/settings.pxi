@@ -1,8 +1,9 @@
-# The settings of one borrow. They ride in front of its first statement, until the server has taken them. Or they
-# are made anew for each plain statement in autocommit, and end with its transaction.
+# The settings of one borrow. They are sent in front of each statement until the server has accepted them. For a plain
+# statement in autocommit they are instead made local to its transaction, so that no reset has to undo them.
 
-cdef dict SETTERS = {}  # the statements for so many settings: for the session, and for a transaction
-# Beside custom settings, those that are known to work the same if they are made for one statement's transaction.
+cdef dict SETTERS = {}  # by the number of settings: the statement that sets them for the session, and the local one
+# The built-in settings that are known to work the same when they are local to one statement's transaction. Custom
+# settings do too.
 cdef frozenset CAN_BE_LOCAL = frozenset("""
     application_name client_min_messages default_text_search_config idle_in_transaction_session_timeout jit lock_timeout
     max_parallel_workers_per_gather plan_cache_mode role row_security search_path statement_timeout synchronous_commit
@@ -42,7 +43,7 @@ cdef class BorrowSettings:
         self.params.add_row(texts, None)
 
     def why_not_local(self):
-        """A sentence for each that calls for a reset."""
+        """A sentence for each setting that makes the borrow need a reset."""
         lasting = [name for name in self.by_name if not can_be_local(name)]
         return [f"the setting {name} is made for the whole session, which then needs its reset" for name in lasting]
 
@@ -59,10 +60,13 @@ cdef int queue_setter(Session session, bytes sql) except -1:
 
 
 cdef int queue_settings(Session session) except -1:
-    """They are committed, so that no rollback undoes them. Behind a pooler, a failure must leave a block open."""
+    """Queues the borrow's settings in a transaction of their own, so that no later rollback undoes them.
+
+    Behind a pooler the BEGIN comes first, because a failure must leave a block open to keep the backend.
+    """
     if not session.can_fail_outside_a_block():
         queue_command(session, b"begin", SETTING)
     queue_setter(session, session.settings.sql)
     if session.can_fail_outside_a_block():
-        queue_command(session, b"begin", SETTING)  # which takes in what has just run
+        queue_command(session, b"begin", SETTING)  # BEGIN makes what has just run a part of its block
     return queue_command(session, b"commit", SETTING)

@@ -32,35 +32,39 @@ cdef class Session:
         self.born_writable = writable
         self.open(deadline)
 
-    # How the backend is held: here for life. held.pxi and unheld.pxi override these, for a pooler's backends.
+    # How the session keeps its backend. A direct connection has one for life. held.pxi and unheld.pxi override these
+    # methods for a pooler's backends.
 
     cdef int open(self, double deadline) except -1:
-        """Makes the reset."""
+        """Builds the session's reset, and prepares it at the server."""
         if not self.plan.steps:
             return 0
         self.reset = Reset(self.plan, self.facts, self.plan.restore if self.plan.wipes else (), b"pqpool_")
         return try_reset(self, deadline)
 
     cdef int queue_entry(self, Request request) except -1:
-        """The first commands of a request's exchange, which see to it that it runs in the right session."""
+        """Queues the first commands of a request's exchange, which make sure that it runs in a clean session."""
         cdef Execution execution = request.execution
         if self.reset is None or execution.standing == WITHIN or execution.scope == LATER:
             return 0
-        # Even behind a reset that is known to have run: if the backend is dying, this shows that nothing else ran.
-        # A plain read needs no such proof to be sent again, and twins share one.
+        # The fence goes even behind a reset that is known to have run: if the backend is dying, it shows that nothing
+        # else ran. A plain read can be sent again without that proof, and twins share one fence.
         is_due = (self.state != SESSION_CLEAN or execution.effect != NO_EFFECT) and execution.follows != TWINNED
         return self.reset.queue_fence(self.wire) if is_due else 0
 
     cdef bint needs_setup(self, Execution execution) noexcept:
-        """Whether the borrow's own set-up has to go in front of it."""
+        """Whether the borrow's own set-up statements (see `driver.set_up`) have to go in front of the execution."""
         return execution.standing == FIRST
 
     cdef int queue_opening(self, Request request) except -1:
-        """The last commands before the statement and its guards."""
+        """Queues any commands that must come just before the statement and its guard."""
         return 0
 
     cdef int seal_request(self, Request request, bint busy) except -1:
-        """Ends the exchange. The reset may ride with a borrow's last; `busy` says that other borrowers are active."""
+        """Ends the request's exchange, and adds the reset if it is the borrow's last.
+
+        `busy` says that other borrowers are active.
+        """
         kind = request.statement.kind
         if not request.last or self.reset is None or self.state != SESSION_DIRTY or (kind != QUERY and kind != COMMIT):
             return self.wire.seal()
@@ -79,47 +83,47 @@ cdef class Session:
         return self.wire.send_script(request.execution, [], request.statement, ())
 
     cdef bint can_keep_sequences(self) noexcept:
-        """Whether what a plain write has drawn may stay on the backend, until a later borrower could meet it."""
+        """Whether a plain write's currval and lastval may stay on the backend, until a borrower could read them."""
         return True
 
     cdef bint can_fail_outside_a_block(self) noexcept:
-        """And keep the backend."""
+        """Whether the session keeps its backend when a command fails outside a transaction block."""
         return True
 
     cdef bint has_backend(self) noexcept:
-        """Whether a script can go out, which nothing else can ride with."""
+        """Whether the session has a backend yet. A script needs one, as no claim can be sent with it."""
         return True
 
     cdef bint may_follow(self, Request previous, Request following, bint in_transaction) except -1:
-        """Whether a request reaches the same backend, if it is sent before the outcome of the one before is known."""
+        """Whether `following` reaches the same backend if it is sent before the outcome of `previous` is known."""
         return True
 
     cdef bint may_share_sync(self, Request request) noexcept:
-        """Whether it can be given a transaction block of its own in a pipeline."""
+        """Whether the request can be given a transaction block of its own in a pipeline."""
         return request.statement.kind == QUERY
 
     cdef bint may_stay(self) noexcept:
-        """Whether another borrower may send before the backend has had a rest."""
+        """Whether the next borrower may send while answers are due, which keeps a pooler from taking the backend."""
         return True
 
     cdef tuple ending(self, tuple statements):
-        """What to send for statements of ours, which may end the borrower's transaction but not the borrow."""
+        """What to send in place of our `statements`, which may end the borrower's transaction but not the borrow."""
         return statements
 
     cdef int seal_own(self, tuple statements) except -1:
-        """Ends the exchange of such statements."""
+        """Ends the exchange that carries our `statements`."""
         return self.wire.seal()
 
     cdef bint leave_backend(self) noexcept:
-        """At the end of a borrow. True if that takes a rollback."""
+        """Called at the end of a borrow. True if a rollback has to be sent."""
         return self.in_transaction()
 
     cdef int rest(self) except -1:
-        """Between two calls of a borrow."""
+        """Called between two calls of a borrow."""
         return 0
 
     cdef int rest_after_drain(self) except -1:
-        """Likewise, on the drain's thread. It leaves the wire settled."""
+        """Called in place of `rest` on the drain's thread. It must leave no answer due."""
         return 0
 
     cdef bint is_holding(self) noexcept:
@@ -127,11 +131,11 @@ cdef class Session:
         return False
 
     cdef int lift_hold(self) except -1:
-        """Before a wait for notifications, which come only outside transactions."""
+        """Ends any transaction of ours before a wait for notifications, which come only outside transactions."""
         return 0
 
     cdef str free_names(self, frozenset names):
-        """Sees to it that no leftover has one of these names. Returns SQL if that must be run first."""
+        """Makes sure that no leftover has one of these names. Returns the SQL to run for that, or None."""
         return self.plan.deallocate(names)
 
     # State
@@ -151,14 +155,14 @@ cdef class Session:
         return self.move(SESSION_TAINTED)
 
     cdef Status status(self) noexcept:
-        """Of the transaction: as our own unanswered commands will leave it, or else as the server has reported it."""
+        """The transaction status that our own unanswered commands will leave; or else the one the server reported."""
         cdef Drain drain = self.drain
         if drain is not None:
             return drain.status
         return self.expected_status if self.wire.settlings < self.expected_until else self.wire.status
 
     cdef void expect(self, Status status) noexcept:
-        """For a command that has just been queued."""
+        """Notes the transaction status that a command which has just been queued will leave."""
         self.expected_status = status
         self.expected_until = self.wire.settlings + 1
 
@@ -170,7 +174,7 @@ cdef class Session:
         return self.reset is not None and self.reset.unlock_step >= 0
 
     cdef str fault(self):
-        """Why this cannot take another call, as the statistics name it; None if it can."""
+        """Why the session cannot take another call, as the statistics name it; None if it can."""
         if self.wire.is_lost():
             return "lost"
         if self.wire.calls or self.wire.open_cancels or not self.wire.is_ready():
@@ -182,7 +186,7 @@ cdef class Session:
         return self.wire.cause or self.wire.interruption or self.taint
 
     cdef str retirement(self):
-        """Why this can go on serving its borrower, but no other."""
+        """Why the session must be replaced once its current borrower is done; None if it need not be."""
         if not self.cache.can_evict and len(self.cache.evicted) >= max(1, self.cache.statements.capacity):
             return "evictions"
         return "huge_value" if self.wire.carried_huge else None
@@ -195,7 +199,7 @@ cdef class Session:
         return wire.is_settled() or wire.tail is self.resetting or wire.tail is self.unawaited
 
     cdef bint is_unspoilt(self) noexcept:
-        """Whether nothing has happened that has to be dealt with at give-back."""
+        """Whether more reads may share the session: nothing has happened that needs it to be given back first."""
         cdef bint is_clean = self.state == SESSION_CLEAN or self.state == SESSION_RESETTING
         return is_clean and self.wire.is_ready() and self.retirement() is None and self.may_stay()
 
@@ -210,7 +214,7 @@ cdef class Session:
     # Draining
 
     cdef bint start_drain(self, bint in_transaction, Execution carrier) except -1:
-        """For a session with a fault. False unless that is only an abandoned call, which it may outlive."""
+        """Starts a drain for a session that has a fault. False if the fault is worse than an abandoned call."""
         if self.state == SESSION_TAINTED or not self.wire.may_be_kept():
             return False
         self.wire.abandon(None)
@@ -219,24 +223,24 @@ cdef class Session:
         return True
 
     cdef bint is_draining(self) except -1:
-        """Collects a drain that is over. After that the session is fit for use, or has a fault for good."""
+        """Whether a drain is running. Once it is over the session is fit for use, or has a fault for good."""
         if self.drain is not None and self.drain.state == DRAIN_OVER:
             self.drain = None
             self.wire.resume()
         return self.drain is not None
 
     cdef bint drain_after_borrow(self) except -1:
-        """At give-back. True if it has to be waited for."""
+        """Starts a drain at give-back if one is needed. True if the pool has to wait for a drain."""
         if self.is_draining() or (self.fault() is not None and self.start_drain(False, None)):
             self.drain.is_given_back = True
         return self.drain is not None
 
     cdef bint defer_rollback(self, tuple rollback, Status status) except -1:
-        """True if a drain will see to it."""
+        """Hands the rollback to a running drain. False if there is none, and the caller must send it."""
         return self.is_draining() and (self.drain.defer(rollback, status) or self.is_draining())
 
     cdef object wait_for_drain(self, double deadline, loop):
-        """An awaitable that ends when there is none, or the deadline has passed."""
+        """An awaitable that ends when no drain is running, or the deadline has passed."""
         return io.NO_WAIT if self.drain is None else self.drain.wait(deadline, loop)
 
     cdef bint is_running(self) except -1:
@@ -244,7 +248,7 @@ cdef class Session:
         return self.is_draining() or self.wire.is_running()
 
     def stop_and_close(self, is_counted=None):
-        """Blocks."""
+        """Waits for any drain, stops what is still running, and closes the connection. Blocks."""
         self.wait_for_drain(INFINITY, None)  # which has deadlines of its own
         self.is_draining()
         stop_and_close(self.wire, is_counted)
@@ -254,12 +258,12 @@ cdef class Session:
     cdef SessionExchange open_own(self):
         cdef SessionExchange exchange = SessionExchange.__new__(SessionExchange)
         exchange.session = self
-        self.cache.covered.clear()  # it may free locks
+        self.cache.covered.clear()  # our commands may release the locks that earlier checks rest on
         self.wire.open(exchange)
         return exchange
 
     cdef SessionExchange send_own(self, statements, Role role=CLEANING):
-        """Nobody has to wait for the answer. By default, an error taints the session."""
+        """Sends our own statements, whose answer nobody has to wait for. By default, an error taints the session."""
         cdef SessionExchange exchange = self.open_own()
         for sql in self.ending(tuple(statements)):
             self.wire.queue_sql(sql, role)
@@ -275,12 +279,15 @@ cdef class Session:
         return self.wire.seal()
 
     cdef int roll_back_soon(self) except -1:
-        """For a caller that does not wait. A give-back often follows at once, whose reset can share the write."""
+        """Queues a rollback, and writes it on the loop's next turn. A give-back often follows, and shares the write."""
         self.queue_rollback(self.ending(ROLL_BACK))
         return 0 if self.wire.write_soon() else self.wire.flush()
 
     cdef int close_cursor(self, bytes name) except -1:
-        """A rollback may have closed it already, so a savepoint takes the error. Closing is not undone with that."""
+        """Closes a cursor inside a savepoint, which absorbs the error if a rollback has closed the cursor already.
+
+        Rolling back to the savepoint does not open the cursor again.
+        """
         self.send_own((b"savepoint pqpool_close", b"close " + name), OPTIONAL)
         self.send_own((b"rollback to pqpool_close", b"release pqpool_close"))
         return 0
@@ -290,7 +297,7 @@ cdef class Session:
         self.first_statement = None
 
     cdef void expect_settings(self, BorrowSettings settings) noexcept:
-        """Every borrower says this before it sends, even if it has none: the last one's may still be due."""
+        """Sets the borrow's settings. Every borrower must call this, even with None, or it could get the last one's."""
         self.settings = self.borrow_settings = settings
         self.search_path = None if settings is None else settings.search_path
         self.has_own_planning = settings is not None and settings.shape_plans

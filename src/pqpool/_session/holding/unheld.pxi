@@ -1,12 +1,12 @@
-# A connection of the caller's own behind a pooler. It has no borrow to keep a backend for, so each transaction may
-# land on another.
+# A connection outside a pool, behind a pooler. It has no borrow to keep a backend for, so each transaction may land on
+# another one.
 
 @cython.final
 cdef class PassingSession(HeldSession):
-    """One with settings. Each transaction is a borrow, so that no other client meets them."""
+    """A connection that has settings. It treats each transaction as a borrow, so that no other client sees them."""
 
     cdef SessionExchange reading_back
-    cdef bint was_reset  # by the caller's RESET ALL, which goes back to what is configured
+    cdef bint was_reset  # the caller has run RESET ALL, so the configured settings apply again
 
     cdef tuple way_to_hold(self, Request request, bint is_wrapped):
         self.was_reset |= request.statement.may_reset and request.statement.changes_session
@@ -15,7 +15,8 @@ cdef class PassingSession(HeldSession):
     cdef int rest(self) except -1:
         if not self.is_claimed or self.in_transaction():
             return 0
-        # The pooler may be in session mode, where the caller's own SET of one of these has to last.
+        # The pooler may be in session mode, where the caller's own SET of one of these settings has to last. So we read
+        # their values back before the reset.
         if self.was_reset:
             self.was_reset, self.in_force = False, self.plan.settings
             self.restore = encoded(["begin", *self.plan.restore, "commit"])
@@ -43,7 +44,7 @@ cdef class PassingSession(HeldSession):
 
 @cython.final
 cdef class UnheldSession(Session):
-    """One that sets nothing on a backend, and so has nothing to undo."""
+    """A connection that sets nothing on a backend, and so has nothing to undo."""
 
     cdef bint needs_setup(self, Execution execution) noexcept:
         return execution.scope != LATER  # each transaction may land on another backend
