@@ -1,4 +1,4 @@
-"""What an adapter for a framework stands on, beside the public API. `dbapi` and the SQLAlchemy dialect use no more.
+"""What an adapter for a framework stands on, beside the public API. Our own adapters use no more.
 
 Its coroutines take a connection of either face. Await them for an `AsyncConnection`. For a `Connection` they never
 suspend, so `run` takes them to their end, and an adapter writes each of its operations once.

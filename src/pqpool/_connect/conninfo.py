@@ -218,7 +218,17 @@ class Conninfo(Mapping[str, str]):
 
     @classmethod
     def parse(cls, text: str | Conninfo) -> Conninfo:
-        """Reads a URL or a `key=value` string. Raises `ConninfoError`."""
+        """Reads a connection string.
+
+        Args:
+            text: A URL or a `key=value` string.
+
+        Returns:
+            The `Conninfo`.
+
+        Raises:
+            ConninfoError: It cannot be read. The message never holds a piece of the password.
+        """
         if isinstance(text, Conninfo):
             return text
         if not isinstance(text, str):
@@ -239,7 +249,17 @@ class Conninfo(Mapping[str, str]):
         return cls._of(_read_pairs(text))
 
     def replace(self, **changes: str | int | os.PathLike[str] | None) -> Conninfo:
-        """A changed copy. None removes a key."""
+        """Makes a changed copy.
+
+        Args:
+            **changes: New values for libpq's keys. None removes a key.
+
+        Returns:
+            The copy.
+
+        Raises:
+            ConninfoError: A key is unknown, or a value cannot be right.
+        """
         values = dict(self._values)
         for key, value in changes.items():
             if not _is_key(key):

@@ -45,7 +45,7 @@ class Place(Enum):
     LITERAL = auto()
     OPERAND = auto()  # bound, unless it is NULL, which `transform_null_equals` sees only as a literal
     STORED = auto()  # in VALUES or SET
-    STORED_BY_HAND = auto()  # likewise, where no field of a model has seen to it that the value suits its column
+    STORED_BY_HAND = auto()  # in those too, but in SQL that is not the ORM's, so a value may not suit its column
     END_OF_LIST = auto()  # the last operand of an IN list that has only placeholders
 
 
@@ -90,7 +90,7 @@ def _split(sql: str) -> tuple[list[str], list[str] | None]:
 
 
 def _tokens(texts: list[str]) -> list[str]:
-    """None at all if a placeholder may be inside quotes or a comment, or this is not one query."""
+    """The list is empty if a placeholder may be inside quotes or a comment, or if this is not one query."""
     sql, tokens = MARK.join(texts), []
     if sql.count(MARK) != len(texts) - 1:
         return []
