@@ -244,6 +244,7 @@ def test_a_block_has_its_settings_whatever_the_request_has_done(tenants, first):
             assert len(names()) == 3
 
 
+@pytest.mark.filterwarnings("ignore:savepoint")  # which Django 6 renames
 def test_a_rollback_neither_undoes_nor_brings_back_a_blocks_settings(tenants):
     def fail():
         with pytest.raises(DataError), transaction.atomic():
