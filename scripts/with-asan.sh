@@ -6,8 +6,15 @@ reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 chmod 777 "$reports"
 status=0
-LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
-    ASAN_OPTIONS="detect_leaks=1:atexit=1:exitcode=0:log_path=$reports/asan:malloc_context_size=12" "$@" || status=$?
+sanitized() {
+    leaks=$1
+    shift
+    LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
+        ASAN_OPTIONS="detect_leaks=$leaks:atexit=1:exitcode=0:log_path=$reports/asan:malloc_context_size=12" "$@" ||
+        [ $? = 5 ] || status=1 # 5 is pytest's code for a run that has no test
+}
+sanitized 1 "$@" -m "not libpq_leaks"
+sanitized 0 "$@" -m libpq_leaks
 python3 - "$reports" <<'PYTHON' || status=1
 import re, sys
 from pathlib import Path

@@ -18,7 +18,15 @@ from pqpool._options import PoolKeywords
 from pqpool._policy import TRANSITIONS
 from pqpool._session.session import DRAIN_TRANSITIONS, SESSION_TRANSITIONS
 from pqpool._wire.wire import EXCHANGE_TRANSITIONS, WIRE_TRANSITIONS
-from tests.support.helpers import PYTHON, ROOT, eventually, python_blocks, run_program, terminate_all
+from tests.support.helpers import (
+    PYTHON,
+    ROOT,
+    eventually,
+    keep_sanitizer_from_children,
+    python_blocks,
+    run_program,
+    terminate_all,
+)
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -39,7 +47,9 @@ def test_the_examples_page_names_its_files_as_the_site_reads_them():
 
 def test_the_recipes_fixture_rolls_back(tmp_path):
     (tmp_path / "test_recipe.py").write_text(python_blocks(ROOT / "docs/recipes.md")[0])
-    done = subprocess.run([*PYTHON, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    keep_sanitizer_from_children(tmp_path)
+    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run([*PYTHON, "-m", "pytest", "-q"], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert "3 passed" in done.stdout, done.stdout
 
 

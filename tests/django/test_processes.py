@@ -13,7 +13,7 @@ import pytest
 
 import pqpool
 from pqpool.testing import _programs, temporary_server
-from tests.support.helpers import PYTHON, ROOT, eventually, run_program
+from tests.support.helpers import PYTHON, ROOT, eventually, keep_sanitizer_from_children, run_program
 
 SUITE = """
 import os
@@ -84,7 +84,8 @@ def run(server, tmp_path):
     return run
 
 
-def test_the_commands(run):
+def test_the_commands(run, tmp_path):
+    keep_sanitizer_from_children(tmp_path)
     assert "Applying notes.0001_initial... OK" in run("-m", "django", "migrate")
     assert "No changes" in run("-m", "django", "makemigrations", "--check")
     assert "text = models.TextField()" in run("-m", "django", "inspectdb", "notes_note")

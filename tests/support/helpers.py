@@ -65,6 +65,11 @@ def run_program(source, *args, timeout=90):
     return done.stdout
 
 
+def keep_sanitizer_from_children(folder):
+    """For a Python that has `folder` on its PYTHONPATH, and starts PostgreSQL's programs, which would hang under it."""
+    (folder / "sitecustomize.py").write_text("import os; os.environ.pop('LD_PRELOAD', None)")
+
+
 def resident_megabytes():
     if sys.platform == "linux":
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20

@@ -13,6 +13,8 @@ import pqpool
 from tests.support.helpers import backends, eventually
 from tests.support.relay import Link, relay
 
+pytestmark = pytest.mark.libpq_leaks
+
 READ = "select id, note from known where id between $1 and $1 + 1 order by id"
 WRITE = "insert into t values ($1) returning id"
 
