@@ -14,6 +14,7 @@ from bench.contenders import on_sqlalchemy
 from bench.workloads import DATA, Workload, are_its_notes, tenant
 
 USERS, PARTITIONS, SERVICE = 10_000, 16, 0.05
+LAZY = {"pqpool_lazy": True}
 VIEW = "select id, email, status from customer_orders where id = $1"
 PARTITIONED = "select id, body from messages where id = $1"
 COMMENT = "insert into comments (customer_id, body) values ($1, 'Thank you')"
@@ -84,6 +85,10 @@ class OurAsyncSessions(AsyncpgSessions):
     name, driver = on_sqlalchemy.OursUnderAsyncSession.name, "pqpool"
 
 
+class OurLazyAsyncSessions(OurAsyncSessions):
+    name, options = f"{OurAsyncSessions.name}, pqpool_lazy", LAZY
+
+
 class PsycopgSessions(on_sqlalchemy.QueuePool):
     def read_twice(self, key, pause=0):
         with orm.Session(self.engine) as session:
@@ -105,6 +110,10 @@ class PsycopgSessions(on_sqlalchemy.QueuePool):
 
 class OurSessions(PsycopgSessions):
     name, driver = on_sqlalchemy.OursUnderSession.name, "pqpool"
+
+
+class OurLazySessions(OurSessions):
+    name, options = f"{OurSessions.name}, pqpool_lazy", LAZY
 
 
 def key(n):
@@ -138,6 +147,7 @@ def against(tasks, their_tasks, threads, their_threads):
 
 native = against(Tasks, Asyncpg, Threads, Asyncpg)
 by_orm = against(OurAsyncSessions, AsyncpgSessions, OurSessions, PsycopgSessions)
+lazily = against(OurLazyAsyncSessions, AsyncpgSessions, OurLazySessions, PsycopgSessions)
 ON_LOOPBACK = {
     "view": Case(reading("a lookup through a view, 32 callers", VIEW), native(0.35)),
     "partitions": Case(reading(f"a lookup among {PARTITIONS} partitions, 32 callers", PARTITIONED), native(0.5)),
@@ -172,7 +182,7 @@ ON_LOOPBACK = {
         ),
         by_orm(0.9, 1.2),
     ),
-    "waits": Case(in_sessions("it reads, waits 50 ms and reads, 100 callers", "read_and_wait", 100), by_orm(0.25)),
+    "waits": Case(in_sessions("it reads, waits 50 ms and reads, 100 callers", "read_and_wait", 100), lazily(0.25)),
 }
 
 

@@ -6,9 +6,12 @@ from pathlib import Path
 
 # From the bottom up. Each name is a folder or a file's stem, in the package.
 LAYERS = [
-    ("_exceptions", "errors", "_values", "_options", "_quoting", "_reports", "_stats", "_buffer", "_python", "_states"),
+    (
+        *("_exceptions", "errors", "_values", "_options", "_quoting", "_reports", "_stats", "_caching"),
+        *("_buffer", "_python", "_states"),
+    ),
     ("_io",),
-    ("_sql", "_sql_names", "_sql_tokens", "_sql_verbs"),
+    ("_sql", "_sql_names", "_sql_tokens", "_sql_verbs", "_setters", "_bodies"),
     ("_types",),
     ("_wire",),
     ("_session",),

@@ -52,10 +52,11 @@ def tenant_option(name):
 
 class QueuePool(Contender):
     name, driver = "SQLAlchemy on psycopg", "psycopg"
+    options = None
 
     def open(self, url):
         url = sa.make_url(url).set(drivername=f"postgresql+{self.driver}")
-        self.engine = sa.create_engine(url, pool_size=SIZE, max_overflow=0)
+        self.engine = sa.create_engine(url, pool_size=SIZE, max_overflow=0, execution_options=self.options or {})
 
     def close(self):
         self.engine.dispose()
@@ -97,10 +98,11 @@ class OursUnderSession(QueuePool):
 
 class AsyncpgUnderSession(Contender):
     name, driver, new_loop = "SQLAlchemy on asyncpg", "asyncpg", staticmethod(uvloop.new_event_loop)
+    options = None
 
     async def open(self, url):
         url = url.replace("sslmode", "ssl").replace("postgresql", f"postgresql+{self.driver}")
-        self.engine = create_async_engine(url, pool_size=SIZE, max_overflow=0)
+        self.engine = create_async_engine(url, pool_size=SIZE, max_overflow=0, execution_options=self.options or {})
 
     async def close(self):
         await self.engine.dispose()

@@ -1,8 +1,9 @@
 """A site whose tenants keep notes. Row-level security keeps each from seeing the others'.
 
-export DATABASE_URL=postgresql://... DJANGO_SETTINGS_MODULE=examples.notes.settings
-python -m django migrate
-gunicorn --preload --workers 2 --threads 8 examples.notes.servers:wsgi
+export DJANGO_SETTINGS_MODULE=examples.notes.settings
+psql postgresql://owner@... -f examples/notes/roles.sql -c '\\password notes_site'
+DATABASE_URL=postgresql://owner@... python -m django migrate
+DATABASE_URL=postgresql://notes_site@... gunicorn --preload --workers 2 --threads 8 examples.notes.servers:wsgi
 curl -H 'X-Tenant: acme' -d text=hello localhost:8000/notes
 """
 

@@ -32,6 +32,7 @@ cdef class Attempt:
 cdef class Policy:
     cdef readonly Py_ssize_t size, min_size, lent, draining, old, connects, connect_failures
     cdef readonly double max_waiting, max_lifetime, idle_check, max_idle, backoff, retry_at, overloaded_until
+    cdef readonly double misses, patience
     cdef readonly object random, waiters, last_failure
     cdef readonly set serving
     cdef readonly list idle, spares, closing, attempts
@@ -52,6 +53,8 @@ cdef class Policy:
     cpdef drain(self, Slot slot, double now)
     cpdef bint is_overloaded(self, double now) noexcept
     cdef _note_giving_up(self, double waited, double now)
+    cdef _note_serving(self)
+    cdef double _longest_wait(self, double now) except? -1
     cpdef bint is_busy(self) except -1
     cpdef detach(self, Slot slot, double now)
     cpdef checked(self, Slot slot, double now)

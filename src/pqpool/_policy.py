@@ -29,8 +29,13 @@ STALLED = 1.0
 LONGEST_STOP = 1.0
 # A waiter that gives up sooner than this had a very short deadline, and is no sign of overload.
 SHORTEST_PATIENCE = 0.01
-# Callers that come straight back never let the queue empty. So an overload also ends once nobody has given up for this
-# long.
+# Overload begins once so many callers have given up on the queue. Each caller who is served makes up for a part of one,
+# so a small share of impatient callers never adds up to that.
+MISSES_IN_OVERLOAD = 3
+MADE_UP_BY_SERVING = 0.1
+# A waiter that has waited this many times as long as those who gave up is a patient one, and keeps its turn.
+OUTLASTS = 1.5
+# Callers that come straight back never let the queue empty. So an overload also ends this long after its last sign.
 CALM = 1.0
 OVERLOAD = "overload"
 FIRST_BACKOFF = 0.05
@@ -116,6 +121,8 @@ class Policy:
         self.waiters: OrderedDict[Waiter, None] = OrderedDict()
         self.effects: list[Waiter | Attempt | Slot | str] = []
         self.overloaded_until = 0.0  # 0 unless the newest waiter is served first
+        self.misses = 0.0  # recent callers who gave up on the queue, less what serving others has made up for
+        self.patience = 0.0  # the longest that one of those had waited
         self.lent = 0
         self.draining = 0
         self.old = 0
@@ -184,8 +191,7 @@ class Policy:
         if waiter not in self.waiters:
             return False
         del self.waiters[waiter]
-        if not self.waiters:
-            self.overloaded_until = 0.0
+        self._note_serving()
         return True
 
     def has_room(self) -> bool:
@@ -204,7 +210,7 @@ class Policy:
     def drain(self, slot: Slot, now: float) -> None:
         """Takes back a slot that can serve again once its statement has stopped."""
         if slot.waited > now - slot.since:  # it was the queue that used up the borrower's time
-            self._note_giving_up(slot.waited, now)
+            self._note_giving_up(slot.waited + now - slot.since, now)
         slot.since = now
         self._move(slot, DRAINING)
         self.effects.append(slot)
@@ -370,12 +376,24 @@ class Policy:
         return 2 * self.size - len(self.serving) - len(self.spares) - len(self.closing)
 
     def _note_giving_up(self, waited: float, now: float) -> None:
+        """A caller is no sign of overload if others are content to wait much longer than it did."""
         if not self.waiters:
-            self.overloaded_until = 0.0
-        elif waited >= SHORTEST_PATIENCE:
-            if not self.is_overloaded(now):
-                self.effects.append(OVERLOAD)
-            self.overloaded_until = now + CALM
+            self.overloaded_until = self.misses = 0.0
+        elif waited >= SHORTEST_PATIENCE and self._longest_wait(now) <= 2 * waited:
+            self.patience = max(self.patience, waited) if self.misses else waited
+            self.misses = min(self.misses + 1, 2 * MISSES_IN_OVERLOAD)
+            if self.misses >= MISSES_IN_OVERLOAD:
+                if not self.is_overloaded(now):
+                    self.effects.append(OVERLOAD)
+                self.overloaded_until = now + CALM
+
+    def _note_serving(self) -> None:
+        self.misses = max(0.0, self.misses - MADE_UP_BY_SERVING)
+        if not self.waiters:
+            self.overloaded_until = self.misses = 0.0
+
+    def _longest_wait(self, now: float) -> float:
+        return now - next(iter(self.waiters)).since
 
     def _seat_spares(self, wanted: int, now: float) -> None:
         while self.spares:
@@ -418,9 +436,9 @@ class Policy:
         elif slot.old and self.spares:
             self.discard(slot, "lifetime", False, now)
         elif self.waiters:
-            waiter = self.waiters.popitem(self.is_overloaded(now))[0]
-            if not self.waiters:
-                self.overloaded_until = 0.0
+            newest_first = self.is_overloaded(now) and self._longest_wait(now) <= OUTLASTS * self.patience
+            waiter = self.waiters.popitem(newest_first)[0]
+            self._note_serving()
             waiter.slot = slot
             self._lend(slot, waiter.thread, now)
             slot.waited = now - waiter.since

@@ -35,7 +35,6 @@ cdef class Statement:
     cdef readonly bint is_script
     cdef bint is_set  # it is a single SET
     cdef readonly bint controls_transaction
-    cdef bint left_transaction  # an earlier statement ended a transaction, and no transaction control followed
     cdef bint may_reset  # it may reset a setting to the value that the backend started with
     cdef bint ends_transaction  # its last statement ends a transaction, and begins no other
     cdef bint stands_alone  # it may refuse to run inside a transaction block, or commit by itself
@@ -53,7 +52,7 @@ cdef class Statement:
     cdef bint in_conflict_target  # the scan is between ON CONFLICT and DO
     cdef bint sets_path  # it probably sets search_path; this only picks the facts that later statements are judged by
     cdef bint has_literal, has_naming_type
-    cdef bint can_be_guarded  # it is one query, and `mentions` lists its names reliably
+    cdef readonly bint can_be_guarded  # it is one query, and `mentions` lists its names reliably
     cdef str why_not_guarded
     cdef str why_not_kept  # why it may not stay prepared, as when its parse evaluates 'now'; None if it may
 
@@ -63,6 +62,7 @@ cdef class Statement:
     cdef int note_first_word(self, bytes word, bytes following) except -1
     cdef int note_word(self, bytes first, bytes previous, bytes word, char following) except -1
     cdef int note_literal(self, bytes literal) except -1
+    cdef Py_ssize_t weight(self) noexcept
     cdef bint may_commit(self, bint autocommit) noexcept
     cdef bint leaves_one_open(self, bint found_one) noexcept
     cdef bint uses_once(self, int position) except -1

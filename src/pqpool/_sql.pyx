@@ -15,6 +15,7 @@ cdef enum:
     LONGEST_LABEL = 1024
     MOST_KEPT_BYTES = 8 * 1024 * 1024
     STATEMENT_BYTES = 2048  # the memory charged for each statement, on top of its text
+    PLACEHOLDER_BYTES = 100
 
 cdef bytes ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 cdef dict KINDS = {
@@ -158,7 +159,6 @@ cdef class Statement:
         if not self.ends:
             self.kind = kind
         self.is_set = word == b"set" and not self.ends
-        self.left_transaction = (self.left_transaction or self.ends_transaction) and kind != COMMIT and kind != CONTROL
         self.ends_transaction = kind == COMMIT or word in (b"rollback", b"abort")
         self.stands_alone |= word in ALWAYS_ALONE or (self.ends_transaction and following == b"prepared")
         self.may_reset |= word in (b"reset", b"discard")
@@ -227,6 +227,10 @@ cdef class Statement:
             at = end
         self.shown = b"".join(parts).decode().strip()
         return self.shown
+
+    cdef Py_ssize_t weight(self) noexcept:
+        """About how many bytes it takes."""
+        return STATEMENT_BYTES + 3 * len(self.sql) + PLACEHOLDER_BYTES * (len(self.casts) + len(self.ends))
 
     cdef bint may_commit(self, bint autocommit) noexcept:
         """Whether running it may commit work. In autocommit any statement may, as a view or function can write."""
@@ -392,7 +396,7 @@ cpdef Statement statement_for(text):
         raise ProgrammingError("sql holds a lone surrogate, which UTF-8 cannot carry") from None
     statement = new_statement(text, sql)
     if len(statement.sql) <= LONGEST_CACHED_SQL:
-        kept_bytes += STATEMENT_BYTES + 2 * len(statement.sql)
+        kept_bytes += statement.weight()
         if kept_bytes > MOST_KEPT_BYTES:
             kept_bytes = 0
             statements.clear()
@@ -416,3 +420,22 @@ def split_statements(sql):
     cdef Statement script = statement_for(sql)
     starts = [0] + [end + 1 for end in script.ends]
     return [script.sql[start:end].decode().strip() for start, end in zip(starts, script.ends)]
+
+
+def tokens_of(str text):
+    """The text's names, literals, numbers, placeholders, operators and punctuation, as they are written."""
+    cdef bytes sql = text.encode()
+    cdef const char* at = past_blanks(sql)
+    cdef const char* end
+    tokens = []
+    while at[0]:
+        if (end := past_literal(at)) == at and (end := past_name(at)) == at:
+            if is_digit(at[0]) or at[0] == c"$":
+                end = past_word(at)
+            else:
+                end = at + 1 + (at[0] == c":" and at[1] in b":=" or at[0] == at[1] == c".")
+                while is_in_operator(at[0]) and is_in_operator(end[0]) and past_blanks(end) == end:
+                    end += 1
+        tokens.append(at[:end - at].decode())
+        at = past_blanks(end)
+    return tokens

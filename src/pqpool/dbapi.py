@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import contextlib
 import datetime
-import functools
 import itertools
 import re
 from collections.abc import Coroutine, Iterable, Iterator
@@ -115,12 +114,12 @@ class _Column(NamedTuple):
     null_ok: None = None
 
 
-@functools.lru_cache(256)
+@driver.bounded_cache(2, lambda names, oids: 200 * len(names))
 def _description(names: tuple[str, ...], oids: tuple[int, ...]) -> tuple[_Column, ...]:
     return tuple(map(_Column, names, oids))
 
 
-@functools.lru_cache(256)
+@driver.bounded_cache(2, lambda sql: 2 * len(sql))
 def _with_our_placeholders(sql: str) -> str:
     """SQL that has only psycopg's, as callers of `pandas.read_sql` write it. Any other stays as it is."""
     bare = driver.statement_for(sql).without_literals

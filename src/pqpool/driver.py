@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from pqpool import _core
+from pqpool._caching import bounded_cache
 from pqpool._client import client
 from pqpool._client.client import ExplicitTransaction as Transaction
 from pqpool._client.client import (
@@ -21,10 +22,13 @@ from pqpool._client.client import (
     is_failed,
     is_inert,
     is_lazy,
+    is_plain,
     repeat,
     replace_settings,
     session_of,
+    set_lazy_transactions,
     set_up,
+    time_zone_of,
     trace,
 )
 from pqpool._connect.conninfo import Conninfo, check_lone_user
@@ -36,6 +40,7 @@ from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_literal
 from pqpool._session.session import Request, Session, can_be_local
+from pqpool._setters import settings_set_by
 from pqpool._sql import Statement, split_statements, statement_for
 from pqpool._stats import DURATION_BUCKETS, Observer
 from pqpool._types.types import Types
@@ -57,12 +62,14 @@ __all__ = [
     "acquire_lazily",
     "apply_settings",
     "begin",
+    "bounded_cache",
     "can_be_local",
     "check_lone_user",
     "checked_settings",
     "close",
     "column_sizes",
     "decode",
+    "decoders_of",
     "execute",
     "execute_each",
     "execute_many",
@@ -72,6 +79,7 @@ __all__ = [
     "is_failed",
     "is_inert",
     "is_lazy",
+    "is_plain",
     "let_go",
     "min_size_of",
     "observers_of",
@@ -84,11 +92,14 @@ __all__ = [
     "reset_of",
     "run",
     "session_of",
+    "set_lazy_transactions",
     "set_up",
+    "settings_set_by",
     "setup_of",
     "split_statements",
     "start",
     "statement_for",
+    "time_zone_of",
     "trace",
     "unopened_pool",
     "wait_of",
@@ -107,10 +118,18 @@ def execute(conn: AnyConnection, sql: str, params: Params = ()) -> Coroutine[Any
 
 
 def execute_each(
-    conn: AnyConnection, sql: str, params: Params = (), cache: bool = True
+    conn: AnyConnection, sql: str, params: Params = (), cache: bool = True, decoders: Types | None = None
 ) -> Coroutine[Any, Any, list[Result[tuple[Any, ...]]]]:
-    """As `execute`, but with a result for each statement of a script. The rows are plain tuples."""
-    return client.query(conn, sql, params, ..., cache, EACH_RESULT, tuple, True)
+    """As `execute`, but with a result for each statement of a script. The rows are plain tuples.
+
+    `decoders`, from `decoders_of`, replace the pool's for this call.
+    """
+    return client.query(conn, sql, params, ..., cache, EACH_RESULT, tuple, True, decoders)
+
+
+def decoders_of(oids: Collection[int]) -> Types:
+    """Decoders for these built-in types alone. A value of any other type is then read as the server's own text."""
+    return Types().only(oids)
 
 
 def execute_many(conn: AnyConnection, sql: str, rows: Iterable[Params]) -> Coroutine[Any, Any, Result[Row]]:
@@ -139,7 +158,7 @@ def acquire(pool: AnyPool, blocking: bool, lazy: bool = False) -> Coroutine[Any,
 def acquire_lazily(
     pool: AnyPool, blocking: bool, known: dict[Session, Any] | None = None
 ) -> Coroutine[Any, Any, AnyConnection]:
-    """A lazy borrow that fails at once, as an ordinary one would, if the server is down.
+    """A borrow that is lazy outside transactions. It fails at once, as an ordinary one would, if the server is down.
 
     Given `known`, it is an ordinary one if it finds an idle connection that has been in use, and whose session is
     no key there.

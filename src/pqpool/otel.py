@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from opentelemetry import metrics, trace
 from opentelemetry.metrics import CallbackOptions, Observation
@@ -17,17 +17,16 @@ from pqpool import driver
 __all__ = ["instrument"]
 
 POOL_NAME = "db.client.connection.pool.name"
-_NAME = r'(?:[^\W\d]\w*|"[^"]+")'
-SUMMARY_PARTS = re.compile(
-    rf"""(?:^|;)[\s(]*([a-z]+)|(?<!for\s)\b(select|insert|update|delete|merge)\b
-    |(?:(?<=\bfrom\s)|(?<=\bjoin\s)|(?<=\binto\s)|(?<=\bupdate\s)|(?<=\bcall\s))
-    (?!(?:set|skip|of|nowait|lateral|only)\b)({_NAME}(?:\.{_NAME})*)""",
-    re.IGNORECASE | re.VERBOSE,
-)
+_NAME = r'(?:[^\W\d][\w$]*|"[^"]+")'
+TOKENS = re.compile(rf"{_NAME}(?:\.{_NAME})*|\S").findall
+OPERATIONS = {"select", "insert", "update", "delete", "merge"}
+BEFORE_TARGET = {"from", "join", "into", "update", "call"}
+NO_TARGETS = {"set", "skip", "of", "nowait", "lateral", "only", "stdin"}
 LONGEST_SUMMARY = 255
+MOST_SUMMARIES = 500  # in one pool's metrics. Names can be made up as a program runs, and each makes a time series
 
-# The SDK keeps only the first callback given for an instrument's name, so one must serve every pool.
-_observed: weakref.WeakKeyDictionary[metrics.Meter, weakref.WeakSet[_Tracing]] = weakref.WeakKeyDictionary()
+_observers: weakref.WeakSet[_Tracing] = weakref.WeakSet()
+_providers_with_gauges: weakref.WeakSet[metrics.MeterProvider] = weakref.WeakSet()
 
 
 def instrument(
@@ -46,21 +45,23 @@ def instrument(
         The observer that does it. Pass it to the pool's `remove_observer` to stop.
     """
     meter = metrics.get_meter("pqpool", pqpool.__version__, meter_provider)
-    observer = _Tracing(pool, trace.get_tracer("pqpool", pqpool.__version__, tracer_provider), meter)
-    if meter not in _observed:
-        _observed[meter] = weakref.WeakSet()
-        _add_gauges(meter, _observed[meter])
-    _observed[meter].add(observer)
+    observer = _Tracing(pool, trace.get_tracer("pqpool", pqpool.__version__, tracer_provider), meter, meter_provider)
+    if observer.provider() not in _providers_with_gauges:
+        _providers_with_gauges.add(observer.provider())
+        _add_gauges(meter, observer.provider)
+    _observers.add(observer)
     pool.add_observer(observer)
     return observer
 
 
-def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> None:
+def _add_gauges(meter: metrics.Meter, provider: Callable[[], metrics.MeterProvider | None]) -> None:
+    """The SDK keeps only the first callback for an instrument's name, so each serves all the pools of its provider."""
+
     def add(
         name: str, unit: str, read: Callable[[driver.AnyPool], dict[str, int]], prefix: str = "db.client.connection"
     ) -> None:
         def callback(options: CallbackOptions) -> Iterator[Observation]:
-            for observer in list(observers):
+            for observer in [observer for observer in _observers.copy() if observer.provider() is provider()]:
                 pool = observer.pool()
                 if pool is not None and not pool.closed and observer in driver.observers_of(pool):
                     for state, value in read(pool).items():
@@ -78,22 +79,44 @@ def _add_gauges(meter: metrics.Meter, observers: weakref.WeakSet[_Tracing]) -> N
     add("overloaded", "{pool}", lambda pool: {"": int(pool.stats().overloaded)}, "pqpool")
 
 
-@functools.lru_cache(1024)
+@driver.bounded_cache(4, lambda start: 2 * len(start))
 def _summary(start: str) -> str:
     """The operations and their targets, as in `INSERT orders SELECT carts`."""
-    parts = SUMMARY_PARTS.findall(" ".join(start.split()))
-    summary = " ".join(target or (first or verb).upper() for first, verb, target in parts)
+    parts: list[str] = []
+    has_operation = [False]  # in each open bracket. Without one, a FROM is that of FETCH, extract() or the like
+    before = previous = ";"
+    for token in TOKENS(start):
+        word, is_name = token.lower(), token[0].isidentifier() or token[0] == '"'
+        if word == "(":
+            has_operation.append(False)
+            if previous == ";":
+                continue
+        elif word == ")":
+            has_operation = has_operation[:-1] or [False]
+        elif (previous == ";" and word.isalpha()) or (word in OPERATIONS and previous not in ("for", "key")):
+            parts.append(word.upper())
+            has_operation[-1] = word in OPERATIONS
+        elif is_name and previous in BEFORE_TARGET and word not in NO_TARGETS:
+            is_target = previous != "from" or (has_operation[-1] and before != "distinct")
+            parts += [token] * is_target
+        before, previous = previous, word
+    summary = " ".join(parts)
     return summary if len(summary) <= LONGEST_SUMMARY else summary[: LONGEST_SUMMARY + 1].rpartition(" ")[0]
 
 
 class _Tracing(pqpool.Observer):
-    def __init__(self, pool: driver.AnyPool, tracer: trace.Tracer, meter: metrics.Meter) -> None:
+    def __init__(
+        self, pool: driver.AnyPool, tracer: trace.Tracer, meter: metrics.Meter, provider: metrics.MeterProvider | None
+    ) -> None:
         def histogram(name: str) -> metrics.Histogram:
             return meter.create_histogram(
                 f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=driver.DURATION_BUCKETS
             )
 
         self.pool = weakref.ref(pool)
+        # The global provider is looked up each time, as it may be set later.
+        self.provider: Callable[[], Any] = metrics.get_meter_provider if provider is None else weakref.ref(provider)
+        self._summaries: set[str] = set()
         self.of_pool = {POOL_NAME: pool.name}
         self._tracer = tracer
         self._operation_duration = histogram("operation.duration")
@@ -130,7 +153,10 @@ class _Tracing(pqpool.Observer):
             attributes["error.type"] = sqlstate or type(error).__qualname__
             if sqlstate:
                 attributes["db.response.status_code"] = sqlstate
-        self._operation_duration.record(took, attributes)
+        if len(self._summaries) < MOST_SUMMARIES:
+            self._summaries.add(summary)
+        is_listed = summary in self._summaries or not summary
+        self._operation_duration.record(took, attributes if is_listed else attributes | {"db.query.summary": "other"})
         if batch_size > 1:
             attributes["db.operation.batch.size"] = batch_size
         span = self._tracer.start_span(

@@ -4,7 +4,7 @@ import pytest
 
 import pqpool
 from pqpool.testing import temporary_server
-from tests.support.helpers import warm
+from tests.support.helpers import eventually, warm
 from tests.support.relay import READY, Link, batches, message, relay, sql_of, with_sql
 from tests.support.servers import pgpool
 
@@ -58,6 +58,21 @@ def test_pgpool_is_refused_where_it_routes_reads(cluster, config):
 def test_it_works_where_it_does_not(cluster):
     with pgpool(*cluster, extra="load_balance_mode = off") as conninfo:
         assert serves_a_tenant(conninfo)
+
+
+def test_it_is_refused_once_it_is_restarted_to_route_reads(cluster, cleanup):
+    with pgpool(*cluster, extra="load_balance_mode = off") as conninfo:
+        pool = cleanup.enter_context(pqpool.Pool.create(conninfo, size=2, wait=0.5))
+        assert pool.query("table t", settings=AS_A) == [("a",)]
+    port = int(pqpool.Conninfo.parse(conninfo)["port"])
+    with pgpool(*cluster, extra="load_balance_mode = on", port=port):
+        eventually(lambda: "load_balance_mode" in refusal_by(pool))
+
+
+def refusal_by(pool):
+    with pytest.raises(pqpool.OperationalError) as refused:
+        pool.query("table t", settings=AS_A)
+    return str(refused.value)
 
 
 def test_also_if_every_reset_has_to_discard_plans(cluster, cleanup, caplog):

@@ -28,3 +28,9 @@ def request():
 
 def in_use():
     return connections["default"].pool.stats().in_use
+
+
+def warm_up(work):
+    for _ in range(4):
+        with request():
+            work()

@@ -15,6 +15,7 @@ import pqpool
 from pqpool.testing import _programs, temporary_server
 from tests.support.helpers import PYTHON, ROOT, eventually, keep_sanitizer_from_children, run_program
 
+ROLES = (ROOT / "examples/notes/roles.sql").read_text()
 SUITE = """
 import os
 
@@ -61,6 +62,10 @@ def note():
 """
 
 
+def as_site(server):
+    return server.replace("postgres@", "notes_site@")
+
+
 def variables(server, folder):
     return os.environ | {
         "DATABASE_URL": server,
@@ -73,7 +78,9 @@ def variables(server, folder):
 
 
 @pytest.fixture
-def run(server, tmp_path):
+def run(server, admin, tmp_path):
+    admin.execute(ROLES)
+
     def run(*command, server=server):
         done = subprocess.run(
             [*PYTHON, *command], cwd=tmp_path, env=variables(server, tmp_path), capture_output=True, text=True
@@ -143,10 +150,12 @@ def test_each_task_of_a_prefork_celery_worker_starts_clean(run, server, tmp_path
 )
 def test_the_example_keeps_tenants_apart_through_a_restart(run, tmp_path, cleanup, serving):
     server = cleanup.enter_context(temporary_server())
+    with pqpool.connect(server) as owner:
+        owner.execute(ROLES)
     run("-m", "django", "migrate", server=server)
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=256))
     command = f"-m gunicorn --preload -w 2 -b fd://{listener.fileno()} {serving}".split()
-    site = subprocess.Popen([*PYTHON, *command], env=variables(server, tmp_path), pass_fds=[listener.fileno()])
+    site = subprocess.Popen([*PYTHON, *command], env=variables(as_site(server), tmp_path), pass_fds=[listener.fileno()])
     cleanup.enter_context(site)
     cleanup.callback(site.terminate)
 
@@ -181,6 +190,20 @@ def test_the_example_keeps_tenants_apart_through_a_restart(run, tmp_path, cleanu
         finally:
             has_restarted.set()
         assert all(len(stored) >= 3 for stored in results)
+
+
+def test_in_the_example_a_query_outside_a_block_sees_no_tenant(run, server, admin):
+    run("-m", "django", "migrate")
+    admin.execute("insert into notes_note (tenant, text) values ('a', 'secret')")
+    program = """if True:
+        import concurrent.futures, django
+        django.setup()
+        from examples.notes.models import Note
+        from pqpool.django import using_settings
+        with using_settings({"role": "notes_tenant", "app.tenant": "a"}):
+            print(Note.objects.count(), concurrent.futures.ThreadPoolExecutor().submit(Note.objects.count).exception())
+    """
+    assert run("-c", program, server=as_site(server)) == "1 permission denied for table notes_note\n"
 
 
 def test_geodjango(admin, server, monkeypatch):

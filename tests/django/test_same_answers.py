@@ -19,6 +19,7 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 from psycopg.types.numeric import FloatLoader, Int2
 from psycopg.types.range import Range
+from psycopg.types.string import TextLoader
 
 import pqpool
 from tests.django.models import Author, Book
@@ -312,6 +313,49 @@ def test_adapters_that_are_registered_with_a_connection_last_as_long_as_it(confi
     assert check_same(lambda using: value("select 1.5", None, using)) == "1.5"
     connections["default"].close()
     assert repr(value("select 1.5")) == "Decimal('1.5')"
+
+
+def test_copy_writes_each_value_as_its_given_type(configure, admin):
+    def copied(using):
+        with connections[using].cursor() as cursor:
+            with cursor.copy("copy documents from stdin") as copy:
+                copy.set_types(["jsonb"])
+                for document in ([], "12", {"a": 1}, None):
+                    copy.write_row([document])
+            return rows("select body::text from documents", None, using)
+
+    admin.execute("create table documents (body jsonb)")
+    assert check_same(copied) == repr([("[]",), ('"12"',), ('{"a": 1}',), (None,)])
+
+
+@pytest.mark.parametrize(
+    ("type_", "text"),
+    [("uuid", str(uuid.UUID(int=7))), ("numeric", "0.0000000001"), ("float8", "Infinity"), ("date", "infinity")],
+)
+def test_a_users_loader_gets_the_servers_text(configure, type_, text):
+    def load(using):
+        with connections[using].cursor() as cursor:
+            cursor.adapters.register_loader(type_, TextLoader)
+            return cursor.execute(f"select '{text}'::{type_}, array['{text}'::{type_}]").fetchone()
+
+    assert check_same(load) == repr((text, [text]))
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_moments_after_set_time_zone_and_in_the_repeated_hour(configure, use_tz):
+    def read(using):
+        rows("set time zone 'Europe/Berlin'", None, using)
+        return rows("select t, array[t] from (values ('2020-10-25 00:30Z'::timestamptz), (%s)) v (t)", [MOMENT], using)
+
+    with override_settings(USE_TZ=use_tz, TIME_ZONE="Europe/Berlin"):
+        configure()
+        assert "datetime" in check_same(read)
+        assert "datetime" in check_same(lambda using: rows("select %s::timestamptz", [MOMENT], using))
+
+
+@pytest.mark.parametrize("number", [-(2**31), 2**31, -(2**63), 2**63, -(2**15)])
+def test_the_least_integer_can_be_negated(configure, number):
+    assert check_same(lambda using: int(value("select - %s", [number], using))) == repr(-number)
 
 
 def test_the_log_of_queries_has_their_values(library):

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 import pqpool
 from pqpool import otel
 from pqpool.prometheus import PoolCollector
-from tests.support.helpers import eventually
+from tests.support.helpers import eventually, run_program
 
 
 def test_spans_follow_the_conventions_and_hold_no_value(server):
@@ -49,9 +49,10 @@ def test_spans_follow_the_conventions_and_hold_no_value(server):
         ("insert into t select 1 on conflict (id) do update set note = 'from Xyzzy'", "INSERT t SELECT UPDATE"),
         ('/* select */ with d as (delete from "t") update t set id = 2', 'WITH DELETE "t" UPDATE t'),
         (" union all ".join(["select from t"] * 50), " ".join(["SELECT t"] * 28)),
+        ("select extract(year from at), id is distinct from id from t, now() at", "SELECT t"),
         ("", "postgres"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_span_is_named_for_its_operations_and_tables(server, table, sql, summary):
     spans, tracing = InMemorySpanExporter(), TracerProvider()
@@ -117,6 +118,43 @@ def test_opentelemetry_metrics_cover_every_pool(make_pool):
     }
     assert {key: found.get(key) for key in expected} == expected
     assert db_metrics.DB_CLIENT_OPERATION_DURATION in {key[0] for key in found}
+
+
+def test_made_up_names_give_a_bounded_number_of_time_series(server, monkeypatch):
+    def summaries():
+        metrics = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+        (durations,) = (metric for metric in metrics if metric.name == db_metrics.DB_CLIENT_OPERATION_DURATION)
+        return {point.attributes[db_attributes.DB_QUERY_SUMMARY] for point in durations.data.data_points}
+
+    monkeypatch.setattr(otel, "MOST_SUMMARIES", 5, raising=False)
+    with pqpool.Pool.create(server, size=1) as pool:
+        otel.instrument(pool, TracerProvider(), MeterProvider([reader := InMemoryMetricReader()]))
+        for number in range(20):
+            with pool.transaction() as conn:
+                conn.execute(f'declare "cursor_{number}" cursor for select 1')
+                conn.execute(f'fetch forward 100 from "cursor_{number}"')
+        assert summaries() - {"COMMIT"} == {"DECLARE", "FETCH"}
+        for number in range(20):
+            pool.execute(f"with made_{number} as (select) select from made_{number}")
+        assert len(summaries()) == 6 and "other" in summaries()
+
+
+def test_pools_that_are_instrumented_before_the_provider_is_set_all_report(server):
+    program = """
+        import sys, pqpool.otel
+        from opentelemetry import metrics
+        from opentelemetry.sdk.metrics import MeterProvider, export
+
+        pools = [pqpool.Pool.create(sys.argv[1], size=1, name=name) for name in "abc"]
+        for pool in pools[:2]:
+            pqpool.otel.instrument(pool)
+        metrics.set_meter_provider(MeterProvider([reader := export.InMemoryMetricReader()]))
+        pqpool.otel.instrument(pools[2])
+        for metric in reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics:
+            if metric.name == "db.client.connection.max":
+                print(*sorted(name for point in metric.data.data_points for name in point.attributes.values()))
+    """
+    assert run_program(program, server) == "a b c\n"
 
 
 def test_the_prometheus_collector(make_pool):

@@ -15,7 +15,7 @@ from tests.support.helpers import backends, borrow_all, eventually, in_backgroun
 NO_WATCH = {"client_connection_check_interval": 0}
 
 
-def test_the_newest_waiter_is_served_first_from_a_giving_up_until_the_queue_has_drained(server, caplog):
+def test_the_newest_waiter_is_served_first_from_several_giving_up_until_the_queue_has_drained(server, caplog):
     async def served(pool, gives_up):
         async def borrow(number):
             async with pool.connection():
@@ -23,22 +23,23 @@ def test_the_newest_waiter_is_served_first_from_a_giving_up_until_the_queue_has_
 
         order = []
         async with pool.connection():
-            tasks = [asyncio.create_task(borrow(number)) for number in range(4)]
-            await asyncio.sleep(0.05)
-            if gives_up:
+            tasks = [asyncio.create_task(borrow(number)) for number in range(7)]
+            await asyncio.sleep(0.2)
+            for _ in range(gives_up):
                 tasks.pop(0).cancel()
                 await asyncio.sleep(0)
-            assert pool.stats().overloaded == registry.get_sample_value("pqpool_overloaded", {"pool": "p"}) == gives_up
+            is_overloaded = registry.get_sample_value("pqpool_overloaded", {"pool": "p"})
+            assert pool.stats().overloaded == is_overloaded == (gives_up > 1)
         await asyncio.gather(*tasks)
         return order
 
     async def main():
         async with await pqpool.AsyncPool.create(server, size=1, name="p") as pool:
             registry.register(PoolCollector(pool))
-            return [await served(pool, gives_up) for gives_up in (False, True, False, True)]
+            return [await served(pool, gives_up) for gives_up in (1, 4, 1, 4)]
 
     registry = CollectorRegistry()
-    assert asyncio.run(main()) == [[0, 1, 2, 3], [3, 2, 1]] * 2
+    assert asyncio.run(main()) == [[1, 2, 3, 4, 5, 6], [6, 5, 4]] * 2
     assert caplog.text.count("overloaded") == 1
 
 

@@ -10,7 +10,17 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from pqpool._policy import CALM, OVERLOAD, SHORTEST_PATIENCE, STALLED, Attempt, Policy, State, Waiter
+from pqpool._policy import (
+    CALM,
+    MISSES_IN_OVERLOAD,
+    OVERLOAD,
+    SHORTEST_PATIENCE,
+    STALLED,
+    Attempt,
+    Policy,
+    State,
+    Waiter,
+)
 
 picks = st.integers(0, 100)
 
@@ -29,7 +39,7 @@ class Model(RuleBasedStateMachine):
         self.held, self.asleep, self.woken, self.attempts, self.checks, self.closing = [], [], [], [], [], []
         self.open = set()
         self.draining = []
-        self.gave_up_at = -math.inf
+        self.gave_up_at, self.giving_ups = -math.inf, 0
         self.largest = size
         self.policy.replenish(self.now)
 
@@ -37,12 +47,12 @@ class Model(RuleBasedStateMachine):
         effects, self.policy.effects = self.policy.effects, []
         for effect in effects:
             if isinstance(effect, Waiter):
-                newest_first = self.is_overloaded() and not self.policy.closed
-                assert effect is self.asleep.pop(-1 if newest_first else 0), "served out of order"
+                is_newest = effect is self.asleep[-1] and self.may_be_overloaded()
+                assert effect is self.asleep.pop(-1 if is_newest else 0), "served out of order"
                 assert effect.slot is not None or self.policy.closed
                 self.woken.append(effect)
             elif effect is OVERLOAD:
-                assert self.is_overloaded()
+                assert self.may_be_overloaded()
             elif isinstance(effect, Attempt):
                 self.attempts.append(effect)
             elif effect.state is State.GONE:
@@ -51,14 +61,14 @@ class Model(RuleBasedStateMachine):
                 jobs = {State.CHECKING: self.checks, State.DRAINING: self.draining, State.CLOSING: self.closing}
                 jobs[effect.state].append(effect)
         if not self.asleep:
-            self.gave_up_at = -math.inf
+            self.giving_ups = 0
 
-    def is_overloaded(self):
-        return self.now < self.gave_up_at + CALM
+    def may_be_overloaded(self):
+        return self.giving_ups >= MISSES_IN_OVERLOAD and self.now < self.gave_up_at + CALM
 
     def note_giving_up(self, waited):
         if waited >= SHORTEST_PATIENCE:
-            self.gave_up_at = self.now
+            self.gave_up_at, self.giving_ups = self.now, self.giving_ups + 1
 
     @rule()
     def borrow(self):
@@ -96,7 +106,7 @@ class Model(RuleBasedStateMachine):
     def give_up_a_statement(self, pick):
         slot = take(self.held, pick)
         if slot.waited > self.now - slot.since:
-            self.note_giving_up(slot.waited)
+            self.note_giving_up(slot.waited + self.now - slot.since)
         self.policy.drain(slot, self.now)
 
     @precondition(lambda self: self.draining)
@@ -158,7 +168,7 @@ class Model(RuleBasedStateMachine):
         serving = lent + policy.idle + self.checks + self.draining
         assert len(serving) == len(set(serving)) <= (policy.size if policy.idle else self.largest)
         assert len(self.open) <= 2 * self.largest, "too many backends"
-        assert policy.is_overloaded(self.now) == self.is_overloaded()
+        assert self.may_be_overloaded() or not policy.is_overloaded(self.now)
         assert (set(serving), len(lent)) == (policy.serving, policy.lent)
         assert {slot.session for slot in serving + policy.spares + self.closing} == self.open
         assert list(policy.waiters) == self.asleep
@@ -297,15 +307,34 @@ def test_a_spike_is_served_at_capacity_and_leaves_no_trace(duration):
     assert sum(completed[5:]) / 3 == pytest.approx(0.75, abs=0.05)
 
 
-def test_one_caller_who_gives_up_does_not_starve_the_others_of_a_closed_loop():
-    policy = filled(1)
-    slot = policy.take(1, 0)
-    leaver, oldest, newest = waiters = [Waiter(None, 1) for _ in range(3)]
-    for waiter in waiters:
-        policy.enqueue(waiter, False, 0)
-    policy.cancel(leaver, 1)
-    policy.give_back(slot, 1)
-    assert policy.withdraw(newest, 1) is slot
-    policy.enqueue(Waiter(None, 1), False, 1)
-    policy.give_back(slot, 1 + CALM)
-    assert oldest.slot is slot
+def longest_wait_in_a_closed_loop(impatient, patience, callers=20, size=4, duration=0.01):
+    """Each caller comes straight back. The share `impatient` of their calls give up after `patience` in the queue."""
+    policy, rng, order, events, waits = filled(size), random.Random(0), itertools.count(), [], []
+
+    def call(now):
+        policy.enqueue(waiter := Waiter(None, 1), False, now)
+        if rng.random() < impatient:
+            heapq.heappush(events, (now + patience, next(order), waiter))
+
+    for _ in range(callers):
+        call(0)
+    now = 0
+    while now < 10:
+        effects, policy.effects = policy.effects, []
+        for waiter in filter(lambda effect: effect is not OVERLOAD, effects):
+            waits.append(now - waiter.since)
+            heapq.heappush(events, (now + duration * rng.uniform(0.9, 1.1), next(order), waiter.slot))
+        now, _, due = heapq.heappop(events)
+        if not isinstance(due, Waiter):
+            policy.give_back(due, now)
+            call(now)
+        elif due in policy.waiters:
+            policy.cancel(due, now)
+            call(now)
+    return max(*waits, *(now - waiter.since for waiter in policy.waiters))
+
+
+@pytest.mark.parametrize("patience", [0.015, 0.03])
+@pytest.mark.parametrize("impatient", [0.01, 0.05, 0.3])
+def test_callers_who_give_up_starve_no_patient_one(impatient, patience):
+    assert longest_wait_in_a_closed_loop(impatient, patience) < 0.1

@@ -5,9 +5,8 @@ import sqlalchemy as sa
 
 import pqpool
 from pqpool import driver
-from pqpool.sqlalchemy._set_up import SetUp, _values_of
+from pqpool.sqlalchemy._set_up import SetUp
 from tests.sqlalchemy.support import PID, WHO, on_both_engines, on_driver, run_at
-from tests.support.helpers import backends, eventually
 from tests.support.servers import pgbouncer
 
 
@@ -69,11 +68,12 @@ HANDLERS = {
     "a savepoint": (["set app.who = a", "savepoint s; set app.who = b", "rollback to s; release s"], WHO, "a", 0),
     "a value that differs each time": (
         ["select set_config('app.who', random()::text, false)", f"insert into seen values ({WHO})"],
-        f"{WHO} = (table seen)",
+        f"{WHO} in (table seen)",
         True,
         0,
     ),
     "a name that is computed": (["select set_config('app.' || 'who', 'c', false)", "select log_in()"], WHO, "c", 1),
+    "a name that a function joins": (["select set_config(concat_ws('.', 'app', 'who'), 'eu', false)"], WHO, "eu", 0),
     "a setting that is emptied": (["select set_config('search_path', '', false)"], "current_schema()", None, 0),
     "a channel": (["do $$ begin listen own; end $$"], "pg_listening_channels()", "own", 0),
     "a name that a function passes on": (["select pass_on()"], WHO, "p", 0),
@@ -104,11 +104,16 @@ HANDLERS = {
     "a session user": (["set session authorization clerk"], "session_user::text", "clerk", 0),
     "a role": (["select log_in()", "set role clerk"], "current_user::text", "clerk", 1),
 }
+# Those that consist of direct settings and plain statements. After any other, a connection serves one checkout.
+RESTORED = {
+    *("a savepoint", "a setting that is emptied", "a quoted name", "a library", "a session user"),
+    "a setting that the role may not make",
+}
 
 
 @pytest.mark.parametrize("handler", HANDLERS)
 @on_both_engines
-def test_a_connect_handlers_writes_happen_once_and_its_session_state_holds(engines, admin, handler):
+def test_a_connect_handlers_writes_happen_once_for_each_connection_and_its_state_holds(engines, admin, handler):
     statements, shown, expected, writes = HANDLERS[handler]
     admin.execute("""create table log (at timestamptz); create table seen (who text); create role clerk;
         create function log_in() returns void language sql as 'insert into log default values';
@@ -126,89 +131,44 @@ def test_a_connect_handlers_writes_happen_once_and_its_session_state_holds(engin
 
     @sa.event.listens_for(engine, "connect")
     def set_up(connection, record):
-        for sql in [*statements, "select pg_notify('hello', '')"]:
+        for sql in [*statements, "notify hello"]:
             connection.cursor().execute(sql)
 
+    pids = set()
     for _ in range(3):
         with engine.connect() as conn:
             assert conn.exec_driver_sql(f"select {shown}").scalar() == expected
-    assert admin.query_value("select count(*) from log") == writes
-    assert len(list(admin.notifications(timeout=0))) == 1
+            pids.add(conn.scalar(PID))
+    assert admin.query_value("select count(*) from log") == writes * len(pids)
+    assert len(list(admin.notifications(timeout=0))) == len(pids) == (1 if handler in RESTORED else 3)
 
 
-@on_both_engines
-def test_no_effect_of_a_connect_handlers_function_is_repeated(engines, admin):
-    admin.execute("""create table once (n int primary key); create sequence s; create sequence far; listen hello;
-        create function greet() returns void language plpgsql as 'begin notify hello; end';
-        create function count_up() returns int8 return nextval('s');
-        create function fill() returns void language plpgsql as $$ begin
-            if not exists(select from once) then insert into once values (1); end if;
-            perform set_config('app.who', 'filled', false);
-        end $$;
-        create function in_c(regclass) returns int8 language internal as 'nextval_oid'""")
-    engine = engines()
-
-    @sa.event.listens_for(engine, "connect")
-    def set_up(connection, record):
-        for sql in ["select greet()", "select count_up()", "select fill()", "select in_c('far')"]:
-            connection.cursor().execute(sql)
-
-    for _ in range(3):
-        with engine.connect() as conn:
-            assert conn.exec_driver_sql(f"select {WHO}").scalar() == "filled"
-        filled = admin.execute("delete from once").rowcount
-    assert (filled, *admin.query_one("select nextval('s'), nextval('far')")) == (0, 2, 2)
-    assert len(list(admin.notifications(timeout=0))) == 1
-
-
-# What makes the state, how the error names it, and a query that is true where it holds.
+# What makes the state, and a query that is true where it holds.
 WIPED = {
-    "table": ("create temp table mine as select 7 n", "the temporary table mine", "select n = 7 from mine"),
-    "function": (
-        "create function pg_temp.f() returns bool return true",
-        r"the temporary function pg_temp\w*\.f",
-        "select pg_temp.f()",
-    ),
-    "lock": ("select pg_advisory_lock_shared(1)", "an advisory lock", "select pg_advisory_unlock_shared(1)"),
-    "statement": ("prepare p as select true", "the prepared statement p", "execute p"),
-    "cursor": ("declare c cursor with hold for select true", "the held cursor c", "fetch c"),
+    "table": ("create temp table mine as select 7 n", "select n = 7 from mine"),
+    "function": ("create function pg_temp.f() returns bool return true", "select pg_temp.f()"),
+    "lock": ("select pg_advisory_lock_shared(1)", "select pg_advisory_unlock_shared(1)"),
+    "statement": ("prepare p as select true", "execute p"),
+    "cursor": ("declare c cursor with hold for select true", "fetch c"),
     "seed": (
         "select setseed(0.5)",
-        "a seed for random",
         """with a as materialized (select random() r), b as materialized (select r, setseed(0.5) from a)
             select r = random() from b""",
     ),
 }
 
 
-@pytest.mark.parametrize("state", WIPED)
-@on_both_engines
-def test_state_that_the_reset_would_wipe_is_refused_and_the_pool_goes_on(engines, admin, state):
-    sql, named, _ = WIPED[state]
-    admin.execute("create table log (n int)")
-    engine = engines(pool_timeout=5)
-    handler = run_at("connect", engine, "insert into log values (1)", sql)
-    for attempts in (1, 2):
-        with pytest.raises(sa.exc.InvalidRequestError, match=f"left {named}.*`setup`.*`checkout`"):
-            engine.connect()
-        assert (admin.query_value("select count(*) from log"), engine.pool.checkedout()) == (attempts, 0)
-    sa.event.remove(engine, "connect", handler)
-    with engine.connect() as conn:
-        pid = conn.scalar(PID)
-        eventually(lambda: backends(admin) == {pid})
-    assert admin.query_value("select pg_try_advisory_lock(1)")
-
-
 @pytest.mark.parametrize(
     ("sql", "holds"),
     [
+        *WIPED.values(),
         ("select set_config(name, value, false) from config", f"select {WHO} = 'rows'"),
         ("select configure()", f"select {WHO} = 'rows'"),
-        ("select seed()", WIPED["seed"][2]),
+        ("select seed()", WIPED["seed"][1]),
     ],
 )
 @on_both_engines
-def test_state_that_the_server_cannot_show_holds_at_the_price_of_a_connection(engines, admin, caplog, sql, holds):
+def test_state_that_cannot_be_restored_holds_at_the_price_of_a_connection(engines, admin, caplog, sql, holds):
     admin.execute("""create table config as select 'app.who' as name, 'rows' as value;
         create function put(text, text) returns void language plpgsql
             as $$ begin execute format('set %s = %L', $1, $2); end $$;
@@ -226,7 +186,7 @@ def test_state_that_the_server_cannot_show_holds_at_the_price_of_a_connection(en
 @pytest.mark.parametrize("state", WIPED)
 @on_both_engines
 def test_such_state_holds_by_setup_or_checkout_and_no_connect_handler_is_blamed(engines, state, way):
-    sql, _, holds = WIPED[state]
+    sql, holds = WIPED[state]
     engine = engines(pool_size=2, connect_args={"setup": sql} if way == "setup" else {})
     run_at("connect", engine, "select; select set_config('app.who', 'a', false)")
     if way == "checkout":
@@ -238,15 +198,13 @@ def test_such_state_holds_by_setup_or_checkout_and_no_connect_handler_is_blamed(
                 assert conn.exec_driver_sql(f"select {WHO}").scalar() == "a"
 
 
-@pytest.mark.parametrize("change", ["insert into mine values (1)", "create index on mine (n)"])
 @on_both_engines
-def test_a_change_to_a_temporary_table_of_setups_is_refused(engines, admin, change):
-    if "insert" in change and int(admin.query_value("show server_version_num")) < 150000:
-        pytest.skip("the server's count of writes lags")
-    engine = engines(connect_args={"setup": ["create temp table mine (n int)", "create temp table other ()"]})
-    run_at("connect", engine, change)
-    with pytest.raises(sa.exc.InvalidRequestError, match="left the temporary table mine, which"):
-        engine.connect()
+def test_a_change_to_a_temporary_table_of_setups_holds(engines):
+    engine = engines(connect_args={"setup": "create temp table mine (n int)"})
+    run_at("connect", engine, "insert into mine values (1)")
+    for _ in range(3):
+        with engine.connect() as conn:
+            assert conn.exec_driver_sql("table mine").all() == [(1,)]
 
 
 @pytest.mark.parametrize("undone", ["work_mem", "all"])
@@ -296,8 +254,12 @@ def test_a_connect_handler_that_only_reads_adds_nothing_to_a_checkout(engines):
         assert conn.connection.dbapi_connection.set_up == SetUp()
 
 
-def test_a_guess_at_a_setting_that_the_role_may_not_read_is_dropped(admin, server):
+@on_both_engines
+def test_a_setting_that_the_role_may_not_read_back_holds_too(engines, admin, caplog):
     admin.execute("create role reader")
-    with pqpool.connect(server, settings={"role": "reader", "app.a": "1", "app.b": "2"}) as conn:
-        values = driver.run(_values_of(conn, ["app.a", "data_directory", "app.b", "app.none"]))
-    assert values == {"app.a": "1", "app.b": "2"}
+    engine = engines()
+    run_at("connect", engine, "set dynamic_library_path = '$libdir:/opt'", "set role reader")
+    for _ in range(2):
+        with engine.connect() as conn:
+            conn.exec_driver_sql("reset role")
+            assert conn.exec_driver_sql("show dynamic_library_path").scalar() == "$libdir:/opt"

@@ -35,7 +35,8 @@ def schema(admin):
     admin.execute(SCHEMA)
 
 
-def warmed(engine):
+def warmed(engine, **options):
+    engine.update_execution_options(**options)
     for _ in range(6):
         with orm.Session(engine) as session:
             session.execute(WHO)
@@ -48,8 +49,40 @@ def in_use(engine):
 
 
 @on_both_engines
-def test_a_session_holds_nothing_until_it_writes_and_outlives_a_failover(engines, admin):
-    engine = warmed(engines())
+def test_a_transaction_that_stores_its_clock_skips_no_row(engines, admin):
+    admin.execute("create table events (at timestamptz default now()); create table sync as select now() as last")
+    engine, seen = engines(), 0
+    for _ in range(13):
+        with orm.Session(engine) as session, session.begin():
+            seen += len(session.execute(sa.text("select at from events, sync where at > last")).all())
+            admin.execute("insert into events default values")
+            session.execute(sa.text("update sync set last = now()"))
+    assert seen == 12
+
+
+@on_both_engines
+def test_a_transaction_waits_for_its_connection_before_it_reads(engines):
+    """If it waited between its read and its write, the row would more often have changed, or a lock would deadlock."""
+    engine = warmed(engines(pool_timeout=0.05))
+    with orm.Session(engine) as session, orm.Session(engine) as other:
+        session.connection()
+        assert in_use(engine) == 0
+        user = session.get(User, 1)
+        with pytest.raises(sa.exc.TimeoutError):
+            other.get(User, 1)
+        user.name = "b"
+        session.commit()
+
+
+@on_both_engines
+def test_reads_in_autocommit_hold_no_connection(engines):
+    with warmed(engines(isolation_level="AUTOCOMMIT")).connect() as conn:
+        assert (conn.execute(WHO).all(), in_use(conn.engine)) == ([("postgres", "")], 0)
+
+
+@on_both_engines
+def test_a_lazy_session_holds_nothing_until_it_writes_and_outlives_a_failover(engines, admin):
+    engine = warmed(engines(), pqpool_lazy=True)
     with orm.Session(engine) as session, orm.Session(engine) as other:
         user = session.get(User, 1)
         assert (other.get(User, 1).name, in_use(engine)) == ("a", 0)
@@ -75,7 +108,7 @@ def test_a_session_holds_nothing_until_it_writes_and_outlives_a_failover(engines
 def test_it_stays_lazy_with_settings_and_with_a_handler_that_only_sets_things(engines, statements, is_lazy):
     engine = engines()
     run_at("connect", engine, *statements)
-    tenant = warmed(engine).execution_options(pqpool_settings={"app.who": "acme"})
+    tenant = warmed(engine, pqpool_lazy=True).execution_options(pqpool_settings={"app.who": "acme"})
     for bind, who in [(engine, "handler"), (tenant, "acme")] * 2:
         with bind.connect() as conn:
             assert (conn.execute(WHO).all(), in_use(engine)) == ([("member", who)], not is_lazy)
@@ -150,7 +183,7 @@ def test_a_late_borrow_that_times_out_raises_what_a_checkout_would(engines):
 
 @on_both_engines
 def test_a_checkout_outlives_dispose(engines, admin):
-    engine = warmed(engines())
+    engine = warmed(engines(), pqpool_lazy=True)
     with orm.Session(engine) as session:
         user = session.get(User, 1)
         engine.dispose()
@@ -172,6 +205,7 @@ def test_an_isolation_level_cannot_change_once_a_checkout_has_read(engines):
 def test_many_waiting_requests_share_two_connections_and_the_events_stay_true(server, admin):
     async def main():
         engine = create_async_engine(url_of(server), pool_size=2, max_overflow=0, connect_args={"min_size": 2})
+        engine.update_execution_options(pqpool_lazy=True)
         events = collections.Counter()
         for name in ("connect", "close", "checkout", "checkin"):
             sa.event.listen(engine.sync_engine, name, lambda *_, name=name: events.update([name]))
@@ -199,13 +233,15 @@ def test_many_waiting_requests_share_two_connections_and_the_events_stay_true(se
     assert asyncio.run(main()) == ({"connect": 2, "close": 2, "checkout": 57, "checkin": 57}, 2)
 
 
+@pytest.mark.parametrize(("options", "most"), [({}, 9), ({"pqpool_lazy": True}, 7)])
 @on_both_engines
-def test_a_get_an_update_and_a_commit_log_at_most_seven_statements(engines, server):
+def test_a_get_an_update_and_a_commit_log_few_statements(engines, server, options, most):
     engine, log = engines(connect_args={"settings": {"log_statement": "all"}}), server.folder / "log"
+    engine.update_execution_options(**options)
     for number in range(8):
         start = log.stat().st_size
         with orm.Session(engine) as session:
             session.get(User, 1).name = str(number)
             session.commit()
     logged = re.findall(r"LOG: +(?:execute \S+|statement): (\w+)", log.read_bytes()[start:].decode())
-    assert (logged.count("UPDATE"), logged[-1], len(logged) <= 7) == (1, "commit", True), logged
+    assert (logged.count("UPDATE"), logged[-1], len(logged) <= most) == (1, "commit", True), logged

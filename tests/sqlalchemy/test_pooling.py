@@ -67,6 +67,45 @@ def test_invalidation_discards_and_a_dead_connection_heals(engines, admin):
         terminate_all(admin)
 
 
+def declare_a_disconnect(engine):
+    sa.event.listen(engine, "handle_error", lambda context: setattr(context, "is_disconnect", True), once=True)
+    with engine.connect() as conn, pytest.raises(sa.exc.DataError):
+        conn.exec_driver_sql("select 1 / 0")
+
+
+def refuse_the_pool(engine):
+    def refuse(*_):
+        if not refused:
+            refused.append(True)
+            raise sa.exc.InvalidatePoolError
+
+    refused = []
+    sa.event.listen(engine, "checkout", refuse)
+    engine.connect().close()
+
+
+@pytest.mark.parametrize(
+    ("invalidate", "options"),
+    [
+        (declare_a_disconnect, {}),
+        (refuse_the_pool, {}),
+        (lambda engine: engine.dispose(close=False), {}),
+        (lambda engine: None, {"pool_recycle": 0}),
+    ],
+    ids=["handle_error", "InvalidatePoolError", "dispose", "pool_recycle"],
+)
+@on_both_engines
+def test_what_invalidates_sqlalchemys_pool_replaces_every_backend(engines, invalidate, options):
+    def pids():
+        with engine.connect() as first, engine.connect() as second, engine.connect() as third:
+            return {conn.scalar(PID) for conn in (first, second, third)}
+
+    engine = engines(pool_size=3, **options)
+    before = pids()
+    invalidate(engine)
+    assert not before & pids()
+
+
 @on_both_engines
 def test_an_engine_over_an_existing_pool_shares_it_and_leaves_it_open(engines, server):
     with pqpool.Pool.create(server, size=1) as pool:

@@ -93,3 +93,15 @@ def test_a_timeout_is_an_operational_error_and_keeps_the_backend(engines):
             conn.exec_driver_sql("select pg_sleep($seconds)", {"seconds": 60})
     with engine.connect() as conn:
         assert (type(caught.value.orig), conn.scalar(PID)) == (pqpool.QueryTimeout, pid)
+
+
+@on_both_engines
+def test_read_write_can_be_asked_for_where_the_default_is_read_only(engines, table):
+    engine = engines(connect_args={"options": "-c default_transaction_read_only=on"})
+    insert = sa.text("insert into t values (1)")
+    with engine.connect().execution_options(postgresql_readonly=False) as conn:
+        conn.execute(insert)
+        conn.commit()
+    with engine.connect() as conn, pytest.raises(sa.exc.DBAPIError, match="read-only"):
+        conn.execute(insert)
+    assert table() == [1]

@@ -115,10 +115,10 @@ PGPOOL = shutil.which("pgpool", path=os.environ["PATH"] + ":/usr/sbin")
 
 
 @contextlib.contextmanager
-def pgpool(primary, *standbys, extra=""):
+def pgpool(primary, *standbys, extra="", port=None):
     """The conninfo of a pgpool-II in front of these servers."""
     assert PGPOOL, "pgpool is not installed; `make test` installs it"
-    port, folder = _free_port(), primary.folder
+    port, folder = port or _free_port(), primary.folder
     nodes = [
         f"backend_hostname{n} = '127.0.0.1'\nbackend_port{n} = {node.port}\nbackend_weight{n} = 1"
         for n, node in enumerate((primary, *standbys))

@@ -337,3 +337,10 @@ def test_targets_stay_right_where_nothing_is_kept_prepared(admin, make_pool, opt
         conn.execute("select 1")
         conn.execute("insert into t values ($1)", [[]])
     assert admin.query("table t") == [([],)]
+
+
+@pytest.mark.parametrize("value", ["a\0b", "\ud800", ["a\0b"], {"key": "a\0b"}, {"key": "\ud800"}], ids=ascii)
+def test_a_refused_value_has_a_sqlstate_of_class_22(conn, value):
+    with pytest.raises(pqpool.DataError) as refused:
+        conn.query("select $1", [value])
+    assert refused.value.sqlstate.startswith("22")

@@ -1,12 +1,10 @@
 from django.db import migrations, models
 
-# The policy does not bind the table's owner, so each request takes another role.
+# The policy does not bind the table's owner, so only migrations run as the owner.
 SECURITY = """
-    do $$ begin create role notes_tenant; exception when duplicate_object then end $$;
-    grant notes_tenant to current_user;
     grant select, insert on notes_note to notes_tenant;
     alter table notes_note enable row level security;
-    create policy own on notes_note using (tenant = current_setting('app.tenant'));
+    create policy own on notes_note using (tenant = current_setting('app.tenant', true));
 """
 
 

@@ -37,7 +37,14 @@ async def perform_own(Lease lease, str sql, double deadline, loop):
     return request.answer(ALL_ROWS, None)
 
 
-async def perform(Lease lease, list requests, double deadline, loop, bint just_lent=False):
+cdef object perform(Lease lease, list requests, double deadline, loop, bint just_lent=False):
+    """An awaitable that gets the requests answered; see `send`."""
+    if (<Request>requests[0]).shape == SIMPLE and not lease.session.can_fail_outside_a_block():
+        return perform_held_script(lease, requests[0], deadline, loop)
+    return send(lease, requests, deadline, loop, just_lent)
+
+
+async def send(Lease lease, list requests, double deadline, loop, bint just_lent):
     """Sends requests together, and waits until the last is done or has data to move.
 
     Returns how many of them have an outcome: the server has skipped the rest. A request is sent again only if it is a
@@ -103,7 +110,9 @@ async def perform(Lease lease, list requests, double deadline, loop, bint just_l
             elif request.execution.outcome == NOT_RUN:
                 raise failure(session, requests)
             elif request.is_done() and request.shape != STREAM:
-                if request.shape == SIMPLE or (request.execution.columns.has_unknown and request.wants_rows()):
+                if request.shape == SIMPLE and request.execution.sequel == HOLDS:
+                    pass  # another statement would roll it back, so its follow-up comes after its commit
+                elif request.shape == SIMPLE or (request.execution.columns.has_unknown and request.wants_rows()):
                     await follow_up(lease, request, deadline, loop)
                 note_success(session, request)
     except MemoryError as error:

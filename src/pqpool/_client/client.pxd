@@ -100,6 +100,7 @@ cdef class Lease:
     cdef Lease main  # set only in the other face (`.aio` or `.sync`), which has no state but `blocking`
     cdef LeaseState state
     cdef bint is_lazy  # it has not needed a connection yet
+    cdef bint has_lazy_transactions  # its caller has asked that reads inside a transaction be lazy too
     cdef unsigned int forks  # when it began
     cdef Ending ending
     cdef Guard guard  # protects `state`

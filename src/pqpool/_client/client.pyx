@@ -12,27 +12,27 @@ from pqpool._io.io cimport Bell, loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    BY_AN_EARLIER_BORROWER, BY_PROFILE, CHAINED, COMMITS, CONTROL, DESCRIBE, LAST, LAZY, LAZY_IN_TRANSACTION, MANY,
-    NO_EFFECT, NOT_LAZY, ONCE, OWN_SYNC, REFUSED, SESSION_DIRTY, SHARED_SYNC, SIMPLE, STREAM, TYPES_ONLY, UNDO_ALL,
-    UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge, Link, PoolFacts, Profile, Question,
+    BY_AN_EARLIER_BORROWER, BY_PROFILE, CHAINED, COMMITS, CONTROL, DESCRIBE, HOLDS, LAST, LAZY, LAZY_IN_TRANSACTION,
+    MANY, NO_EFFECT, NOT_LAZY, ONCE, OWN_SYNC, REFUSED, SESSION_DIRTY, SHARED_SYNC, SIMPLE, STREAM, TYPES_ONLY,
+    UNDO_ALL, UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge, Link, PoolFacts, Profile, Question,
     aborted_transaction, begin_request, consult, description_of, digest, lacks_types, learn_types, new_request,
     note_committed, note_success, open_positions, queue_steps, request_for, reset_if_used, take_refusal,
     targets_by_cast, undo,
 )
-from pqpool._sql cimport COMMIT, QUERY, Statement, statement_for
+from pqpool._sql cimport COMMIT, QUERY, Statement, new_statement, statement_for
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport (
     BUILT_IN, NO_CONVERSIONS, STRING, Type, Types, is_bytes, is_float, is_list, may_be_retyped, suits,
 )
 from pqpool._wire.wire cimport (
     ALL_ROWS, CHUNK, EACH_RESULT, EXCHANGE_COPYING_IN, EXCHANGE_COPYING_OUT, FIRST_VALUE, FLOAT_DIGITS,
-    IN_FAILED_TRANSACTION,
-    IN_TRANSACTION, LEADING, MAIN, NO_TRANSACTION, NOT_RUN, SUCCEEDED, TRANSACTION_ID, Exchange, Want, Wire,
-    check_ascii, log_notices, no_rows,
+    IN_FAILED_TRANSACTION, IN_TRANSACTION, LEADING, MAIN, NO_TRANSACTION, NOT_RUN, SCRIPT, SUCCEEDED, TRANSACTION_ID,
+    Exchange, Want, Wire, check_ascii, log_notices, no_rows,
 )
 
 import inspect
 import logging
+import re
 import threading
 import warnings
 from codecs import BOM_UTF8
@@ -41,10 +41,11 @@ from collections import deque
 from pqpool import errors
 from pqpool._exceptions import (
     NO_MEMORY, CommitTimeout, CommitUnknown, ConnectionLost, DatabaseError, DataError, InterfaceError,
-    OperationalError, PoolClosed, PoolTimeout, ProgrammingError, QueryTimeout, TransactionAborted,
+    NotSupportedError, OperationalError, PoolClosed, PoolTimeout, ProgrammingError, QueryTimeout, TransactionAborted,
 )
 from pqpool._io.io import offload, spawn
 from pqpool._options import seconds
+from pqpool._quoting import quote_literal
 from pqpool._session.catalog.facts import Name
 from pqpool._session.catalog.trial import trial
 from pqpool._session.catalog.verdict import explain, judge
@@ -57,6 +58,7 @@ include "owner.pxi"
 include "lease.pxi"
 include "face.pxi"
 include "call.pxi"
+include "scripts.pxi"
 include "typing.pxi"
 include "transaction.pxi"
 include "lazy.pxi"

@@ -30,6 +30,7 @@ async def copy_in(Lease face, sql, chunks, timeout, bint is_file):
         if not request.is_done():
             raise failure(lease.session, [request])
         digest(lease.session, request)
+        await commit_held_script(lease, request, deadline, loop)
         result = request.answer(ALL_ROWS, None)
     except BaseException as error:
         lease.report(request, started, error)

@@ -41,6 +41,9 @@ cdef class CopyOut(Stream):
             self.has_written = True  # assumed, as nothing shows that it has not
             lease.transaction.defer(b"savepoint pqpool_copy")
             self.writes_before = (await perform_own(lease, COUNT_WRITES, deadline, loop))[0][0]
+        elif not lease.session.can_fail_outside_a_block():  # as a commit that fails would lose the pooler's backend
+            self.begin_own_transaction()
+            self.has_written = True
         await self._send(deadline, loop)
         if self.request.execution.state == EXCHANGE_COPYING_IN:
             self.in_flight = False

@@ -33,6 +33,17 @@ async def diagnose(Lease conn, sql):
 
 async def is_inert(Lease conn, sql):
     """Whether the catalog shows that a statement is a plain read. It costs a round trip or two."""
+    verdict = await verdict_on(conn, sql)
+    return bool(verdict and verdict.is_plain_read)
+
+
+async def is_plain(Lease conn, sql):
+    """Whether the catalog shows that a statement leaves its session alone. It costs a round trip or two."""
+    verdict = await verdict_on(conn, sql)
+    return bool(verdict and verdict.is_plain)
+
+
+async def verdict_on(Lease conn, sql):
     cdef Lease lease = conn.actual()
     cdef Statement statement = statement_for(sql)
     loop = conn.enter()
@@ -41,8 +52,7 @@ async def is_inert(Lease conn, sql):
         facts = await facts_of(lease, statement, deadline, loop) if statement.can_be_guarded else None
     finally:
         lease.leave()
-    verdict = None if facts is None else judge(statement.mentions(), facts)
-    return bool(verdict and verdict.is_plain_read)
+    return None if facts is None else judge(statement.mentions(), facts)
 
 
 async def check_sound(Lease lease, Statement statement, double deadline, loop):

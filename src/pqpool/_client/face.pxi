@@ -23,11 +23,13 @@ def other_face(Lease face, type cls):
     return other
 
 
-def query(Lease face, sql, params, timeout, bint cache, Want want, into, bint may_be_script=False):
+def query(
+    Lease face, sql, params, timeout, bint cache, Want want, into, bint may_be_script=False, Types decoders=None
+):
     cdef Lease lease = face.actual()
     lease.check_live()
     cdef Request request = request_for(sql, params, may_be_script, cache, lease.conversions)
-    request.keeps_each = want == EACH_RESULT
+    request.keeps_each, request.decoders = want == EACH_RESULT, decoders
     return call(face, request, timeout, False, want, into)
 
 
@@ -188,3 +190,14 @@ def repeat(Lease conn, Request traced):
 def is_lazy(Lease conn):
     """Whether it is a lazy borrow that has not needed a connection yet."""
     return conn.actual().is_lazy
+
+
+def set_lazy_transactions(Lease conn, bint are_lazy):
+    """Says whether a lazy borrow may also read lazily inside a transaction, as one with `lazy=True` does."""
+    conn.actual().has_lazy_transactions = are_lazy
+
+
+def time_zone_of(Lease conn):
+    """The TimeZone that the borrow has set on its session; None if it cannot have set any."""
+    cdef Session session = conn.actual().session
+    return session.wire.parameter("TimeZone") if session is not None and session.state == SESSION_DIRTY else None

@@ -1,9 +1,11 @@
 # A lazy lease holds no connection until it needs one.
 #
-# Under READ COMMITTED each statement has a snapshot of its own. So a transaction's first plain reads can run on any
-# connection, as `pool.query` does, while its BEGIN waits. The pool says which reads are fit for that. Any other call
-# first takes a connection, which the lease then keeps. If the earlier reads would have left a mark on the transaction,
-# such as a failure, we first bring the new transaction to that state.
+# Outside a transaction its plain reads run on any connection, as `pool.query` does. The pool says which reads are fit
+# for that. Any other call first takes a connection, which the lease then keeps.
+#
+# On request, a transaction's first reads run so too, while its BEGIN waits. Under READ COMMITTED they give the same
+# rows, but now() comes after them. If they would have left a mark on the transaction, such as a failure, we first bring
+# the new transaction to that state.
 
 cdef str FAILS = "select 'an earlier read of this transaction has failed'::pg_catalog.int4"
 
@@ -13,7 +15,7 @@ async def read_or_take(Lease lease, Request request, double duration, loop):
     cdef Transaction transaction = lease.transaction
     cdef bint may_read = lease.setup is None and lease.tracer is None
     reading = None
-    if may_read and transaction.allows_lazy_read():
+    if may_read and (transaction.leading is None or (lease.has_lazy_transactions and transaction.allows_lazy_read())):
         request.laziness = LAZY_IN_TRANSACTION if transaction.leading else LAZY
         reading = lease.owner.read_lazily(lease, request, duration, loop)
     cdef bint is_answered = False, fails_transaction = False

@@ -61,9 +61,7 @@ cdef class Transaction:
         return True
 
     cdef bint allows_lazy_read(self) except -1:
-        """True outside a transaction, and in one that has no savepoint, has not failed, and keeps no snapshot."""
-        if self.leading is None:
-            return True
+        """Whether a transaction that is still unsent has no savepoint, has not failed, and keeps no snapshot."""
         cdef bytes begin = self.leading[0]
         is_read_committed = begin is PLAIN_BEGIN or not (b"repeatable" in begin or b"serializable" in begin)
         return is_read_committed and len(self.leading) == 1 and not self.has_failed_lazily

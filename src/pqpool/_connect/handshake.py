@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
-from pqpool._connect import others, vetting
+from pqpool._connect import login, others, vetting
 from pqpool._exceptions import ConnectionLost, DatabaseError, NotSupportedError, ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
@@ -16,8 +16,10 @@ from pqpool._session.catalog import functions
 from pqpool._session.catalog.facts import Catalog
 from pqpool._session.holding import plan as plans
 from pqpool._session.holding.plan import WATCH, WATCH_SETTING, Plan, seeded, set_all
-from pqpool._session.session import HeldSession, PassingSession, PoolFacts, Session, UnheldSession
+from pqpool._session.session import HeldSession, PassingSession, PoolFacts, Session, SingleUseSession, UnheldSession
+from pqpool._setters import settings_set_by
 from pqpool._sql import split_statements, statement_for
+from pqpool._stats import log
 from pqpool._wire.wire import Result, Row, Wire
 
 
@@ -44,7 +46,6 @@ SOME_FUNCTION_PREPARES = qualified(
 OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(statement, @current_query())")
 TRANSACTION_TIMEOUTS = qualified("""select name, (setting, reset_val) <> ('0', '0') from @pg_settings
     where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')""")
-ANYONE_HAS_PLPGSQL = qualified("select @has_language_privilege('public', 'plpgsql', 'usage')")
 
 
 class Handshake:
@@ -125,14 +126,15 @@ class Handshake:
 
     def session(self) -> Session:
         facts = self._facts
-        if self._may_have_a_proxy and not facts.is_vetted:
+        if self._may_have_a_proxy:  # each time, as a proxy can be restarted with other settings
             self._vet_proxy()
         facts.wants_primary |= not self._read_only
         if any("prepare" in sql.lower() for sql in self._setup):
             facts.hidden_prepares = True
         if self._cleaning is Cleaning.FULL and not facts.has_searched_functions:
             self._search_functions()
-        plan, catalog_rows = self._plan_pooled() if self._is_pooled else self._plan_direct()
+        logged_in = self._after_login_triggers()
+        plan, catalog_rows = self._plan_pooled() if self._is_pooled else self._plan_direct(logged_in)
         types = self._catalog.first_types(catalog_rows)
         knowledge = facts.knowledge
         knowledge.catalog, knowledge.first_types = knowledge.catalog or self._catalog, types
@@ -141,7 +143,7 @@ class Handshake:
         knowledge.capacity = self._options.statement_cache * can_keep
         is_lent = self._cleaning in (Cleaning.LIGHT, Cleaning.FULL)
         pooled = HeldSession if is_lent else PassingSession if plan.steps else UnheldSession
-        kind = pooled if self._is_pooled else Session
+        kind = pooled if self._is_pooled else SingleUseSession if logged_in.doubt else Session
         session = kind(self.wire, facts, plan, types, not self._read_only, self._deadline)
         session.is_standby = self._is_standby
         facts.has_standby |= self._is_standby
@@ -152,7 +154,20 @@ class Handshake:
             vetting.check_routing(self.wire, self._deadline)
             if self._cleaning is Cleaning.FULL:
                 vetting.check_cleaning(self.wire, self._deadline)
-        self._facts.is_vetted = True
+
+    def _after_login_triggers(self) -> login.Login:
+        if self._cleaning is not Cleaning.FULL:
+            return login.Login()
+        found = login.after_triggers(self.wire, self._catalog, self._deadline)
+        if self._is_pooled and (found.doubt or found.settings):
+            cause = found.doubt or f"a login trigger sets {', '.join(found.settings)}"
+            raise ProgrammingError(
+                f"{cause}. Behind a pooler, a reset would wipe that for all its clients. Make those settings by"
+                " ALTER ROLE ... SET; or connect straight to the server; or pass reset=False"
+            )
+        if found.doubt and not self._facts.reset_works:
+            log.warning("%s. So a connection is replaced instead, which is slow. %s", found.doubt, login.WAY_OUT)
+        return found
 
     def _search_functions(self) -> None:
         """Searches the functions for the whole pool. Of the connections that open side by side, only one does."""
@@ -195,11 +210,12 @@ class Handshake:
         pairs = zip(self._in_conninfo.items(), values, strict=True)
         return {name: value for (name, value), now in pairs if now is not None or "." in name} | self._options.settings
 
-    def _plan_direct(self) -> tuple[Plan, Sequence[Row]]:
+    def _plan_direct(self, logged_in: login.Login) -> tuple[Plan, Sequence[Row]]:
         settings = (
             self._all_settings() if self._options_refused else {} if self._settings_sent else self._options.settings
         )
         styles = self._styles_after([*set_all(settings), *self._setup])
+        settings = {**logged_in.settings, **settings}
         if self.wire.in_transaction():
             raise ProgrammingError(OWN_TRANSACTION)
         self.wire.is_watched = self._sets_watch or self._watch not in (None, "0")
@@ -229,7 +245,6 @@ class Handshake:
         if self._avoids_pinning:
             return Plan([], self._has_plpgsql, lifts=lifts, all_lifts=lifts), catalog_rows
         steps, put_back = self._pooled_steps([*settings, *styles], tracked)
-        has_check = self._has_plpgsql and steps and self._ask(ANYONE_HAS_PLPGSQL)[0][0]
         plan = Plan(
             steps,
             self._has_plpgsql,
@@ -239,7 +254,6 @@ class Handshake:
             keeps_names=self._options.statement_cache > 0 and self._keeps_names,
             lifts=lifts,
             all_lifts=[*all_lifts],
-            before_scripts_commit=[plans.CHECK_CONSTRAINTS] if has_check else [],
             put_back_names=put_back,
         )
         if self._setup and plan.wipes and not self._facts.reset_works:  # each claim repeats `setup`, so try it twice
@@ -252,7 +266,7 @@ class Handshake:
 
         `own` names the settings that we make ourselves. `tracked` is SQL that restores those that the pooler tracks.
         """
-        set_by_setup = [others.settings_of(sql) for sql in self._setup]
+        set_by_setup = [settings_set_by(sql) or [] for sql in self._setup]
         own = [name.lower() for names in (own, *set_by_setup) for name in names]
         own += ["role"] * ("session_authorization" in own)  # setting session_authorization also resets the role
         if self._cleaning is Cleaning.LIGHT or (self._cleaning is Cleaning.NONE and not own and not self._setup):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 
 from pqpool._exceptions import ProgrammingError
@@ -22,30 +21,9 @@ SESSION_SETTINGS = qualified(f"""select name, value from (
     ) found (name, value, differs)
     where coalesce({plans.MARK}, '') || {plans.STASH} = ''
         and coalesce(differs, value <> @set_config(name, null, true))""")
-# Matches a statement of `setup` that clearly only sets something. It captures the setting's name, or a key of
-# STANDS_FOR.
-ONLY_SETS = re.compile(
-    r"(?:\s|--[^\n]*|/\*(?:(?!\*/).)*\*/)*(?:"
-    r"""set\s+(?:session\s+)?(?:"?([\w.]+)"?\s*(?:=|\sto\s)|(role|schema|time|names|authorization|characteristics)\b).*"""
-    r"|select\s+(?:pg_catalog\.)?set_config\s*\(\s*'([\w.]+)'\s*,\s*'[^']*'\s*,\s*false\s*\))",
-    re.IGNORECASE | re.DOTALL,
-).fullmatch
-STANDS_FOR = {
-    "schema": ["search_path"],
-    "time": ["TimeZone"],
-    "names": ["client_encoding"],
-    "authorization": ["session_authorization"],
-    "characteristics": [f"default_transaction_{name}" for name in ("isolation", "read_only", "deferrable")],
-}
 # The settings that a pooler makes for each client. It takes a RESET ALL to mean that the client wants them dropped.
 TRACKED = ("client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name")
 ROLES = {"role", "session_authorization"}
-
-
-def settings_of(sql: str) -> list[str]:
-    """The names of the settings that a statement of `setup` sets; empty if it may do more than that."""
-    found = ONLY_SETS(sql)
-    return [] if found is None else STANDS_FOR.get((found[2] or "").lower(), [found[1] or found[2] or found[3]])
 
 
 def settings_on(wire: Wire, asked_for: Iterable[str], deadline: float) -> dict[str, str]:

@@ -21,7 +21,7 @@ cdef object begin_borrow(Lender lender, Lease lease, double wait, loop, bint laz
     if lender.forks != io.forks:
         lender.start_afresh()
     lease.begin_borrow(lender, loop is None, wait)
-    lease.is_lazy = True
+    lease.is_lazy = lease.has_lazy_transactions = True
     lender.lazy_leases.add(id(lease))
     if lender.is_closing:
         lease.end(RELEASE)
@@ -37,7 +37,7 @@ async def acquire(Lender lender, type face, bint blocking, wait, settings, bint 
 
 
 async def acquire_lazily(Lender lender, type face, bint blocking, dict known):
-    """Begins a lazy borrow, after making sure that the server is there.
+    """Begins a borrow that is lazy outside transactions, after making sure that the server is there.
 
     If that check finds a session that is not in `known`, the borrow keeps the session and is an ordinary one.
     """
@@ -61,6 +61,7 @@ async def acquire_lazily(Lender lender, type face, bint blocking, dict known):
     if slot is not None:
         lender.put_back(slot, None)
     begin_borrow(lender, lease, lender.wait, loop, True)
+    lease.has_lazy_transactions = False
     return lease
 
 

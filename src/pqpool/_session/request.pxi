@@ -116,7 +116,7 @@ cdef class Request:
         try:
             self.rows = [snapshot(tuple(row)) for row in self.rows]
         except RecursionError:
-            raise DataError("a parameter holds itself, or is nested too deep") from None
+            raise DataException("a parameter holds itself, or is nested too deep") from None
         return 0
 
     cdef int take_targets(self, tuple targets, Profile profile) except -1:
@@ -223,8 +223,12 @@ cdef class Request:
     cdef object answer(self, Want want, into):
         self.raise_error()
         try:
+            if want == EACH_RESULT and self.pieces:
+                return [result for piece in self.pieces for result in (<Request>piece).answer(want, into)]
             if self.execution.row_count():
                 self.check_readable()
+            if self.decoders is not None:
+                self.execution.describe(self.decoders, None)
             return self.execution.read(want, into)
         except MemoryError as error:
             if self.execution.effect == COMMITS:

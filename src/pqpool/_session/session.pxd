@@ -228,7 +228,6 @@ cdef class PoolFacts:
     cdef public bint discards_plans  # the search found such a leak, so no statement stays prepared
     cdef public str functions_digest  # the functions' digest when a search found no leak; else resets discard plans
     cdef public bint functions_changed  # since that search; resets discard plans until the next one
-    cdef public bint is_vetted  # any proxy between us and the server has been tested
     cdef readonly dict others_settings  # the settings that other clients have left on a pooler's backends
     cdef bint cannot_share  # some connection of the pool cannot be shared among reads
     cdef public bint reset_works  # the reset has been tried, and has run
@@ -409,8 +408,11 @@ cdef class Request:
     cdef bint last  # it is the last of its borrow, so the reset can be sent with it
     cdef bint is_callers  # the caller asked for it; it is not a statement of ours
     cdef bint keeps_each  # keep the result of each statement, if it is a script
+    cdef Types decoders  # the caller's own, for which the result must come as text; usually None
+    cdef list pieces  # the requests that a script was split into, if it was
     cdef Laziness laziness
     cdef bint ends_block  # it is the COMMIT of a transaction block
+    cdef bint takes_over_hold  # behind a pooler, it ends or continues the transaction in which a script has just run
     cdef Usage usage
     cdef Profile profile
     cdef int losses

@@ -28,7 +28,6 @@ class PoolFacts:
     discards_plans: bool
     functions_digest: str | None
     functions_changed: bool
-    is_vetted: bool
     reset_works: bool
     has_standby: bool
     may_reach_standby: bool
@@ -65,3 +64,6 @@ class PassingSession(HeldSession): ...
 
 @final
 class UnheldSession(Session): ...
+
+@final
+class SingleUseSession(Session): ...

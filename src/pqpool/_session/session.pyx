@@ -17,10 +17,11 @@ from pqpool._sql cimport COMMIT, QUERY, RETURNS_ROWS, statement_for
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport BUILT_IN, NO_CONVERSIONS, STRING, Type, is_bytes, needs_target, snapshot
 from pqpool._wire.wire cimport (
-    BACKEND, CATALOG, CHUNK, CLEANING, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE, FLOAT_DIGITS,
-    FUNCTIONS_CHANGED, GUARD, IN_FAILED_TRANSACTION, IN_TRANSACTION, IS_READ_COMMITTED, LAST_RESULT, LEADING, LEFTOVERS,
-    MAIN, NO_PROBE, NO_TRANSACTION, NOT_PROBED, NOT_RUN, OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, SETTING, STAMP, SUCCEEDED,
-    TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID, UNKNOWN, WIRE_DRAINING, can_close_statements,
+    BACKEND, CATALOG, CHUNK, CLEANING, EACH_RESULT, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE,
+    FLOAT_DIGITS, FUNCTIONS_CHANGED, GUARD, IN_FAILED_TRANSACTION, IN_TRANSACTION, IS_READ_COMMITTED, LAST_RESULT,
+    LEADING, LEFTOVERS, MAIN, NO_PROBE, NO_TRANSACTION, NOT_PROBED, NOT_RUN, OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT,
+    SETTING, STAMP, SUCCEEDED, TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID, UNKNOWN, WIRE_DRAINING,
+    can_close_statements,
 )
 
 import hashlib
@@ -43,6 +44,7 @@ from pqpool._session.catalog.trial import OUTCOME
 from pqpool._session.holding import plan as plans
 from pqpool._sql import SHAPES_PLANS
 from pqpool._wire.wire import stop, stop_and_close, unanswered
+from pqpool.errors import DataException
 
 include "request.pxi"
 include "recipe.pxi"
@@ -60,3 +62,4 @@ include "sending.pxi"
 include "outcomes.pxi"
 include "holding/held.pxi"
 include "holding/unheld.pxi"
+include "holding/single_use.pxi"

@@ -1,12 +1,16 @@
 # The encoder finds each value's kind, and calls the writer for that kind. No form that it writes depends on a session
 # setting.
 
+cdef str NO_NUL = "text cannot hold a NUL character"
+
 
 cdef object blame(error, str where):
-    """The error to raise for a value that cannot be sent."""
+    """The error to raise for a value that cannot be sent. Callers go by its SQLSTATE, as they do for the server's."""
     if isinstance(error, UnicodeError):
-        return DataError(f"{where}: the text holds a lone surrogate, which UTF-8 cannot carry")
-    return (ProgrammingError if isinstance(error, TypeError) else DataError)(f"{where}: {error}")
+        return CharacterNotInRepertoire(f"{where}: the text holds a lone surrogate, which UTF-8 cannot carry")
+    if error.args == (NO_NUL,):
+        return CharacterNotInRepertoire(f"{where}: {error}")
+    return (ProgrammingError if isinstance(error, TypeError) else DataException)(f"{where}: {error}")
 
 
 @cython.final

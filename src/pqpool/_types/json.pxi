@@ -54,7 +54,7 @@ cdef object binary_jsonb(Type self, const char* data, Py_ssize_t size):
 cdef int check_json(value, int depth) except -1:
     if isinstance(value, str):
         if "\0" in <str>value:
-            raise ValueError("text cannot hold a NUL character")
+            raise ValueError(NO_NUL)
     elif isinstance(value, (dict, list, tuple)):
         if depth == MAX_JSON_DEPTH:
             raise ValueError(f"JSON may be nested at most {MAX_JSON_DEPTH} deep")

@@ -115,7 +115,7 @@ cdef class Params(Encoder):
         cdef int kind
         value = self.adapt(value, &kind)
         if is_stored and is_nan(value, kind):
-            raise DataError(f"parameter {self.placeholder(position)}: {NAN_IS_NO_TEXT}")
+            raise DataException(f"parameter {self.placeholder(position)}: {NAN_IS_NO_TEXT}")
         if kind == BYTES or (kind == ARRAY and is_stored) or (kind > ARRAY and not is_cast):
             raise ProgrammingError(
                 f"parameter {self.placeholder(position)} is {described(kind)}, but the SQL wants text there; "

@@ -21,7 +21,7 @@ cdef int put_str(Encoder encoder, str value) except -1:
     cdef Py_ssize_t size
     cdef const char* data = PyUnicode_AsUTF8AndSize(value, &size)
     if memchr(data, 0, size) != NULL:
-        raise ValueError("text cannot hold a NUL character")
+        raise ValueError(NO_NUL)
     encoder.ascii &= PyUnicode_IS_ASCII(value)
     return put(&encoder.out, data, size)
 

@@ -25,9 +25,10 @@ from enum import Enum
 from uuid import UUID as _UUID
 from uuid import SafeUUID
 
-from pqpool._exceptions import DataError, ProgrammingError
+from pqpool._exceptions import ProgrammingError
 from pqpool._quoting import quote_literal
 from pqpool._values import Interval, Json, Range, whole_days
+from pqpool.errors import CharacterNotInRepertoire, DataException
 
 cdef extern from "_python.h":
     object new_with_slots(object cls, object slot_a, object a, object slot_b, object b)

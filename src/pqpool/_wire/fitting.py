@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from pqpool._caching import bounded_cache
 from pqpool._exceptions import ProgrammingError
 
 
@@ -31,7 +31,7 @@ def _by_keyword(wanted: Sequence[str], names: tuple[str, ...]) -> Fit:
     return Fit(tuple(positions[name] for name in wanted), tuple(wanted))
 
 
-@functools.lru_cache(512)
+@bounded_cache(1, lambda cls, names: 2000 + 100 * len(names))
 def _fit_class(cls: Any, names: tuple[str, ...]) -> Fit:
     """Passes columns by position where it can, which is the quicker call. It skips those that `cls` does not take."""
     if hasattr(cls, "__required_keys__"):  # a TypedDict

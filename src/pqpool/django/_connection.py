@@ -73,6 +73,8 @@ class Connection(dbapi.Connection):
 
     def rollback(self) -> None:
         self._end(super().rollback)
+        if self.closed:  # Django replaces a connection only if this raises
+            raise as_psycopgs(pqpool.ConnectionLost("the connection is lost"))
 
     def close(self) -> None:
         self._end(super().close)
@@ -94,14 +96,24 @@ class Connection(dbapi.Connection):
         if self._adapters is not None:
             self._adapters.register_loader("timestamptz", values.moment_loader)
 
-    def results_of(self, sql: str, params: Any = ()) -> list[Result[tuple[Any, ...]]]:
-        return self.wait(self._results_of(sql, params))
+    def results_of(self, sql: str, params: Any, values: Values) -> list[Result[tuple[Any, ...]]]:
+        return self.wait(self._results_of(sql, params, values))
 
-    async def _results_of(self, sql: str, params: Any) -> list[Result[tuple[Any, ...]]]:
+    async def _results_of(self, sql: str, params: Any, values: Values) -> list[Result[tuple[Any, ...]]]:
         await self.prepare_for(sql)
         if not params and "pg_cursors" in sql:  # which would list this very statement, unless it is part of a script
-            return (await driver.execute_each(self.lease, f"{sql}\n;select"))[:-1]
-        return await driver.execute_each(self.lease, sql, params)
+            return (await driver.execute_each(self.lease, f"{sql}\n;select", (), True, values.decoders))[:-1]
+        return await driver.execute_each(self.lease, sql, params, True, values.decoders)
+
+    def on_the_sessions_clock(self, values: Values) -> Values:
+        """The values that read a statement which has just run.
+
+        Django's backend puts its own zone on what the session's clock shows, so a SET TIME ZONE shifts each instant.
+        It has nothing like `using_settings`, whose zone therefore shifts only times that get no zone.
+        """
+        if (zone := self._switch.time_zone) is not None:
+            return values.on_clock(zone) if self.zone[0] is None else values
+        return values if (zone := driver.time_zone_of(self.lease)) is None else values.on_clock(zone)
 
     async def prepare_for(self, sql: str) -> None:
         """Has the statement run with the settings that are wanted, and in a transaction if it should."""

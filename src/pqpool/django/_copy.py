@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import psycopg
+from psycopg import adapt, pq
 
 import pqpool
 from pqpool import driver
@@ -32,6 +33,7 @@ class Copy:
         self.cursor, self._values, self._sql = cursor, values, sql
         self._is_outwards = driver.statement_for(sql).copies == b"stdout"
         self._types: list[int] | None = None
+        self._dumping = adapt.Transformer(values.adapters)
 
     def __enter__(self) -> Copy:
         with contextlib.ExitStack() as stack:
@@ -62,15 +64,17 @@ class Copy:
             raise as_psycopgs(error) from error.__cause__
 
     def set_types(self, types: Sequence[int | str]) -> None:
-        """Of the columns that are read. A value that is written goes as its text, whatever the column's type."""
         self._types = [it if isinstance(it, int) else self._values.adapters.types.get_oid(it) for it in types]
+        if not self._is_outwards:
+            self._dumping.set_dumper_types(self._types, pq.Format.TEXT)
 
     def write(self, buffer: Any) -> None:
         self._data.write(buffer.encode() if isinstance(buffer, str) else buffer)
 
     def write_row(self, row: Sequence[Any]) -> None:
         self._refuse_binary()
-        fields = ["\\N" if text is None else text.translate(ESCAPING) for text in map(self._values.text, row)]
+        dumped = self._dumping.dump_sequence(row, [adapt.PyFormat.TEXT] * len(row))
+        fields = ["\\N" if data is None else str(data, "utf-8").translate(ESCAPING) for data in dumped]
         self.write("\t".join(fields) + "\n")
 
     def read(self) -> bytes:

@@ -84,7 +84,8 @@ class Cursor:
         sql = query if type(query) is str else _text_of(query, values)
         sent, bound = (sql, []) if params is None else values.bind(template_of(sql), params)
         self._last = sql, params
-        self._later_results = self.connection.results_of(sent, bound)
+        self._later_results = self.connection.results_of(sent, bound, values)
+        self._read_by = self.connection.on_the_sessions_clock(values)
         self.nextset()
         return self
 
@@ -254,7 +255,7 @@ class NamedCursor(Cursor):
     def _fetch(self, count: int | None) -> Rows:
         self._check_open()
         (self._result,) = self.connection.results_of(
-            f"FETCH FORWARD {'ALL' if count is None else int(count)} FROM {self._quoted}"
+            f"FETCH FORWARD {'ALL' if count is None else int(count)} FROM {self._quoted}", (), self._read_by
         )
         self._position += len(self._result)
         return self._read_by.rows(self._result)[:]

@@ -7,13 +7,14 @@ finds the few places that are known to be safe, and every other value becomes a 
 
 from __future__ import annotations
 
-import functools
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
 import psycopg
+
+from pqpool import driver
 
 LONGEST_BOUND_SQL = 32768
 LONGEST_BOUND_LIST = 256
@@ -180,7 +181,7 @@ def literal_template(sql: str) -> Template:
     return Template(texts, names, [Place.LITERAL] * (len(texts) - 1), {})
 
 
-@functools.lru_cache(2048)
+@driver.bounded_cache(4, lambda sql: 2 * len(sql) + 70 * sql.count("%"))
 def _short_template(sql: str) -> Template:
     literal = literal_template(sql)
     tokens = _tokens(literal.texts) if literal.places else []

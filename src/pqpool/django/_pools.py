@@ -21,6 +21,7 @@ POOL_OPTIONS = {
     "min_size": "min_size", "max_size": "size", "timeout": "wait", "max_waiting": "max_waiting", "name": "name",
     "max_lifetime": "max_lifetime", "max_idle": "max_idle", "check": None, "num_workers": None,
 }  # fmt: skip
+ABOUT_CONNECTING = ("connect_timeout", "password", "pooler")
 ABOUT_VALUES = ("codecs", "json_dumps", "json_loads")
 
 
@@ -39,13 +40,13 @@ class Source:
     """A pool, and what every borrow would otherwise have to ask of it."""
 
     def __init__(self, recipe: Recipe, password: str | None) -> None:
-        self.recipe, self.password = recipe, password
+        self.recipe, self.password = recipe, password  # the server has accepted that one, once the pool is open
         self.defaults: dict[str, str] = {}  # the values that settings have when a borrow begins
         params = {key: value for key, value in recipe.params.items() if key not in ("context", "prepare_threshold")}
         if params.pop("cursor_factory", stock.Cursor) not in (stock.Cursor, stock.ServerBindingCursor):
             raise _refusal(recipe, "pqpool has cursors of its own, so take cursor_factory out")
         try:
-            options = _options_of(recipe, params.pop("pqpool", {}))
+            self._options = options = _options_of(recipe, params.pop("pqpool", {}))
             self.conninfo = pqpool.Conninfo().replace(**params)
             decoded = DECODED | {TIMESTAMPTZ} if recipe.decodes_moments else DECODED
             self.pool = driver.unopened_pool(self._fresh_conninfo, options, decoded)
@@ -63,6 +64,13 @@ class Source:
         except BaseException:
             self.pool.close()
             raise
+
+    def admit(self, password: str | None) -> None:
+        """Lets a caller with another password in only if the server does. New connections then use that password."""
+        if password != self.password:
+            options = {name: self._options[name] for name in self._options.keys() & ABOUT_CONNECTING}
+            pqpool.connect(self.conninfo.replace(password=password), **options).close()
+            self.password = password
 
     def learn_defaults(self, names: Iterable[str]) -> None:
         for name in names:
@@ -105,7 +113,7 @@ class _Registry:
     def find(self, key: tuple[str, str | None], recipe: Recipe, password: str | None) -> Source | None:
         for source in self.sources.get(key, ()):
             if source.recipe == recipe and not source.pool.closed:
-                source.password = password
+                source.admit(password)
                 return source
         return None
 

@@ -36,7 +36,12 @@ class Switch:
         self._marks: list[tuple[str, State]] = []
 
     def _wanted(self) -> Mapping[str, str]:
-        return _settings.wanted.get().get(self._source.recipe.alias, _settings.NO_SETTINGS)
+        return _settings.wanted(self._source.recipe.alias)
+
+    @property
+    def time_zone(self) -> str | None:
+        """The TimeZone that a block has put in force, if any."""
+        return (self._state.in_force or _settings.NO_SETTINGS).get("timezone")
 
     def is_due(self) -> bool:
         return self._wanted() is not self._state.in_force or bool(self._marks)

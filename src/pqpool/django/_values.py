@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 import psycopg
 from psycopg import adapt, pq
 from psycopg.abc import Buffer
-from psycopg.types.datetime import TimestampLoader, TimestamptzLoader
+from psycopg.types.datetime import TimestamptzLoader
 from psycopg.types.numeric import Int2, Int4, Int8
 
 from pqpool import Result, driver
@@ -32,7 +32,8 @@ WHOLE_NUMBER = re.compile(r" ?-?\d{1,18}").fullmatch
 NUMBER = re.compile(r"(?! -0\.0+$) ?-?\d+(\.\d+)?([eE][-+]?\d+)?").fullmatch  # numeric has no -0
 # A column such as `interval day` says what "3" means, but only to a literal.
 MAY_BE_AN_INTERVAL = re.compile(r"([\s@+-]*\d[\w\s:.+-]{0,99}\s)?[\s\d:.@+-]{1,99}").fullmatch
-OFFSET = re.compile(rb"[-+][\d:]+$")
+# The negation of one of these has another type as a literal than as a parameter, where it may overflow.
+AT_THE_EDGE = frozenset((-(2**31), 2**31, -(2**63), 2**63))
 Convert = Callable[[Any], Any]
 
 
@@ -63,19 +64,29 @@ class _IntervalLoader(adapt.Loader):
 
 
 class _MomentLoader(adapt.Loader):
-    """Gives the time on the session's clock, labelled with Django's zone, which is None without USE_TZ."""
+    """Gives the time on the session's `clock`, labelled with Django's zone, which is None without USE_TZ."""
 
     timezone: tzinfo | None
+    clock: tzinfo
 
     def __init__(self, oid: int, context: Any = None) -> None:
         super().__init__(oid, context)
-        self._on_the_clock, self._exactly = TimestampLoader(TIMESTAMP).load, TimestamptzLoader(TIMESTAMPTZ).load
+        self._exactly = TimestamptzLoader(TIMESTAMPTZ).load
 
     def load(self, data: Buffer) -> datetime:
-        moment = self._on_the_clock(OFFSET.sub(b"", data)).replace(tzinfo=self.timezone)
-        if moment.utcoffset() != moment.replace(fold=1).utcoffset():  # the clock shows that time twice
-            return self._exactly(data).astimezone(self.timezone)
-        return moment
+        return self.relabel(self._exactly(data))
+
+    @classmethod
+    def relabel(cls, moment: datetime) -> datetime:
+        return moment.astimezone(cls.clock).replace(tzinfo=cls.timezone)
+
+
+def _moment_loader(label: tzinfo | None, clock_name: str | None) -> type[_MomentLoader]:
+    try:
+        clock = timezone.utc if clock_name in (None, "UTC") else ZoneInfo(str(clock_name))
+    except (KeyError, OSError, ValueError):  # as psycopg does with a zone such as "<+09>-09"
+        clock = timezone.utc
+    return type("MomentLoader", (_MomentLoader,), {"timezone": label, "clock": clock})
 
 
 @functools.lru_cache(64)
@@ -90,7 +101,7 @@ def values_for(
         adapters.register_dumper(timedelta, _IntervalDumper)
     if _is_psycopgs(adapters.get_loader(INTERVAL, pq.Format.TEXT)):
         adapters.register_loader(INTERVAL, _IntervalLoader)
-    adapters.register_loader(TIMESTAMPTZ, type("MomentLoader", (_MomentLoader,), {"timezone": zone}))
+    adapters.register_loader(TIMESTAMPTZ, _moment_loader(zone, zone_name))
     return Values(adapters, zone_name, decodes_moments)
 
 
@@ -104,7 +115,12 @@ class Values:
     def __init__(self, adapters: adapt.AdaptersMap, zone_name: str | None, decodes_moments: bool) -> None:
         self.adapters, self._zone_name, self._decodes_moments = adapters, zone_name, decodes_moments
         self._transformer = adapt.Transformer(adapters)
-        self._converters: dict[tuple[int, ...], list[tuple[int, Convert]]] = {}
+        self._converters = driver.bounded_cache(1, lambda oids: 100 * len(oids))(self._find_converters)
+        self._other_clock: Values | None = None
+        # A loader of the user's must get the server's own text, so pqpool must not decode that type.
+        in_pool = DECODED | {TIMESTAMPTZ} if decodes_moments else DECODED
+        self._decoded = {oid for oid in in_pool if _is_default(oid, adapters.get_loader(oid, pq.Format.TEXT))}
+        self.decoders = None if self._decoded == in_pool else driver.decoders_of(self._decoded)
         self._sent_as_they_are = {
             cls
             for cls in (str, int, bool, Int2, Int4, Int8)
@@ -121,6 +137,17 @@ class Values:
 
     def by(self, adapters: adapt.AdaptersMap) -> Values:
         return Values(adapters, self._zone_name, self._decodes_moments)
+
+    def on_clock(self, name: str) -> Values:
+        """For a session whose TimeZone has that name."""
+        if name == self._zone_name or not issubclass(self.moment_loader, _MomentLoader):
+            return self
+        other = self._other_clock
+        if other is None or other._zone_name != name:
+            adapters = adapt.AdaptersMap(self.adapters)
+            adapters.register_loader(TIMESTAMPTZ, _moment_loader(self.zone[0], name))
+            other = self._other_clock = Values(adapters, name, self._decodes_moments)
+        return other
 
     # Writing
 
@@ -153,23 +180,20 @@ class Values:
         text, cast = self._spelt(value)
         return text if cast is None else driver.quote_literal(text) + cast
 
-    def text(self, value: Any) -> str | None:
-        """What the server reads as the value; None for NULL."""
-        data = None if value is None else self._transformer.get_dumper(value, adapt.PyFormat.TEXT).dump(value)
-        return None if data is None else str(data, "utf-8")
-
     def _parameter(self, value: Any) -> tuple[Any, str | None]:
         """What to bind, and the cast that gives it the type of its literal. Or that literal, and None."""
         cls = type(value)
         if cls in self._sent_as_they_are and (cls is not str or "\0" not in value):
-            return value if cls is str or cls is bool else int(value), ""
+            if cls is str or cls is bool:
+                return value, ""
+            return (self.literal(value), None) if value in AT_THE_EDGE else (int(value), "")
         if value is None:
             return None, ""
         if cls is bytes:
             return value, "::bytea"
         text, cast = self._spelt(value)
         if cast is None and WHOLE_NUMBER(text):
-            return int(text), ""
+            return (text, None) if int(text) in AT_THE_EDGE else (int(text), "")
         return (text, "::numeric") if cast is None and NUMBER(text) else (text, cast)
 
     def _spelt(self, value: Any) -> tuple[str, str | None]:
@@ -193,12 +217,7 @@ class Values:
     # Reading
 
     def rows(self, result: Result[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-        converters = self._converters.get(result.type_oids)
-        if converters is None:
-            if len(self._converters) >= 4096:
-                self._converters.clear()
-            found = enumerate(map(self._converter, result.type_oids))
-            converters = self._converters[result.type_oids] = [(at, convert) for at, convert in found if convert]
+        converters = self._converters(result.type_oids)
         if not converters or not result:
             return result
         columns: list[Sequence[Any]] = list(zip(*result, strict=True))
@@ -210,33 +229,31 @@ class Values:
         load = self._transformer.get_loader(oid, pq.Format.TEXT).load
         return lambda text: load(text.encode())
 
+    def _find_converters(self, oids: tuple[int, ...]) -> list[tuple[int, Convert]]:
+        return [(at, convert) for at, convert in enumerate(map(self._converter, oids)) if convert]
+
     def _converter(self, oid: int) -> Convert | None:
         """From what pqpool gives for a type to what its loader would. None if those are the same."""
         cls = self.adapters.get_loader(oid, pq.Format.TEXT) or self.adapters.get_loader(0, pq.Format.TEXT)
         assert cls is not None
-        is_decoded = oid in DECODED or (oid == TIMESTAMPTZ and self._decodes_moments)
-        if not is_decoded:
+        if oid not in self._decoded:
             return None if _is_psycopgs(cls) and cls.__name__ == "TextLoader" else self.loader(oid)
-        if issubclass(cls, _MomentLoader):
-            return None if cls.timezone is timezone.utc else _relabelling(self._zone_name, cls.timezone)
-        if _is_psycopgs(cls) and cls.__name__ == _DEFAULT_LOADERS[oid]:
-            return None
-        load = self.loader(oid)  # the user's own, which wants the text
-        return lambda value: load(self.text(value) or "")
+        is_relabelled = issubclass(cls, _MomentLoader) and not (cls.timezone is cls.clock is timezone.utc)
+        return getattr(cls, "relabel", None) if is_relabelled else None
+
+
+def _is_default(oid: int, loader: type | None) -> bool:
+    if oid == TIMESTAMPTZ:
+        return loader is not None and issubclass(loader, _MomentLoader)
+    return loader is not None and _is_psycopgs(loader) and loader.__name__ == _DEFAULT_LOADERS[oid]
 
 
 _DEFAULT_LOADERS = {
     16: "BoolLoader", 17: "ByteaLoader", 1082: "DateLoader", 1083: "TimeLoader", TIMESTAMP: "TimestampLoader",
-    TIMESTAMPTZ: "TimestamptzLoader", 1700: "NumericLoader", 2950: "UUIDLoader",
+    1700: "NumericLoader", 2950: "UUIDLoader",
     **dict.fromkeys((20, 21, 23, 26), "IntLoader"), **dict.fromkeys((700, 701), "FloatLoader"),
     **dict.fromkeys((19, TEXT, 1042, 1043), "TextLoader"),
 }  # fmt: skip
-
-
-def _relabelling(zone_name: str | None, label: tzinfo | None) -> Convert:
-    """For a borrow whose time zone has been changed since it began, as tests do."""
-    clock = ZoneInfo(zone_name or "UTC")
-    return lambda moment: moment.astimezone(clock).replace(tzinfo=label)
 
 
 def _in_order(template: Template, params: Any) -> Sequence[Any]:

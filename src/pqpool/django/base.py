@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 from typing import Any
 
 from django.conf import settings
@@ -116,11 +117,11 @@ class DatabaseWrapper(stock.DatabaseWrapper):
 
     def connect(self) -> None:
         """What the handlers of `connection_created` set must lie beneath `using_settings`, and not override it."""
-        token = _settings.wanted.set({})
+        without_settings = _settings.Block({}, sys._getframe())
         try:
             super().connect()
         finally:
-            _settings.wanted.reset(token)
+            without_settings.leave()
 
     def init_connection_state(self) -> None:
         """The time zone and the role are settings of the pool, so there is nothing to send."""

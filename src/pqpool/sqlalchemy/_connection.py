@@ -19,7 +19,7 @@ from sqlalchemy.util import await_only
 from sqlalchemy.util.concurrency import in_greenlet
 
 from pqpool import PoolTimeout, dbapi, driver
-from pqpool.sqlalchemy._set_up import SetUp, note_session, session_part
+from pqpool.sqlalchemy._set_up import NOTE_SESSION, SetUp, session_part
 from pqpool.sqlalchemy._source import raise_as_checkout
 from pqpool.sqlalchemy._waiting import await_eagerly
 
@@ -81,7 +81,7 @@ class EngineConnection(dbapi.Connection):
     def start_recording(self, pool: driver.AnyPool) -> None:
         self._is_wiped = driver.reset_of(pool)
         if self._is_wiped:
-            driver.set_up(self.lease, [note_session(bool(driver.setup_of(pool)))])
+            driver.set_up(self.lease, [NOTE_SESSION])
         self._record_into([])
 
     @contextlib.contextmanager
@@ -103,7 +103,7 @@ class EngineConnection(dbapi.Connection):
         self.set_up = self.wait(session_part(self.lease, journal, self._is_wiped))
         if self._was_bared or not self._is_wiped:
             self.set_up = self.set_up._replace(is_portable=False)
-        # This replaces the listing from `note_session`, if that is still unsent. Behind a pooler, the next transaction
+        # This replaces the listing from NOTE_SESSION, if that is still unsent. Behind a pooler, the next transaction
         # may need the set-up.
         driver.set_up(self.lease, self.set_up.steps)
         self.attach(self.lease)

@@ -27,6 +27,7 @@ from pqpool.driver import (
     is_lazy,
     let_go,
     quote_literal,
+    set_lazy_transactions,
 )
 from pqpool.sqlalchemy._arguments import in_our_words
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
@@ -53,7 +54,8 @@ class _Settings(ConnectionCharacteristic):
 
 class _Laziness(ConnectionCharacteristic):
     def set_characteristic(self, dialect: Any, dbapi_conn: Any, value: Any) -> None:
-        if not _checked_laziness(value) and isinstance(dbapi_conn, EngineConnection):
+        set_lazy_transactions(dbapi_conn.lease, _checked_laziness(value))
+        if not value and isinstance(dbapi_conn, EngineConnection):
             dbapi_conn.hold()
 
     def get_characteristic(self, dialect: Any, dbapi_conn: Any) -> Any:
@@ -61,6 +63,24 @@ class _Laziness(ConnectionCharacteristic):
 
     def reset_characteristic(self, dialect: Any, dbapi_conn: Any) -> None:
         """Does nothing, as each checkout is a new borrow."""
+
+
+class _TransactionMode(ConnectionCharacteristic):
+    """SQLAlchemy's own undo these by setting False, which would override the server's default from then on."""
+
+    transactional = True
+
+    def __init__(self, attribute: str) -> None:
+        self._attribute = attribute
+
+    def set_characteristic(self, dialect: Any, dbapi_conn: Any, value: Any) -> None:
+        setattr(dbapi_conn, self._attribute, None if value is None else bool(value))
+
+    def get_characteristic(self, dialect: Any, dbapi_conn: Any) -> Any:
+        return getattr(dbapi_conn, self._attribute)
+
+    def reset_characteristic(self, dialect: Any, dbapi_conn: Any) -> None:
+        setattr(dbapi_conn, self._attribute, None)
 
 
 def _checked_laziness(value: Any) -> bool:
@@ -125,7 +145,12 @@ class Dialect(PGDialect):
     statement_compiler = Compiler
     execution_ctx_cls = _ExecutionContext
     connection_characteristics = PGDialect.connection_characteristics.union(
-        {SETTINGS_OPTION: _Settings(), LAZY_OPTION: _Laziness()}
+        {
+            SETTINGS_OPTION: _Settings(),
+            LAZY_OPTION: _Laziness(),
+            "postgresql_readonly": _TransactionMode("read_only"),
+            "postgresql_deferrable": _TransactionMode("deferrable"),
+        }
     )
     colspecs = {**PGDialect.colspecs, **COLSPECS}  # noqa: RUF012
 
@@ -248,13 +273,13 @@ class Dialect(PGDialect):
         return bool(dbapi_conn.autocommit)
 
     def set_readonly(self, connection: Any, value: bool) -> None:
-        connection.read_only = value or None  # False is how SQLAlchemy undoes it; READ WRITE fails on a standby
+        connection.read_only = value
 
     def get_readonly(self, connection: Any) -> bool:
         return bool(connection.read_only)
 
     def set_deferrable(self, connection: Any, value: bool) -> None:
-        connection.deferrable = value or None
+        connection.deferrable = value
 
     def get_deferrable(self, connection: Any) -> bool:
         return bool(connection.deferrable)

@@ -50,6 +50,7 @@ class _Record(_ConnectionRecord):
         connection: Any = super().get_connection()
         if connection.stop_recording():  # a `connect` event is over
             self.pool.note_connected(self)
+        driver.set_lazy_transactions(connection.lease, wants_lazy.get() is True)
         return connection
 
 
@@ -80,7 +81,9 @@ class EnginePool(SQLAlchemyPool):
         super().__init__(self._new_connection, **kw)
         self._idle: dict[driver.Session, _Record] = {}
         self._originals: dict[driver.Session, _Original] = {}
-        self._may_be_lazy = True  # false once a `connect` handler has done something that holds only on its connection
+        self._serves_once = recycle == 0  # each checkout must have a new connection
+        # False once a `connect` handler has done something that holds only on its connection.
+        self._may_be_lazy = not self._serves_once
         self._sweep_at = 0.0
         self._is_disposed = False
         if pqpool is not None and getattr(self._dialect, "codecs", None):
@@ -192,6 +195,7 @@ class EnginePool(SQLAlchemyPool):
             self._detach(borrowed)
             return
         is_spent = record._soft_invalidate_time > record.starttime or not stand_in.set_up.is_complete
+        is_spent |= self._serves_once
         if is_spent:
             driver.close(borrowed)
         if record.is_lazy:
@@ -233,9 +237,18 @@ class EnginePool(SQLAlchemyPool):
                 if record := self._idle.pop(session, None):
                     record.close()
 
+    def _invalidate(self, connection: Any, exception: BaseException | None = None, _checkin: bool = True) -> None:
+        earlier = self._invalidate_time
+        super()._invalidate(connection, exception, _checkin)
+        if self._invalidate_time != earlier:
+            self._source.expire()
+
     def recreate(self) -> EnginePool:
+        if not self._source.is_given:  # after `dispose(close=False)` the pool beneath is still open
+            self._source.expire()
         return type(self)(
             self._source,
+            recycle=0 if self._serves_once else -1,
             echo=self.echo,
             logging_name=self._orig_logging_name,
             reset_on_return=self._reset_on_return,

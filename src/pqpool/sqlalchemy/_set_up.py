@@ -1,84 +1,37 @@
 """Carries what a `connect` handler did to the session over to later checkouts, since the reset wipes it.
 
-The handler's statements may have had side effects, so they are never sent again. Instead we list the session's state
-before and after the handler. Each later borrow restores the settings and LISTEN channels that differ. Any other
-difference is an error.
-
-If the handler may have left something that no listing shows, its connection serves one checkout and is then closed.
+The handler's statements may have had side effects, so they are never sent again. Instead each later borrow restores the
+settings and LISTEN channels that they left. That is certain to be all only if each statement just sets or listens, or
+is plain. After any other, the connection serves one checkout and is then closed.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import exc
-
-from pqpool import Result, Row, driver
+from pqpool import driver
 from pqpool.errors import InsufficientPrivilege
 
-# These two list a session as rows of kind, name and value.
-RESTORABLE = """select 'setting', name, setting from pg_settings where source = 'session' and name !~ '^transaction_'
+# The session as JSON rows of kind, name and value. It lacks custom settings, which no view lists.
+LISTING = """(select json_agg(array[kind, name, value])::text from (
+    select 'setting', name, setting from pg_settings where source = 'session' and name !~ '^transaction_'
     union select 'setting', name, current_setting(name) from unnest(array['session_authorization', 'role']) name
-    union select 'channel', format('%I', channel), '' from pg_listening_channels() channel"""
-# A temporary object's value changes when it is replaced, indexed or written to. Before server 15 the count of writes
-# lags, which would look like a change.
-UNRESTORABLE = """select 'object', format('the temporary %s %s', type, coalesce(name, identity)), concat_ws(' ', objid,
-            (select count(*) from pg_depend part where part.refobjid = d.objid),
-            (select n_tup_ins + n_tup_upd + n_tup_del + pg_stat_get_tuples_inserted(relid)
-                + pg_stat_get_tuples_updated(relid) + pg_stat_get_tuples_deleted(relid) from pg_stat_xact_all_tables
-                where relid = objid and current_setting('server_version_num')::int >= 150000))
-        from pg_depend d, pg_identify_object(classid, objid, 0)
-        where refclassid = 'pg_namespace'::regclass and refobjid = pg_my_temp_schema()
-    union select 'object', 'an advisory lock', concat_ws(' ', classid, objid, objsubid, mode) from pg_locks
-        where locktype = 'advisory' and pid = pg_backend_pid()
-    union select 'object', format('the prepared statement %I', name), statement from pg_prepared_statements
-        where from_sql
-    union select 'object', format('the held cursor %I', name), statement from pg_cursors where is_holdable"""
-# No view lists custom settings, so this query guesses their names. $1 is what the handler sent. It takes each dotted
-# word in $1; if $2 is true, each dotted word in a function, or in a view that calls set_config; and each literal such
-# as 'app.' joined to each word of $1. A wrong guess does no harm, because only the server says whether there is such a
-# setting, and what its value is.
-CUSTOM_NAMES = r"""with texts as (
-        select replace(text, '"', '') as text from (
-            select $1::text
-            union all select coalesce(pg_get_function_sqlbody(oid), prosrc) from pg_proc where oid >= 16384 and $2
-            union all select pg_get_ruledef(oid) from pg_rewrite
-                where oid >= 16384 and $2 and ev_action::text like '%:funcid ' || 'set_config'::regproc::oid || ' %'
-        ) found (text)
-    ) select lower(name[1]) from texts, regexp_matches(text, '\w+(?:\.\w+)+', 'g') name
-    union select lower(prefix[1] || word[1])
-        from (select distinct regexp_matches(text, '''((?:\w+\.)+)[''%]', 'g') from texts) prefixes (prefix),
-            (select distinct regexp_matches($1, '\w+', 'g')) words (word)
-    except select lower(name) from pg_settings"""
+    union select 'channel', format('%I', channel), '' from pg_listening_channels() channel
+    ) listed (kind, name, value))"""
+BEFORE = "pqpool.before_connect"
+# This runs in front of the handlers. The server keeps the listing, so that it costs no round trip.
+NOTE_SESSION = f"select set_config('{BEFORE}', {LISTING}, false)"
 VALUES = """select name, value from unnest($1::text[]) name, current_setting(name, true) value
-    where value is not null and name !~ '^pqpool[.]'"""
-# The statement $1, and the source of each function that it calls, directly or not.
-SOURCES = r"""with recursive sources (text) as (
-        select $1::text collate "C"
-        union select coalesce(pg_get_function_sqlbody(oid), prosrc)
-            from sources, regexp_matches(text, '(\w+)"?\s*\(', 'g') called, pg_proc
-            where proname in (called[1], lower(called[1])) and oid >= 16384
-    ) select string_agg(text, E'\n') from sources"""
-BEFORE = "pqpool.before_connect"  # the setting that holds the first listing
+    where value is not null and name !~ '^transaction_'"""
 
-ONLY_SETS = re.compile(
-    r"\s*(set\s.*|reset\s.*|select(\s*(pg_catalog\.)?set_config\s*\([^()]*\)\s*,?)+)", re.IGNORECASE | re.DOTALL
-).fullmatch
-IS_NEUTRAL = re.compile(r"\s*(show\s|(begin|commit)?\s*$)", re.IGNORECASE).match
-SETS_SEED = re.compile(r"\bsetseed\s*\(|^\s*set\s+(session\s+)?seed\b", re.IGNORECASE).search
-COMPUTES_A_NAME = re.compile(
-    r"set_config\s*\((?!\s*e?'[^']*'\s*(::\s*\w+\s*)?,)|'\s*set\s+(session\s+)?[\w.]*[%']", re.IGNORECASE
-).search
-READS_ROWS = re.compile(r"\bfrom\b", re.IGNORECASE).search
-STRING_OR_COMMENT = re.compile(r"('[^']*')|--[^\n]*|/\*.*?\*/", re.DOTALL)
-WAY_OUT = (
-    "Move those statements to the pool's `setup` option (connect_args={'setup': [...]}), or to a handler of"
-    " SQLAlchemy's `checkout` event"
-)
+IS_NEUTRAL = re.compile(r"(show|begin|start|commit|end|rollback|abort|savepoint|release)\b|$", re.IGNORECASE).match
+# These leave nothing that the listing misses and the reset wipes.
+IS_LISTED = re.compile(r"(listen|unlisten|notify|load|reset\s+all)\b", re.IGNORECASE).match
 
 
 class SetUp(NamedTuple):
@@ -87,53 +40,48 @@ class SetUp(NamedTuple):
     settings: dict[str, str] = {}  # noqa: RUF012
     steps: tuple[str, ...] = ()
     is_portable: bool = True  # the handlers only set and read, so one connection's set-up serves on another
-    is_complete: bool = True  # the handlers cannot have left any state that the listings miss
-
-
-def _as_json(listings: Sequence[str]) -> str:
-    rows = " union ".join(listings)
-    return f"(select json_agg(array[kind, name, value])::text from ({rows}) listed (kind, name, value))"
-
-
-def note_session(has_setup: bool) -> str:
-    """SQL to run in front of the handlers. The server keeps the listing, so that it costs no round trip."""
-    listings = [RESTORABLE, UNRESTORABLE] if has_setup else [RESTORABLE]
-    return f"select set_config('{BEFORE}', {_as_json(listings)}, false)"
+    is_complete: bool = True  # the handlers cannot have left any other state
 
 
 async def session_part(conn: driver.AnyConnection, journal: Sequence[driver.Request], is_wiped: bool) -> SetUp:
     """What the journal's statements have done to the session."""
-    statements = [sql for request in journal for sql in driver.split_statements(request.sql)]
-    bare = {sql: driver.statement_for(sql).without_literals for sql in statements}
-    statements = [sql for sql in statements if not IS_NEUTRAL(bare[sql])]
-    if not statements:
-        return SetUp()
-    only_sets = all(ONLY_SETS(bare[sql]) for sql in statements)
-    is_portable = all(ONLY_SETS(bare[sql]) or driver.statement_for(sql).only_reads for sql in statements)
+    names: set[str] = set()
+    is_portable, has_set = True, False
+    for request in journal:
+        for sql in driver.split_statements(request.sql):
+            statement = driver.statement_for(sql)
+            if (made := driver.settings_set_by(sql, request.runs)) is not None:
+                names.update(made)
+                has_set = True
+            elif IS_LISTED(statement.without_literals):
+                is_portable, has_set = False, True
+            elif not IS_NEUTRAL(statement.without_literals):
+                is_portable &= statement.only_reads
+                if is_wiped and not await _is_plain(conn, sql):
+                    return _for_one_checkout(statement.without_literals)
+    try:
+        return await _restoring(conn, names, is_wiped, is_portable) if has_set else SetUp(is_portable=is_portable)
+    except InsufficientPrivilege:
+        return _for_one_checkout("a SET that its role may not read back") if is_wiped else SetUp(is_portable=False)
 
-    listing = _as_json([RESTORABLE, UNRESTORABLE] if is_wiped else [RESTORABLE])
-    listed = await _ask(conn, f"select current_setting('{BEFORE}', true), {listing}")
-    before, after = ({tuple(row) for row in json.loads(rows or "[]")} for rows in listed[0])
-    left = {name for kind, name, _ in after - before if kind == "object"}
-    if is_wiped and any(map(SETS_SEED, bare.values())):  # the server cannot show a seed
-        left.add("a seed for random()")
-    if left:
-        raise exc.InvalidRequestError(
-            f"a `connect` handler left {', '.join(sorted(left))}, which pqpool's reset would wipe at the first"
-            f" check-in. {WAY_OUT}"
-        )
-    if is_wiped and not only_sets and any([await _may_hide_state(conn, sql) for sql in statements]):
-        logging.getLogger("pqpool.pool").warning(
-            "a `connect` handler may set a seed, or settings whose names come from a table. The server cannot show"
-            " those, so each checkout gets a new connection, which is slow. %s",
-            WAY_OUT,
-        )
-        return SetUp(is_portable=False, is_complete=False)
 
-    sent = " ".join([*statements, *(str(request.runs) for request in journal if request.has_params)])
-    names = {name for kind, name, _ in before ^ after if kind == "setting"}
-    guesses = {row[0] for row in await _ask(conn, CUSTOM_NAMES, sent, not only_sets)}
-    settings = await _values_of(conn, sorted(names | guesses))
+def _for_one_checkout(cause: str) -> SetUp:
+    logging.getLogger("pqpool.pool").warning(
+        "a `connect` handler has run what may leave state that cannot be restored after the reset: %.200s. So each"
+        " checkout gets a new connection, which is slow. Move that to the pool's `setup` option"
+        " (connect_args={'setup': [...]}), or to a handler of SQLAlchemy's `checkout` event",
+        cause,
+    )
+    return SetUp(is_portable=False, is_complete=False)
+
+
+async def _restoring(conn: driver.AnyConnection, names: set[str], is_wiped: bool, is_portable: bool) -> SetUp:
+    """`names` has the settings that the statements have named."""
+    async with _reading(conn):
+        listed = await driver.execute(conn, f"select current_setting('{BEFORE}', true), {LISTING}")
+        before, after = ({tuple(row) for row in json.loads(rows or "[]")} for rows in listed[0])
+        names = names | {name.lower() for kind, name, _ in before ^ after if kind == "setting"}
+        settings = {row[0]: row[1] for row in await driver.execute(conn, VALUES, [sorted(names)])}
     steps = ["reset all"] if is_wiped and not before else []  # the handler's own RESET ALL has wiped the first listing
     steps += [f"listen {name}" for kind, name, _ in after - before if kind == "channel"]
     steps += [f"unlisten {name}" for kind, name, _ in before - after if kind == "channel"]
@@ -149,26 +97,16 @@ async def session_part(conn: driver.AnyConnection, journal: Sequence[driver.Requ
     return SetUp({}, tuple(steps), is_portable)
 
 
-async def _may_hide_state(conn: driver.AnyConnection, sql: str) -> bool:
-    """Whether it may set a seed, or a setting whose name is in none of the texts that CUSTOM_NAMES reads."""
-    sources = (await _ask(conn, SOURCES, re.sub(r"\$\d+", "''", sql)))[0][0]
-    code = STRING_OR_COMMENT.sub(r"\1 ", sources)
-    return bool(SETS_SEED(code) or (COMPUTES_A_NAME(code) and READS_ROWS(code)))
+async def _is_plain(conn: driver.AnyConnection, sql: str) -> bool:
+    async with _reading(conn):
+        return await driver.is_plain(conn, sql)
 
 
-async def _values_of(conn: driver.AnyConnection, names: list[str]) -> dict[str, str]:
-    """The values of those names that are settings, and that the role may read."""
-    try:
-        return {row[0]: row[1] for row in await _ask(conn, VALUES, names)}
-    except InsufficientPrivilege:  # a guess has hit an extension's secret
-        half = len(names) // 2
-        return await _values_of(conn, names[:half]) | await _values_of(conn, names[half:]) if half else {}
-
-
-async def _ask(conn: driver.AnyConnection, sql: str, *params: object) -> Result[Row]:
+@contextlib.asynccontextmanager
+async def _reading(conn: driver.AnyConnection) -> AsyncIterator[None]:
     # Under a default of serializable and deferrable, a query would wait for other sessions' writers.
     transaction = await driver.begin(conn, "read committed")
     try:
-        return await driver.execute(conn, sql, params)
+        yield
     finally:
         await transaction.rollback()

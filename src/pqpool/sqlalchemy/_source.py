@@ -36,7 +36,7 @@ class Source:
         self._creator = creator
         self._dialect = dialect
         self._options = options
-        self._is_given = given is not None
+        self.is_given = given is not None
         self._pool = given
         self._needs_opening = False
         self._lock = threading.Lock()
@@ -77,7 +77,7 @@ class Source:
         wait = driver.run if blocking else await_eagerly
         while True:
             pool, opening = self._pool or self._renew(), None
-            if not self._is_given and pool.closed:
+            if not self.is_given and pool.closed:
                 pool = self._renew()
             if self._needs_opening and (blocking or in_greenlet()):  # or else the borrow raises SQLAlchemy's error
                 with self._lock:
@@ -90,9 +90,13 @@ class Source:
             except PoolTimeout as error:
                 raise_as_checkout(error)
             except PoolClosed:  # another caller failed to open it, or the engine was disposed of
-                if self._is_given:
+                if self.is_given:
                     raise
 
     def close(self) -> None:
-        if self._pool is not None and not self._is_given:
+        if self._pool is not None and not self.is_given:
             self._pool.close()
+
+    def expire(self) -> None:
+        if self._pool is not None and not self._pool.closed:
+            self._pool.expire()

@@ -5,7 +5,9 @@ import threading
 import pytest
 
 import pqpool
+from tests.session.poolers.support import RefusesReadWrite
 from tests.support.helpers import in_background
+from tests.support.relay import relay
 from tests.support.servers import pgbouncer
 
 
@@ -41,3 +43,8 @@ def modern(bouncer):
     if not conninfo.keeps_names:
         pytest.skip("this PgBouncer keeps no prepared statements; `make matrix PGBOUNCER=1.24` has one that does")
     return conninfo
+
+
+@pytest.fixture
+def refusing(cleanup):
+    return lambda bouncer: cleanup.enter_context(relay(bouncer.port, RefusesReadWrite))

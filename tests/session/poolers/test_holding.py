@@ -4,10 +4,12 @@ import contextlib
 import threading
 import time
 
+import psycopg
 import pytest
 
 import pqpool
 from pqpool import errors
+from tests.session.poolers.support import TENANT, let_go
 from tests.support.helpers import backends, eventually, in_background, warm
 
 PID = "select pg_backend_pid()"
@@ -75,7 +77,7 @@ def test_a_borrow_keeps_its_backend_whatever_it_does(admin, crowded, make_pool, 
             ],
             *[(True, conn.execute, sql) for sql in (f"{twice}; select", f"do $$ begin {twice}; end $$")],
             (True, conn.execute, "alter table subscription add n int"),
-            (True, conn.execute, "vacuum missing"),
+            *[(True, conn.execute, sql) for sql in ("vacuum missing", "begin misspelt", "commit; table missing")],
             (True, conn.copy_rows, "d", ["x"], [(1,), (1,)]),
             (True, in_pipeline, twice, "select 1"),
             (True, by_hand, "begin", twice, "commit"),
@@ -114,12 +116,11 @@ def test_each_statement_of_a_block_begins_under_the_sessions_defaults(bouncer, m
         assert conn.query_one(shown) == ("read committed", "on")
 
 
-def test_a_borrower_whose_backend_is_lost_is_told_before_anything_runs(bouncer, make_pool, table, mode):
-    pool = make_pool(bouncer(mode, 1 if mode == "transaction" else 2), size=2)
+def test_a_borrower_whose_backend_is_lost_is_told_before_anything_runs(bouncer, refusing, make_pool, table, mode):
+    pool = make_pool(refusing(bouncer(mode, 1 if mode == "transaction" else 2)), size=2)
     with pool.connection() as conn:
         conn.execute("set search_path = elsewhere")
-        with pytest.raises(errors.UndefinedTable):
-            conn.execute("commit; table missing")
+        let_go(conn)
         pool.execute("select random()")
         if mode == "session":
             assert conn.query_value("show search_path") == "elsewhere"
@@ -127,6 +128,66 @@ def test_a_borrower_whose_backend_is_lost_is_told_before_anything_runs(bouncer, 
         with pytest.raises(pqpool.ConnectionLost, match="another client") as raised:
             conn.execute("insert into public.t values (1)")
     assert (type(raised.value), table()) == (pqpool.ConnectionLost, [])
+
+
+FAILURES = {
+    "script": lambda conn: conn.execute("insert into t values (1); commit; insert into t values (2); table missing"),
+    "its commit": lambda conn: conn.execute("insert into t values (1); commit; insert into d values (1), (1)"),
+    "its own commit": lambda conn: conn.execute("insert into t values (1); end; insert into d values (1), (1); end"),
+    "copy in": lambda conn: (conn.execute("insert into t values (1)"), conn.copy_rows("d", ["x"], [(1,), (1,)])),
+    "copy out": lambda conn: (conn.execute("insert into t values (1)"), copy_out_a_duplicate(conn)),
+}  # fmt: skip
+
+
+def copy_out_a_duplicate(conn):
+    with conn.copy_out("copy (insert into d values (1), (1) returning x) to stdout") as chunks:
+        list(chunks)
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_script_or_copy_that_fails_leaves_no_state_for_other_clients(admin, bouncer, make_pool, table, failure):
+    admin.execute("""create table d (x int unique deferrable initially deferred);
+        create function nothing() returns trigger language plpgsql as 'begin return null; end';
+        create constraint trigger later after insert on d initially deferred for each row execute function nothing()""")
+    conninfo = bouncer("transaction", 1)
+    with make_pool(conninfo).connection() as conn:
+        conn.execute("set app.tenant = 'acme'")
+        with pytest.raises(pqpool.DatabaseError):
+            FAILURES[failure](conn)
+        other = in_background(lambda: seen_by_another_client(conninfo))
+        time.sleep(0.05)
+        assert (conn.in_transaction, conn.query_value(TENANT), table()) == (False, "acme", [1])
+    assert other.result(15) == ""
+
+
+def seen_by_another_client(conninfo):
+    with psycopg.connect(conninfo, autocommit=True) as other:
+        return other.execute(TENANT).fetchone()[0]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "insert into t values (1); commit; selec",
+        "insert into t values (1); rollback; insert into t values (2)",
+        "insert into t values (1); begin; insert into t values (2); rollback; select 7",
+        "begin; insert into t values (1); savepoint s; insert into t values (2); rollback to s; commit; select 'é', 1",
+        "begin isolation level serializable; insert into t values (1); show transaction_isolation",
+        "insert into t values (1); commit; select 'é', missing",
+        "begin; insert into t values (1); commit and chain; select 1 / 0",
+    ],
+)
+def test_a_script_that_is_split_does_what_the_server_does_with_it(admin, server, bouncer, make_pool, table, script):
+    def outcome(conninfo):
+        admin.execute("truncate t")
+        with make_pool(conninfo).connection() as conn:
+            try:
+                answer = list(conn.execute(script))
+            except pqpool.DatabaseError as error:
+                answer = error.sqlstate, error.position
+            return answer, conn.in_transaction, table()
+
+    assert outcome(bouncer("transaction")) == outcome(server)
 
 
 @pytest.mark.parametrize("is_configured", [True, False])

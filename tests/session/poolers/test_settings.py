@@ -7,6 +7,7 @@ import pytest
 
 import pqpool
 from pqpool import errors
+from tests.session.poolers.support import let_go
 from tests.support.helpers import backends, eventually, warm
 
 
@@ -90,18 +91,17 @@ def test_reset_goes_back_to_what_is_configured_and_a_lock_needs_a_transaction(bo
             conn.execute("lock table public.t")
 
 
-def test_a_client_that_changes_our_settings_on_a_backend_that_was_let_go_is_noticed(bouncer, make_pool, face):
+def test_a_client_that_changes_our_settings_on_a_backend_that_was_let_go_is_noticed(bouncer, refusing, make_pool, face):
     conninfo = bouncer("transaction", 1)
     with psycopg.connect(conninfo, autocommit=True) as other:
         for pool, settings in [
-            (make_pool(conninfo, settings={"search_path": "app"}), None),
-            (make_pool(conninfo), {"search_path": "app"}),
+            (make_pool(refusing(conninfo), settings={"search_path": "app"}), None),
+            (make_pool(refusing(conninfo)), {"search_path": "app"}),
         ]:
             with pool.connection(settings=settings) as conn:
                 for _ in range(2):
                     assert conn.query_value("show search_path") == "app"
-                    with pytest.raises(errors.UndefinedTable):
-                        conn.execute("commit; table missing")
+                    let_go(conn)
                 other.execute("set search_path = other")
                 with pytest.raises(pqpool.ConnectionLost, match="another client"):
                     conn.query("show search_path")

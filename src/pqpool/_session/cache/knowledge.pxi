@@ -17,8 +17,7 @@ cdef enum:
     HOT = 4  # how many uses in quick succession make a guard worth its first proof
     CALM = 8  # after this many runs in a row without a proof, a guard is sent even with no credit
 
-    KNOWLEDGE_BYTES = 4 * 1024 * 1024  # for each of two generations
-    USAGE_BYTES = 1024  # the memory charged for each statement, on top of its text
+    KNOWLEDGE_BYTES = 8 * 1024 * 1024  # for each of two generations
     MOST_TYPINGS = 64  # how many sets of targets are kept for one statement
     MOST_MISSES = 12
 
@@ -74,7 +73,7 @@ cdef class Knowledge:
         usage.statement, usage.path, usage.sql = statement, path, statement.sql
         if path is not None:
             usage.sql += b"\n-- " + short_digest(path.encode(errors="replace"))
-        usage.weight = USAGE_BYTES + len(statement.sql)
+        usage.weight = statement.weight()
         usage.judge_at_use = JUDGE_AT_USE if statement.can_be_guarded else ULONG_MAX
         usage.oids, usage.attributes = set(), {}
         return usage
@@ -182,7 +181,7 @@ cdef class Knowledge:
             profile.guards.used_at = self.uses
             profile.saving *= max(1, min(4, len(verdict.guards.locks))) ** 2
         weight = 256 * len(facts) + (0 if verdict.guards is None else 2 * len(verdict.guards.tables))
-        usage.weight = USAGE_BYTES + len(usage.sql) + weight
+        usage.weight = usage.statement.weight() + weight
         self.grow(weight)
         return profile
 

@@ -114,7 +114,7 @@ cdef class StatementCache:
         if entry.name is not None:
             execution.naming = CACHED
             # Binary is safe only now: were the columns to change, the server would refuse to run it.
-            execution.binary = entry.columns is not None and entry.columns.all_binary
+            execution.binary = entry.columns is not None and entry.columns.all_binary and request.decoders is None
             execution.promised = None if self.is_pooled else entry.columns  # a pooler may parse it anew
             self.knowledge.earn(profile.saving)
         elif self.knowledge.credit > 0 and self.statements.is_earned(entry):

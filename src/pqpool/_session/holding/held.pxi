@@ -12,14 +12,16 @@
 #
 #     rollback; begin; Sync        or, at the borrow's end:  rollback; <reset>; Sync
 #
-# Nothing can be sent behind a script, so a script can still lose the backend. The next exchange then checks the mark
-# first, and fails if it is on another backend.
+# Nothing can be sent behind a script. So a script runs inside the hold, and a request of its own commits it; see
+# _client/scripts.pxi. If the backend is let go all the same, as when a standby refuses a BEGIN, the next exchange
+# checks the mark first, and fails if it is on another backend.
 
 cdef bytes CHAIN = b"commit and chain"
 # Well-formed statements that end the borrower's transaction even if they fail. A misspelt one would leave it open.
 cdef object IS_SOUND_COMMIT = re.compile(
     r"((commit|end)( +(work|transaction))?( +and( +no)? +chain)?|prepare +transaction *\?)[ ;]*", re.IGNORECASE
 ).fullmatch
+cdef object BEGINS = re.compile("begin|start", re.IGNORECASE).match
 cdef double LONGEST_STAY = 0.02  # seconds that back-to-back borrowers keep one backend; other clients may be waiting
 cdef str BACKEND_LOST = "the pooler gave this borrow's backend to another client, after an error let it go"
 
@@ -35,6 +37,13 @@ cdef int steer_to_primary(Wire wire) except -1:
 
 cdef bint stays_in_transaction(Request previous, Request following) noexcept:
     return not (previous.statement.controls_transaction or following.statement.controls_transaction)
+
+
+cdef bint is_outside(Execution execution) except -1:
+    """Whether the caller has no transaction open, neither before nor after the execution."""
+    if execution.scope == CONTROL:
+        return not BEGINS(execution.statement.without_literals)
+    return execution.scope == AUTOCOMMIT
 
 
 cdef class HeldSession(Session):
@@ -82,7 +91,7 @@ cdef class HeldSession(Session):
         self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request)
         self.chains &= request.execution.link == LAST
         self.chains &= self.settings is None
-        if self.chains:
+        if self.chains or request.takes_over_hold:
             self.end_hold()
         elif self.is_claimed:
             for sql in self.way_back(request):
@@ -160,10 +169,14 @@ cdef class HeldSession(Session):
     cdef int queue_opening(self, Request request) except -1:
         cdef Wire wire = self.wire
         cdef Statement statement = request.statement
+        # The server may refuse a parameter's type, or a misspelt BEGIN.
+        cdef bint may_fail_to_parse = request.execution.scope <= CONTROL and not request.takes_over_hold and (
+            (statement.stands_alone and request.params.width) or not is_outside(request.execution)
+        )
         if self.is_wrapped(request):
             wire.queue_sql(b"rollback and chain" if self.chains else b"begin", LEADING)
-        elif statement.stands_alone and request.params.width and request.execution.scope <= CONTROL and self.is_claimed:
-            wire.queue_sql(b"begin", LEADING)  # as the server may refuse a parameter's type
+        elif may_fail_to_parse and self.is_claimed:
+            wire.queue_sql(b"begin", LEADING)  # which then serves as the hold
             wire.queue_typed_parse(b"", statement.sql, request.execution.types, PARSE)
             wire.queue_sql(b"commit", LEADING)
         return 0
@@ -190,7 +203,7 @@ cdef class HeldSession(Session):
         for sql in self.way_to_hold(request, is_wrapped):
             wire.queue_sql(sql, TRAILING)
         execution.is_backed_up = (has_state or self.has_written) and (
-            execution.scope == AUTOCOMMIT or request.ends_block or bool(IS_SOUND_COMMIT(statement.without_literals))
+            is_outside(execution) or request.ends_block or bool(IS_SOUND_COMMIT(statement.without_literals))
         )
         if not execution.is_backed_up:
             for sql in self.lifts_due() if execution.sequel == HOLDS else ():
@@ -229,17 +242,15 @@ cdef class HeldSession(Session):
             self.mark = None  # a borrower's own RESET ALL takes it away
         if statement.may_reset and self.plan.settings:  # on a direct connection, RESET goes back to these
             refill = (plans.refill(self.plan.settings).encode(),)
-        cdef bint holds = execution.scope == AUTOCOMMIT
-        if statement.params >= 0 or self.wire.parameter("standard_conforming_strings") == "on":  # as the lexer assumes
-            holds |= statement.ends_transaction or statement.left_transaction
-        if not holds:
+        if not (is_outside(execution) or statement.ends_transaction):
             return refill
         execution.sequel = HOLDS
+        if request.shape == SIMPLE:
+            return refill
         if statement.ends_transaction and not refill:
             return (b"begin",)
         # A BEGIN makes what has run since the last commit a part of its block.
-        checks = encoded(self.plan.before_scripts_commit) if request.shape == SIMPLE else ()
-        return (*(() if is_wrapped else (b"begin",)), *refill, *checks, CHAIN)
+        return (*(() if is_wrapped else (b"begin",)), *refill, CHAIN)
 
     cdef int send_script(self, Request request) except -1:
         cdef Execution execution = request.execution
@@ -272,6 +283,7 @@ cdef class HeldSession(Session):
             self.has_hold = self.script_began_in_hold
         else:
             self.has_hold = finished.scope == AUTOCOMMIT or finished.was_refused_settings() or finished.is_backed_up
+            self.has_hold |= finished.scope == CONTROL and finished.failed_role == PARSE
         self.wire.transactions_ended += self.has_hold
 
     # Between statements

@@ -53,11 +53,6 @@ WIPE_BUT_STASH = (
         {"; ".join(WIPE_SETTINGS)}; perform @set_config('{STASH_NAME}', stash, false); end $$"""),
     *WIPE_THE_REST,
 )
-# Makes a deferred constraint fail before the commit, while the transaction is still open. It is skipped if a user has a
-# deferrable trigger, because the constraints on that trigger's own statements would no longer be deferred.
-CHECK_CONSTRAINTS = qualified("""do $$ begin
-    if not exists(select from @pg_trigger where tgdeferrable and not tgisinternal) then set constraints all immediate;
-    end if; end $$""")
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,6 @@ class Plan:
     keeps_names: bool = False  # the pooler keeps each client's prepared statements
     lifts: Sequence[str] = ()  # turn off, for a transaction of ours, the timeouts that are meant for the borrower's
     all_lifts: Sequence[str] = ()  # the same, including the timeouts that were not set at connecting
-    before_scripts_commit: Sequence[str] = ()
     # The settings that a borrow must leave as it found them on the backend. Each value is the one found at connecting,
     # or None for the backend's default. It is used only if the borrower's own RESET ALL has wiped the stash.
     put_back_names: Mapping[str, str | None] = field(default_factory=dict)

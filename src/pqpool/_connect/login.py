@@ -1,0 +1,79 @@
+"""Login triggers, which servers have from version 17. The reset would wipe what they have set up in a session."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from pqpool._bodies import statements_in
+from pqpool._quoting import qualified, quote_literal
+from pqpool._session.catalog.facts import Catalog, Facts, Name
+from pqpool._session.catalog.question import BEFORE_QUESTION, QUESTION
+from pqpool._session.catalog.verdict import judge
+from pqpool._session.holding.plan import role_last
+from pqpool._setters import settings_set_by
+from pqpool._sql import statement_for
+from pqpool._wire.wire import Wire
+from pqpool.errors import InsufficientPrivilege
+
+TRIGGERS = qualified("""select evtname, case lanname when 'plpgsql' then prosrc end,
+        (select @substr(setting, 13) from @unnest(proconfig) setting where @starts_with(setting, 'search_path='))
+    from @pg_event_trigger join @pg_proc p on p.oid = evtfoid join @pg_language l on l.oid = prolang
+    where evtevent = 'login' and evtenabled <> 'D' and @current_setting('event_triggers')::@bool""")
+WAY_OUT = (
+    "Make its settings by ALTER ROLE ... SET, or by the pool's `settings` or `setup`; or let it consist of direct SETs"
+    " and plain statements. To do without clean lends, pass reset=False"
+)
+
+
+class Login(NamedTuple):
+    settings: Mapping[str, str] = {}  # that the triggers have made
+    doubt: str | None = None  # says which trigger may have left more than those
+
+
+def after_triggers(wire: Wire, catalog: Catalog, deadline: float) -> Login:
+    """What the login triggers have left in a session that has run nothing else."""
+    names: dict[str, None] = {}
+    for trigger, body, path in wire.ask(TRIGGERS, deadline) if wire.server_version() >= 170000 else ():
+        doubt = Login(doubt=f"the login trigger {trigger!r} may set up state that pqpool cannot restore after a reset")
+        if body is None:
+            return doubt
+        for sql in statements_in(body):
+            made = settings_set_by(sql)
+            if made is None and not _is_plain(sql, path, wire, catalog, deadline):
+                return doubt
+            names |= dict.fromkeys(made or ())
+    ordered = role_last(names)
+    lookups = ", ".join(f"pg_catalog.current_setting({quote_literal(name)}, true)" for name in ordered)
+    try:
+        values = wire.ask(f"select {lookups}", deadline)[0] if names else ()
+    except InsufficientPrivilege:
+        return doubt
+    return Login({name: value for name, value in zip(ordered, values, strict=True) if value is not None})
+
+
+def _is_plain(sql: str, path: str | None, wire: Wire, catalog: Catalog, deadline: float) -> bool:
+    statement = statement_for(sql)
+    if not statement.can_be_guarded:
+        return False
+    found: dict[Name, Facts] = {}
+    while missing := [name for name, it in catalog.needs(statement.mentions(), (), found.get).items() if it is None]:
+        question = _with_arrays(QUESTION.decode(), catalog.parameters(missing))
+        script = [f"select pg_catalog.set_config('search_path', {quote_literal(path)}, true)"] if path else []
+        script += [BEFORE_QUESTION.decode(), f"select answer::pg_catalog.text from ({question}) q (answer)"]
+        found |= (answer := catalog.read(missing, wire.ask(";".join(script), deadline)[0][0]))
+        if len(answer) < len(missing):
+            return False
+    # The trigger's owner may reach a name that our role cannot see.
+    is_unseen = any(
+        name.kind in ("relation", "function") and not (it.relation or it.functions or it.type)
+        for name, it in found.items()
+    )
+    verdict = judge(statement.mentions(), found)
+    return verdict is not None and verdict.is_plain and not is_unseen
+
+
+def _with_arrays(sql: str, arrays: Iterable[Iterable[str | None]]) -> str:
+    items = [",".join("null" if it is None else quote_literal(it) for it in array) for array in arrays]
+    return re.sub(r"\$(\d)", lambda at: f"(array[{items[int(at[1]) - 1]}]::pg_catalog.text[])", sql)
