@@ -228,13 +228,13 @@ def test_a_password_reaches_no_error_and_may_change(configure, secure, admin):
 @pytest.mark.parametrize("wrong", ["wrong", ""])
 def test_only_the_server_lets_a_password_in(configure, secure, wrong):
     configure(secure.replace("postgres@", "app@"), PASSWORD=PASSWORD)
-    assert value("select current_user") == "app"
+    with request():
+        assert value("select current_user") == "app"
     intruder = connection.copy()
     intruder.settings_dict["PASSWORD"] = wrong
     with pytest.raises(OperationalError, match="password"):
         intruder.ensure_connection()
     pool = connection.pool
-    connection.close()
     pool.expire()
     assert (value("select current_user"), connection.pool) == ("app", pool)
 
