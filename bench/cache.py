@@ -9,7 +9,7 @@ import asyncpg
 
 import pqpool
 from bench import report
-from bench.contenders import on_asyncpg, on_pqpool
+from bench.contenders import on_asyncpg, on_pqpool, on_psycopg
 from bench.contenders.statements import TPCB
 from bench.workloads import WORKLOADS, Workload
 from pqpool._options import ConnectOptions
@@ -17,6 +17,13 @@ from pqpool._options import ConnectOptions
 KEYS, TABLES, TENANTS, WIDE_TABLES = 1000, 20, 200, 12
 WALLETS = f"""create table wallets (id int primary key, balance int); create table payments (wallet int, amount int);
     insert into wallets select generate_series(0, {KEYS - 1}), 0"""
+FEED_ROWS, LARGE_ACCOUNTS = 300_000, 20
+FEED = f"""create table feed as select n as id,
+        case when n < 300 then 100 + n / 3 else n % {LARGE_ACCOUNTS} end account,
+        case when n > {FEED_ROWS - 5} then 'pending' else 'done' end status, md5(n::text) body
+        from generate_series(0, {FEED_ROWS - 1}) n;
+    alter table feed add primary key (id); create index on feed (account);
+    create index on feed (id) where status = 'pending'"""
 ORDER = (
     "select balance from wallets where id = $1",
     "update wallets set balance = balance + 1 where id = $1",
@@ -38,6 +45,7 @@ def data():
         create role role0; create role role1; grant select on secured to role0, role1;
         create policy even on secured to role0 using (id % 2 = 0);
         create policy odd on secured to role1 using (id % 2 = 1); {WALLETS}"""
+    yield FEED
 
 
 class Threads(on_pqpool.Ours):
@@ -124,6 +132,20 @@ class AsyncpgAsLarge(Asyncpg):
         await super().open(url, statement_cache_size=self.size)
 
 
+class Psycopg(on_psycopg.Psycopg):
+    """By default it prepares a statement at its sixth use, and so comes to use generic plans."""
+
+    name, autocommit, prepare = "psycopg_pool", True, None
+
+    def read(self, given):
+        with self.pool.connection() as conn:
+            return conn.execute(on_psycopg.percent_style(given[0]), given[1], prepare=self.prepare).fetchall()
+
+
+class PsycopgUnprepared(Psycopg):
+    name, prepare = "psycopg_pool, not preparing", False
+
+
 # Each of these gives the nth statement of its kind, the keys to read, and the call's settings.
 
 
@@ -155,6 +177,17 @@ def wide(n, key):
 
 def as_a_role(n):
     return "select * from secured where id = $1", [n % KEYS], {"role": f"role{n % 2}"}
+
+
+def skewed(n):
+    """One call in twenty has a rare value."""
+    is_rare, key = n % 20 == 19, n * 7 % FEED_ROWS
+    account = 100 + n % 100 if is_rare else n % LARGE_ACCOUNTS
+    return [
+        ("select id, body from feed where id = $1", [key], None),
+        ("select account, body from feed where account = $1 order by id desc limit 20", [account], None),
+        ("select status, body from feed where status = $1 limit 1", ["pending" if is_rare else "done"], None),
+    ][n % 3]
 
 
 def drawn(statement, count, weights=None):
@@ -219,6 +252,16 @@ CASES = {
     "new_join": Case(reading("a new join of known tables, used three times", thrice(join), 1500), NEAR_ASYNCPG),
     "wide": Case(reading("twelve tables of 1,000 columns", drawn(wide, WIDE_TABLES), 300), AND_ASYNCPG),
     "roles": Case(reading("two roles in turn, on 80 columns with row security", as_a_role, 300), AND_ASYNCPG),
+    "skewed": Case(
+        Workload(
+            "lookups, latest rows and first pending rows of a skewed table",
+            "read",
+            argument=skewed,
+            check=lambda given, rows: {row[0] for row in rows} == {*given[1]},
+            warm_up=200,
+        ),
+        (("server", Threads, PsycopgUnprepared, 1), ("server", Threads, Psycopg, None)),
+    ),
     "snapshot": Case(
         Workload(
             "20 lookups in one REPEATABLE READ transaction",

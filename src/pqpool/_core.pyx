@@ -6,8 +6,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from pqpool._client.client cimport (
-    RELEASE, RELEASE_AFTER_ERROR, Activity, Ending, Lease, Owner, TransactionBlock, begin_sql, check_face,
-    last_block, no_answer, settings_for,
+    RELEASE, RELEASE_AFTER_ERROR, Activity, Ending, Lease, Owner, TransactionBlock, begin_sql, check_face, last_block,
+    no_answer, settings_for,
 )
 from pqpool._io cimport io
 from pqpool._io.io cimport NO_WAIT, Attendant, Signal, Watcher, Will, loop_for, now

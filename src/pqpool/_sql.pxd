@@ -42,6 +42,7 @@ cdef class Statement:
     cdef bint assigns  # it assigns to a column, where the server casts any type to text implicitly
     cdef bint concatenates  # it has ||, which also casts any type to text implicitly
     cdef bint locks
+    cdef bint scans  # it may read a table
     cdef bint calls  # it may call a user-defined function
     cdef bint prepares
     cdef frozenset prepared_names

@@ -25,6 +25,7 @@ cdef dict KINDS = {
     **dict.fromkeys(b"create do call execute explain fetch".split(), <int>RETURNS_ROWS),
 }
 cdef frozenset WRITING_WORDS = frozenset(b"insert update delete merge into".split())
+cdef frozenset SCANNING_WORDS = frozenset(b"from table update merge".split())
 cdef frozenset ALWAYS_ALONE = frozenset(b"call cluster discard lock reindex repack vacuum".split())
 cdef frozenset OFTEN_ALONE = frozenset(b"database subscription system tablespace".split())  # as the second word
 cdef object MAY_COMMIT = re.compile(rb"\b(call|commit|rollback)\b", re.IGNORECASE).search
@@ -183,6 +184,7 @@ cdef class Statement:
             self.copies = b"stdin" if previous == b"from" else b"stdout"
             self.writes |= previous == b"from"
         self.gives_rows &= word != b"into"
+        self.scans |= word in SCANNING_WORDS
         self.in_conflict_target |= word == b"conflict" and previous == b"on"
         self.in_conflict_target &= word != b"do"
         self.is_rowless &= word != b"returning"

@@ -218,6 +218,12 @@ def test_warm_queries_of_the_orm(route, number):
     assert isinstance(answer, str) and answer != "[]"
 
 
+def test_an_in_list_reaches_the_server_as_it_was_written(library):
+    """The planner would count each repeat of a value."""
+    asked = f"select current_query() from author where id in ({', '.join(['%s'] * 129)})"
+    assert value(asked, list(range(129))).count("$") == 129
+
+
 def test_the_orms_statements_stay_prepared(library, configure):
     configure(OPTIONS={"pqpool": {"size": 1}})
     for n in range(1, 40):
@@ -231,7 +237,7 @@ def test_the_orms_statements_stay_prepared(library, configure):
     uses = {
         verb: sum(count for text, count in kept if text.startswith(verb)) for verb in ("INSERT", "UPDATE", "SELECT")
     }
-    assert min(uses.values()) > 25 and len(kept) <= 5, kept
+    assert min(uses.values()) > 25 and len(kept) <= 7, kept
 
 
 @pytest.mark.parametrize("conforming", ["on", "off"])

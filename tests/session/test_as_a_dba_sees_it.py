@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -221,3 +223,17 @@ def test_borrowers_in_other_time_zones_or_with_fewer_rights_log_none(watched):
         assert pool.query("select id from t where now() - interval '1 day' < now()", settings=settings) == [(1,)]
         assert pool.query("select id from u", settings=settings) == []
     assert error_lines(log()) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_backend_stays_small(admin, server):
+    def megabytes(pid):
+        return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+    admin.execute(";".join(f"create table t{number} (id serial primary key, note text)" for number in range(20)))
+    with pqpool.Pool.create(server, size=1) as pool:
+        pid = pool.query_value("select pg_backend_pid()")
+        at_first = megabytes(pid)
+        for number in list(range(20)) * 6:
+            pool.query(f"select * from t{number} where id = $1", [1])
+        assert len(prepared(pool)) == 20 and megabytes(pid) - at_first < 8

@@ -8,7 +8,7 @@ from pqpool._session.session import Check, Link, Naming, Scope, Setting, Shape, 
 
 MODES = {"shape": Shape, "naming": Naming, "check": Check, "scope": Scope, "link": Link, "setting": Setting}
 FLAGS = """is_query has_tables can_be_hidden gives_rows may_have_floats is_fetch may_be_retyped asks asks_isolation
-    may_meet_sequences begins_with_options is_pooled"""
+    asks_planner may_meet_sequences begins_with_options is_pooled"""
 USUAL = "ONCE CACHED CHECK_ALL AUTOCOMMIT LAST NO_SETTINGS is_query has_tables gives_rows"
 
 

@@ -11,7 +11,7 @@ import pqpool
 from pqpool import _sql
 from pqpool._options import ConnectOptions
 from pqpool._session.catalog.facts import Catalog, Name
-from pqpool._session.catalog.question import QUESTION
+from pqpool._session.catalog.question import ABOUT_NAMES, ABOUT_THE_REST, BEFORE_QUESTION
 from pqpool._types.types import Types
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1000))
@@ -78,8 +78,10 @@ def test_a_decoder_gives_a_value_or_an_error_for_any_bytes(admin, name):
         create type nested as (pair pair, list text[], at date)""")
     catalog = Catalog(ConnectOptions({}))
     names = [Name("type", None, name) for name in ("hstore", "nested")]
-    admin.execute("set jit = off; set pqpool.search_path = public")
-    answer = admin.query_value(f"select ({QUESTION.decode()})::text", catalog.parameters(names))
+    with admin.transaction():
+        admin.execute(BEFORE_QUESTION.decode())
+        admin.execute(ABOUT_NAMES.decode(), catalog.parameters(names), cache=False)
+        answer = admin.query_value(ABOUT_THE_REST.decode())
     types = catalog.types(Types(), catalog.read(names, answer).values())
     admin.execute(f"set bytea_output = {rng.choice(['hex', 'escape'])}")
     for value in (f"$1::{name}", f"array[[$1::{name}, null], [null, $1::{name}]]"):

@@ -72,6 +72,9 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
             last = requests[-1]
             if first.retyping == WANTS_RETYPING or not consult(session.facts.knowledge, first, session.search_path):
                 await Inference(lease, first, deadline, loop).run()
+            if first.shape == MANY and (question := question_before_batch(session, first)) is not None:
+                await ask_planner(lease, question, deadline, loop)
+                (<PlanQuestion>question).planning.learn()
             if not is_ready_for(lease, first, just_lent):
                 await get_ready_for(lease, first, deadline, loop)
             session = lease.session

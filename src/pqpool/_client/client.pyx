@@ -14,10 +14,10 @@ from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
     BY_AN_EARLIER_BORROWER, BY_PROFILE, CHAINED, COMMITS, CONTROL, DESCRIBE, HOLDS, LAST, LAZY, LAZY_IN_TRANSACTION,
     MANY, NO_EFFECT, NOT_LAZY, ONCE, OWN_SYNC, REFUSED, SESSION_DIRTY, SHARED_SYNC, SIMPLE, STREAM, TYPES_ONLY,
-    UNDO_ALL, UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge, Link, PoolFacts, Profile, Question,
-    aborted_transaction, begin_request, consult, description_of, digest, lacks_types, learn_types, new_request,
-    note_committed, note_success, open_positions, queue_steps, request_for, reset_if_used, take_refusal,
-    targets_by_cast, undo,
+    UNDO_ALL, UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge, Link, PlanQuestion, PoolFacts, Profile,
+    Question, aborted_transaction, begin_request, consult, description_of, digest, lacks_types, learn_types,
+    new_request, note_committed, note_success, open_positions, question_before_batch, queue_steps, request_for,
+    reset_if_used, take_refusal, targets_by_cast, undo,
 )
 from pqpool._sql cimport COMMIT, QUERY, Statement, new_statement, statement_for
 from pqpool._states cimport check_move, moves_of
@@ -46,6 +46,7 @@ from pqpool._exceptions import (
 from pqpool._io.io import offload, spawn
 from pqpool._options import seconds
 from pqpool._quoting import quote_literal
+from pqpool._session.catalog import planner
 from pqpool._session.catalog.facts import Name
 from pqpool._session.catalog.trial import trial
 from pqpool._session.catalog.verdict import explain, judge

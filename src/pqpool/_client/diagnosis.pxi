@@ -16,7 +16,10 @@ async def diagnose(Lease conn, sql):
             await check_sound(lease, statement, deadline, loop)
             facts = await facts_of(lease, statement, deadline, loop)
             unkept, unplain = explain(statement.mentions(), facts)
-            if not unplain and lease.session.plan.setup and judge(statement.mentions(), facts).draws:
+            verdict = judge(statement.mentions(), facts)
+            if not (not_kept or unkept) and statement.scans and (statement.params or verdict.readers):
+                unkept += await why_planned_each_time(lease, statement, verdict, deadline, loop)
+            if not unplain and lease.session.plan.setup and verdict.draws:
                 unplain.append("it may draw from a sequence, so the reset has to run the pool's `setup` again")
             not_kept += unkept
             not_plain += unplain
@@ -29,6 +32,20 @@ async def diagnose(Lease conn, sql):
     finally:
         lease.leave()
     return Diagnosis(not not_kept, not not_plain, list(dict.fromkeys(not_kept + not_plain)))
+
+
+async def why_planned_each_time(Lease lease, Statement statement, verdict, double deadline, loop):
+    """What the pool has found in the statement's runs; or else what its generic plan shows now."""
+    cdef Session session = lease.session
+    if verdict.guards is None or not verdict.guards.locks:
+        return []
+    if not session.has_plpgsql or not (session.plpgsql_is_public or lease.settings is None):
+        return ["its generic plan cannot be read, as the role may not use PL/pgSQL"]
+    finding = session.facts.knowledge.finding_on(statement, session.search_path)
+    if finding is None or finding.reason is None:
+        question = PlanQuestion(statement.sql, None, statement.params)
+        finding = planner.judge(await ask_planner(lease, question, deadline, loop), verdict.readers)
+    return [] if finding is None or finding.reason is None else [f"it is planned each time: {finding.reason}"]
 
 
 async def is_inert(Lease conn, sql):

@@ -212,6 +212,15 @@ async def ask(Lease lease, list names, double deadline, loop):
     return question
 
 
+async def ask_planner(Lease lease, PlanQuestion question, double deadline, loop):
+    """Asks the planner, in a round trip of its own. Returns the answer; None if there is none."""
+    cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
+    request.plan_question, request.is_callers = question, False
+    await perform(lease, [request], deadline, loop)
+    request.raise_error()
+    return request.execution.catalog_answer
+
+
 async def look_up_types(Lease lease, oids, double deadline, loop):
     """Asks the catalog about these OIDs, and returns a `Types` that has them as they are now."""
     question = await ask(lease, [Name("oid", None, str(oid)) for oid in set(oids)], deadline, loop)

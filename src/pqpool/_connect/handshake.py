@@ -34,7 +34,8 @@ OWN_TRANSACTION = "setup runs in a transaction of its own, so take BEGIN, COMMIT
 # A new backend has to load whatever a query touches, so these keep to the fewest tables and operators.
 FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(), @inet_client_port(), @pg_is_in_recovery(),
     @pg_is_in_recovery() or @current_setting('default_transaction_read_only')::@bool,
-    exists(select from @pg_language where @nameeq(lanname, 'plpgsql') and @has_language_privilege(oid, 'usage')),
+    (select array[@has_language_privilege(oid, 'usage'), @has_language_privilege('public', oid, 'usage')]
+        from @pg_language where @nameeq(lanname, 'plpgsql')),
     @current_setting('extra_float_digits'), @current_setting('{WATCH_SETTING}', true)""")
 # Turns on WATCH_SETTING, but only on a backend that is our own, and only on Linux, where every server version that has
 # the setting can honour it.
@@ -82,7 +83,8 @@ class Handshake:
                 f"pqpool needs the system catalog of PostgreSQL 14 or later, and cannot read it here: {error}",
             )
             raise
-        pid, port, self._is_standby, self._read_only, self._has_plpgsql = first[:5]
+        pid, port, self._is_standby, self._read_only, has_plpgsql = first[:5]
+        self._has_plpgsql, facts.plpgsql_is_public = map(bool, has_plpgsql or (False, False))
         self._float_digits, self._watch, self._sets_watch = first[5:]
         self._may_have_a_proxy = port != wire.local_port()
         self._is_pooled = pid != wire.backend_pid() if options.pooler is None else options.pooler

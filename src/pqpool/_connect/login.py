@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pqpool._bodies import statements_in
 from pqpool._quoting import qualified, quote_literal
 from pqpool._session.catalog.facts import Catalog, Facts, Name
-from pqpool._session.catalog.question import BEFORE_QUESTION, QUESTION
+from pqpool._session.catalog.question import ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, BEFORE_QUESTION
 from pqpool._session.catalog.verdict import judge
 from pqpool._session.holding.plan import role_last
 from pqpool._setters import settings_set_by
@@ -59,9 +59,9 @@ def _is_plain(sql: str, path: str | None, wire: Wire, catalog: Catalog, deadline
         return False
     found: dict[Name, Facts] = {}
     while missing := [name for name, it in catalog.needs(statement.mentions(), (), found.get).items() if it is None]:
-        question = _with_arrays(QUESTION.decode(), catalog.parameters(missing))
+        question = _with_arrays(ABOUT_NAMES.decode(), catalog.parameters(missing))
         script = [f"select pg_catalog.set_config('search_path', {quote_literal(path)}, true)"] if path else []
-        script += [BEFORE_QUESTION.decode(), f"select answer::pg_catalog.text from ({question}) q (answer)"]
+        script += [BEFORE_QUESTION.decode(), ABOUT_THE_DATABASE.decode(), question, ABOUT_THE_REST.decode()]
         found |= (answer := catalog.read(missing, wire.ask(";".join(script), deadline)[0][0]))
         if len(answer) < len(missing):
             return False

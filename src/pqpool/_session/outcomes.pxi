@@ -15,7 +15,21 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
                 session.cache.note_unparsed(entry, name)
         if session.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
             finished.disown()  # it came behind an earlier borrower's rollback, which has failed
+    note_planning(session, finished)
     return 0 if finished.stamps is None else note_guard(session, finished)
+
+
+cdef int note_planning(Session session, Execution finished) except -1:
+    cdef double began = max(finished.sent_at + session.wire.round_trip, session.answered_at)
+    session.answered_at = session.wire.answered_at
+    if finished.plan_question is not None:
+        if finished.plan_question.planning is not None and finished.catalog_answer is not None:
+            finished.plan_question.planning.swap_answer(finished.catalog_answer)
+    # Twins are answered together, so the first stands for all.
+    elif finished.sent_at and finished.follows != TWINNED and not finished.parses and not finished.probe(STAMP):
+        if finished.outcome == SUCCEEDED or (finished.failed_role == MAIN and finished.sqlstate() == "57014"):
+            finished.profile.planning.note_run(finished, max(0.0, session.answered_at - began), session.facts.knowledge)
+    return 0
 
 
 cdef int note_guard(Session session, Execution finished) except -1:
@@ -24,6 +38,8 @@ cdef int note_guard(Session session, Execution finished) except -1:
     guards.calm = 0 if stamp else min(guards.calm + 1, CALM)
     if stamp:
         session.facts.knowledge.credit -= PROOF_COST
+    if stamp < 0 and is_whole_transaction(finished):
+        stamp = -stamp
     if stamp > PROVEN_IN_THE_PAST and (text := b"%d," % stamp) not in finished.stamps[0]:
         finished.stamps[0] = (text + finished.stamps[0])[:(MOST_BACKENDS if session.cache.is_pooled else 1) * len(text)]
     # A proof under an old snapshot may have missed a change that makes the statement run a user's code.

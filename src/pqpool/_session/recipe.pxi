@@ -31,7 +31,8 @@ cpdef Recipe recipe_for(Situation at) noexcept:
     cdef bint may_have_old_result = at.check != NO_CHECK and at.gives_rows and (
         at.naming == CACHED or (at.naming == NEWLY_NAMED and at.is_pooled)
     )
-    cdef bint may_be_refused = is_guarded or at.asks or is_described or (is_parsed and at.may_be_retyped)
+    cdef bint may_be_refused = is_guarded or at.asks or at.asks_planner or is_described
+    may_be_refused |= is_parsed and at.may_be_retyped
 
     cdef Undo undo = UNDO_ALL
     if has_earlier_work:
@@ -63,6 +64,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(takes_locks, STEP_LABEL)
         | steps_if(takes_locks, STEP_LOCK_AFRESH if at.can_be_hidden and has_savepoint else STEP_LOCK)
         | steps_if(is_guarded, STEP_GUARD)
+        | steps_if(at.asks_planner, STEP_ASK_PLANNER)
         | steps_if(is_parsed, STEP_PARSE)
         | steps_if(has_savepoint and may_have_old_result, STEP_CHECK_RESULT)  # Bind would find out too late to undo it
         | steps_if(has_savepoint and not is_described, STEP_RELEASE)

@@ -43,7 +43,7 @@ cdef Execution new_execution(Session session, Request request, list leading, Lin
         ROW_BY_ROW if request.shape == STREAM else
         LAST_RESULT
     )
-    execution.columns = request.columns
+    execution.columns, execution.plan_question = request.columns, request.plan_question
     execution.keeps_each = request.keeps_each and request.shape == SIMPLE
     execution.binary = request.shape == STREAM and request.columns.all_binary
     execution.link, execution.follows = link, LAST if previous is None else previous.link
@@ -102,6 +102,7 @@ cdef int note_effect(Session session, Request request, list setup) except -1:
     if execution.skips_reset or execution.naming != UNNAMED or request.is_typed_by_profile():
         execution.profile = request.profile
     session.has_written |= execution.effect != NO_EFFECT
+    session.has_unknown_settings |= bool(setup)
     if execution.skips_reset or (request.ends_block and not has_state):
         return 0
     if execution.effect >= MAY_WRITE:
@@ -133,7 +134,7 @@ cdef Situation situation_of(Session session, Request request, list setup, list l
     execution.skips_reset = can_skip_reset(session, request, setup)
     if request.shape != SIMPLE:
         session.wire.load(request.params, 0)
-        session.cache.choose_name(request, profile, session.wire)
+        session.cache.choose_name(request, profile, session)
     note_effect(session, request, setup)
     at.check = session.cache.choose_check(execution)
     if not execution.skips_reset and session.wipes() and (setup or may_run_users_code(request)):
@@ -150,6 +151,7 @@ cdef Situation situation_of(Session session, Request request, list setup, list l
     at.can_be_hidden = at.has_tables and execution.profile.guards.can_be_hidden
     at.gives_rows = not statement.is_rowless and (known is None or len(known.names) > 0)
     at.may_be_retyped, at.asks, at.is_fetch = request.can_be_retyped(), request.question is not None, request.batch > 0
+    at.asks_planner = execution.plan_question is not None
     at.setting = (
         NO_SETTINGS if session.settings is None else
         FOR_TRANSACTION if execution.skips_reset else
@@ -226,6 +228,8 @@ cdef int queue_step(Session session, Request request, Step step, bint busy) exce
                 wire.queue_describe(name, GUARD)
     elif step == STEP_GUARD:
         cache.queue_guard(wire, execution)
+    elif step == STEP_ASK_PLANNER:
+        execution.plan_question.queue(session)
     elif step == STEP_PARSE:
         # COMMIT runs by name only in a clean session. A borrower that is not plain may have dropped our statements, and
         # a COMMIT that fails cannot be sent again.
@@ -286,6 +290,8 @@ cdef bint queue_runs(Wire wire, Request request) except -1:
                 return False
             if wire.load(request.params, execution.next_row):
                 retype_batch(wire, request)
+            elif not execution.name and execution.next_row % CUSTOM_RUNS == 0 and must_replan(request):
+                wire.queue_loaded_parse(b"", request.statement.sql, MAIN)
         execution.next_row += 1
         if request.cursor is not None:
             wire.queue_sql(b"fetch %d from %s" % (request.batch, request.cursor), MAIN)

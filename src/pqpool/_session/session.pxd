@@ -62,6 +62,7 @@ cpdef enum Step:  # in the order in which they are sent
     STEP_LOCK  # for each table, in the statement's order, a Describe that takes the same lock
     STEP_LOCK_AFRESH  # Parses in place of those: they make the backend notice new tables, even with the locks held
     STEP_GUARD
+    STEP_ASK_PLANNER  # about the statement's generic plan
     STEP_PARSE
     STEP_CHECK_RESULT  # a Describe of the statement itself, which fails if its columns have changed
     STEP_RELEASE
@@ -90,7 +91,7 @@ cdef struct Situation:
     bint may_be_retyped  # the Parse may refuse a number's own type, where another would do
     bint may_meet_sequences  # an earlier borrower's currval and lastval must be discarded first
     bint begins_with_options  # the BEGIN has options, such as an isolation level
-    bint asks, asks_isolation, is_pooled
+    bint asks, asks_planner, asks_isolation, is_pooled
 
 cdef struct Recipe:
     unsigned int steps  # a bit for each `Step`
@@ -132,8 +133,13 @@ cdef enum Suspicion:  # how likely it is that SQL's PREPARE has left a statement
     UNSUSPECTED, SUSPECTED, EXPECTED
 
 
+cdef class Entry
 cdef class Execution
+cdef class BorrowSettings
+cdef class Knowledge
+cdef class Planning
 cdef class Request
+cdef class Usage
 cdef class Session
 
 
@@ -146,6 +152,45 @@ cdef class Question:
 
     cdef int queue(self, Session session) except -1
     cdef dict facts(self)
+
+
+@cython.final
+cdef class PlanQuestion:
+    cdef bytes sql
+    cdef Params params
+    cdef int width
+    cdef Planning planning  # which gets the answer, if anything does
+    # For a slow run
+    cdef double took
+    cdef BorrowSettings settings
+    cdef Entry entry  # under whose name the plan is kept
+
+    cdef int queue(self, Session session) except -1
+
+
+@cython.final
+cdef class Planning:
+    cdef Guard guard  # protects `suspect` and `answer`
+    cdef frozenset readers  # the names in a plan that stand for a setting
+    cdef object finding  # the latest; see `Finding` for the next five
+    cdef bint is_safe, is_unsafe, is_proven, is_fixed, follows_setting
+    cdef Py_ssize_t trusted_runs  # how many more runs under a name are sure to be planned for their values
+    cdef double ask_at, pause
+    cdef double usual, slowest, price
+    cdef PlanQuestion suspect  # a slow run that has yet to be asked about
+    cdef str answer  # that has yet to be judged
+    cdef bint has_suspect, has_answer
+
+    cdef void renew(self, frozenset readers, Py_ssize_t tables, bint is_pooled) noexcept
+    cdef bint allows(self, Request request, Session session) noexcept
+    cdef void note_named(self, Request request) noexcept
+    cdef bint is_due(self, Usage usage) noexcept
+    cdef PlanQuestion question_for(self, Request request)
+    cdef PlanQuestion take_suspect(self, Entry entry)
+    cdef PlanQuestion swap_suspect(self, PlanQuestion suspect)
+    cdef str swap_answer(self, str answer)
+    cdef int note_run(self, Execution run, double took, Knowledge knowledge) except -1
+    cdef bint learn(self) except -1
 
 
 @cython.final
@@ -162,6 +207,7 @@ cdef class Profile:
     cdef object verdict
     cdef bint can_be_kept, is_plain, is_plain_read, is_portable, draws, runs_users_code  # see `Verdict`
     cdef Guards guards  # None if it needs none
+    cdef Planning planning  # None if no value can change its plan
     cdef dict facts
     cdef str path
     cdef bytes sql  # the text to prepare
@@ -178,6 +224,7 @@ cdef class Usage:
     cdef str path
     cdef bytes sql  # the statement's text, with a digest of the search path if there is one
     cdef Profile profile
+    cdef Planning planning  # None unless it may read a table
     cdef set oids  # of types that its names do not lead to
     cdef dict attributes  # the facts of its attributes (f in t.f)
     cdef unsigned long uses, judge_at_use, ask_at_use  # `ask_at_use` is 0 unless facts are missing
@@ -201,11 +248,15 @@ cdef class Knowledge:
     cdef list refuted  # profiles whose facts have yet to be dropped
     cdef unsigned long uses, refusals
     cdef long long credit
+    cdef double allowance, allowed_at  # for asking about slow runs; see planning.pxi
 
     cdef Usage note_use(self, Statement statement, str path)
+    cdef object finding_on(self, Statement statement, str path)
     cdef Usage new_usage(self, Statement statement, str path)
     cdef int grow(self, Py_ssize_t weight) except -1
     cdef void earn(self, long long amount) noexcept
+    cdef void add_allowance(self, double took) noexcept
+    cdef bint pay_for_asking(self, double price, double reserve) noexcept
     cdef Profile profile_of(self, Usage usage, bint is_new_use)
     cdef Profile profile_for_typing(self, Usage usage)
     cdef Profile swap_profile(self, Usage usage, Profile profile, bint replaces)
@@ -230,6 +281,7 @@ cdef class PoolFacts:
     cdef public bint functions_changed  # since that search; resets discard plans until the next one
     cdef readonly dict others_settings  # the settings that other clients have left on a pooler's backends
     cdef bint cannot_share  # some connection of the pool cannot be shared among reads
+    cdef public bint plpgsql_is_public
     cdef public bint reset_works  # the reset has been tried, and has run
     cdef public bint has_standby  # some connection of the pool is to a standby
     cdef public bint may_reach_standby  # the conninfo gives a choice of hosts, and does not ask for the primary
@@ -275,7 +327,7 @@ cdef class StatementCache:
     cdef set covered  # the guards, checks of casts and entries that need no further check
     cdef Entry latest  # the statement that was run last
 
-    cdef int choose_name(self, Request request, Profile profile, Wire wire) except -1
+    cdef int choose_name(self, Request request, Profile profile, Session session) except -1
     cdef Check choose_check(self, Execution execution) except? NO_CHECK
     cdef int queue_guard(self, Wire wire, Execution execution) except -1
     cdef Entry helper(self, Wire wire, bytes sql, Role role)
@@ -386,6 +438,11 @@ cdef class Execution(SessionExchange):
     cdef bytes name, types  # the prepared name to bind, and the parameter types of the first row
     cdef list parses  # an (entry, name, position) for each named Parse in it
     cdef Py_ssize_t next_row
+    cdef PlanQuestion plan_question  # that rides with it
+    # If its time is watched: when it was sent, and its values
+    cdef double sent_at
+    cdef Params params
+    cdef BorrowSettings settings
 
     cdef int note_parse(self, Entry entry) except -1
     cdef bint is_stale(self) except -1
@@ -417,6 +474,7 @@ cdef class Request:
     cdef Profile profile
     cdef int losses
     cdef Question question  # to ask in front of it
+    cdef PlanQuestion plan_question  # that it is sent only to carry
     cdef bytes trial  # for a description: what stands in for its Parse; see catalog/trial.py
     cdef bytes cursor  # the name of a cursor to declare for the statement, and to fetch from
     cdef Py_ssize_t batch  # the rows to fetch, from that cursor or an earlier one
@@ -490,6 +548,9 @@ cdef class Session:
     cdef str search_path  # as the borrow's settings, or a later statement, have set it
     cdef BorrowSettings borrow_settings  # the borrow's settings, whether or not they are in force
     cdef bint has_own_planning  # the borrow has changed a planner setting, so it may not use or leave a cached plan
+    cdef bint has_unknown_settings  # a statement of the borrow may have made some
+    cdef bint has_plpgsql, plpgsql_is_public
+    cdef double answered_at  # when the latest call was answered
     cdef bint has_written  # the borrow has run more than plain reads
     cdef Drawn drawn
     cdef double read_committed_at  # when READ COMMITTED was last seen to be the default isolation level
@@ -562,6 +623,7 @@ cdef object aborted_transaction()
 cdef int note_committed(error) except -1
 cdef bint consult(Knowledge knowledge, Request request, str search_path) except -1
 cdef list targets_by_cast(Request request)
+cdef PlanQuestion question_before_batch(Session session, Request request)
 cdef list open_positions(Request request)
 cdef Request description_of(Statement statement, list types)
 cdef int begin_request(Session session, Request request, list setup, list leading, Link link) except -1

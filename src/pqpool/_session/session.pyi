@@ -28,6 +28,7 @@ class PoolFacts:
     discards_plans: bool
     functions_digest: str | None
     functions_changed: bool
+    plpgsql_is_public: bool
     reset_works: bool
     has_standby: bool
     may_reach_standby: bool

@@ -36,10 +36,13 @@ from pqpool._exceptions import NO_MEMORY, CommitUnknown, DatabaseError, DataErro
 from pqpool._io.io import spawn
 from pqpool._options import checked_settings
 from pqpool._session.catalog import facts as name_facts
-from pqpool._session.catalog import functions
+from pqpool._session.catalog import functions, planner
 from pqpool._session.catalog import verdict as verdicts
 from pqpool._session.catalog.guards import PROVEN_IN_THE_PAST
-from pqpool._session.catalog.question import AFTER_QUESTION, BEFORE_QUESTION, QUESTION
+from pqpool._session.catalog.planner import AFTER_PLANNER, ASK_PLANNER, BEFORE_PLANNER, PASS_ON, QUOTED
+from pqpool._session.catalog.question import (
+    ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, AFTER_QUESTION, BEFORE_QUESTION,
+)
 from pqpool._session.catalog.trial import OUTCOME
 from pqpool._session.holding import plan as plans
 from pqpool._sql import SHAPES_PLANS
@@ -49,6 +52,7 @@ from pqpool.errors import DataException
 include "request.pxi"
 include "recipe.pxi"
 include "cache/shelves.pxi"
+include "cache/planning.pxi"
 include "cache/knowledge.pxi"
 include "cache/typing.pxi"
 include "holding/leftovers.pxi"

@@ -47,14 +47,12 @@ class Place(Enum):
     OPERAND = auto()  # bound, unless it is NULL, which `transform_null_equals` sees only as a literal
     STORED = auto()  # in VALUES or SET
     STORED_BY_HAND = auto()  # in those too, but in SQL that is not the ORM's, so a value may not suit its column
-    END_OF_LIST = auto()  # the last operand of an IN list that has only placeholders
 
 
 class Template(NamedTuple):
     texts: list[str]  # around the placeholders, and so one more than those
     names: list[str] | None
     places: list[Place]
-    padding: dict[int, int]  # how often to repeat the value at each END_OF_LIST
 
 
 @dataclass
@@ -109,7 +107,6 @@ class _Reader:
         self.groups = "group" in tokens or "distinct" in tokens
         self.levels = [Level()]
         self.places: list[Place] = []
-        self.padding: dict[int, int] = {}
 
     def read(self) -> None:
         follows_between = False
@@ -165,20 +162,16 @@ class _Reader:
         return Place.LITERAL
 
     def close(self, level: Level, at: int) -> None:
-        """Pads an IN list to a power of two, so that lists of any length make only a few statements."""
+        """A long IN list gets literals, as its exact length is unlikely to come again."""
         count = (at - level.start) // 2
-        if level.opened_after != "in" or self.tokens[level.start + 1 : at] != [MARK, ","] * (count - 1) + [MARK]:
-            return
-        if count > LONGEST_BOUND_LIST:
+        is_long = level.opened_after == "in" and count > LONGEST_BOUND_LIST
+        if is_long and self.tokens[level.start + 1 : at] == [MARK, ","] * (count - 1) + [MARK]:
             self.places[-count:] = [Place.LITERAL] * count
-        elif self.places[-1] is Place.OPERAND:
-            self.places[-1] = Place.END_OF_LIST
-            self.padding[len(self.places) - 1] = (1 << (count - 1).bit_length()) - count
 
 
 def literal_template(sql: str) -> Template:
     texts, names = _split(sql)
-    return Template(texts, names, [Place.LITERAL] * (len(texts) - 1), {})
+    return Template(texts, names, [Place.LITERAL] * (len(texts) - 1))
 
 
 @driver.bounded_cache(4, lambda sql: 2 * len(sql) + 70 * sql.count("%"))
@@ -192,7 +185,7 @@ def _short_template(sql: str) -> Template:
     reader.read()
     stored = Place.STORED if IS_A_MODELS(sql) or not {"insert", "update"} & {*tokens} else Place.STORED_BY_HAND
     places = [stored if place is Place.STORED else place for place in reader.places]
-    return literal._replace(places=places, padding=reader.padding)
+    return literal._replace(places=places)
 
 
 def template_of(sql: str) -> Template:

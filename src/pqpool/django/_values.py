@@ -153,7 +153,7 @@ class Values:
 
     def bind(self, template: Template, params: Any) -> tuple[str, list[Any]]:
         """The statement as it is sent, and its parameters."""
-        texts, _, places, padding = template
+        texts, _, places = template
         parts, bound = [texts[0]], []
         for position, value in enumerate(_in_order(template, params)):
             place = places[position]
@@ -168,9 +168,6 @@ class Values:
                 else:
                     bound.append(sent)
                     part = f"${len(bound)}{cast}"
-                    for _ in range(padding[position] if place is Place.END_OF_LIST else 0):
-                        bound.append(sent)
-                        part += f", ${len(bound)}{cast}"
             parts += (part, texts[position + 1])
         return "".join(parts), bound
 

@@ -52,7 +52,7 @@ cdef class Knowledge:
 
     def __cinit__(self):
         self.young, self.old, self.all_guards, self.refuted = {}, {}, {}, []
-        self.credit = MOST_CREDIT
+        self.credit, self.allowance = MOST_CREDIT, MOST_ALLOWANCE
 
     cdef Usage note_use(self, Statement statement, str path):
         """Counts a use, and returns the statement's `Usage`. Under each search path it counts as another statement."""
@@ -68,6 +68,12 @@ cdef class Knowledge:
         self.earn(USE_EARNS)
         return usage
 
+    cdef object finding_on(self, Statement statement, str path):
+        """What the planner has said of the statement; None if it has not been asked."""
+        key = statement.text if path is None else (statement.text, path)
+        cdef Usage usage = self.young.get(key) or self.old.get(key)
+        return None if usage is None or usage.planning is None else usage.planning.finding
+
     cdef Usage new_usage(self, Statement statement, str path):
         cdef Usage usage = Usage.__new__(Usage)
         usage.statement, usage.path, usage.sql = statement, path, statement.sql
@@ -76,6 +82,7 @@ cdef class Knowledge:
         usage.weight = statement.weight()
         usage.judge_at_use = JUDGE_AT_USE if statement.can_be_guarded else ULONG_MAX
         usage.oids, usage.attributes = set(), {}
+        usage.planning = Planning() if statement.scans and statement.can_be_guarded else None
         return usage
 
     cdef int grow(self, Py_ssize_t weight) except -1:
@@ -92,8 +99,23 @@ cdef class Knowledge:
     cdef inline void earn(self, long long amount) noexcept:
         self.credit = min(self.credit + amount, <long long>MOST_CREDIT)
 
+    cdef void add_allowance(self, double took) noexcept:
+        """Runs that are slow at the same time, as in a stall, count once."""
+        cdef double passed = now() - self.allowed_at
+        self.allowance = min(self.allowance + min(took, passed) + SHARE_OF_TIME * passed, MOST_ALLOWANCE)
+        self.allowed_at += passed
+
+    cdef bint pay_for_asking(self, double price, double reserve) noexcept:
+        if self.allowance < min(price + reserve, MOST_ALLOWANCE):
+            return False
+        self.allowance -= price
+        return True
+
     cdef Profile profile_of(self, Usage usage, bint is_new_use):
         """The statement's profile; None if it has not been judged yet, or its guard is not worth sending."""
+        if usage.planning is not None and usage.planning.has_answer and usage.planning.learn():
+            usage.spoilt += 1
+            self.swap_profile(usage, None, True)
         cdef Profile profile = self.swap_profile(usage, None, False)
         if not self.capacity:
             return None
@@ -180,6 +202,9 @@ cdef class Knowledge:
             profile.guards.heat = max(profile.guards.heat, min(usage.uses, <unsigned long>HOT) - 1)
             profile.guards.used_at = self.uses
             profile.saving *= max(1, min(4, len(verdict.guards.locks))) ** 2
+            if usage.planning is not None and verdict.guards.locks and (usage.statement.params or verdict.readers):
+                profile.planning = usage.planning
+                profile.planning.renew(verdict.readers, len(verdict.guards.locks), self.is_pooled)
         weight = 256 * len(facts) + (0 if verdict.guards is None else 2 * len(verdict.guards.tables))
         usage.weight = usage.statement.weight() + weight
         self.grow(weight)
@@ -267,9 +292,12 @@ cdef class Question:
         cdef Wire wire = session.wire
         self.exchange = wire.tail
         queue_command(session, BEFORE_QUESTION, GUARD)
-        cdef bytes name = session.cache.helper(wire, QUESTION, GUARD).name
+        if name_facts.DATABASE in self.names:
+            wire.queue_own(session.cache.helper(wire, ABOUT_THE_DATABASE, GUARD).name, ABOUT_THE_DATABASE, GUARD)
+        cdef bytes name = session.cache.helper(wire, ABOUT_NAMES, GUARD).name
         wire.load(self.params, 0)
-        wire.queue_loaded_own(name, QUESTION, GUARD, CATALOG)
+        wire.queue_loaded_own(name, ABOUT_NAMES, GUARD)
+        wire.queue_own(session.cache.helper(wire, ABOUT_THE_REST, GUARD).name, ABOUT_THE_REST, GUARD, CATALOG)
         return queue_command(session, AFTER_QUESTION, GUARD)
 
     cdef dict facts(self):

@@ -100,27 +100,36 @@ cdef class StatementCache:
         self.statements = Shelf(b"pqpool_", capacity, self.evicted)
         self.helpers = Shelf(b"pqpool_helper_", capacity and 3 * capacity + 8, self.evicted)
 
-    cdef int choose_name(self, Request request, Profile profile, Wire wire) except -1:
+    cdef int choose_name(self, Request request, Profile profile, Session session) except -1:
         cdef Execution execution = request.execution
-        execution.types, execution.name = wire.loaded_types(), b""
+        execution.types, execution.name = session.wire.loaded_types(), b""
         cdef Entry entry = self.statements.find(
             request.statement.sql if request.usage is None else request.usage.sql, execution.types
         )
         execution.entry = entry
         if profile is None or not profile.can_be_kept or request.caching != KEEPS:
             return 0
-        if entry.name is not None and entry.profile is not profile:
+        cdef Planning planning = profile.planning
+        if entry.name is not None and (entry.profile is not profile or (planning is not None and planning.is_unsafe)):
             self.statements.evict(entry)
+        if entry.name is None and (self.knowledge.credit <= 0 or not self.statements.is_earned(entry)):
+            return 0
+        if planning is not None:
+            execution.plan_question = plan_question_for(session, request, planning, entry)
+            if not planning.allows(request, session):
+                return 0
+            planning.note_named(request)
         if entry.name is not None:
             execution.naming = CACHED
             # Binary is safe only now: were the columns to change, the server would refuse to run it.
             execution.binary = entry.columns is not None and entry.columns.all_binary and request.decoders is None
             execution.promised = None if self.is_pooled else entry.columns  # a pooler may parse it anew
             self.knowledge.earn(profile.saving)
-        elif self.knowledge.credit > 0 and self.statements.is_earned(entry):
-            if self.statements.name(entry, execution.scope == LATER or not self.can_evict):
-                execution.naming, entry.profile, entry.columns = NEWLY_NAMED, profile, None
-                self.knowledge.credit -= PREPARE_COST
+            if planning is not None and not planning.is_fixed and request.shape == ONCE:
+                execution.sent_at, execution.params, execution.settings = now(), request.params, session.borrow_settings
+        elif self.statements.name(entry, execution.scope == LATER or not self.can_evict):
+            execution.naming, entry.profile, entry.columns = NEWLY_NAMED, profile, None
+            self.knowledge.credit -= PREPARE_COST
         execution.name = entry.name or b""
         return 0
 

@@ -168,8 +168,9 @@ class Catalog:
 
     def read(self, names: Sequence[Name], answer: str) -> dict[Name, Facts]:
         """The facts in the question's answer. A relation that is newer than the transaction's snapshot is left out."""
-        found = json.loads(answer)
-        types = {description["oid"]: description for description in found["types"]}
+        described, functions, (_, _, codecs, found) = json.loads(answer)
+        functions = {function[0]: function for function in functions}
+        types = {it["oid"]: it | {"codec": (codecs or {}).get(str(it["oid"]))} for it in described}
         return {
             name: Facts(
                 said["quoted"],
@@ -178,14 +179,13 @@ class Catalog:
                 said["database"] and Database(*said["database"]),
                 {oid: version for oid, version, _ in said["relations"]},
                 [foreign for _, _, foreign in said["relations"] if foreign],
-                [Function(*function) for function in said["functions"] if function],
-                {function: (version, count) for function, version, count in said["overloads"]},
+                *_functions_of(name, said, functions),
                 _with_parts(said["types"], types),
                 dict(said["classes"]),
                 said["path"],
                 clock() + LIFETIME,
             )
-            for name, said in zip(names, found["names"], strict=True)
+            for name, said in zip(names, found, strict=True)
             if said["relation"] or not said["exists"]
         }
 
@@ -258,6 +258,16 @@ def _agree(found: Iterable[Facts]) -> bool:
         if any(said.setdefault(subject, claim) != claim for subject, claim in claims):
             return False
     return True
+
+
+def _functions_of(
+    name: Name, said: Mapping[str, Any], described: Mapping[int, list[Any]]
+) -> tuple[list[Function], dict[str, tuple[int, int]]]:
+    reached = [(described[oid], stage) for oid, stage in said["functions"] if oid in described]
+    overloads = {it[1]: (it[-2], it[-1]) for it, _ in reached if it[-1]}
+    if said["overloads"]:
+        overloads[name.name] = tuple(said["overloads"])
+    return [Function(it[0], it[1], stage, *it[2:-2]) for it, stage in reached], overloads
 
 
 def _has_column(facts: Facts, name: str) -> bool:

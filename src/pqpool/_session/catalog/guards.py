@@ -16,7 +16,7 @@ from collections.abc import Iterable, Sequence
 from pqpool._quoting import qualified, quote_literal
 
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
-PROVEN_ONCE, PROVEN_IN_THE_PAST = 1, 2  # see `guard`
+PROVEN_IN_THE_PAST = 2  # see `guard`
 # The settings that shape a parse, each with what must be among the statement's literals for it to matter.
 LITERAL_SETTINGS = {
     **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
@@ -113,8 +113,8 @@ def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:
     Under any other it runs the proof, and returns the stamp.
 
     Within the transaction of the analysis, a second analysis would get the same stamp. So there the guard returns
-    PROVEN_ONCE instead; or PROVEN_IN_THE_PAST, if the transaction's snapshot may be older than the change that caused
-    the analysis.
+    the stamp negated, which counts only if that transaction runs the guard no more. It returns PROVEN_IN_THE_PAST
+    instead if the transaction's snapshot may be older than the change that caused the analysis.
 
     ts_rewrite is used only because it runs SQL from a string. As a subquery, the proof would cost its start-up at every
     run.
@@ -122,7 +122,7 @@ def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:
     stamp = qualified(f"@int48pl(@hash_array(array['now'::@timestamptz]), {3 * 2**31})")  # always of ten digits
     answer = qualified(f"""case when 'now'::@timestamptz < @now() then {stamp}
         when @starts_with(@current_setting('transaction_isolation'), 'read')
-        then {PROVEN_ONCE} else {PROVEN_IN_THE_PAST} end""")
+        then @int8um({stamp}) else {PROVEN_IN_THE_PAST} end""")
     is_unknown = qualified(f"case @strpos($1::@text, {stamp}::@text) when 0 then 't' else 'f' end")
     query = "select q, q from cast(null as pg_catalog.tsquery) q where " + _or_fail(proof, "'f'")
     proving = f"pg_catalog.ts_rewrite('a', $pqpool${query}$pqpool$)"

@@ -1,4 +1,7 @@
-"""The question: the one query that asks the catalog about names. Any role may run it, on a standby too.
+"""The question: the queries that ask the catalog about names. Any role may run them, on a standby too.
+
+They are sent together, and each passes its answer to the next in a local setting. As one query they would take the
+planner twice the memory, which a backend never gives back.
 
 Each step is an index lookup, so the cost does not grow with the catalog. "offset 0" stops the planner from turning
 those lookups into joins.
@@ -19,7 +22,7 @@ _DECEPTIVE = "_to_xml|to_record|populate_record|_in$|^pg_input_|validator|^txid_
 # the session's seed.
 _FRESH = "^(gen_random_(uuid|bytes)|uuidv[47]|uuid_generate_v(1|1mc|4)|clock_timestamp|timeofday)$"
 _PACKAGE = "from @pg_depend d where classid = 1255 and objid = p.oid and deptype in ('e', 'i')"
-_IS_PACKAGED = f"exists(select {_PACKAGE})"
+_IS_PACKAGED = f"exists(select {_PACKAGE} offset 0)"
 # Whether a function is harmless: it changes nothing, and runs no code that might. An extension's function in C is not
 # if it is stable and returns a set, as it may run a query; nor if it builds a record, as it may run a domain's check.
 # One that takes the type `internal` is harmless, being a part of some type or index. An extension's function in SQL
@@ -27,7 +30,7 @@ _IS_PACKAGED = f"exists(select {_PACKAGE})"
 _IS_HARMLESS = f"""case when p.oid < @own
     then (provolatile <> 'v' or proname ~ '{_FRESH}') and prolang in (12, 13, 14) and proname !~ '{_DECEPTIVE}'
     when prolang = 14 then provolatile = 'i' and exists(select {_PACKAGE}
-        and (p.xmin = d.xmin or p.xmin = (select xmin from @pg_extension where oid = refobjid)))
+        and (p.xmin = d.xmin or p.xmin = (select xmin from @pg_extension where oid = refobjid)) offset 0)
     else prolang in (12, 13) and {_IS_PACKAGED} and (2281 = any(proargtypes) or proname ~ '{_FRESH}'
         or provolatile <> 'v' and (provolatile = 'i' or not proretset) and prorettype not in (2249, 2283)) end"""
 # Whether a plan may hold a function's body or its value. A function that came with the server or an extension does not
@@ -49,19 +52,30 @@ _IN_TREE = "(?:funcid|fnoid) ([0-9]+)|(hasForUpdate true)|VALUEFUNCTION :op [0-8
 # A call of a user-defined function, unless its first argument that is not a constant is a column. In an index or a
 # check, the planner may evaluate such a call even for a read.
 _CONSTANT_CALL = "funcid ([0-9]{5,}) (?![^{}]*(?:[{]CONST [^{}]*[}] ?|[{][^{}]*)*[{]VAR )"
-_RESTORE = "@set_config('{0}', @current_setting('pqpool.{0}'), true)"
-_RESTORE_PATH = _RESTORE.format("search_path")
+# No limit, but the planner takes it for one of a tenth. The server sizes a recursion's hash table by its estimate, and
+# would clear megabytes for each question.
+_FEW = "limit (select null::@int8)"
 
-# `reached` has all that each name leads to, with the `facts.Stage` at which that comes into play.
-QUESTION = qualified(f"""with recursive named as materialized (
-    select n, kind, name, @concat_ws('.', @quote_ident(schema), @quote_ident(name)) as quoted, array(
-        select oid from @pg_namespace where nspname = any(
-            case when schema is null then @current_schemas(true) else array[schema] end)
-        and @has_schema_privilege(oid, 'usage')) as spaces
-    from rows from (@unnest(case when {_RESTORE_PATH} is not null then $1::@text[] end),
-        @unnest($2::@text[]::@name[]), @unnest($3::@text[]::@name[])) with ordinality given (kind, schema, name, n)
-), implicit as materialized (
-    select used.* from (
+# The planner cannot tell how little the question reads, and might spend a second on JIT compilation. The server would
+# also plan it again under each tenant's search path. So each part is bound under an empty path. It puts the real one
+# back while it runs, and empties it again once it has its answer.
+_PLANNING = {"jit": "off", "plan_cache_mode": "force_generic_plan", "search_path": ""}
+_CHANGE = "@set_config('pqpool.{0}', @current_setting('{0}'), true), @set_config('{0}', '{1}', true)"
+_RESTORE = "@set_config('{0}', @current_setting('pqpool.{0}'), true)"
+BEFORE_QUESTION = qualified(f"""select {", ".join(_CHANGE.format(*it) for it in _PLANNING.items())},
+    @set_config('pqpool.database', 'null', true)""").encode()
+AFTER_QUESTION = qualified(f"select {', '.join(map(_RESTORE.format, _PLANNING))}").encode()
+
+
+def _part(queries: str, name: str, answer: str) -> bytes:
+    return qualified(f"""{queries}
+        select @set_config('search_path', @left(@set_config('pqpool.{name}', ({answer})::@text, true), 0), true)
+        where {_RESTORE.format("search_path")} is not null""").encode()
+
+
+# This part is sent only when the facts of `DATABASE` are wanted.
+ABOUT_THE_DATABASE = _part(
+    f"""with implicit as materialized (select used.* from (
         select oprname::@text, oprleft, oprright, oprcode::@oid from @pg_operator where oid >= @own
         union all select '::', castsource, case when castcontext = 'i' and (
             select typtype from @pg_type where oid = casttarget) = 'b' then 0 else casttarget end, castfunc
@@ -70,18 +84,36 @@ QUESTION = qualified(f"""with recursive named as materialized (
         union all select '', oprleft, oprright, oprcode from @pg_operator
         where oid = any(array(select amopopr from @pg_amop where oid >= @own))
     ) used (name, source, target, id), lateral (select from @pg_proc p where oid = id and case name when ''
-        then prolang not in (12, 13) else not ({_IS_HARMLESS}) or {_IS_FOLDABLE} end offset 0) p
-    where 'database' = any($1)
+        then prolang not in (12, 13) else not ({_IS_HARMLESS}) or {_IS_FOLDABLE} end offset 0) p)""",
+    "database",
+    f"""@json_build_array(({guards.CASTS}), ({guards.OPERATORS}),
+        array(select @json_build_array(name, source::@int8, target::@int8, id::@int8) from implicit),
+        @quote_ident(@current_schema()),
+        (select @json_object_agg(s, @current_setting(s))
+            from @unnest('{{{",".join(guards.SETTINGS)}}}'::@text[]) s))""",
+)
+_DATABASE = "@current_setting('pqpool.database')::@json"
+
+# `reached` has all that each name leads to, with the `facts.Stage` at which that comes into play.
+ABOUT_NAMES = _part(
+    f"""with recursive named as materialized (
+    select n, kind, name, @concat_ws('.', @quote_ident(schema), @quote_ident(name)) as quoted, array(
+        select oid from @pg_namespace where nspname = any(
+            case when schema is null then @current_schemas(true) else array[schema] end)
+        and @has_schema_privilege(oid, 'usage')) as spaces
+    from rows from (@unnest($1::@text[]), @unnest($2::@text[]::@name[]), @unnest($3::@text[]::@name[]))
+        with ordinality given (kind, schema, name, n) {_FEW}
 ), roots as materialized (
     select n, found.* from named, lateral (
         select 1259::@oid, case when kind = 'relation' and spaces <> '{{}}' then @to_regclass(quoted)::@oid end
         union all select 1247, case kind when 'oid' then name::@text::@oid end
-        union all select 1255, id from implicit where kind = 'database'
+        union all select 1255, (used ->> 3)::@oid
+            from @json_array_elements(case kind when 'database' then {_DATABASE} -> 2 end) used
         union all select 1255, oid from @pg_proc where kind in ('function', 'attribute') and proname = named.name
             and pronamespace = any(spaces) and 2281 <> all(proargtypes)
         union all select 1247, oid from @pg_type where typname = named.name and typnamespace = any(spaces)
             and oid >= 10000 and (kind = 'type' or kind in ('function', 'attribute') and typrelid = 0) offset 0
-    ) found (class, id) where id is not null
+    ) found (class, id) where id is not null {_FEW}
 ), reached (n, class, id, stage) as (
     select *, 0 from roots
     union
@@ -107,8 +139,42 @@ QUESTION = qualified(f"""with recursive named as materialized (
         from (select inhrelid, @count(*) over () > {MOST_CHILDREN} from @pg_inherits
             where class = 1259 and stage = 0 and inhparent = id) children (child, is_many) offset 0
     ) next where id >= 10000
-), types (near, description) as (
-    select array(select id from reached where class = 1247), null::@jsonb
+)""",
+    "names",
+    f"""@json_build_array(@set_config('pqpool.types', array(select id from reached where class = 1247)::@text, true),
+    @set_config('pqpool.functions', array(select id from reached where class = 1255)::@text, true),
+    (select @json_object_agg(@to_regtype(codec)::@oid, codec) from @unnest($4::@text[]) codec
+        where @to_regtype(codec) is not null), array(
+    select @json_build_object(
+        'quoted', quoted, 'type', case when kind <> 'relation' and exists(
+            select from roots where n = named.n and class = 1247 offset 0) then @to_regtype(quoted)::@oid::@int8 end,
+        'path', @current_schemas(false)::@text,
+        'exists', exists(select from roots where n = named.n and class = 1259 offset 0),
+        'relation', (select @json_build_array(c.oid::@int8, relnamespace::@regnamespace || '.' || @quote_ident(relname),
+            relkind, relpersistence = 't', relhasrules or relkind = 'v' or exists(select from @pg_policy
+                where polrelid = c.oid and polcmd = 'd' and @strpos(polqual::@text, 'SUBLINK') > 0 offset 0),
+            exists(select from @pg_policy where polrelid = c.oid offset 0),
+            array(select @json_build_array(coalesce((select conname from @pg_constraint where oid = tgconstraint),
+                    tgname), tgtype, tgisinternal)
+                from @pg_trigger where tgrelid = c.oid and tgfoid not in ({_CHECKING_TRIGGERS})),
+            array[reltype, (select typarray from @pg_type where oid = reltype)]::@int8[], array(
+                select @json_build_array(attname, atttypid::@int8, atthasdef) {_COLUMNS.format("c.oid")}))
+            from @pg_class c where oid = (select id from roots where n = named.n and class = 1259)),
+        'relations', array(select @json_build_array(id::@int8, ({guards.ATTACHED.format("array[id]")}),
+                (select relname from @pg_class where oid = id and relkind = 'f'))
+            from (select distinct id from reached where n = named.n and class = 1259) r),
+        'functions', array(select array[id::@int8, stage] from reached where n = named.n and class = 1255),
+        'overloads', case kind when 'function' then array[({guards.OVERLOADS.format("array[name]")}),
+            (select @count(*) from @pg_proc where proname = name and oid >= @own)] end,
+        'types', array(select id::@int8 from reached where n = named.n and class = 1247),
+        'classes', array(select @json_build_array(class::@int8, @min(stage))
+            from reached where n = named.n group by class),
+        'database', case kind when 'database' then {_DATABASE} end) from named order by n))""",
+)
+
+# The last part describes the types and functions that have been reached, and returns the whole answer.
+ABOUT_THE_REST = qualified(f"""with recursive types (near, description) as (
+    select @current_setting('pqpool.types')::@oid[], null::@jsonb
     union
     select t.* from (select distinct @unnest(near) as id from types offset 0) wanted, lateral (
         select parts || typarray, @jsonb_build_object(
@@ -120,7 +186,6 @@ QUESTION = qualified(f"""with recursive named as materialized (
             'parts', parts::@int8[], 'array', typarray::@int8, 'delimiter', typdelim, 'relation', typrelid::@int8,
             'is_usable', @has_schema_privilege(typnamespace, 'usage'),
             'fields', array(select attname {_COLUMNS.format("typrelid")}),
-            'codec', (select codec from @unnest($4::@text[]) codec where @to_regtype(codec) = t.oid limit 1),
             'version', case typtype when 'e' then ({guards.LABELS.format("array[t.oid]")})
                 when 'd' then ({guards.DOMAIN_CHECKS.format("array[t.oid]")}) end)
         from @pg_type t, lateral (select case typtype
@@ -128,51 +193,14 @@ QUESTION = qualified(f"""with recursive named as materialized (
             when 'r' then array(select rngsubtype from @pg_range where rngtypid = t.oid)
             when 'm' then array(select rngtypid from @pg_range where rngmultitypid = t.oid)
             when 'd' then array[typbasetype] else array[typelem] end as parts offset 0) made_of
-        where t.oid = id and (id >= 10000 or id = any(array(select id from roots where class = 1247))) offset 0
+        where t.oid = id and (id >= 10000 or id = any(@current_setting('pqpool.types')::@oid[])) offset 0
     ) t
 )
-select @json_build_object('types', array(select description from types where description is not null), 'names', array(
-    select @json_build_object(
-        'quoted', quoted, 'type', case when kind <> 'relation' and exists(
-            select from roots where n = named.n and class = 1247) then @to_regtype(quoted)::@oid::@int8 end,
-        'path', @current_schemas(false)::@text, 'exists', exists(select from roots where n = named.n and class = 1259),
-        'relation', (select @json_build_array(c.oid::@int8, relnamespace::@regnamespace || '.' || @quote_ident(relname),
-            relkind, relpersistence = 't', relhasrules or relkind = 'v' or exists(select from @pg_policy
-                where polrelid = c.oid and polcmd = 'd' and @strpos(polqual::@text, 'SUBLINK') > 0),
-            exists(select from @pg_policy where polrelid = c.oid),
-            array(select @json_build_array(coalesce((select conname from @pg_constraint where oid = tgconstraint),
-                    tgname), tgtype, tgisinternal)
-                from @pg_trigger where tgrelid = c.oid and tgfoid not in ({_CHECKING_TRIGGERS})),
-            array[reltype, (select typarray from @pg_type where oid = reltype)]::@int8[], array(
-                select @json_build_array(attname, atttypid::@int8, atthasdef) {_COLUMNS.format("c.oid")}))
-            from @pg_class c where oid = (select id from roots where n = named.n and class = 1259)),
-        'relations', array(select @json_build_array(id::@int8, ({guards.ATTACHED.format("array[id]")}),
-                (select relname from @pg_class where oid = id and relkind = 'f'))
-            from (select distinct id from reached where n = named.n and class = 1259) r),
-        'functions', array(select (select @json_build_array(id::@int8, proname, stage, {_IS_FOLDABLE}, {_IS_HARMLESS},
-                provolatile, proparallel, (select lanname from @pg_language where oid = prolang),
-                proargtypes::@oid[]::@int8[],
-                prorettype = 2249 and proallargtypes is null and prokind <> 'a') from @pg_proc p where oid = id)
-            from reached where n = named.n and class = 1255),
-        'overloads', array(select @json_build_array(called, ({guards.OVERLOADS.format("array[called]")}),
-                (select @count(*) from @pg_proc where proname = called and oid >= @own))
-            from (select name where kind = 'function' union select (select proname from @pg_proc where oid = id)
-                from reached where n = named.n and class = 1255 and id >= @own) f (called) where called is not null),
-        'types', array(select id::@int8 from reached where n = named.n and class = 1247),
-        'classes', array(select @json_build_array(class::@int8, @min(stage))
-            from reached where n = named.n group by class),
-        'database', case kind when 'database' then @json_build_array(({guards.CASTS}), ({guards.OPERATORS}),
-            array(select @json_build_array(name, source::@int8, target::@int8, id::@int8) from implicit),
-            @quote_ident(@current_schema()),
-            (select @json_object_agg(s, @current_setting(s)) from @unnest('{{{",".join(guards.SETTINGS)}}}'::@text[]) s)
-        ) end) from named order by n))""").encode()
-
-# These two statements go around the question. The planner cannot tell how little the question reads, and might spend a
-# second on JIT compilation. The server would also plan it again under each tenant's search path. So the question is
-# bound under an empty path, and its own first step puts the real one back.
-_PLANNING = {"jit": "off", "plan_cache_mode": "force_generic_plan", "search_path": ""}
-_CHANGE = "@set_config('pqpool.{0}', @current_setting('{0}'), true), @set_config('{0}', '{1}', true)"
-BEFORE_QUESTION, AFTER_QUESTION = (
-    qualified(f"select {', '.join(call.format(name, value) for name, value in _PLANNING.items())}").encode()
-    for call in (_CHANGE, _RESTORE)
-)
+select @json_build_array(array(select description from types where description is not null),
+    array(select @json_build_array(oid::@int8, proname, {_IS_FOLDABLE}, {_IS_HARMLESS}, provolatile, proparallel,
+        (select lanname from @pg_language where oid = prolang), proargtypes::@oid[]::@int8[],
+        prorettype = 2249 and proallargtypes is null and prokind <> 'a',
+        case when oid >= @own then ({guards.OVERLOADS.format("array[p.proname]")}) end,
+        case when oid >= @own then (select @count(*) from @pg_proc where proname = p.proname and oid >= @own) end)
+    from @pg_proc p where oid = any(@current_setting('pqpool.functions')::@oid[])),
+    @current_setting('pqpool.names')::@json)::@text""").encode()

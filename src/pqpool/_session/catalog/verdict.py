@@ -36,6 +36,8 @@ CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime",
 # The functions that depend on the transaction or the backend, although the catalog marks them parallel safe.
 READS_ITS_PLACE = re.compile("now|transaction_timestamp|(mxid_)?age|pg_.*|txid_.*").fullmatch
 RUNS_NOTHING = re.compile("set_config|pg_notify|pg_(try_)?advisory_.*").fullmatch  # though they change the session
+# What reads a setting or the role, as a plan spells it.
+READERS = {"current_setting", "CURRENT_USER", "CURRENT_ROLE", "SESSION_USER", "USER", "CURRENT_SCHEMA"}
 LANGUAGES = {"plpgsql": "PL/pgSQL", "sql": "SQL"}
 
 
@@ -55,6 +57,7 @@ class Verdict(NamedTuple):
     is_portable: bool  # it is a plain read whose answer depends neither on its transaction nor on its backend
     draws: bool  # it may take a sequence's next value
     runs_users_code: bool  # it may run a user-defined function
+    readers: frozenset[str]  # the names that stand for a setting in its plan; empty if it reads none
 
 
 def judge(mentions: Mentions, found: Mapping[Name, Facts]) -> Verdict | None:
@@ -66,7 +69,8 @@ def judge(mentions: Mentions, found: Mapping[Name, Facts]) -> Verdict | None:
     is_read = is_plain and mentions.is_plain_select and not draws and not statement.locks_by_a_view()
     made = statement.guards(is_plain) if found else None
     can_be_kept, is_portable = not any(statement.why_not_kept()), is_read and statement.is_portable()
-    return Verdict(made, can_be_kept, is_plain, is_read, is_portable, draws, not (is_plain or statement.is_bare_call()))
+    runs_users_code = not (is_plain or statement.is_bare_call())
+    return Verdict(made, can_be_kept, is_plain, is_read, is_portable, draws, runs_users_code, statement.readers())
 
 
 def explain(mentions: Mentions, found: Mapping[Name, Facts]) -> tuple[list[str], list[str]]:
@@ -227,6 +231,15 @@ class _Statement:
             f.oid < FIRST_OWN_OID and (f.is_harmless or RUNS_NOTHING(f.name)) for f, _ in self.functions
         )
 
+    def has_hidden_parts(self) -> bool:
+        return any(it.kind == "v" or it.has_policies for it in self.relations.values())
+
+    def readers(self) -> frozenset[str]:
+        in_plan = [function for function, _ in self.functions if function.stage == Stage.PLAN]
+        found = {f.name for f in in_plan if f.name in READERS or (f.oid >= FIRST_OWN_OID and f.volatility != "i")}
+        may_read = found or self.has_hidden_parts() or {word.upper() for word in self.words} & READERS
+        return frozenset(found | READERS if may_read else ())
+
     def locks_by_a_view(self) -> bool:
         return any(Class.ROW_LOCK in facts.classes for facts in self.named.values())
 
@@ -296,8 +309,7 @@ class _Statement:
         yield from (setting for setting, sign in guards.LITERAL_SETTINGS.items() if re.search(sign, literals))
         if self.mentions.equals_null:
             yield "transform_null_equals"
-        has_hidden_parts = any(it.kind == "v" or it.has_policies for it in self.relations.values())
-        if self.mentions.may_spell_constant or has_hidden_parts:
+        if self.mentions.may_spell_constant or self.has_hidden_parts():
             yield from guards.OUTPUT_SETTINGS
 
     def proof(self) -> list[str]:

@@ -30,6 +30,8 @@ cdef int note_statement(Session session, Request request) except -1:
     cdef Execution execution = request.execution
     session.leftovers.note(request.statement, execution.entry is None or not execution.entry.used_before)
     session.has_own_planning |= request.statement.sets_planning and session.wipes()
+    is_plain = request.profile is not None and request.profile.is_plain
+    session.has_unknown_settings |= request.is_callers and not (is_plain or request.statement.controls_transaction)
     if request.statement.sets_path:
         session.search_path = f"{request.statement.text} {request.rows!r}"
     return 0

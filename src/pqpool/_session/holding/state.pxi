@@ -30,6 +30,7 @@ cdef class Session:
         self.leftovers = Leftovers(facts)
         self.born, self.read_committed_at = now(), -INFINITY
         self.born_writable = writable
+        self.has_plpgsql, self.plpgsql_is_public = plan.has_plpgsql, facts.plpgsql_is_public
         self.open(deadline)
 
     # How the session keeps its backend. A direct connection has one for life. held.pxi and unheld.pxi override these
@@ -301,6 +302,7 @@ cdef class Session:
         self.settings = self.borrow_settings = settings
         self.search_path = None if settings is None else settings.search_path
         self.has_own_planning = settings is not None and settings.shape_plans
+        self.has_unknown_settings = False
 
     async def check(self, bint for_writes, double deadline, loop):
         """Asks the server whether this session still serves. Returns why not, or None."""
