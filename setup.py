@@ -57,9 +57,9 @@ setup(
     ext_modules=cythonize(
         [  # the slowest to compile come first
             extension("_client/client.pyx"),
-            extension("_core.pyx"),
+            extension("_lending/lending.pyx"),
             extension("_wire/wire.pyx", **libpq),
-            *map(extension, ["_session/session.pyx", "_types/types.pyx", "_io/io.pyx", "_policy.py", "_sql.pyx"]),
+            *map(extension, ["_session/session.pyx", "_types/types.pyx", "_io/io.pyx", "_policy.py", "_sql/sql.pyx"]),
         ],
         build_dir="build/cython",
         include_path=["src"],

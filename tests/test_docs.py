@@ -13,7 +13,7 @@ import pytest
 import pqpool
 from pqpool import driver
 from pqpool._client.client import LEASE_TRANSITIONS, TRANSACTION_TRANSITIONS
-from pqpool._core import READ_TRANSITIONS
+from pqpool._lending.lending import READ_TRANSITIONS
 from pqpool._options import PoolKeywords
 from pqpool._policy import TRANSITIONS
 from pqpool._session.session import DRAIN_TRANSITIONS, SESSION_TRANSITIONS

@@ -17,7 +17,7 @@ faults_of = runpy.run_path(ROOT / "scripts/check_layers.py")["faults_of"]
         ("_session/holding/reset.pxi", "from pqpool._wire cimport libpq\nlibpq.PQflush(conn)", "calls libpq"),
         ("_client/call.pxi", "import asyncio", "waits"),
         ("_client/client.pyx", 'include "_wire/rows.pxi"', "another layer"),
-        ("dbapi.py", "from pqpool._sql import statement_for", "imports the private"),
+        ("dbapi.py", "from pqpool._sql.sql import statement_for", "imports the private"),
         ("sqlalchemy/_pool.py", "pool._lender.close()", "uses the private _lender"),
         ("_extra.py", "", "no layer"),
     ],

@@ -8,9 +8,9 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar
 
-from pqpool._core import Lender
 from pqpool._exceptions import PoolClosed
 from pqpool._io.io import Mailbox, run
+from pqpool._lending.lending import Lender
 from pqpool._lending.subscription import Receipt, Subscription
 from pqpool._options import Duration, seconds
 from pqpool._values import Gap, Notification

@@ -1,4 +1,4 @@
-"""The blocking face of a pool. `_pool_async.py` is its twin; the work is done in `_core`."""
+"""The blocking face of a pool. `_pool_async.py` is its twin; the work is done in `_lending`."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from pqpool._client.client import diagnose
 from pqpool._connect.connector import ConninfoSource
 from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Connection
-from pqpool._core import Borrow, acquire, execute, execute_many, query, transact
 from pqpool._io.io import run
+from pqpool._lending.lending import Borrow, acquire, execute, execute_many, query, transact
 from pqpool._listener import Listener, open_listener
 from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
 from pqpool._pool_methods import PoolMethods

@@ -1,4 +1,4 @@
-"""The asyncio face of a pool. `_pool.py` is its twin; the work is done in `_core`."""
+"""The asyncio face of a pool. `_pool.py` is its twin; the work is done in `_lending`."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pqpool._client.client import diagnose
 from pqpool._connect.connector import ConninfoSource
 from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE
 from pqpool._connection_async import AsyncConnection
-from pqpool._core import Borrow, acquire, execute, execute_many, query, transact
 from pqpool._io.opening import Opening
+from pqpool._lending.lending import Borrow, acquire, execute, execute_many, query, transact
 from pqpool._listener import AsyncListener, open_listener
 from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
 from pqpool._pool import Pool

@@ -6,10 +6,9 @@ import threading
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
-from pqpool import _core
 from pqpool._connect.connector import Connector, ConninfoSource
 from pqpool._connect.handshake import Cleaning
-from pqpool._lending import housekeeping
+from pqpool._lending import housekeeping, lending
 from pqpool._options import ConnectOptions, PoolKeywords, PoolOptions, refuse_unknown
 from pqpool._stats import Observer, Stats
 
@@ -20,7 +19,7 @@ _observers_lock = threading.Lock()
 
 class PoolBase:
     __slots__ = ("__weakref__", "_lender", "_other_face")
-    _lender: _core.Lender
+    _lender: lending.Lender
     _other_face: Any
 
     def __init__(self) -> None:
@@ -35,7 +34,7 @@ class PoolBase:
         cleaning = Cleaning.FULL if options.reset else Cleaning.LIGHT
         connector = Connector(conninfo, ConnectOptions(given, decoded), cleaning)
         pool = object.__new__(cls)
-        pool._lender = _core.Lender(options, connector, housekeeping.start)
+        pool._lender = lending.Lender(options, connector, housekeeping.start)
         pool._other_face = None
         return pool
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from pqpool import _core
 from pqpool._caching import bounded_cache
 from pqpool._client import client
 from pqpool._client.client import ExplicitTransaction as Transaction
@@ -35,13 +34,14 @@ from pqpool._connect.conninfo import Conninfo, check_lone_user
 from pqpool._connection import ALL_ROWS, EACH_RESULT, Connection
 from pqpool._connection_async import AsyncConnection
 from pqpool._io.io import run, start
+from pqpool._lending import lending
 from pqpool._options import ConnectKeywords, Params, PoolKeywords, Settings, checked_settings
 from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_literal
 from pqpool._session.session import Request, Session, can_be_local
-from pqpool._setters import settings_set_by
-from pqpool._sql import Statement, split_statements, statement_for
+from pqpool._sql.setters import settings_set_by
+from pqpool._sql.sql import Statement, split_statements, statement_for
 from pqpool._stats import DURATION_BUCKETS, Observer
 from pqpool._types.types import Types
 from pqpool._wire.wire import Result, Row
@@ -152,7 +152,7 @@ def decode(oid: int, text: bytes) -> Any:
 
 def acquire(pool: AnyPool, blocking: bool, lazy: bool = False) -> Coroutine[Any, Any, AnyConnection]:
     """Borrows a `Connection` if `blocking`, else an `AsyncConnection`."""
-    return _core.acquire(pool._lender, Connection if blocking else AsyncConnection, blocking, ..., None, lazy)
+    return lending.acquire(pool._lender, Connection if blocking else AsyncConnection, blocking, ..., None, lazy)
 
 
 def acquire_lazily(
@@ -163,7 +163,7 @@ def acquire_lazily(
     Given `known`, it is an ordinary one if it finds an idle connection that has been in use, and whose session is
     no key there.
     """
-    return _core.acquire_lazily(pool._lender, Connection if blocking else AsyncConnection, blocking, known)
+    return lending.acquire_lazily(pool._lender, Connection if blocking else AsyncConnection, blocking, known)
 
 
 def let_go(conn: AnyConnection) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 import pqpool
 from pqpool import errors
-from pqpool._session.catalog import facts, functions
+from pqpool._catalog import facts, functions
 from pqpool.testing import temporary_server
 from tests.support.helpers import backends, eventually, in_background, prepared, warm
 

@@ -4,7 +4,7 @@ import pytest
 
 import pqpool
 from pqpool import errors
-from pqpool._session.catalog import functions
+from pqpool._catalog import functions
 from tests.support.helpers import backends, eventually, prepared, warm
 from tests.support.servers import pgbouncer
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import pqpool
-from pqpool._session.catalog import functions, guards, verdict
+from pqpool._catalog import functions, guards, verdict
 from tests.session.guard.migrations import PATH, RETURNS
 from tests.session.guard.ways import outcome, streamed
 

@@ -8,10 +8,10 @@ import random
 import pytest
 
 import pqpool
-from pqpool import _sql
+from pqpool._catalog.facts import Catalog, Name
+from pqpool._catalog.question import ABOUT_NAMES, ABOUT_THE_REST, BEFORE_QUESTION
 from pqpool._options import ConnectOptions
-from pqpool._session.catalog.facts import Catalog, Name
-from pqpool._session.catalog.question import ABOUT_NAMES, ABOUT_THE_REST, BEFORE_QUESTION
+from pqpool._sql import sql as lexer
 from pqpool._types.types import Types
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1000))
@@ -108,9 +108,9 @@ def test_any_text_can_be_read_as_sql():
         text = damaged(rng, b"select $1::int, 'a''b', $x$ ; $x$ /* c */ from \"t\"; copy t to stdout", pieces)
         with contextlib.suppress(pqpool.ProgrammingError):
             sql = text.decode(errors="ignore")
-            assert all(part in sql for part in _sql.split_statements(sql))
-            assert len(_sql.statement_for(sql).mentions().literals) <= 2 * len(sql)
-            assert len(_sql.statement_for(sql).without_literals) <= len(sql)
+            assert all(part in sql for part in lexer.split_statements(sql))
+            assert len(lexer.statement_for(sql).mentions().literals) <= 2 * len(sql)
+            assert len(lexer.statement_for(sql).without_literals) <= len(sql)
             read += 1
     assert read > ROUNDS
 

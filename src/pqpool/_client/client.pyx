@@ -19,7 +19,7 @@ from pqpool._session.session cimport (
     new_request, note_committed, note_success, open_positions, question_before_batch, queue_steps, request_for,
     reset_if_used, take_refusal, targets_by_cast, undo,
 )
-from pqpool._sql cimport COMMIT, QUERY, Statement, new_statement, statement_for
+from pqpool._sql.sql cimport COMMIT, QUERY, Statement, new_statement, statement_for
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport (
     BUILT_IN, NO_CONVERSIONS, STRING, Type, Types, is_bytes, is_float, is_list, may_be_retyped, suits,
@@ -46,10 +46,10 @@ from pqpool._exceptions import (
 from pqpool._io.io import offload, spawn
 from pqpool._options import seconds
 from pqpool._quoting import quote_literal
-from pqpool._session.catalog import planner
-from pqpool._session.catalog.facts import Name
-from pqpool._session.catalog.trial import trial
-from pqpool._session.catalog.verdict import explain, judge
+from pqpool._catalog import planner
+from pqpool._catalog.facts import Name
+from pqpool._catalog.trial import trial
+from pqpool._catalog.verdict import explain, judge
 from pqpool._stats import Diagnosis
 from pqpool._types.types import CopyEncoder
 from pqpool._wire.wire import cancel

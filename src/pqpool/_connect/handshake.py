@@ -8,17 +8,17 @@ import secrets
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
+from pqpool._catalog import functions
+from pqpool._catalog.facts import Catalog
 from pqpool._connect import login, others, vetting
 from pqpool._exceptions import ConnectionLost, DatabaseError, NotSupportedError, ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session.catalog import functions
-from pqpool._session.catalog.facts import Catalog
 from pqpool._session.holding import plan as plans
 from pqpool._session.holding.plan import WATCH, WATCH_SETTING, Plan, seeded, set_all
 from pqpool._session.session import HeldSession, PassingSession, PoolFacts, Session, SingleUseSession, UnheldSession
-from pqpool._setters import settings_set_by
-from pqpool._sql import split_statements, statement_for
+from pqpool._sql.setters import settings_set_by
+from pqpool._sql.sql import split_statements, statement_for
 from pqpool._stats import log
 from pqpool._wire.wire import Result, Row, Wire
 

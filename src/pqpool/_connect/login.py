@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from pqpool._bodies import statements_in
+from pqpool._catalog.facts import Catalog, Facts, Name
+from pqpool._catalog.question import ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, BEFORE_QUESTION
+from pqpool._catalog.verdict import judge
 from pqpool._quoting import qualified, quote_literal
-from pqpool._session.catalog.facts import Catalog, Facts, Name
-from pqpool._session.catalog.question import ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, BEFORE_QUESTION
-from pqpool._session.catalog.verdict import judge
 from pqpool._session.holding.plan import role_last
-from pqpool._setters import settings_set_by
-from pqpool._sql import statement_for
+from pqpool._sql.bodies import statements_in
+from pqpool._sql.setters import settings_set_by
+from pqpool._sql.sql import statement_for
 from pqpool._wire.wire import Wire
 from pqpool.errors import InsufficientPrivilege
 

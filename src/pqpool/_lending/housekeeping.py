@@ -8,26 +8,26 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from pqpool import _core
 from pqpool._io.io import spawn
+from pqpool._lending import lending
 
 
-def start(lender: _core.Lender) -> None:
+def start(lender: lending.Lender) -> None:
     # The reference is weak so that a pool that nobody holds is collected, and this thread ends with it.
     arguments = (weakref.ref(lender), lender.inbox)
     threading.Thread(target=_keep_house, args=arguments, name=f"pqpool-{lender.name}", daemon=True).start()
 
 
 def _keep_house(
-    pool: weakref.ref[_core.Lender], inbox: queue.SimpleQueue[Callable[[], None] | _core.Lender | _core.Disposal | None]
+    pool: weakref.ref[lending.Lender], inbox: queue.SimpleQueue[Callable[[], None] | lending.Lender | lending.Disposal | None]
 ) -> None:
     pause: float | None = 0.0
     while pause is not None or not inbox.empty():
         with contextlib.suppress(queue.Empty, MemoryError):  # the pool cannot do without this thread
             job = inbox.get(timeout=pause or 0.001)
-            if isinstance(job, _core.Disposal):
+            if isinstance(job, lending.Disposal):
                 return job.run()
-            if isinstance(job, _core.Lender):
+            if isinstance(job, lending.Lender):
                 pool = weakref.ref(job)
             elif job is not None:
                 spawn(job)
@@ -35,7 +35,7 @@ def _keep_house(
         lender = pool()
         if lender is not None:
             # Under gevent this thread outlives a fork, and the child's pool has an inbox of its own.
-            pause = _core.tick(lender) if lender.inbox is inbox else None
+            pause = lending.tick(lender) if lender.inbox is inbox else None
         elif pause is not None:
             pause = 1.0  # the collector has found the pool, which will either come back or be disposed of
         lender = None

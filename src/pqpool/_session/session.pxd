@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 
 from pqpool._io.io cimport Signal
 from pqpool._python cimport Guard
-from pqpool._sql cimport Statement
+from pqpool._sql.sql cimport Statement
 from pqpool._types.types cimport Conversions, Params, Types
 from pqpool._wire.wire cimport Columns, Exchange, Role, Status, Want, Wire
 
@@ -475,7 +475,7 @@ cdef class Request:
     cdef int losses
     cdef Question question  # to ask in front of it
     cdef PlanQuestion plan_question  # that it is sent only to carry
-    cdef bytes trial  # for a description: what stands in for its Parse; see catalog/trial.py
+    cdef bytes trial  # for a description: what stands in for its Parse; see _catalog/trial.py
     cdef bytes cursor  # the name of a cursor to declare for the statement, and to fetch from
     cdef Py_ssize_t batch  # the rows to fetch, from that cursor or an earlier one
     cdef Columns columns  # of a stream, which must be known beforehand

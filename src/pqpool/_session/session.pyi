@@ -3,7 +3,7 @@ from typing import final
 
 from typing_extensions import disjoint_base
 
-from pqpool._session.catalog.facts import Catalog
+from pqpool._catalog.facts import Catalog
 from pqpool._session.holding.plan import Plan
 from pqpool._types.types import Types
 from pqpool._wire.wire import Wire

@@ -1,7 +1,7 @@
 """A session is a wire with its cache, its reset, and what is known of the state at the server's end.
 
 A request is what a caller wants run. The session decides which commands go out for it, and learns from the answers.
-`catalog/` has what is known of the catalog, `cache/` what is cached, and `holding/` how a session is held and reset.
+`cache/` has what is known of statements and what is kept prepared, and `holding/` how a session is held and reset.
 """
 
 cimport cython
@@ -13,7 +13,7 @@ from libc.stdint cimport int64_t
 from pqpool._io cimport io
 from pqpool._io.io cimport now
 from pqpool._python cimport guard_enter, guard_leave
-from pqpool._sql cimport COMMIT, QUERY, RETURNS_ROWS, statement_for
+from pqpool._sql.sql cimport COMMIT, QUERY, RETURNS_ROWS, statement_for
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport BUILT_IN, NO_CONVERSIONS, STRING, Type, is_bytes, needs_target, snapshot
 from pqpool._wire.wire cimport (
@@ -35,17 +35,15 @@ from collections.abc import Mapping
 from pqpool._exceptions import NO_MEMORY, CommitUnknown, DatabaseError, DataError, ProgrammingError, TransactionAborted
 from pqpool._io.io import spawn
 from pqpool._options import checked_settings
-from pqpool._session.catalog import facts as name_facts
-from pqpool._session.catalog import functions, planner
-from pqpool._session.catalog import verdict as verdicts
-from pqpool._session.catalog.guards import PROVEN_IN_THE_PAST
-from pqpool._session.catalog.planner import AFTER_PLANNER, ASK_PLANNER, BEFORE_PLANNER, PASS_ON, QUOTED
-from pqpool._session.catalog.question import (
-    ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, AFTER_QUESTION, BEFORE_QUESTION,
-)
-from pqpool._session.catalog.trial import OUTCOME
+from pqpool._catalog import facts as name_facts
+from pqpool._catalog import functions, planner
+from pqpool._catalog import verdict as verdicts
+from pqpool._catalog.guards import PROVEN_IN_THE_PAST
+from pqpool._catalog.planner import AFTER_PLANNER, ASK_PLANNER, BEFORE_PLANNER, PASS_ON, QUOTED
+from pqpool._catalog.question import ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, AFTER_QUESTION, BEFORE_QUESTION
+from pqpool._catalog.trial import OUTCOME
 from pqpool._session.holding import plan as plans
-from pqpool._sql import SHAPES_PLANS
+from pqpool._sql.sql import SHAPES_PLANS
 from pqpool._wire.wire import stop, stop_and_close, unanswered
 from pqpool.errors import DataException
 

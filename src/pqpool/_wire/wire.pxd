@@ -2,7 +2,7 @@ cimport cython
 
 from pqpool._buffer cimport Buffer
 from pqpool._io.io cimport Awaited, Channel
-from pqpool._sql cimport Statement, Verb
+from pqpool._sql.sql cimport Statement, Verb
 from pqpool._types.types cimport Decode, Params, RowNames, Types
 from pqpool._wire.handles cimport Oid, PGconn, PGresult
 

@@ -17,7 +17,7 @@ from pqpool._buffer cimport extend, put
 from pqpool._io cimport io
 from pqpool._io.io cimport NO_WAIT, now
 from pqpool._python cimport call_with_items, guard_enter, guard_leave, run_to_end, tuple_of_type
-from pqpool._sql cimport (
+from pqpool._sql.sql cimport (
     COPY_VERB, FETCH_VERB, MERGE_VERB, NO_VERB, SELECT_VERB, SHOW_VERB, UNLISTED, answers, new_statement, verb_of,
 )
 from pqpool._states cimport check_move, moves_of

@@ -3,7 +3,7 @@
 import pytest
 
 import pqpool
-from pqpool._session.catalog import guards
+from pqpool._catalog import guards
 from tests.session.plain.support import MARK, ONE, PARTITIONS, SCHEMA, SETS, TRUE
 from tests.support.helpers import backends, eventually, in_background, warm
 

@@ -1,4 +1,4 @@
-# When the planner is asked about a statement, and what the pool remembers of its answer. catalog/planner.py has the
+# When the planner is asked about a statement, and what the pool remembers of its answer. _catalog/planner.py has the
 # SQL, and judges the plans.
 #
 # It is asked before a generic plan could first be used, and again with the values of a run that was slow. A time alone

@@ -1,5 +1,5 @@
 # The watch: the step of a reset that notices a changed function, and discards the plans that PL/pgSQL has made since.
-# catalog/functions.py has its SQL, and says how that works.
+# _catalog/functions.py has its SQL, and says how that works.
 
 cdef bint may_run_users_code(Request request) noexcept:
     """Whether it may run a user-defined function. A deferred trigger counts with its statement, not with the commit."""

@@ -18,7 +18,7 @@ from pqpool._session.session cimport (
     consult, digest, hold_back_rollback, lacks_types, new_request, queue_shared, request_for, serves_lazily,
     take_refusal, tend,
 )
-from pqpool._sql cimport Statement, may_name_a_time
+from pqpool._sql.sql cimport Statement, may_name_a_time
 from pqpool._states cimport check_move, moves_of
 from pqpool._wire.wire cimport ALL_ROWS, NOT_RUN, Want, Wire, log_notices, no_rows
 
@@ -35,15 +35,13 @@ from pqpool._exceptions import NO_MEMORY, CommitUnknown, ConnectionLost, Interfa
 from pqpool._options import count, seconds
 from pqpool._policy import LONGEST_STOP, OVERLOAD, State
 from pqpool._stats import Stats, Warnings
-from pqpool._types.types import _restore_row  # no-cython-lint: pickles name it as this module's
-from pqpool._wire.wire import Result  # no-cython-lint: pickles name it as this module's
 from pqpool.errors import DeadlockDetected, SerializationFailure
 
-include "_lending/lender.pxi"
-include "_lending/opening.pxi"
-include "_lending/waiting.pxi"
-include "_lending/accounts.pxi"
-include "_lending/shared_lend.pxi"
-include "_lending/sharing.pxi"
-include "_lending/upkeep.pxi"
-include "_lending/borrow.pxi"
+include "lender.pxi"
+include "opening.pxi"
+include "waiting.pxi"
+include "accounts.pxi"
+include "shared_lend.pxi"
+include "sharing.pxi"
+include "upkeep.pxi"
+include "borrow.pxi"

@@ -14,7 +14,7 @@ from pqpool._exceptions import ProgrammingError
 from pqpool._io.io import clock
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
-from pqpool._sql import Mentions, Use
+from pqpool._sql.sql import Mentions, Use
 from pqpool._types.types import Types
 
 LIFETIME = 300.0  # seconds; no statement is run from an older Parse, which limits the harm of a bug in a guard

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pqpool._sql import tokens_of
+from pqpool._sql.sql import tokens_of
 
 # The forms of SET and RESET that have keywords in place of a name.
 STANDS_FOR = {

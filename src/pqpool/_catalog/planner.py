@@ -13,7 +13,7 @@ from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from pqpool._quoting import qualified
-from pqpool._sql import tokens_of
+from pqpool._sql.sql import tokens_of
 
 SMALL_TABLE_BYTES = 128 * 1024  # reading all of such a table costs about as much as planning a statement
 MUCH_COSTLIER = 3  # so many times the generic plan's estimate shows values that it was not made for

@@ -54,8 +54,8 @@ cdef object NAMES_UTF8 = re.compile(rb"e?\W*(utf[\W_]*8|unicode)\W*", re.IGNOREC
 cdef object PREPARED_NAMES = re.compile(r'\bprepare\s+(?:"([^"$]+)"|(\w+))', re.IGNORECASE).findall
 cdef object OTHER_PLACEHOLDER = re.compile(r"%s|%\(\w+\)s|(?<![:\w]):[a-z_]\w*|\?").search
 
-include "_sql_tokens.pxi"
-include "_sql_verbs.pxi"
+include "tokens.pxi"
+include "verbs.pxi"
 
 
 cdef bint makes_routine(const char* at) except -1:
@@ -66,7 +66,7 @@ cdef bint makes_routine(const char* at) except -1:
     return word_at(at) in (b"function", b"procedure")
 
 
-include "_sql_names.pxi"
+include "names.pxi"
 
 
 @cython.final

@@ -11,11 +11,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from pqpool._catalog import guards
+from pqpool._catalog.facts import DATABASE, Class, Database, Facts, Function, Name, Relation, Stage
+from pqpool._catalog.question import MOST_CHILDREN
 from pqpool._quoting import FIRST_OWN_OID
-from pqpool._session.catalog import guards
-from pqpool._session.catalog.facts import DATABASE, Class, Database, Facts, Function, Name, Relation, Stage
-from pqpool._session.catalog.question import MOST_CHILDREN
-from pqpool._sql import Mentions, Use
+from pqpool._sql.sql import Mentions, Use
 
 MOST_OVERLOADS = 32  # of one name, in all schemas; the check reads each
 LOCKABLE = "rpvmf"  # the kinds of relation that a query can read

@@ -11,8 +11,8 @@ A `class` is the OID of a catalog table: 1247 pg_type, 1255 pg_proc, 1259 pg_cla
 pg_ts_dict and 3602 pg_ts_config.
 """
 
+from pqpool._catalog import guards
 from pqpool._quoting import qualified
-from pqpool._session.catalog import guards
 
 MOST_CHILDREN = 500  # of one table; the question and the proof read rows for each child, so they follow no more
 

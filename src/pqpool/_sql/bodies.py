@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pqpool._sql import tokens_of
+from pqpool._sql.sql import tokens_of
 
 QUERY_STARTS = ("select", "with", "values", "table", "insert", "update", "delete", "merge", "execute")
 # The forms that consist of a keyword and an expression, each with the token that ends the expression.
