@@ -18,7 +18,26 @@ LAZY = {"pqpool_lazy": True}
 VIEW = "select id, email, status from customer_orders where id = $1"
 PARTITIONED = "select id, body from messages where id = $1"
 COMMENT = "insert into comments (customer_id, body) values ($1, 'Thank you')"
-RENAME = "update profiles set name = 'New' where id = $1 returning id"
+RENAME = "update {} set name = 'New' where id = $1 returning id"
+HELPED = "select id, tenant, body from helped_notes"
+FUNCTIONS = """create function current_tenant() returns text language sql stable
+        as $$ select nullif(current_setting('app.tenant', true), '') $$;
+    create table helped_notes as table notes; create index on helped_notes (tenant);
+    grant select on helped_notes to member; alter table helped_notes enable row level security;
+    create policy own on helped_notes using (tenant = current_tenant());
+
+    create table profiles (id int primary key, name text, updated_at timestamptz);
+    insert into profiles select id, name from users;
+    create function touch() returns trigger language plpgsql as 'begin new.updated_at = now(); return new; end';
+    create trigger touch before update on profiles for each row execute function touch();
+
+    create table accounts (id int primary key, name text); insert into accounts select id, name from users;
+    create table audit (id bigserial primary key, who text, action text, old jsonb, new jsonb);
+    create function audit() returns trigger language plpgsql as $$ begin
+        insert into audit (who, action, old, new) values (current_user, tg_op, to_jsonb(old), to_jsonb(new));
+        return null;
+    end $$;
+    create trigger audit after update on accounts for each row execute function audit()"""
 
 
 def data():
@@ -31,11 +50,8 @@ def data():
         create table users (id int primary key, name text, visits int not null);
         insert into users select n, 'User ' || n, 0 from generate_series(0, {USERS - 1}) n;
         create table visits (id serial primary key, user_id int references users on delete cascade);
-        create table profiles (id int primary key, name text, updated_at timestamptz);
-        insert into profiles select id, name from users;
-        create function touch() returns trigger language plpgsql as 'begin new.updated_at = now(); return new; end';
-        create trigger touch before update on profiles for each row execute function touch();
         {cache.WALLETS}"""
+    yield FUNCTIONS
     for n in range(PARTITIONS):
         yield f"create table messages{n} partition of messages for values with (modulus {PARTITIONS}, remainder {n})"
     yield f"insert into messages select n, md5(n::text) from generate_series(0, {USERS - 1}) n"
@@ -155,6 +171,17 @@ ON_LOOPBACK = {
         Workload("a tenant's lookup, with a role, 32 callers", "tenant", 32, tenant, are_its_notes, warm_up=2000),
         native(0.25),
     ),
+    "helper": Case(
+        Workload(
+            "the same, where the policy calls a SQL function",
+            "read_as",
+            32,
+            lambda n: (HELPED, tenant(n)),
+            lambda given, rows: are_its_notes(given[1], rows),
+            warm_up=2000,
+        ),
+        native(0.2, 0.35),
+    ),
     "insert": Case(
         Workload(
             "an insert with a foreign key, 32 callers",
@@ -167,7 +194,16 @@ ON_LOOPBACK = {
         ),
         native(0.65),
     ),
-    "trigger": Case(reading("an update that fires a trigger, 32 callers", RENAME), native(None)),
+    "trigger": Case(
+        reading("an update whose trigger sets a column, 32 callers", RENAME.format("profiles")), native(0.85)
+    ),
+    "audit": Case(
+        replace(
+            reading("an update with an audit trigger, 32 callers", RENAME.format("accounts")),
+            check_stored=stored_in("audit"),
+        ),
+        native(1),
+    ),
     "transaction": Case(cache.CASES["transaction"].workload, native(0.85, 1)),
     "reads": Case(in_sessions("a `Session` reads twice, 8 callers", "read_twice", 8), by_orm(0.9, 1)),
     "writes": Case(

@@ -10,7 +10,7 @@ import asyncpg
 import pqpool
 from bench import report
 from bench.contenders import on_asyncpg, on_pqpool, on_psycopg
-from bench.contenders.statements import TPCB
+from bench.contenders.statements import AS_TENANT, TPCB
 from bench.workloads import WORKLOADS, Workload
 from pqpool._options import ConnectOptions
 
@@ -53,6 +53,9 @@ class Threads(on_pqpool.Ours):
         sql, values, settings = given
         return self.pool.query(sql, values, settings=settings)
 
+    def read_as(self, given):
+        return self.pool.query(given[0], settings={"app.tenant": given[1], "role": "member"})
+
     def pay(self, key):
         with self.pool.transaction() as conn:
             conn.query_value(ORDER[0], [key])
@@ -74,6 +77,9 @@ class Tasks(on_pqpool.OursAsync):
     async def read(self, given):
         sql, values, settings = given
         return await self.pool.query(sql, values, settings=settings)
+
+    async def read_as(self, given):
+        return await self.pool.query(given[0], settings={"app.tenant": given[1], "role": "member"})
 
     async def pay(self, key):
         async with self.pool.transaction() as conn:
@@ -108,6 +114,11 @@ class Asyncpg(on_asyncpg.Asyncpg):
             for setting in (settings or {}).items():
                 await conn.execute("select set_config($1, $2, false)", *setting)
             return await conn.fetch(sql, *values)
+
+    async def read_as(self, given):
+        async with self.pool.acquire() as conn:
+            await conn.execute(AS_TENANT.format(False), given[1])
+            return await conn.fetch(given[0])
 
     async def pay(self, key):
         async with self.pool.acquire() as conn, conn.transaction():

@@ -12,6 +12,7 @@ log = logging.getLogger("pqpool.pool")
 
 WARNING_INTERVAL = 10.0
 LONGEST_SHOWN = 300  # characters of a statement
+STATEMENT_KINDS = ("all", "prepared", "plain", "shared", "refused", "grouped", "standby", "fallback")
 DURATION_BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0)
 
 
@@ -36,6 +37,9 @@ class Stats:
         connects: The connections that were opened.
         connect_failures: The attempts to connect that failed.
         discards: The connections that were given up, by reason.
+        statements: The callers' statements: `all`; those that ran `prepared`, were `plain`, or ran on a `shared`
+            connection; and how often a guard has `refused` one, which was then sent again.
+        resets: The borrows that were followed by a reset.
     """
 
     size: int
@@ -54,6 +58,8 @@ class Stats:
     connects: int
     connect_failures: int
     discards: Mapping[str, int] = field(hash=False)
+    statements: Mapping[str, int] = field(hash=False)
+    resets: int
 
 
 @dataclass(frozen=True)

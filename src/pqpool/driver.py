@@ -39,6 +39,7 @@ from pqpool._options import ConnectKeywords, Params, PoolKeywords, Settings, che
 from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_literal
+from pqpool._session.holding.plan import switch_to
 from pqpool._session.session import Request, Session, can_be_local
 from pqpool._sql.setters import settings_set_by
 from pqpool._sql.sql import Statement, split_statements, statement_for
@@ -99,6 +100,7 @@ __all__ = [
     "split_statements",
     "start",
     "statement_for",
+    "switch_to",
     "time_zone_of",
     "trace",
     "unopened_pool",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from opentelemetry import metrics, trace
@@ -57,26 +57,32 @@ def instrument(
 def _add_gauges(meter: metrics.Meter, provider: Callable[[], metrics.MeterProvider | None]) -> None:
     """The SDK keeps only the first callback for an instrument's name, so each serves all the pools of its provider."""
 
-    def add(
-        name: str, unit: str, read: Callable[[driver.AnyPool], dict[str, int]], prefix: str = "db.client.connection"
-    ) -> None:
+    def observed(read: Callable[[driver.AnyPool], Mapping[str, int]], label: str = "") -> list[metrics.CallbackT]:
         def callback(options: CallbackOptions) -> Iterator[Observation]:
             for observer in [observer for observer in _observers.copy() if observer.provider() is provider()]:
                 pool = observer.pool()
                 if pool is not None and not pool.closed and observer in driver.observers_of(pool):
-                    for state, value in read(pool).items():
-                        labels = {"db.client.connection.state": state} if state else {}
-                        yield Observation(value, observer.of_pool | labels)
+                    for key, value in read(pool).items():
+                        yield Observation(value, observer.of_pool | ({label: key} if label else {}))
 
-        meter.create_observable_up_down_counter(f"{prefix}.{name}", [callback], unit)
+        return [callback]
 
-    add("count", "{connection}", lambda pool: {"idle": (stats := pool.stats()).idle, "used": stats.in_use})
-    add("max", "{connection}", lambda pool: {"": pool.stats().size})
-    add("idle.min", "{connection}", lambda pool: {"": driver.min_size_of(pool)})
-    add("pending_requests", "{request}", lambda pool: {"": pool.stats().waiting})
+    def stat(field: str) -> list[metrics.CallbackT]:
+        return observed(lambda pool: {"": int(getattr(pool.stats(), field))})
+
+    def by_state(pool: driver.AnyPool) -> dict[str, int]:
+        return {"idle": (stats := pool.stats()).idle, "used": stats.in_use}
+
+    gauge, counter = meter.create_observable_up_down_counter, meter.create_observable_counter
+    gauge("db.client.connection.count", observed(by_state, "db.client.connection.state"), "{connection}")
+    gauge("db.client.connection.max", stat("size"), "{connection}")
+    gauge("db.client.connection.idle.min", observed(lambda pool: {"": driver.min_size_of(pool)}), "{connection}")
+    gauge("db.client.connection.pending_requests", stat("waiting"), "{request}")
     # The conventions have no names for these.
-    add("abandoned", "{connection}", lambda pool: {"": pool.stats().abandoned}, "pqpool")
-    add("overloaded", "{pool}", lambda pool: {"": int(pool.stats().overloaded)}, "pqpool")
+    gauge("pqpool.abandoned", stat("abandoned"), "{connection}")
+    gauge("pqpool.overloaded", stat("overloaded"), "{pool}")
+    counter("pqpool.resets", stat("resets"), "{reset}")
+    counter("pqpool.statements", observed(lambda pool: pool.stats().statements, "pqpool.kind"), "{statement}")
 
 
 @driver.bounded_cache(4, lambda start: 2 * len(start))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import threading
 import time
@@ -32,7 +33,12 @@ COUNTERS = {
     "connects": "Connections opened.",
     "connect_failures": "Attempts to open a connection that failed.",
 }
-DISCARDS = "Connections given up."
+RESETS = "Borrows that were followed by a reset."
+# These have a second label. Each has its label's name, and its meaning.
+BY_LABEL = {
+    "discards": ("reason", "Connections given up."),
+    "statements": ("kind", "Callers' statements. The kinds overlap, and `all` is the total."),
+}
 GAUGE_INTERVAL = 1.0
 
 # prometheus_client has a lock for its files, which a fork must not find held by a thread of ours.
@@ -62,7 +68,11 @@ class _Worker(pqpool.Observer):
             field: Counter(f"pqpool_{field}", meaning, ["pool"], registry=None).labels(pool.name)
             for field, meaning in COUNTERS.items()
         }
-        self._discards = Counter("pqpool_discards", DISCARDS, ["pool", "reason"], registry=None)
+        self._discards, self._statements = (
+            Counter(f"pqpool_{field}", meaning, ["pool", label], registry=None)
+            for field, (label, meaning) in BY_LABEL.items()
+        )
+        self._resets = Counter("pqpool_resets", RESETS, ["pool"], registry=None).labels(pool.name)
         self._gauges = {
             field: Gauge(f"pqpool_{field}", meaning, ["pool"], registry=None, multiprocess_mode="livesum")
             for field, meaning in GAUGES.items()
@@ -98,10 +108,11 @@ class _Worker(pqpool.Observer):
         with _writing:
             was_started, self._pid = self._pid == os.getpid(), os.getpid()
         if not was_started:
-            threading.Thread(target=self._keep_gauges, name=f"pqpool-{self._name}-gauges", daemon=True).start()
+            threading.Thread(target=self._keep_up, name=f"pqpool-{self._name}-gauges", daemon=True).start()
 
-    def _keep_gauges(self) -> None:
-        shown = dict.fromkeys(GAUGES, 0)
+    def _keep_up(self) -> None:
+        """Copies the numbers that no event tells of."""
+        shown: dict[str, int] = collections.Counter()
         while True:
             stats = self._stats()
             with _writing:
@@ -112,6 +123,10 @@ class _Worker(pqpool.Observer):
                 if stats is None:
                     self._pid = 0  # an engine's pool opens again
                     return
+                for kind, count in {**stats.statements, "resets": stats.resets}.items():
+                    counter = self._resets if kind == "resets" else self._statements.labels(self._name, kind)
+                    counter.inc(max(0, count - shown[kind]))
+                    shown[kind] = count
             time.sleep(GAUGE_INTERVAL)
 
     def _stats(self) -> pqpool.Stats | None:
@@ -157,16 +172,17 @@ class PoolCollector(Collector):
         if self._is_multiprocess:
             return
         snapshots = {name: pool.stats() for name, pool in list(self._pools.items())}
-        for kind, fields in ((GaugeMetricFamily, GAUGES), (CounterMetricFamily, COUNTERS)):
+        for kind, fields in ((GaugeMetricFamily, GAUGES), (CounterMetricFamily, COUNTERS | {"resets": RESETS})):
             for field, meaning in fields.items():
                 family = kind(f"pqpool_{field}", meaning, labels=["pool"])
                 for name, stats in snapshots.items():
                     family.add_metric([name], getattr(stats, field))
                 yield family
-        discards = CounterMetricFamily("pqpool_discards", DISCARDS, labels=["pool", "reason"])
-        for name, stats in snapshots.items():
-            for reason, count in stats.discards.items():
-                discards.add_metric([name, reason], count)
-        yield discards
+        for field, (label, meaning) in BY_LABEL.items():
+            family = CounterMetricFamily(f"pqpool_{field}", meaning, labels=["pool", label])
+            for name, stats in snapshots.items():
+                for value, count in getattr(stats, field).items():
+                    family.add_metric([name, value], count)
+            yield family
         yield from self._wait.collect()
         yield from self._hold.collect()

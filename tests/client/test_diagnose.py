@@ -5,9 +5,12 @@ from pqpool import driver, errors
 from tests.support.helpers import prepared, warm
 
 SCHEMA = """create table t (id serial primary key, note text); create view v as table t; create sequence runs;
-    create function report() returns setof int language plpgsql as $$ begin return next nextval('runs'); end $$;
+    create function report() returns setof int language plpgsql as $$
+        begin perform nextval('runs'); execute 'select ' || 1; end $$;
     create function one() returns int return 1; create view w as select one(), random();
-    create function audit() returns trigger language plpgsql as 'begin return new; end';
+    create function count_run() returns int language plpgsql as $$ begin return nextval('runs'); end $$;
+    create function today() returns date immutable return current_date;
+    create function audit() returns trigger language plpgsql as 'begin insert into lines values (1); return new; end';
     create trigger audited before update on t for each row execute function audit();
     create table lines (t_id int references t on delete cascade);
     create schema tenant; create view tenant.t as select report() id"""
@@ -19,18 +22,26 @@ SCHEMA = """create table t (id serial primary key, note text); create view v as 
         ("select * from v where id = $1", True, True, []),
         ("insert into t (note) values ($note)", True, True, []),
         ("select 1", True, True, []),
-        ("select * from report()", True, False, ["report() is a PL/pgSQL function, which could change the session"]),
+        ("select one(), count_run()", True, True, []),
+        ("select * from report()", True, False, ["report() has a statement that is not understood: execute ? || ?"]),
+        ("table w", True, False, ["random(), which w uses, is a volatile function, which could change the session"]),
         (
-            "select * from w",
-            False,
+            "update t set id = id",
+            True,
             False,
             [
-                "one(), which w uses, is a SQL function, which could change the session, and which a kept plan would"
-                " hold on to",
-                "random(), which w uses, is a volatile function, which could change the session",
+                "audit(), which the trigger audited runs, has a statement that writes or locks: insert into lines values(?)"
             ],
         ),
-        ("update t set id = id", True, False, ["t has the trigger audited, which could change the session"]),
+        (
+            "select today()",
+            False,
+            True,
+            [
+                "today() is IMMUTABLE, but has a type whose casts or operators may depend on a setting, and a kept plan"
+                " would hold on to it"
+            ],
+        ),
         ("delete from t", True, False, ["the foreign key lines_t_id_fkey carries a change to t into another table"]),
         (
             "delete from v",
@@ -59,7 +70,7 @@ def test_it_judges_under_the_settings_and_the_schema_of_the_moment(admin, pool):
     assert pool.diagnose(sql, {"app.tenant": "a", "role": "postgres"}) == pqpool.Diagnosis(True, True, [])
     found = pool.diagnose(sql, settings={"enable_seqscan": False})
     assert (found.is_cached, found.is_plain, len(found.reasons)) == (False, False, 2)
-    admin.execute("create policy p on t using (one() = 1)")
+    admin.execute("create policy p on t using (random() < 1)")
     assert not pool.diagnose(sql).is_plain
 
 

@@ -75,13 +75,13 @@ def refusal_by(pool):
     return str(refused.value)
 
 
-def test_also_if_every_reset_has_to_discard_plans(cluster, cleanup, caplog):
+def test_also_if_plans_have_to_be_discarded(cluster, cleanup):
     admin = cleanup.enter_context(pqpool.connect(cluster[0]))
-    admin.execute("create function who() returns text immutable return current_setting('app.who')")
-    cleanup.callback(admin.execute, "drop function who")
-    with pgpool(*cluster, extra="load_balance_mode = off") as conninfo:
-        assert serves_a_tenant(conninfo)
-    assert "no plan is kept" in caplog.text
+    admin.execute("""create function who() returns text immutable return current_setting('app.who');
+        create function f() returns text language plpgsql as 'begin return who(); end'""")
+    cleanup.callback(admin.execute, "drop function who, f")
+    with pgpool(*cluster, extra="load_balance_mode = off") as conninfo, pqpool.Pool.create(conninfo, size=1) as pool:
+        assert [pool.query_value("select f()", settings={"app.who": who}) for who in "abcdefgh"] == list("abcdefgh")
 
 
 def test_vetting_logs_no_error(server, proxy, make_pool):

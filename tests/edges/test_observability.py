@@ -115,6 +115,9 @@ def test_opentelemetry_metrics_cover_every_pool(make_pool):
         (db_metrics.DB_CLIENT_CONNECTION_TIMEOUTS, "busy"): 1,
         (db_metrics.DB_CLIENT_CONNECTION_WAIT_TIME, "busy"): 2,
         (db_metrics.DB_CLIENT_CONNECTION_USE_TIME, "busy"): 1,
+        ("pqpool.statements", "busy", "all"): 1,
+        ("pqpool.statements", "busy", "shared"): 0,
+        ("pqpool.resets", "quiet"): 0,
     }
     assert {key: found.get(key) for key in expected} == expected
     assert db_metrics.DB_CLIENT_OPERATION_DURATION in {key[0] for key in found}
@@ -167,6 +170,8 @@ def test_the_prometheus_collector(make_pool):
         'pqpool_idle{pool="quiet"} 2.0',
         'pqpool_timeouts_total{pool="busy"} 1.0',
         'pqpool_discards_total{pool="busy",reason="closed"} 1.0',
+        'pqpool_statements_total{kind="all",pool="busy"} 1.0',
+        'pqpool_resets_total{pool="quiet"} 0.0',
         'pqpool_wait_seconds_count{pool="busy"} 2.0',
         'pqpool_hold_seconds_bucket{le="+Inf",pool="busy"} 1.0',
     } <= set(lines)

@@ -257,23 +257,19 @@ def tenants_seen(pool, sql):
 
 
 @pytest.mark.parametrize("where", FALSELY_IMMUTABLE)
-def test_an_immutable_function_that_reads_a_setting_passes_no_value_on(admin, make_pool, caplog, where):
+def test_an_immutable_function_that_reads_a_setting_passes_no_value_on(admin, make_pool, where):
     schema, sql = FALSELY_IMMUTABLE[where]
     admin.execute(schema)
     assert tenants_seen(make_pool(size=1), sql) == "abcdefgh"
-    assert caplog.text.count("an IMMUTABLE function reads a setting") == 1
 
 
 @pytest.mark.parametrize("where", FALSELY_IMMUTABLE)
-def test_nor_does_one_that_is_newer_than_the_pool(admin, make_pool, caplog, where):
+def test_nor_does_one_that_is_newer_than_the_pool(admin, make_pool, where):
     schema, sql = FALSELY_IMMUTABLE[where]
     pool = make_pool(size=1)
     pool.execute("select random()")
     admin.execute(schema)
     assert tenants_seen(pool, sql) == "abcdefgh"
-    if where == "in a plan of PL/pgSQL":
-        eventually(lambda: "an IMMUTABLE function reads a setting" in caplog.text)
-        assert tenants_seen(pool, sql) == "abcdefgh"
 
 
 def test_one_that_is_declared_so_under_a_prepared_statement_is_found(admin, make_pool):

@@ -9,7 +9,7 @@ import pytest
 
 import pqpool
 from pqpool import errors
-from pqpool._catalog import facts, functions
+from pqpool._catalog import facts
 from pqpool.testing import temporary_server
 from tests.support.helpers import backends, eventually, in_background, prepared, warm
 
@@ -145,14 +145,16 @@ def test_a_comment_in_an_immutable_function_changes_nothing(admin, make_pool, ta
     assert prepared(pool) == [LOOKUP]
 
 
-def test_the_search_of_functions_reads_each_once(admin):
+def test_a_pool_reads_no_more_than_a_few_of_very_many_functions(admin, proxy, make_pool):
     admin.execute("""do $$ begin for n in 1..300 loop execute format($sql$ create schema s%s;
         create function s%1$s.g() returns int immutable language sql as 'select 1';
         create function s%1$s.f() returns int immutable language sql as 'select s%1$s.g()' $sql$, n);
         end loop; end $$""")
-    answers = []
-    assert functions.search(lambda sql: answers.append(admin.execute(sql)) or answers[-1]) is None
-    assert (sum(map(len, answers)), len(answers) <= 3) == (600, True)
+    make_pool(proxy.conninfo, size=4)
+    assert (proxy.sent.count(b"provolatile = 'i' and prokind = 'f' and not") > 0, b"recursive" in proxy.sent) == (
+        True,
+        False,
+    )
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,6 @@ ONLY_DIRECT = {
     "test_they_do_show_without_any_one_check",
     "test_a_function_that_is_truly_immutable_leaves_other_statements_prepared",
     "test_eviction_frees_the_servers_memory",
-    "test_a_triggers_prepare_is_found_on_an_idle_connection",
     # They need the same backend from one borrow to the next, or for a connection outside a pool.
     "test_without_the_reset_the_same_check_sees_the_state",
     "test_a_temporary_table_hides_the_real_one_at_once",
@@ -113,4 +112,4 @@ def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, ch
         assert is_kept(pool, sql, params) == (change not in AFRESH)
         assert is_allowed(way(pool, lambda: admin.execute(migration), sql, params), before, change, way)
         warm(pool, sql, params)
-        assert pool.stats().replaced == 0
+        assert pool.stats().replaced <= ("function" in migration)

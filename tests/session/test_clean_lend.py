@@ -330,10 +330,5 @@ def test_a_triggers_prepare_does_not_break_a_borrowers_own(admin, pool, left_pre
         assert conn.query_value("execute leftover") == 2
 
 
-def test_a_triggers_prepare_is_found_soon(pool, left_prepared):
-    eventually(lambda: not pool.query_value(PREPARED))
-
-
-def test_a_triggers_prepare_is_found_on_an_idle_connection(admin, pool, left_prepared):
-    eventually(lambda: backends(admin, "state = 'idle' and query like '%deallocate %I%'"))
+def test_a_triggers_prepare_is_gone_for_the_next_borrower(pool, left_prepared):
     assert pool.query_value(PREPARED) is False

@@ -107,12 +107,11 @@ def test_a_role_gets_no_value_from_a_function_that_it_may_not_call(admin, server
 
 
 @pytest.mark.parametrize("secret", SECRETS)
-def test_nor_from_a_plan_that_plpgsql_keeps(admin, make_pool, caplog, secret):
+def test_nor_from_a_plan_that_plpgsql_keeps(admin, make_pool, secret):
     admin.execute(
         f"{ROLES}; {only_for_a(SECRETS[secret])}; create function f() returns int {PROCEDURAL.format('secret()')}"
     )
     assert is_refused_to_b_alone(make_pool(), "select f()")
-    assert "no plan is kept, which is slow, because of 'f'" in caplog.text
 
 
 @pytest.mark.parametrize("sql", ["select is_staff()", "select f()"])

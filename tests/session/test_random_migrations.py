@@ -5,7 +5,7 @@ import random
 import pytest
 
 import pqpool
-from pqpool._catalog import functions, guards, verdict
+from pqpool._catalog import guards, survey, verdict
 from tests.session.guard.migrations import PATH, RETURNS
 from tests.session.guard.ways import outcome, streamed
 
@@ -113,12 +113,6 @@ THEMES = {
 BORROWERS = [{"role": "member"}, {"role": "guest", "DateStyle": "ISO, DMY"}]
 
 
-@pytest.fixture(autouse=True)
-def unwatched(monkeypatch):
-    """A pool that sees a function change discards its plans for a moment, which would hide a gap in the guard."""
-    monkeypatch.setattr(functions, "HAS_CHANGED", "select set_config('pqpool.look', 'f', $1::text is not null)")
-
-
 def first_difference(admin, server, seed, themes, steps):
     admin.execute(SCHEMA)
     rng = random.Random(seed)
@@ -194,8 +188,10 @@ def test_they_do_show_without_any_one_check(admin, server, monkeypatch, theme, s
     def guard(*parts, whole=guards.guard):
         return whole(*[[check for check in part if sign not in check] for part in parts])
 
+    # A connection that is replaced for a changed function would hide the gap.
+    monkeypatch.setattr(survey, "survey_from", lambda *_: survey.Survey(False, False, None))
     if sign is None:
-        monkeypatch.setattr(verdict._Statement, "why_not_kept", lambda _: ())
+        monkeypatch.setattr(verdict, "_why_not_kept", lambda _: ())
     else:
         monkeypatch.setattr(guards, "guard", guard)
     assert first_difference(admin, server, 0, [theme], 25) is not None

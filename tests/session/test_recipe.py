@@ -8,7 +8,7 @@ from pqpool._session.session import Check, Link, Naming, Scope, Setting, Shape, 
 
 MODES = {"shape": Shape, "naming": Naming, "check": Check, "scope": Scope, "link": Link, "setting": Setting}
 FLAGS = """is_query has_tables can_be_hidden gives_rows may_have_floats is_fetch may_be_retyped asks asks_isolation
-    asks_planner may_meet_sequences begins_with_options is_pooled"""
+    asks_planner discards_plans rechecks begins_with_options shares_names"""
 USUAL = "ONCE CACHED CHECK_ALL AUTOCOMMIT LAST NO_SETTINGS is_query has_tables gives_rows"
 
 
@@ -34,9 +34,11 @@ def recipe(words):
         ("UNNAMED NO_CHECK asks may_have_floats", "ask parse run floats_last", "UNDO_ALL"),
         ("FOR_SESSION OPENING", "settings label lock guard run", "UNDO_ALL"),
         ("FOR_TRANSACTION asks_isolation", "local_settings label lock guard run ask_isolation", "UNDO_ALL"),
-        ("may_meet_sequences OPENING", "forget_sequences label lock guard run", "UNDO_ALL"),
-        ("may_meet_sequences OPENING begins_with_options NO_CHECK", "forget_sequences commit_that run", "UNDO_ALL"),
-        ("may_meet_sequences UNNAMED NO_CHECK -is_query", "forget_sequences commit_that parse run", "UNDO_ALL"),
+        ("discards_plans OPENING", "discard_plans label lock guard run", "UNDO_ALL"),
+        ("discards_plans OPENING begins_with_options NO_CHECK", "discard_plans commit_that run", "UNDO_ALL"),
+        ("discards_plans UNNAMED NO_CHECK -is_query", "discard_plans commit_that parse run", "UNDO_ALL"),
+        ("rechecks", "label lock guard parse_recheck run recheck", "UNDO_ALL"),
+        ("rechecks TWINNED", "label lock guard run share_sync", "UNDO_ALL"),
         ("TWINNED", "label lock guard run share_sync", "UNDO_ALL"),
         ("LATER", "savepoint label lock guard check_result release run", "UNDO_TO_SAVEPOINT"),
         ("LATER -gives_rows", "savepoint label lock guard release run", "UNDO_TO_SAVEPOINT"),
@@ -45,7 +47,11 @@ def recipe(words):
         ("LATER CHECK_RESULT -gives_rows", "run", "CANNOT_UNDO"),
         ("LATER NO_CHECK", "run", "CANNOT_UNDO"),
         ("LATER NEWLY_NAMED CHECK_RESULT", "parse run", "CANNOT_UNDO"),
-        ("LATER NEWLY_NAMED CHECK_RESULT is_pooled", "savepoint parse check_result release run", "UNDO_TO_SAVEPOINT"),
+        (
+            "LATER NEWLY_NAMED CHECK_RESULT shares_names",
+            "savepoint parse check_result release run",
+            "UNDO_TO_SAVEPOINT",
+        ),
         ("LATER UNNAMED NO_CHECK may_have_floats", "parse run floats_last label_again", "CANNOT_UNDO"),
         ("LATER UNNAMED NO_CHECK may_be_retyped", "savepoint parse release run", "UNDO_TO_SAVEPOINT"),
         ("LATER UNNAMED NO_CHECK DESCRIBE", "savepoint parse run release_last", "UNDO_TO_SAVEPOINT"),

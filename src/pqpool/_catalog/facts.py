@@ -14,26 +14,22 @@ from pqpool._exceptions import ProgrammingError
 from pqpool._io.io import clock
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
-from pqpool._sql.sql import Mentions, Use
 from pqpool._types.types import Types
 
 LIFETIME = 300.0  # seconds; no statement is run from an older Parse, which limits the harm of a bug in a guard
 MOST_BYTES = 16 * 1024 * 1024  # of the answers that the facts were read from
 JSON_TYPES = ((114, 199), (3802, 3807))
-# The functions that the grammar calls for a keyword.
-IMPLIED_FUNCTIONS = {
-    "at": ("timezone",),
-    "collation": ("pg_collation_for",),
-    "escape": ("like_escape",),
-    "normalized": ("is_normalized",),
-    "similar": ("similar_to_escape",),
-    "substring": ("substr",),
-    "trim": ("btrim", "ltrim", "rtrim"),
-}
 
 
 class Name(NamedTuple):
-    kind: str  # relation, function, type, attribute (as in t.f, which may call f), oid (of a type), or database
+    """What the catalog can be asked about.
+
+    The kinds relation, function, type and attribute (as in t.f, which may call f) are resolved as the session would.
+    "any relation", "any function" and "any type" stand for all objects of that name in the schema, or in every schema,
+    whatever the role may use. The kinds oid (a type), trigger and routine have an OID for a name.
+    """
+
+    kind: str
     schema: str | None
     name: str
 
@@ -63,13 +59,27 @@ class Function(NamedTuple):
     oid: int
     name: str
     stage: int
-    is_foldable: bool  # a plan may hold its body or its value
-    is_harmless: bool  # it changes nothing, and runs no code that might
+    is_harmless: bool  # it is known without reading it to change nothing, and to run no code that might
+    is_trusted: bool  # it came with the server or an extension, so its volatility is taken at its word
+    is_public: bool  # every role may execute it
     volatility: str  # pg_proc.provolatile
     parallelism: str  # pg_proc.proparallel
     language: str
     argument_types: list[int]
+    result_type: int
     gives_bare_record: bool  # it returns `record`, so the statement has to list its columns' types
+    definer: int | None  # the role that it runs as, if it is SECURITY DEFINER
+    settings: list[str] | None  # its SET clauses, each as name=value
+    source: str | None  # None if it has none that could be read
+    version: int
+
+
+class Trigger(NamedTuple):
+    name: str
+    oid: int
+    events: int  # pg_trigger.tgtype
+    is_of_a_key: bool
+    is_deferrable: bool
 
 
 class Relation(NamedTuple):
@@ -79,9 +89,7 @@ class Relation(NamedTuple):
     is_temporary: bool
     is_rewritten: bool  # a DELETE from it locks other relations too, through a view, a rule or a policy's subquery
     has_policies: bool
-    # The triggers, except those that only check a key. Each has its name, its pg_trigger.tgtype, and whether it belongs
-    # to a foreign key.
-    triggers: list[tuple[str, int, bool]]
+    triggers: list[Trigger]  # except those that only check a key
     row_types: list[int]
     columns: list[tuple[str, int, bool]]  # the name, the type, and whether it has a default
 
@@ -106,8 +114,10 @@ class Facts(NamedTuple):
     # Everything that the name leads to
     relations: dict[int, int]  # for each OID, the version of its attached objects; see `guards.ATTACHED`
     foreign_tables: list[str]
+    children_with_triggers: list[int]  # the partitions and other children among them that have triggers of their own
     functions: list[Function]
     overloads: dict[str, tuple[int, int]]  # for each function name, the version and count of user-defined overloads
+    namesakes: tuple[int, int]  # the same for the objects that have the name itself
     types: dict[int, dict[str, Any]]  # as `Types.extended` takes them
     classes: dict[int, int]  # each `Class`, with its earliest stage
     search_path: str  # as it was for the role that asked
@@ -127,40 +137,18 @@ class Catalog:
         )
         self._known: dict[tuple[str | None, Name], Facts] = {}
         self._bytes = 0
+        self._versions: dict[str, int] = {}  # of the functions of each name, when they were last asked about
+        self.changes = 0  # how often those have differed
 
-    def gather(
-        self, path: str | None, mentions: Mentions, oids: Iterable[int], own: dict[Name, Facts]
-    ) -> dict[Name, Facts | None]:
-        """The facts of each name that a statement needs, or None for those that have to be asked.
-
-        `own` has the facts of the statement's attributes, which no other statement shares.
-        """
+    def finder(self, path: str | None, own: dict[Name, Facts]) -> Callable[[Name], Facts | None]:
+        """Gives the facts of a name, or None. `own` has those of a statement's attributes, which no other shares."""
         moment = clock()
 
         def find(name: Name) -> Facts | None:
             facts = own.get(name) if name.kind == "attribute" else self._known.get((path, name))
             return facts if facts is not None and moment < facts.expires_at else None
 
-        found = self.needs(mentions, oids, find)
-        known = {name: facts for name, facts in found.items() if facts is not None}
-        if _agree(known.values()):
-            return found
-        self.drop(path, known)  # so that they are asked together
-        own.clear()
-        return self.needs(mentions, oids, find)
-
-    def needs(
-        self, mentions: Mentions, oids: Iterable[int], find: Callable[[Name], Facts | None]
-    ) -> dict[Name, Facts | None]:
-        """The names whose facts a statement needs, each with what `find` gives for it."""
-        found = {name: find(name) for name in _names_in(mentions, oids)}
-        for (qualifier, attribute), uses in mentions.names.items():
-            if uses & Use.ATTRIBUTE:
-                table = mentions.aliases.get(qualifier)
-                facts = table and found[Name("relation", *table)]
-                if table is None or (facts and not _has_column(facts, attribute)):
-                    found[Name("attribute", None, attribute)] = find(Name("attribute", None, attribute))
-        return found
+        return find
 
     def parameters(self, names: Sequence[Name]) -> tuple[list[Any], ...]:
         """The parameters of the question about these names."""
@@ -174,19 +162,21 @@ class Catalog:
         return {
             name: Facts(
                 said["quoted"],
-                said["relation"] and Relation(*said["relation"]),
+                said["relation"] and _relation(*said["relation"]),
                 said["type"],
                 said["database"] and Database(*said["database"]),
-                {oid: version for oid, version, _ in said["relations"]},
-                [foreign for _, _, foreign in said["relations"] if foreign],
+                {oid: version for oid, version, _, _ in said["relations"]},
+                [foreign for _, _, foreign, _ in said["relations"] if foreign],
+                [oid for oid, _, _, has_triggers in said["relations"] if has_triggers],
                 *_functions_of(name, said, functions),
+                tuple(said["namesakes"]),
                 _with_parts(said["types"], types),
                 dict(said["classes"]),
                 said["path"],
                 clock() + LIFETIME,
             )
             for name, said in zip(names, found, strict=True)
-            if said["relation"] or not said["exists"]
+            if said["relation"] or not said["count"] or name.kind != "relation"
         }
 
     def keep(self, path: str | None, found: Mapping[Name, Facts], size: int, own: dict[Name, Facts]) -> None:
@@ -200,7 +190,12 @@ class Catalog:
         if self._bytes > MOST_BYTES:
             self._bytes = size
             self._known.clear()
+            self._versions.clear()
+            self.changes += 1
         for name, facts in found.items():
+            for function, (version, _) in facts.overloads.items():
+                self.changes += self._versions.setdefault(function, version) != version
+                self._versions[function] = version
             if name.kind == "attribute":
                 own[name] = facts
             elif facts.relation is None or not facts.relation.is_temporary:
@@ -233,17 +228,7 @@ class Catalog:
         return first.reading((t["oid"], 0, self._codecs[t["codec"]].decode) for t in coded).extended(described)
 
 
-def _names_in(mentions: Mentions, oids: Iterable[int]) -> list[Name]:
-    names = [Name("oid", None, str(oid)) for oid in oids]
-    for (schema, name), uses in mentions.names.items():
-        names += [Name("relation", schema, name)] * bool(uses & (Use.RELATION | Use.IN_LITERAL))
-        names += [Name("function", schema, name)] * bool(uses & (Use.CALLED | Use.CALLED_ON_A_NAME))
-        names += [Name("type", schema, name)] * bool(uses & Use.TYPE)
-        names += [Name("function", None, implied) for implied in IMPLIED_FUNCTIONS.get(name, ())]
-    return names + [DATABASE] * bool(names or mentions.may_cast)
-
-
-def _agree(found: Iterable[Facts]) -> bool:
+def agree(found: Iterable[Facts]) -> bool:
     """Whether the facts give the same version for each object that several of them mention.
 
     Facts are asked at different times, and by different roles. A guard checks one version of each object, so the
@@ -264,14 +249,15 @@ def _functions_of(
     name: Name, said: Mapping[str, Any], described: Mapping[int, list[Any]]
 ) -> tuple[list[Function], dict[str, tuple[int, int]]]:
     reached = [(described[oid], stage) for oid, stage in said["functions"] if oid in described]
-    overloads = {it[1]: (it[-2], it[-1]) for it, _ in reached if it[-1]}
-    if said["overloads"]:
-        overloads[name.name] = tuple(said["overloads"])
-    return [Function(it[0], it[1], stage, *it[2:-2]) for it, stage in reached], overloads
+    overloads = {it[1]: tuple(it[-1]) for it, _ in reached if it[-1]}
+    if name.kind.endswith("function"):
+        overloads[name.name] = tuple(said["namesakes"])
+    return [Function(it[0], it[1], stage, *it[2:-1]) for it, stage in reached], overloads
 
 
-def _has_column(facts: Facts, name: str) -> bool:
-    return facts.relation is not None and any(column[0] == name for column in facts.relation.columns)
+def _relation(*fields: Any) -> Relation:
+    relation = Relation(*fields)
+    return relation._replace(triggers=[Trigger(*trigger) for trigger in relation.triggers])
 
 
 def _with_parts(oids: list[int], types: Mapping[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import hashlib
 import json
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from pqpool._quoting import qualified, quote_literal
 
@@ -30,7 +30,11 @@ SETTINGS = (*LITERAL_SETTINGS, *OUTPUT_SETTINGS, "transform_null_equals")
 # Each query below gives a version: a number that changes when the catalog rows do. The version of several objects is
 # the sum of their own.
 _VERSION = "select coalesce(@sum(@hashtext(@concat({}))), 0) from "
+HASH = "@hashtext(@concat(oid, xmin))"
 OVERLOADS = _VERSION.format("oid, xmin") + "@pg_proc where proname = any({}) and oid >= @own"
+FUNCTIONS = _VERSION.format("oid, xmin") + "@pg_proc where oid = any({})"
+RELATIONS_NAMED = _VERSION.format("oid") + "@pg_class where relname = any({})"
+TYPES_NAMED = _VERSION.format("oid") + "@pg_type where typname = any({})"
 LABELS = _VERSION.format("oid, enumlabel") + "@pg_enum where enumtypid = any({})"
 DOMAIN_CHECKS = _VERSION.format("oid") + "@pg_constraint where contypid = any({})"
 CASTS = "select coalesce(@sum(@hashoid(oid)), 0) from @pg_cast where oid >= @own"
@@ -38,22 +42,24 @@ OPERATORS = _VERSION.format("o") + (
     "(select oid, xmin from @pg_operator where oid >= @own"
     " union all select oid, xmin from @pg_amproc where oid >= @own) o"
 )
-# A relation's parents, rules, policies, defaults, constraints, triggers and children, and its indexes on a function.
+# A relation's parents, its columns' types, its rules, policies, defaults, constraints, triggers and children, and its
+# indexes that use anything of a user's.
 ATTACHED = (
     _VERSION.format("objid, xmin")
     + """(select objid, xmin from (
         select objid, xmin, refclassid from @pg_depend where classid = 1259 and objid = any({0}) offset 0
-    ) parents where refclassid = 1259
+    ) used where refclassid in (1247, 1259)
+    union all select oid, xmin from @pg_trigger where tgrelid = any({0})
     union all select objid, xmin from @pg_depend d where refclassid = 1259 and refobjid = any({0}) and case classid
-    when 2618 then deptype <> 'n' when 1259 then refobjsubid = 0 and deptype <> 'i' or exists(
-        select from @pg_depend where classid = 1259 and objid = d.objid and refclassid in (1255, 2617) offset 0)
+    when 2618 then deptype <> 'n' when 1259 then refobjsubid = 0 and deptype <> 'i' or exists(select from @pg_depend
+        where classid = 1259 and objid = d.objid and refclassid in (1247, 1255, 2616, 2617) offset 0)
     else true end) attached"""
 )
 
 
 def has_versions(query: str, versions: dict[int, int] | dict[str, int]) -> str:
     """A check by one of the queries above, given the version of each object."""
-    kind = "name" if query is OVERLOADS else "oid"
+    kind = "name" if query in (OVERLOADS, RELATIONS_NAMED, TYPES_NAMED) else "oid"
     keys = ",".join(quote_literal(str(key)) for key in sorted(versions))
     return f"({qualified(query).format(f'array[{keys}]::pg_catalog.{kind}[]')}) = {sum(versions.values())}"
 
@@ -85,6 +91,12 @@ def depends_on(relations: Iterable[int]) -> str:
 
 def may_use(schema: str) -> str:
     return f"pg_catalog.has_schema_privilege({quote_literal(schema)}, 'usage')"
+
+
+def may_execute(role: int | None, function: int) -> str:
+    """A `role` of None is the current one."""
+    who = "" if role is None else f"'{role}'::pg_catalog.oid, "
+    return f"pg_catalog.has_function_privilege({who}'{function}'::pg_catalog.oid, 'execute')"
 
 
 def is_set(call: str, value: str) -> str:
@@ -127,6 +139,17 @@ def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:
     query = "select q, q from cast(null as pg_catalog.tsquery) q where " + _or_fail(proof, "'f'")
     proving = f"pg_catalog.ts_rewrite('a', $pqpool${query}$pqpool$)"
     return f"select {answer}, {proving} where {_or_fail(checks, is_unknown)}".encode()
+
+
+def recheck(checks: Sequence[str], relations: Collection[int]) -> bytes:
+    """The SQL that runs behind a statement which is plain by its functions' bodies. It gives 1 if that still holds.
+
+    No lock keeps a function, or a table that only its body reads, from being changed while the statement runs. A change
+    to such a table has the server analyse this again, in this transaction. An old snapshot would hide any change.
+    """
+    more = [qualified("@starts_with(@current_setting('transaction_isolation'), 'read')")]
+    more += [depends_on(relations), qualified("'now'::@timestamptz < @now()")] if relations else []
+    return f"select ({' and '.join([*checks, *more])})::pg_catalog.int4".encode()
 
 
 def _or_fail(checks: Sequence[str], then: str) -> str:

@@ -31,8 +31,7 @@ async def call(Lease face, Request request, timeout, bint just_lent, Want want, 
 
 async def perform_own(Lease lease, str sql, double deadline, loop):
     """Runs a statement of ours during a call, and returns its rows."""
-    cdef Request request = new_request(sql, (), ONCE, NO_CONVERSIONS)
-    request.is_callers = False
+    cdef Request request = own_request(sql)
     await perform(lease, [request], deadline, loop)
     return request.answer(ALL_ROWS, None)
 
@@ -61,26 +60,23 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
     if transaction.has_failed_lazily and first.statement.text != FAILS:
         await fail_transaction(lease, deadline, loop)
         session, just_lent = lease.session, False
-    if session.leftovers.unchecked:
-        for request in requests:
-            if request.statement.prepared_names:
-                await free_prepared_names(lease, request.statement, deadline, loop)
+    if session.may_have_leftovers() and any([request.statement.prepares for request in requests + (lease.setup or [])]):
+        await drop_leftovers(lease, deadline, loop)
     if first.shape == SIMPLE and not is_ready_for_script(lease):
         await perform_own(lease, "", deadline, loop)  # carries what is due in front, such as BEGIN, as a script cannot
     try:
         while not settled:
             last = requests[-1]
-            if first.retyping == WANTS_RETYPING or not consult(session.facts.knowledge, first, session.search_path):
+            first.consult(session.facts.knowledge, session.search_path)
+            if first.lacks_targets():
                 await Inference(lease, first, deadline, loop).run()
-            if first.shape == MANY and (question := question_before_batch(session, first)) is not None:
+            if first.shape == MANY and (question := take_question_for_batch(session, first)) is not None:
                 await ask_planner(lease, question, deadline, loop)
                 (<PlanQuestion>question).planning.learn()
-            if not is_ready_for(lease, first, just_lent):
+            catch_up(lease, first, just_lent)
+            if not is_ready_for(lease.session, first):
                 await get_ready_for(lease, first, deadline, loop)
             session = lease.session
-            if first.shape == SIMPLE and session.drawn == BY_AN_EARLIER_BORROWER:
-                await perform_own(lease, "", deadline, loop)
-                continue
             check_sendable(session, requests, loop)
             link = LAST if first is last else link_for(session, requests)
             for request in requests:
@@ -98,7 +94,7 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
                 give_up(session, requests)
                 raise
             has_not_run = first.execution.outcome == NOT_RUN and (last.is_done() or session.wire.is_lost())
-            if has_not_run or (session.wire.is_lost() and not last.is_done() and lease.may_send_again(requests)):
+            if has_not_run or (session.wire.is_lost() and not last.is_done() and survive_loss(lease, requests)):
                 transaction.note_carrier(None)
                 continue
             if not last.execution.is_ready():
@@ -123,10 +119,22 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
     return settled
 
 
+cdef bint survive_loss(Lease lease, list requests) except -1:
+    """Notes that the connection was lost while the requests were due. True if they may go on another."""
+    cdef Request request
+    for request in requests:
+        request.note_lost()
+    if not lease.may_swap() or not all([request.may_be_sent_after_loss() for request in requests]):
+        return False
+    lease.owner.note_lost()
+    return True
+
+
 async def outwait_drain(Lease lease, double deadline, loop):
     """Waits for the drain that an earlier call has left. Raises if it does not end in time, or the session is unfit."""
     cdef Session session = lease.session
     await session.wait_for_drain(deadline, loop)
+    session.reap_drain()
     if session.is_draining():
         raise QueryTimeout("an earlier statement that was given up has not stopped yet, so this one was not sent")
     if session.fault() is not None:
@@ -168,17 +176,14 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
     for request in requests:
         if request.failed() and failed_parser is not None and request.execution.lacked_name():
             # It was sent before we could know that the Parse of that name would fail.
-            request.inherited_error = failed_transaction() if session.in_transaction() else failed_parser.exception()
-        elif request.failed():
+            request.fail_with(failed_transaction() if session.in_transaction() else failed_parser.exception())
+        elif (refused := take_answer(session, request) == SEND_AGAIN) or request.failed():
             if request.execution.parses:
                 failed_parser = request
-            refused = take_refusal(session, request)
             if refused or request.execution.stopped_followers() or request.is_failed_description():
                 undone = request.execution
                 settled += not refused or not request.wants_rows()  # an inference sends its next question itself
                 break
-        elif request.is_done():
-            digest(session, request)
         settled += 1
     # A full rollback also undoes the BEGIN that was sent in front, so that BEGIN stays due.
     if undone is not first.execution or undone.recipe.undo != UNDO_ALL:
@@ -200,8 +205,13 @@ cdef object failed_transaction():
     return errors.InFailedSqlTransaction("the transaction has failed, and must be rolled back first")
 
 
-cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:
+cdef bint is_ready_for(Session session, Request request) except -1:
     """Whether the request can be sent at once."""
+    return session.fault() is None and not session.must_settle(request)
+
+
+cdef int catch_up(Lease lease, Request request, bint looked) except -1:
+    """Does what is due before the request is sent, and needs no wait."""
     cdef Session session = lease.session
     cdef list dead_cursors = lease.transaction.dead_cursors
     if dead_cursors and session.status() == IN_TRANSACTION and request.statement.kind != COMMIT:
@@ -211,13 +221,13 @@ cdef bint is_ready_for(Lease lease, Request request, bint looked) except -1:
     if (not looked or session.wire.holds_back) and (not session.in_transaction() or request.statement.kind == COMMIT):
         if not (request.is_plain_read() and lease.state == LEASE_FIRST_CALL and lease.setup is None):
             session.wire.look()
-    return session.fault() is None and not session.must_settle(request)
+    return 0
 
 
 async def get_ready_for(Lease lease, Request request, double deadline, loop):
     """Waits for the answers that are due, and swaps a connection with a fault while that is still possible."""
     cdef Session session = lease.session
-    while not is_ready_for(lease, request, True):
+    while not is_ready_for(session, request):
         if session.fault() is None:
             await session.wire.settle(deadline, loop)
             if not session.wire.is_settled() and session.fault() is None:
@@ -228,6 +238,7 @@ async def get_ready_for(Lease lease, Request request, double deadline, loop):
             await swapping
             session = lease.session
             session.wire.hold(True)
+        catch_up(lease, request, True)
 
 
 cdef int check_sendable(Session session, list requests, loop) except -1:
@@ -248,12 +259,13 @@ async def write_out(Session session, list requests, double deadline, loop):
         raise failure(session, requests)
 
 
-async def free_prepared_names(Lease lease, Statement statement, double deadline, loop):
-    """Before the borrower's own PREPARE, drops what earlier borrowers' triggers may have left under its names."""
+async def drop_leftovers(Lease lease, double deadline, loop):
+    """Before the pool's first PREPARE behind a pooler, drops those of its other clients. A claim does that itself."""
     cdef Session session = lease.session
-    if session.status() != IN_FAILED_TRANSACTION and (names := session.leftovers.names_to_free(statement)):
-        if (sql := session.free_names(names)) is not None:
-            await perform_own(lease, sql, deadline, loop)
+    if session.status() != IN_FAILED_TRANSACTION:
+        session.note_deallocated()
+        if session.has_backend():
+            await perform_own(lease, session.plan.deallocate(), deadline, loop)
 
 
 async def follow_up(Lease lease, Request request, double deadline, loop):
@@ -265,13 +277,14 @@ async def follow_up(Lease lease, Request request, double deadline, loop):
             digits = int((await perform_own(lease, "show extra_float_digits", deadline, loop))[0][0])
             # The script itself may have set it for a while.
             execution.set_probe(FLOAT_DIGITS, 0 if b"extra_float_digits" in request.statement.sql.lower() else digits)
-        if execution.columns.has_unknown and lacks_types(session, request):
+        if lacks_types(session, request):
+            want_types(session, request)
             execution.describe(await look_up_types(lease, execution.columns.oids, deadline, loop), None)
     except DatabaseError as error:
         may_be_committed = execution.effect == COMMITS or CHAINED in (execution.link, execution.follows)
         if isinstance(error, ConnectionLost) and not may_be_committed:  # so the caller may try again
-            request.inherited_error = error
-        request.problem = f"the statement ran, but what is needed to read its rows could not be asked: {error}"
+            request.fail_with(error)
+        request.note_unreadable(f"the statement ran, but what is needed to read its rows could not be asked: {error}")
 
 
 cdef int note_failure(Lease lease, Request request) except -1:

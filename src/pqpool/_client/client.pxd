@@ -142,7 +142,7 @@ cdef class Lease:
     cdef bint drain(self) except -1
     cdef int drop(self, str reason) except -1
     cdef object swap(self, double deadline, loop)
-    cdef bint may_send_again(self, list requests) except -1
+    cdef bint may_swap(self) noexcept
     cdef void set_activity(self, Activity activity) noexcept
     cdef void clear_activity(self, Activity activity) noexcept
     cdef double start_timing(self) noexcept

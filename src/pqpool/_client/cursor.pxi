@@ -40,9 +40,7 @@ cdef class CursorStream(Stream):
             self.lease.clear_activity(self)
             self.dead_cursors = lease.transaction.cursors_to_close()
         # The first rows come as an ordinary answer, which shows all that is needed to read the rest.
-        request.shape = ONCE
-        request.cursor = self.name
-        request.batch = FIRST_BATCH
+        request.become(ONCE, self.name, FIRST_BATCH)
         await perform(lease, [request], deadline, loop)
         self.depth = lease.transaction.depth
         self.transactions_before = lease.session.wire.transactions_ended
@@ -111,7 +109,7 @@ cdef class CursorStream(Stream):
         while 2 * batch <= rows:  # powers of two, so that there are few distinct statements
             batch *= 2
         cdef Request fetch = new_request(f"fetch {batch} from {self.name.decode()}", (), STREAM, NO_CONVERSIONS)
-        fetch.batch = batch
+        fetch.become(STREAM, None, batch)
         fetch.read_like(self.request)
         return fetch
 

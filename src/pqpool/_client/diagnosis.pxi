@@ -14,9 +14,8 @@ async def diagnose(Lease conn, sql):
         deadline = await take_over(lease, None, lease.default_timeout, loop)
         if statement.can_be_guarded:
             await check_sound(lease, statement, deadline, loop)
-            facts = await facts_of(lease, statement, deadline, loop)
-            unkept, unplain = explain(statement.mentions(), facts)
-            verdict = judge(statement.mentions(), facts)
+            reach = await reach_of(lease, statement, deadline, loop)
+            (unkept, unplain), verdict = explain(reach), judge(reach)
             if not (not_kept or unkept) and statement.scans and (statement.params or verdict.readers):
                 unkept += await why_planned_each_time(lease, statement, verdict, deadline, loop)
             if not unplain and lease.session.plan.setup and verdict.draws:
@@ -37,7 +36,7 @@ async def diagnose(Lease conn, sql):
 async def why_planned_each_time(Lease lease, Statement statement, verdict, double deadline, loop):
     """What the pool has found in the statement's runs; or else what its generic plan shows now."""
     cdef Session session = lease.session
-    if verdict.guards is None or not verdict.guards.locks:
+    if not verdict.tables:
         return []
     if not session.has_plpgsql or not (session.plpgsql_is_public or lease.settings is None):
         return ["its generic plan cannot be read, as the role may not use PL/pgSQL"]
@@ -66,10 +65,10 @@ async def verdict_on(Lease conn, sql):
     loop = conn.enter()
     try:
         deadline = await take_over(lease, None, lease.default_timeout, loop)
-        facts = await facts_of(lease, statement, deadline, loop) if statement.can_be_guarded else None
+        reach = await reach_of(lease, statement, deadline, loop) if statement.can_be_guarded else None
     finally:
         lease.leave()
-    return None if facts is None else judge(statement.mentions(), facts)
+    return None if reach is None else judge(reach)
 
 
 async def check_sound(Lease lease, Statement statement, double deadline, loop):
@@ -83,22 +82,18 @@ async def check_sound(Lease lease, Statement statement, double deadline, loop):
         description.raise_error()
 
 
-async def facts_of(Lease lease, Statement statement, double deadline, loop):
+async def reach_of(Lease lease, Statement statement, double deadline, loop):
     cdef Question question
     cdef dict found = {}
-    catalog, mentions = lease.session.facts.knowledge.catalog, statement.mentions()
-    for _ in range(3):  # which attributes may be functions is known only once the tables are
-        needed = catalog.needs(mentions, (), found.get)
-        if None not in needed.values():
-            return needed
-        question = await ask(lease, [name for name in needed if needed[name] is None], deadline, loop)
-        found.update(question.facts())
-    raise OperationalError("a table of the statement is newer than this transaction's snapshot")
+    while (reach := Reach(statement.mentions(), found.get)).missing:
+        question = await ask(lease, reach.missing, deadline, loop)
+        if not (answer := question.facts()):
+            raise OperationalError("a table of the statement is newer than this transaction's snapshot")
+        found.update(answer)
+    return reach
 
 
 cdef str why_nothing_is_kept(Session session):
-    if session.facts.discards_plans:
-        return "a function would carry one borrower's values or rights to the next; the pool's warning names it"
     if not session.facts.knowledge.capacity:
         return "the statement cache is off: by statement_cache=0, or because the pooler keeps no prepared statements"
     return None

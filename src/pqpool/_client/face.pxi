@@ -29,7 +29,7 @@ def query(
     cdef Lease lease = face.actual()
     lease.check_live()
     cdef Request request = request_for(sql, params, may_be_script, cache, lease.conversions)
-    request.keeps_each, request.decoders = want == EACH_RESULT, decoders
+    request.read_as(want == EACH_RESULT, decoders)
     return call(face, request, timeout, False, want, into)
 
 
@@ -56,6 +56,7 @@ async def next_notification(Lease face, double deadline):
     cdef Wire wire = lease.session.wire
     try:
         await lease.session.wait_for_drain(deadline, loop)
+        lease.session.reap_drain()
         if lease.session.is_draining():
             return None
         if lease.activity is not None:

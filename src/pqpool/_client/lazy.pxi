@@ -16,7 +16,7 @@ async def read_or_take(Lease lease, Request request, double duration, loop):
     cdef bint may_read = lease.setup is None and lease.tracer is None
     reading = None
     if may_read and (transaction.leading is None or (lease.has_lazy_transactions and transaction.allows_lazy_read())):
-        request.laziness = LAZY_IN_TRANSACTION if transaction.leading else LAZY
+        request.place(True, LAZY_IN_TRANSACTION if transaction.leading else LAZY)
         reading = lease.owner.read_lazily(lease, request, duration, loop)
     cdef bint is_answered = False, fails_transaction = False
     try:
@@ -31,7 +31,7 @@ async def read_or_take(Lease lease, Request request, double duration, loop):
             transaction.has_read_lazily |= is_sent
             transaction.has_failed_lazily |= is_sent and fails_transaction
     if not is_answered:
-        request.laziness, request.last = NOT_LAZY, False
+        request.place(False)
         await take_connection(lease, loop, request.statement.kind == QUERY)
     return is_answered
 
@@ -57,7 +57,7 @@ async def fail_transaction(Lease lease, double deadline, loop):
 
     This goes in front of whatever is sent first. The lease remembers the failure until the server has answered.
     """
-    cdef Request request = new_request(FAILS, (), ONCE, NO_CONVERSIONS)
+    cdef Request request = own_request(FAILS)
     await perform(lease, [request], deadline, loop)
     if lease.transaction.has_failed_lazily:  # the borrow's settings were refused
         request.raise_error()

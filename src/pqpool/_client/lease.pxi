@@ -213,6 +213,8 @@ cdef class Lease:
         cdef list notices = None
         cdef bint ending
         try:
+            if session is not None:
+                session.reap_drain()
             if session is not None and not session.is_draining():
                 notices = session.wire.take_notices()
                 if self.activity is None or not self.activity.holds_wire():
@@ -281,6 +283,7 @@ cdef class Lease:
 
     cdef bint drain(self) except -1:
         """During a call, starts a drain if one is needed and can help. True if a drain is running."""
+        self.session.reap_drain()
         if self.session.is_draining():
             return True
         if self.session.fault() is None or not self.transaction.hand_to_drain(self.session):
@@ -299,22 +302,16 @@ cdef class Lease:
     cdef object swap(self, double deadline, loop):
         """An awaitable that puts another connection in place of one with a fault; None if it is too late for that."""
         cdef Slot slot = self.slot
-        if self.state != LEASE_FIRST_CALL or slot is None or self.swaps > min(self.owner.size(), MOST_SWAPS):
+        if not self.may_swap() or self.swaps > min(self.owner.size(), MOST_SWAPS):
             return None
         self.swaps += 1
         self.gone = self.session.cause()
         self.forget_session()
         return self.owner.replace(self, slot, deadline, loop)
 
-    cdef bint may_send_again(self, list requests) except -1:
-        """Whether the requests may be sent again on another connection, after this one was lost while they were due."""
-        cdef Request request
-        if self.state != LEASE_FIRST_CALL or self.slot is None:
-            return False
-        if not all([request.execution.effect == NO_EFFECT and request.note_lost() for request in requests]):
-            return False
-        self.owner.note_lost()
-        return True
+    cdef bint may_swap(self) noexcept:
+        """Whether another connection would still serve as well."""
+        return self.state == LEASE_FIRST_CALL and self.slot is not None
 
     # Reporting statements to observers and the tracer
 

@@ -177,7 +177,7 @@ cdef class Pipeline(Activity):
             if has_query and following.statement.kind != QUERY and following.statement.writes:
                 break
             # Its parameter types are asked only once the earlier statements have run, as those may create its tables.
-            if not is_ready(session, following):
+            if not encode_if_known(session, following):
                 break
             controls |= following.statement.controls_transaction
             in_transaction = previous.statement.leaves_one_open(in_transaction)
@@ -201,9 +201,10 @@ cdef object interruption_of(list batch):
     return OperationalError("the call was interrupted")
 
 
-cdef bint is_ready(Session session, Request request) except -1:
-    """Whether the request needs no round trip to find its targets. An encoding error is left for its own turn."""
+cdef bint encode_if_known(Session session, Request request) except -1:
+    """True if the request needs no round trip to find its targets. An encoding error is left for its own turn."""
     try:
-        return request.retyping != WANTS_RETYPING and consult(session.facts.knowledge, request, session.search_path)
+        request.consult(session.facts.knowledge, session.search_path)
     except DatabaseError:
         return False
+    return not request.lacks_targets()

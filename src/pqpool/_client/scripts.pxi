@@ -25,32 +25,27 @@ async def perform_held_script(Lease lease, Request script, double deadline, loop
         return 1
     if script.statement.params < 0 and lease.session.wire.parameter("standard_conforming_strings") != "on":
         raise NotSupportedError("behind a pooler, a script with its own COMMIT must write a string with \\' as E'...'")
-    script.pieces = []
     try:
-        if not await is_well_formed(lease, script, deadline, loop):
+        if not await check_syntax(lease, script, deadline, loop):
             return 1
         for offset, sql in pieces_of(script.statement):
-            piece = request_for(sql, (), True, False, NO_CONVERSIONS)
-            piece.keeps_each, piece.decoders = script.keeps_each, script.decoders
-            piece.takes_over_hold = has_work and BEGINS_OR_ENDS(piece.statement.without_literals) is not None
-            if not piece.statement.controls_transaction:
-                piece.shape = SIMPLE
-            script.pieces.append(piece)
+            is_control = BEGINS_OR_ENDS(statement_for(sql).without_literals) is not None
+            piece = script.new_piece(sql, has_work and is_control)
             await send(lease, [piece], deadline, loop, False)
-            script.execution = piece.execution
+            script.end_like(piece)
             if (error := piece.exception()) is not None:
                 error.position = error.position and error.position + offset
-                script.inherited_error = error
+                script.fail_with(error)
                 return 1
             has_work = piece.shape == SIMPLE and not lease.session.in_transaction()
         await commit_held_script(lease, script, deadline, loop)
         await follow_up_held(lease, script.pieces, deadline, loop)
-        script.problem = piece.problem
+        script.end_like(piece)
     except BaseException as error:
         if lease.session is None:
             raise
         give_up(lease.session, [script])
-        if isinstance(error, (ConnectionLost, QueryTimeout)) and len(script.pieces) > 1:
+        if isinstance(error, (ConnectionLost, QueryTimeout)) and len(script.pieces or ()) > 1:
             cause = None if isinstance(error, QueryTimeout) else lease.session.cause()
             raise no_answer(cause, error.sqlstate, True) from None
         raise
@@ -73,20 +68,20 @@ cdef list pieces_of(Statement script):
     return [(offset, "".join(parts)) for offset, parts in pieces]
 
 
-async def is_well_formed(Lease lease, Request script, double deadline, loop):
-    """Gives the script its syntax error, if it has one. The server would run no part of such a script."""
+async def check_syntax(Lease lease, Request script, double deadline, loop):
+    """False if the script has a syntax error, which it is then given. The server would run no part of it."""
     cdef Session session = lease.session
     sql = script.statement.sql.decode()
     # The check takes a snapshot, after which a transaction's mode could not be set.
     if not session.plan.has_plpgsql or has_failed(lease) or (lease.has_transaction() and SETS_THE_MODE(sql)):
         return True
     block = f"do {quote_literal(CHECK_SYNTAX.format(quote_literal(STOPPER + sql)))}"
-    cdef Request check = new_request(block, (), ONCE, NO_CONVERSIONS)
-    check.is_callers = False
+    cdef Request check = own_request(block)
     await send(lease, [check], deadline, loop, False)
-    script.execution, script.inherited_error = check.execution, check.exception()
-    if check.failed() and (position := script.inherited_error.diag.internal_position):
-        script.inherited_error.position = int(position) - len(STOPPER)
+    if (error := check.exception()) is not None and (position := error.diag.internal_position):
+        error.position = int(position) - len(STOPPER)
+    script.end_like(check)
+    script.fail_with(error)
     return not check.failed()
 
 
@@ -95,10 +90,9 @@ async def commit_held_script(Lease lease, Request script, double deadline, loop)
     cdef Execution execution = script.execution
     if execution.mode != SCRIPT or execution.sequel != HOLDS or execution.failed():
         return
-    cdef Request commit = new_request("commit", (), ONCE, NO_CONVERSIONS)
-    commit.ends_block = commit.takes_over_hold = True
+    cdef Request commit = commit_request(True)
     await send(lease, [commit], deadline, loop, False)
-    script.inherited_error = commit.exception() or script.inherited_error
+    script.fail_with(commit.exception() or script.inherited_error)
 
 
 async def follow_up_held(Lease lease, list scripts, double deadline, loop):

@@ -130,11 +130,11 @@ cdef class Stream(Activity):
     async def _start(self, double deadline, loop):
         # Nothing can be asked while rows flow, so what is needed to read them is asked first.
         cdef Request request = self.request
-        request.shape = DESCRIBE
+        request.become(DESCRIBE)
         await perform(self.lease, [request], deadline, loop)
         request.raise_error()
         request.read_like(request)
-        request.shape = STREAM
+        request.become(STREAM)
         await self._send(deadline, loop)
 
     async def _send(self, double deadline, loop):

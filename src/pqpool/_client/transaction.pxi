@@ -221,9 +221,8 @@ cdef class TransactionBlock(Block):
                 transaction.defer(b"release " + self.opener)
                 return
             transaction.drop_leading()
-            request = new_request("commit", (), ONCE, NO_CONVERSIONS)
-            request.ends_block = True
-            request.last = self.ends_borrow and lease.slot is not None
+            request = commit_request(False)
+            request.place(self.ends_borrow and lease.slot is not None)
             started = lease.start_timing()
             await perform(lease, [request], deadline, loop)
             request.raise_error()

@@ -42,7 +42,7 @@ cdef class Inference:
         """Finds the targets, and encodes the request. If the statement has an error, running it will report that."""
         cdef Request request = self.request
         cdef bint is_sound
-        self.own_types = request.own_types()
+        self.own_types = request.drop_encoding()
         self.profile = request.profile
         while True:
             self.targets = targets_by_cast(request)
@@ -138,18 +138,14 @@ cdef class Inference:
         self.descriptions += 1
         if self.descriptions > min(MOST_DESCRIPTIONS, max(64, MOST_DESCRIBED_BYTES // len(request.statement.sql))):
             raise ProgrammingError("the types of so many parameters cannot be inferred; cast them, as in $1::jsonb")
-        cdef Request description = description_of(request.statement, types)
         cdef Question question = None
-        if self.uses_trials:
-            description.trial = trial(request.statement.sql.decode(), types)
         # The targets are kept with the statement's profile, so that is made now if it can be.
         if self.profile is None and request.caching <= TYPES_ONLY and self.descriptions == 1:
-            description.question = question = self.knowledge.question_for(request.usage, True)
-            if question is None:
-                self.profile = self.knowledge.profile_for_typing(request.usage)
-        description.usage, description.profile = request.usage, self.profile
-        if self.profile is not None:
-            description.typing = BY_PROFILE
+            if (question := self.knowledge.take_question(request.usage, True)) is None:
+                self.profile = self.knowledge.judge_for_typing(request.usage)
+        block = trial(request.statement.sql.decode(), types) if self.uses_trials else None
+        cdef Request description = description_of(request.statement, types, block, request.usage, self.profile)
+        description.ask(question)
         await perform(self.lease, [description], self.deadline, self.loop)
         if description.caching == REFUSED:
             self.profile = None
@@ -163,7 +159,7 @@ cdef class Inference:
             return [] if self.sqlstate in TYPE_ERRORS else None
         if question is not None:
             self.knowledge.adopt(request.usage, question)
-            self.profile = self.knowledge.profile_for_typing(request.usage)
+            self.profile = self.knowledge.judge_for_typing(request.usage)
         if oid:
             return []
         oids = [inferred[position] for position in positions]
@@ -204,9 +200,8 @@ class ProfileChanged(Exception):
 
 async def ask(Lease lease, list names, double deadline, loop):
     """Asks the catalog, in a round trip of its own."""
-    cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
     cdef Question question = Question(lease.session.facts.knowledge.catalog, names)
-    request.question, request.is_callers = question, False
+    cdef Request request = own_request("", question)
     await perform(lease, [request], deadline, loop)
     request.raise_error()
     return question
@@ -214,8 +209,7 @@ async def ask(Lease lease, list names, double deadline, loop):
 
 async def ask_planner(Lease lease, PlanQuestion question, double deadline, loop):
     """Asks the planner, in a round trip of its own. Returns the answer; None if there is none."""
-    cdef Request request = new_request("", (), ONCE, NO_CONVERSIONS)
-    request.plan_question, request.is_callers = question, False
+    cdef Request request = own_request("", None, question)
     await perform(lease, [request], deadline, loop)
     request.raise_error()
     return request.execution.catalog_answer

@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 
 from pqpool._connect import vetting
 from pqpool._connect.conninfo import Conninfo, check_honoured, render
-from pqpool._connect.handshake import Cleaning, Handshake, search_functions
+from pqpool._connect.handshake import Cleaning, Handshake
 from pqpool._connect.hosts import Unreachable, targets, within
 from pqpool._connect.startup import as_options, split_options
-from pqpool._exceptions import ConnectError, ConnectionLost, ConninfoError, DatabaseError, ProgrammingError
+from pqpool._exceptions import ConnectError, ConnectionLost, ConninfoError, DatabaseError
 from pqpool._io.io import call_either, clock
 from pqpool._options import ConnectKeywords, ConnectOptions, refuse_unknown
 from pqpool._policy import NEVER, Attempt
@@ -26,7 +26,6 @@ from pqpool._wire.wire import DialFailed, Wire, dial, effective_conninfo
 ConninfoSource: TypeAlias = "str | Conninfo | Callable[[], str | Conninfo | Awaitable[str | Conninfo]]"
 
 DEFAULT_TIMEOUT = 10.0
-SEARCH_TIMEOUT = 60.0
 DEFAULTS = {
     # A peer that vanishes is noticed after a minute, whether or not there is data in flight.
     "keepalives_idle": "30",
@@ -90,7 +89,7 @@ class Connector:
 
         wanted = effective.get("target_session_attrs", "any")
         has_choice = balance == "random" or any("," in effective.get(key, "") for key in ("host", "hostaddr"))
-        facts.may_reach_standby = has_choice and wanted not in ("primary", "read-write")
+        facts.note_hosts(has_choice and wanted not in ("primary", "read-write"))
         failures: dict[str, Unreachable] = {}
         for attrs in ("standby", "any") if wanted == "prefer-standby" else (wanted,):
             for place, target in targets(effective, balance == "random", timeout, failures):
@@ -101,21 +100,11 @@ class Connector:
                     if failure.final or attempt.abandoned:
                         raise _connect_error(failures) from failure.__cause__
                 else:
-                    facts.wants_primary &= wanted != "prefer-standby"
+                    facts.note_server(session, wanted == "prefer-standby")
                     host = target.get("host") or target.get("hostaddr") or effective.get("host", "")
                     session.address = host, int(target.get("port") or 5432), effective.get("dbname", "")
                     return session
         raise _connect_error(failures)
-
-    def search_functions(self, facts: PoolFacts) -> None:
-        """Searches the functions again, on a connection outside the pool so that no caller is held up. Blocks."""
-        try:
-            wire = self.for_listening().connect(Attempt(clock()), PoolFacts()).wire
-            # If the role may no longer search, every reset goes on discarding plans.
-            with contextlib.closing(wire), contextlib.suppress(ProgrammingError):
-                search_functions(wire, facts, clock() + SEARCH_TIMEOUT)
-        except DatabaseError:
-            facts.functions_digest = "0"  # so that the next tick tries again
 
     def _fresh_conninfo(self) -> Conninfo:
         if self._ask_conninfo is None:

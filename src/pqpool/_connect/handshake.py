@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 
-from pqpool._catalog import functions
 from pqpool._catalog.facts import Catalog
-from pqpool._connect import login, others, vetting
+from pqpool._connect import functions, login, others, vetting
 from pqpool._exceptions import ConnectionLost, DatabaseError, NotSupportedError, ProgrammingError
 from pqpool._options import ConnectOptions
 from pqpool._quoting import qualified, quote_literal
@@ -41,9 +40,6 @@ FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(), @inet_client_port(), @
 # the setting can honour it.
 START_WATCH = qualified(f""", case when @int4eq(@pg_backend_pid(), {{}}) and @textlike(@version(), '%linux%')
     and @texteq(@current_setting('{WATCH_SETTING}', true), '0') then {WATCH} end is not null""")
-SOME_FUNCTION_PREPARES = qualified(
-    "select from @pg_proc where oid >= @own and prosrc ~* '[[:<:]]prepare[[:space:]]' limit 1"
-)
 OWN_NAME = qualified("select name from @pg_prepared_statements where @texteq(statement, @current_query())")
 TRANSACTION_TIMEOUTS = qualified("""select name, (setting, reset_val) <> ('0', '0') from @pg_settings
     where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')""")
@@ -84,10 +80,10 @@ class Handshake:
             )
             raise
         pid, port, self._is_standby, self._read_only, has_plpgsql = first[:5]
-        self._has_plpgsql, facts.plpgsql_is_public = map(bool, has_plpgsql or (False, False))
+        self._has_plpgsql, self._plpgsql_is_public = map(bool, has_plpgsql or (False, False))
         self._float_digits, self._watch, self._sets_watch = first[5:]
         self._may_have_a_proxy = port != wire.local_port()
-        self._is_pooled = pid != wire.backend_pid() if options.pooler is None else options.pooler
+        self._is_behind_pooler = pid != wire.backend_pid() if options.pooler is None else options.pooler
         # Some proxies pin a client to a backend when they see a session statement.
         self._avoids_pinning = bool(options.pooler) and cleaning is Cleaning.LIGHT
 
@@ -96,7 +92,7 @@ class Handshake:
 
     def may_be_a_relay(self) -> bool:
         """Whether the seeming pooler may be a relay, which gives each client its own backend but hides its pid."""
-        with_doubt = self._is_pooled and self._options.pooler is None
+        with_doubt = self._is_behind_pooler and self._options.pooler is None
         return with_doubt and not self._keeps_names
 
     def was_started_with(self, settings: Mapping[str, str]) -> bool:
@@ -105,8 +101,8 @@ class Handshake:
         Setting a value to NULL brings back the one from start-up.
         """
         ((name, value),) = settings.items()
-        self._is_pooled = self._ask(f"select pg_catalog.set_config('{name}', null, true)")[0][0] != value
-        return not self._is_pooled
+        self._is_behind_pooler = self._ask(f"select pg_catalog.set_config('{name}', null, true)")[0][0] != value
+        return not self._is_behind_pooler
 
     @functools.cached_property
     def _keeps_names(self) -> bool:
@@ -130,29 +126,25 @@ class Handshake:
         facts = self._facts
         if self._may_have_a_proxy:  # each time, as a proxy can be restarted with other settings
             self._vet_proxy()
-        facts.wants_primary |= not self._read_only
-        if any("prepare" in sql.lower() for sql in self._setup):
-            facts.hidden_prepares = True
-        if self._cleaning is Cleaning.FULL and not facts.has_searched_functions:
-            self._search_functions()
+        survey = None
+        if self._cleaning is Cleaning.FULL:
+            facts.note_survey(survey := facts.survey or functions.take_survey(self.wire, self._catalog, self._deadline))
         logged_in = self._after_login_triggers()
-        plan, catalog_rows = self._plan_pooled() if self._is_pooled else self._plan_direct(logged_in)
+        plan, catalog_rows = self._plan_pooled() if self._is_behind_pooler else self._plan_direct(logged_in)
+        plan = replace(
+            plan, survey=survey, plpgsql_is_public=self._plpgsql_is_public, is_behind_pooler=self._is_behind_pooler
+        )
         types = self._catalog.first_types(catalog_rows)
-        knowledge = facts.knowledge
-        knowledge.catalog, knowledge.first_types = knowledge.catalog or self._catalog, types
-        knowledge.is_pooled |= plan.keeps_names
-        can_keep = (plan.keeps_names or not self._is_pooled) and not facts.discards_plans
-        knowledge.capacity = self._options.statement_cache * can_keep
+        capacity = self._options.statement_cache * (plan.keeps_names or not self._is_behind_pooler)
+        is_eager = survey is not None and (survey.has_doubtful or survey.may_prepare)
+        facts.knowledge.note_connection(self._catalog, types, capacity, plan.keeps_names, is_eager)
         is_lent = self._cleaning in (Cleaning.LIGHT, Cleaning.FULL)
         pooled = HeldSession if is_lent else PassingSession if plan.steps else UnheldSession
-        kind = pooled if self._is_pooled else SingleUseSession if logged_in.doubt else Session
-        session = kind(self.wire, facts, plan, types, not self._read_only, self._deadline)
-        session.is_standby = self._is_standby
-        facts.has_standby |= self._is_standby
-        return session
+        kind = pooled if self._is_behind_pooler else SingleUseSession if logged_in.doubt else Session
+        return kind(self.wire, facts, plan, types, not self._read_only, self._is_standby, self._deadline)
 
     def _vet_proxy(self) -> None:
-        if not (self._is_pooled and self._keeps_names):  # only PgBouncer keeps names, and it needs no test
+        if not (self._is_behind_pooler and self._keeps_names):  # only PgBouncer keeps names, and it needs no test
             vetting.check_routing(self.wire, self._deadline)
             if self._cleaning is Cleaning.FULL:
                 vetting.check_cleaning(self.wire, self._deadline)
@@ -161,7 +153,7 @@ class Handshake:
         if self._cleaning is not Cleaning.FULL:
             return login.Login()
         found = login.after_triggers(self.wire, self._catalog, self._deadline)
-        if self._is_pooled and (found.doubt or found.settings):
+        if self._is_behind_pooler and (found.doubt or found.settings):
             cause = found.doubt or f"a login trigger sets {', '.join(found.settings)}"
             raise ProgrammingError(
                 f"{cause}. Behind a pooler, a reset would wipe that for all its clients. Make those settings by"
@@ -170,16 +162,6 @@ class Handshake:
         if found.doubt and not self._facts.reset_works:
             log.warning("%s. So a connection is replaced instead, which is slow. %s", found.doubt, login.WAY_OUT)
         return found
-
-    def _search_functions(self) -> None:
-        """Searches the functions for the whole pool. Of the connections that open side by side, only one does."""
-        self._facts.has_searched_functions = True
-        try:
-            with contextlib.suppress(ProgrammingError, NotSupportedError):  # then nothing can be learnt or kept
-                search_functions(self.wire, self._facts, self._deadline)
-        except BaseException:
-            self._facts.has_searched_functions = False
-            raise
 
     def _ask(self, *statements: str) -> Result[Row]:
         return self.wire.ask("\n;".join(statements), self._deadline)
@@ -284,16 +266,3 @@ class Handshake:
             )
         known = others.note_settings(self._facts, found, own)
         return [*(plans.WIPE_BUT_STASH if known and self._has_plpgsql else plans.WIPE), *tracked], known
-
-
-def search_functions(wire: Wire, facts: PoolFacts, deadline: float) -> None:
-    """Searches for functions that leave something in a session which the usual reset does not clear."""
-    decoy_lookup = functions.WAS_FLUSHED.replace("$1", f"'{functions.new_decoy()}'")
-    digest, shows_flushes = wire.ask(f"select ({functions.DIGEST}), ({decoy_lookup})", deadline)[0]
-    has_any = digest != "0"
-    facts.hidden_prepares |= has_any and bool(wire.ask(SOME_FUNCTION_PREPARES, deadline))
-    if has_any and (culprit := functions.search(lambda sql: wire.ask(sql, deadline))) is not None:
-        facts.discards_plans, facts.knowledge.capacity = True, 0  # `discard plans` would make preparing pointless
-        functions.warn_of(culprit)
-    elif shows_flushes:  # or else no look would work, and every reset goes on discarding plans
-        facts.functions_digest, facts.functions_changed = digest, False

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from pqpool._catalog.facts import Catalog, Facts, Name
-from pqpool._catalog.question import ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, BEFORE_QUESTION
+from pqpool._catalog.facts import Catalog
 from pqpool._catalog.verdict import judge
+from pqpool._connect.functions import reach_of
 from pqpool._quoting import qualified, quote_literal
 from pqpool._session.holding.plan import role_last
 from pqpool._sql.bodies import statements_in
@@ -54,26 +53,13 @@ def after_triggers(wire: Wire, catalog: Catalog, deadline: float) -> Login:
 
 
 def _is_plain(sql: str, path: str | None, wire: Wire, catalog: Catalog, deadline: float) -> bool:
-    statement = statement_for(sql)
-    if not statement.can_be_guarded:
+    if not statement_for(sql).can_be_guarded:
         return False
-    found: dict[Name, Facts] = {}
-    while missing := [name for name, it in catalog.needs(statement.mentions(), (), found.get).items() if it is None]:
-        question = _with_arrays(ABOUT_NAMES.decode(), catalog.parameters(missing))
-        script = [f"select pg_catalog.set_config('search_path', {quote_literal(path)}, true)"] if path else []
-        script += [BEFORE_QUESTION.decode(), ABOUT_THE_DATABASE.decode(), question, ABOUT_THE_REST.decode()]
-        found |= (answer := catalog.read(missing, wire.ask(";".join(script), deadline)[0][0]))
-        if len(answer) < len(missing):
-            return False
+    reach = reach_of(sql, path, wire, catalog, deadline)
     # The trigger's owner may reach a name that our role cannot see.
     is_unseen = any(
         name.kind in ("relation", "function") and not (it.relation or it.functions or it.type)
-        for name, it in found.items()
+        for name, it in reach.found.items()
     )
-    verdict = judge(statement.mentions(), found)
-    return verdict is not None and verdict.is_plain and not is_unseen
-
-
-def _with_arrays(sql: str, arrays: Iterable[Iterable[str | None]]) -> str:
-    items = [",".join("null" if it is None else quote_literal(it) for it in array) for array in arrays]
-    return re.sub(r"\$(\d)", lambda at: f"(array[{items[int(at[1]) - 1]}]::pg_catalog.text[])", sql)
+    verdict = None if reach.missing or is_unseen else judge(reach)
+    return verdict is not None and verdict.is_plain

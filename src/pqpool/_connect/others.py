@@ -47,5 +47,5 @@ def note_settings(facts: PoolFacts, found: Mapping[str, str], own: Iterable[str]
             " that, and each borrow takes time to put it back; prefer ALTER ROLE ... SET",
             ", ".join(sorted(found)),
         )
-    facts.others_settings.update(found)
+    facts.note_others_settings(found)
     return dict(facts.others_settings)

@@ -32,7 +32,8 @@ cdef object stats_of(Lender lender):
     finally:
         lender.leave()
     replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "resized", "detached")])
-    return Stats(*counts, failure and str(failure), replaced, *totals, discards)
+    *statements, resets = lender.facts.tally.read()
+    return Stats(*counts, failure and str(failure), replaced, *totals, discards, dict(zip(STATEMENT_KINDS, statements)), resets)
 
 
 cdef object timeout_error(Lender lender, str what):

@@ -86,6 +86,8 @@ cdef object shortcut(Lender lender, bint blocking, Request request, wait, timeou
     cdef double duration = lender.timeout if timeout is Ellipsis else seconds("timeout", timeout)
     cdef BorrowSettings own = settings_for(lender, settings)
     lender.check_open()
+    if lender.groups is not None:
+        consult(lender, request, own)
     if lender.groups is not None and may_be_shared(lender, request, own):
         return call_shared(lender, loop_for(blocking), request, own, patience, duration, want, into, None)
     return call_alone(lender, loop_for(blocking), request, patience, timeout, want, into, own, 0, None)
@@ -101,7 +103,7 @@ async def call_alone(
     cdef Lease lease = Lease.__new__(Lease)
     cdef Ending ending = RELEASE_AFTER_ERROR
     lease.settings = settings
-    request.last = request.shape != SIMPLE
+    request.place(request.shape != SIMPLE)
     if slot is None and started:
         slot = await lender.obtain(started, wait, loop, True, None)
     if slot is None:

@@ -19,7 +19,8 @@ def start(lender: lending.Lender) -> None:
 
 
 def _keep_house(
-    pool: weakref.ref[lending.Lender], inbox: queue.SimpleQueue[Callable[[], None] | lending.Lender | lending.Disposal | None]
+    pool: weakref.ref[lending.Lender],
+    inbox: queue.SimpleQueue[Callable[[], None] | lending.Lender | lending.Disposal | None],
 ) -> None:
     pause: float | None = 0.0
     while pause is not None or not inbox.empty():

@@ -88,7 +88,7 @@ cdef class Lender(Owner):
     cdef int start_afresh(self) except -1:
         cdef Policy policy = self.new_policy()
         policy.closed = self.is_closing
-        inbox, groups = None, self.groups and {}
+        inbox, groups, tally = None, self.groups and {}, Tally()
         guard_enter(&self.guard)
         if self.forks != io.forks:
             # Swapped, so that the parent's objects are freed outside the guard.
@@ -96,6 +96,7 @@ cdef class Lender(Owner):
             self.inbox, inbox = inbox, self.inbox
             self.groups, groups = groups, self.groups
             self.lazy_leases.clear()
+            self.facts.count_afresh(tally)
             self.has_housekeeping = False
             self.borrows = self.timeouts = self.quick_ticks = 0
             self.wait_time = self.hold_time = 0
@@ -279,6 +280,7 @@ cdef class Lender(Owner):
         cdef bint drains = False
         if reason != "detached":
             session.wire.hold(True)
+            session.reap_drain()
             drains = reason is None and session.drain_after_borrow()
             reason = reason or session.fault() or session.retirement()
         cdef bint is_running = reason is not None and reason != "detached" and not drains and session.is_running()
@@ -332,6 +334,7 @@ cdef class Lender(Owner):
         return self.lend(lease, lease.wait, loop, False)
 
     cdef object read_lazily(self, Lease lease, Request request, double duration, loop):
+        consult(self, request, lease.settings)
         if not may_be_read_lazily(self, request, lease.settings):
             return None
         return call_shared(self, loop, request, lease.settings, lease.wait, duration, ALL_ROWS, None, lease)

@@ -14,9 +14,9 @@ from pqpool._io.io cimport NO_WAIT, Attendant, Signal, Watcher, Will, loop_for, 
 from pqpool._policy cimport Attempt, Policy, Slot, Waiter
 from pqpool._python cimport Guard, guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    LAZY_IN_TRANSACTION, MANY, NOT_LAZY, SIMPLE, TWINNED, BorrowSettings, Execution, PoolFacts, Request, Session,
-    consult, digest, hold_back_rollback, lacks_types, new_request, queue_shared, request_for, serves_lazily,
-    take_refusal, tend,
+    LAZY_IN_TRANSACTION, MANY, NOT_LAZY, SEND_AGAIN, SIMPLE, TWINNED, BorrowSettings, Execution, PoolFacts, Request,
+    Session, Tally, hold_back_rollback, lacks_types, new_request, queue_shared, request_for, serves_lazily, take_answer,
+    tend, want_types,
 )
 from pqpool._sql.sql cimport Statement, may_name_a_time
 from pqpool._states cimport check_move, moves_of
@@ -34,7 +34,7 @@ from pqpool._client.client import call
 from pqpool._exceptions import NO_MEMORY, CommitUnknown, ConnectionLost, InterfaceError, PoolClosed, PoolTimeout
 from pqpool._options import count, seconds
 from pqpool._policy import LONGEST_STOP, OVERLOAD, State
-from pqpool._stats import Stats, Warnings
+from pqpool._stats import STATEMENT_KINDS, Stats, Warnings
 from pqpool.errors import DeadlockDetected, SerializationFailure
 
 include "lender.pxi"

@@ -179,22 +179,23 @@ cdef class SharedLend(Attendant):
             if read.execution is not None and not read.execution.parses:
                 read.request.usage.cost += (cost - read.request.usage.cost) / 8
             if read.state == READ_SEATED:
-                read.move(self.outcome_of(read))
+                read.move(self.take_outcome(read))
         return ended
 
-    cdef ReadState outcome_of(self, SharedRead read) except? READ_WAITING:
+    cdef ReadState take_outcome(self, SharedRead read) except? READ_WAITING:
         cdef Execution execution = read.execution
         if execution is None or not execution.is_done():
             return READ_LOST
         # A twin makes its settings under the role of the one before, which may lack the right.
         if execution.outcome == NOT_RUN or (execution.follows == TWINNED and execution.was_refused_settings()):
             return READ_SKIPPED
+        # It may have been sent under a name before we could know that its Parse would be skipped.
+        if execution.failed() and execution.lacked_name() or take_answer(self.session, read.request) == SEND_AGAIN:
+            return READ_REFUSED
         if execution.failed():
-            # It may have been sent under a name before we could know that its Parse would be skipped.
-            is_refused = execution.lacked_name() or take_refusal(self.session, read.request)
-            return READ_REFUSED if is_refused else READ_ANSWERED
-        digest(self.session, read.request)
-        if execution.columns.has_unknown and lacks_types(self.session, read.request):
+            return READ_ANSWERED
+        if lacks_types(self.session, read.request):
+            want_types(self.session, read.request)
             return READ_REFUSED
         is_void = read.request.laziness != NOT_LAZY and not serves_lazily(self.session, read.request)
         return READ_REFUSED if is_void else READ_ANSWERED

@@ -11,7 +11,7 @@ cdef double ISOLATION_RETRY = 10.0  # seconds without lazy reads in transactions
 
 cdef inline Py_ssize_t worth_of_a_write(Session session) noexcept:
     """How many more reads a newcomer will queue behind to save a write. Behind a pooler a write costs a claim."""
-    return 16 if session.cache.is_pooled else 4
+    return 16 if session.cache.shares_names else 4
 
 
 @cython.final
@@ -155,10 +155,13 @@ cdef class ReadGroup:
                 lend.wake_impatient(now())
 
 
+cdef inline int consult(Lender lender, Request request, BorrowSettings settings) except -1:
+    return request.consult(lender.facts.knowledge, None if settings is None else settings.search_path)
+
+
 cdef bint may_be_shared(Lender lender, Request request, BorrowSettings settings) except -1:
-    if not consult(lender.facts.knowledge, request, None if settings is None else settings.search_path):
-        return False
-    if lender.facts.cannot_share or not request.is_plain_read():
+    """The request must have consulted the pool."""
+    if request.lacks_targets() or lender.facts.cannot_share or not request.is_plain_read():
         return False
     if settings is None:
         return request.params.out.size <= MOST_SHARED_BYTES
@@ -186,7 +189,7 @@ cdef SharedRead new_read(Lender lender, Request request, BorrowSettings settings
     else:
         read.group = lender.groups.get(loop) or lender.groups.setdefault(loop, ReadGroup(loop))
     read.request, read.settings = request, settings
-    request.last = True
+    request.place(True, request.laziness)
     read.cost = request.usage.cost
     return read
 
@@ -238,7 +241,9 @@ async def call_shared(
         if read.state == READ_ANSWERED:
             note_shared_call(lender, read, started, request.exception() if request.failed() else None)
             return request.answer(want, into) if lazy is None else True
-        if (read.state == READ_LEFT and has_timed_out) or (read.state == READ_LOST and not request.note_lost()):
+        if read.state == READ_LOST:
+            request.note_lost()
+        if (read.state == READ_LEFT and has_timed_out) or not request.may_be_sent_after_loss():
             error = no_answer(read.lend.cause, read.lend.sqlstate, False)
             note_shared_call(lender, read, started, error)
             raise error
@@ -258,6 +263,7 @@ async def call_shared(
             request.start_again()
             if read.state == READ_REFUSED or stalls >= MOST_STALLS or attempts >= MOST_ATTEMPTS:
                 break
+            consult(lender, request, settings)
             if not (may_be_shared if lazy is None else may_be_read_lazily)(lender, request, settings):
                 break
         except BaseException:

@@ -11,13 +11,10 @@ def tick(Lender lender):
         lender.leave()
     lender.close_if_due()  # a lazy lease may have been collected
     sessions = [slot.session for slot in serving]
-    lender.facts.has_standby = any([session is not None and session.is_standby for session in sessions])
+    lender.facts.note_standbys(any([session is not None and session.is_standby for session in sessions]))
     for loop in list(lender.groups or ()):
         if loop is not None and loop.is_closed():
             lender.groups.pop(loop, None)
-    if lender.facts.functions_changed and lender.facts.functions_digest is not None and not lender.closed:
-        lender.facts.functions_digest = None  # until they have been searched
-        lender.post(lender.facts)
     cdef double pause = QUICK_TICK if lender.quick_ticks > 0 else INFINITY
     lender.quick_ticks = max(0, lender.quick_ticks - 1)
     for slot in serving:
@@ -45,8 +42,6 @@ def work_on(Lender lender, job):
     """Does one job from the inbox. It blocks, so each job runs on a thread of its own."""
     if type(job) is Attempt:
         return open_one(lender, job)
-    if type(job) is PoolFacts:
-        return lender.connector.search_functions(job)
     cdef Slot slot = job
     cdef Session session = slot.session
     if session.wire.is_inherited():
@@ -59,6 +54,7 @@ def work_on(Lender lender, job):
         lender.tell("finish_closing", (slot, now()))
     elif slot.state is DRAINING:
         session.wait_for_drain(slot.since + LONGEST_STOP, None)
+        session.reap_drain()
         lender.put_back(slot, "cancelled" if session.is_draining() else None)
     else:
         session.wire.hold(True)

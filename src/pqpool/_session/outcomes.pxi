@@ -5,7 +5,7 @@ cdef Py_ssize_t MOST_TYPES = 1024  # that a session remembers
 
 
 cdef int learn_from_call(Session session, Execution finished) except -1:
-    if finished.recipe.steps >> STEP_SETTINGS & 1 and finished.answered_roles & 1 << SETTING:
+    if finished.has_step(STEP_SETTINGS) and finished.answered_roles & 1 << SETTING:
         if session.state == SESSION_DIRTY and not finished.was_refused_settings():  # and no reset is behind them
             session.settings = None
     if finished.outcome != SUCCEEDED:
@@ -15,6 +15,18 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
                 session.cache.note_unparsed(entry, name)
         if session.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
             finished.disown()  # it came behind an earlier borrower's rollback, which has failed
+    if finished.has_step(STEP_RECHECK) and finished.probe(STILL_PLAIN) != 1 and finished.outcome != NOT_RUN:
+        if finished.outcome == SUCCEEDED or finished.failed_role >= MAIN:
+            session.residue.note_unknown_code()
+            session.move(SESSION_DIRTY)
+    if finished.probe(IS_READ_COMMITTED) == 0:
+        session.facts.note_other_isolation()
+    elif finished.probe(IS_READ_COMMITTED) == 1:
+        session.read_committed_at = now()
+    if finished.is_counted and finished.failed() and finished.is_stale():
+        session.facts.tally.add(REFUSALS)
+    elif finished.is_counted and finished.outcome != NOT_RUN:
+        session.facts.tally.add_statement(finished)
     note_planning(session, finished)
     return 0 if finished.stamps is None else note_guard(session, finished)
 
@@ -35,30 +47,39 @@ cdef int note_planning(Session session, Execution finished) except -1:
 cdef int note_guard(Session session, Execution finished) except -1:
     cdef Guards guards = finished.profile.guards
     cdef long long stamp = finished.probe(STAMP)
-    guards.calm = 0 if stamp else min(guards.calm + 1, CALM)
+    guards.is_calm = not stamp
     if stamp:
-        session.facts.knowledge.credit -= PROOF_COST
-    if stamp < 0 and is_whole_transaction(finished):
+        session.facts.knowledge.earn(-PROOF_COST)
+    if stamp < 0 and finished.is_whole_transaction():
         stamp = -stamp
     if stamp > PROVEN_IN_THE_PAST and (text := b"%d," % stamp) not in finished.stamps[0]:
-        finished.stamps[0] = (text + finished.stamps[0])[:(MOST_BACKENDS if session.cache.is_pooled else 1) * len(text)]
+        backends = MOST_BACKENDS if session.cache.shares_names else 1
+        finished.stamps[0] = (text + finished.stamps[0])[:backends * len(text)]
     # A proof under an old snapshot may have missed a change that makes the statement run a user's code.
     is_in_doubt = stamp != 0 and stamp == PROVEN_IN_THE_PAST and finished.skips_reset
     return session.move(SESSION_DIRTY) if is_in_doubt else 0
 
 
-cdef bint serves_lazily(Session session, Request request) except -1:
+cdef bint serves_lazily(Session session, Request request) noexcept:
     """Whether a lazy borrow may use the answer of a read that has succeeded.
 
     It may not on a standby, as its next read could reach another that is further behind. Nor may it under any isolation
     level but READ COMMITTED, as its next read would need this one's snapshot.
     """
-    cdef long long answer = request.execution.probe(IS_READ_COMMITTED)
-    if answer == 0:
-        session.facts.isolation_differed_at = now()
-    elif answer == 1:
-        session.read_committed_at = now()
-    return answer != 0 and not session.is_standby
+    return request.execution.probe(IS_READ_COMMITTED) != 0 and not session.is_standby
+
+
+cdef Fate take_answer(Session session, Request request) except? UNANSWERED:
+    """Learns what can be learnt from the request's execution, and says what is to become of the request."""
+    cdef Execution execution = request.execution
+    if execution is None or not (execution.is_done() or execution.failed()):
+        return UNANSWERED
+    if execution.outcome == NOT_RUN:
+        return SKIPPED
+    if execution.failed():
+        return SEND_AGAIN if take_refusal(session, request) else ANSWERED
+    digest(session, request)
+    return ANSWERED
 
 
 cdef int digest(Session session, Request request) except -1:
@@ -78,7 +99,7 @@ cdef int digest(Session session, Request request) except -1:
 cdef int note_success(Session session, Request request) except -1:
     cdef Question question = request.question
     if question is not None and request.wants_rows() and request.statement.can_be_guarded:  # not an inference's
-        request.question = None
+        request.ask(None)
         session.facts.knowledge.adopt(request.usage, question)
     return 0
 
@@ -89,16 +110,18 @@ cdef bint take_refusal(Session session, Request request) except -1:
     cdef bint undoable = execution.recipe.undo != CANNOT_UNDO
     if execution.recipe.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
         undoable = False  # the savepoint has been released
-    if execution.lacked_name() and not session.cache.is_pooled:
+    if execution.lacked_name() and not session.cache.shares_names:
         session.lose_prepared()
     if not execution.is_stale() or request.usage is None or not request.statement.can_be_guarded:
-        return undoable and request.asks_for_retyping()
+        if undoable and execution.failed_role == PARSE and request.can_be_retyped() and execution.was_refused_types():
+            request.want_retyping()  # the server may have refused only the type of a number or a boolean
+        return undoable and request.retyping == WANTS_RETYPING
     session.cache.statements.evict(execution.entry)
     # Unless it was our own guard that refused, a pooler may hold a stale statement under this text.
-    request.usage.spoilt += session.cache.is_pooled and execution.sqlstate() != "22P02"
-    if session.cache.is_pooled or not execution.lacked_name():
+    request.usage.spoilt += session.cache.shares_names and execution.sqlstate() != "22P02"
+    if session.cache.shares_names or not execution.lacked_name():
         session.facts.knowledge.refute(request.usage, execution.profile)
-    request.caching = REFUSED
+    request.refuse()
     return undoable
 
 
@@ -117,14 +140,23 @@ cdef bint lacks_types(Session session, Request request) except -1:
     """Whether the result has a type that is not known, and reading it as text may be wrong."""
     cdef Columns columns = request.execution.columns
     cdef Type found
+    if not columns.has_unknown:
+        return False
     cdef list unknown = [column for column, found in enumerate(columns.decoders) if found.oid == 0]
     # Nothing can be asked while a stream's rows flow; and any type might be one that has a codec by now.
-    if request.cursor is None and request.shape != DESCRIBE and not session.facts.knowledge.catalog.has_codecs:
-        if not any([request.execution.looks_like_container(column) for column in unknown]):
-            return False
-    if request.usage is not None:
-        session.facts.knowledge.want_types(request.usage, [columns.oids[column] for column in unknown])
-    return True
+    if request.cursor is not None or request.shape == DESCRIBE or session.facts.knowledge.catalog.has_codecs:
+        return True
+    return any([request.execution.looks_like_container(column) for column in unknown])
+
+
+cdef int want_types(Session session, Request request) except -1:
+    """Has the pool ask about the result's unknown types before the statement's next run."""
+    cdef Columns columns = request.execution.columns
+    cdef Type found
+    if request.usage is None:
+        return 0
+    unknown = [oid for oid, found in zip(columns.oids, columns.decoders) if found.oid == 0]
+    return session.facts.knowledge.want_types(request.usage, unknown)
 
 
 cdef Types learn_types(Session session, Question question):

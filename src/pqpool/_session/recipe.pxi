@@ -1,5 +1,5 @@
 # What is sent for a statement. `recipe_for` alone decides that, from a `Situation`, and does no I/O. `sending.pxi` then
-# queues each step that it has chosen, in the order below. session.pxd explains each step and each mode, and
+# queues each step that it has chosen, in the order below. recipe.pxd explains each step and each mode, and
 # "What is sent" in docs/design.md shows the usual sequences.
 #
 # A prepared statement can go wrong where a fresh parse would not: the server keeps the parameter types that it first
@@ -29,9 +29,9 @@ cpdef Recipe recipe_for(Situation at) noexcept:
     cdef bint is_followed = at.link != LAST and at.link != TWINNED  # by more of the caller's pipeline
     # A pooler may have an old statement under a name that is new to us.
     cdef bint may_have_old_result = at.check != NO_CHECK and at.gives_rows and (
-        at.naming == CACHED or (at.naming == NEWLY_NAMED and at.is_pooled)
+        at.naming == CACHED or (at.naming == NEWLY_NAMED and at.shares_names)
     )
-    cdef bint may_be_refused = is_guarded or at.asks or at.asks_planner or is_described
+    cdef bint may_be_refused = is_guarded or at.asks or at.asks_planner or at.rechecks or is_described
     may_be_refused |= is_parsed and at.may_be_retyped
 
     cdef Undo undo = UNDO_ALL
@@ -45,14 +45,15 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         undo = UNDO_OWN_TRANSACTION if needs_block else CANNOT_UNDO
     cdef bint has_savepoint = undo == UNDO_TO_SAVEPOINT, has_block = undo == UNDO_OWN_TRANSACTION
     cdef bint takes_locks = is_guarded and at.has_tables
-    cdef bint asks_behind = at.is_fetch or (at.may_have_floats and at.shape != STREAM)
-    cdef bint forgets = at.may_meet_sequences and not has_earlier_work
+    cdef bint rechecks = at.rechecks and at.link != TWINNED  # the last twin does that for all
+    cdef bint asks_behind = at.is_fetch or rechecks or (at.may_have_floats and at.shape != STREAM)
+    cdef bint must_be_first = not has_earlier_work and (at.begins_with_options or not at.is_query)
     cdef bint shares_sync = at.link == TWINNED or at.link == CHAINED or (has_block and at.link == SHARED_SYNC)
 
     return Recipe(
         steps_if(True, STEP_ENTER)
-        | steps_if(forgets, STEP_FORGET_SEQUENCES)
-        | steps_if(forgets and (at.begins_with_options or not at.is_query), STEP_COMMIT_THAT)
+        | steps_if(at.discards_plans, STEP_DISCARD_PLANS)
+        | steps_if(at.discards_plans and must_be_first, STEP_COMMIT_THAT)
         | steps_if(at.setting == FOR_SESSION and not has_earlier_work, STEP_SETTINGS)
         | steps_if(in_transaction, STEP_LEADING)
         | steps_if(at.may_have_floats and at.shape == STREAM, STEP_FLOATS_FIRST)
@@ -65,11 +66,13 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(takes_locks, STEP_LOCK_AFRESH if at.can_be_hidden and has_savepoint else STEP_LOCK)
         | steps_if(is_guarded, STEP_GUARD)
         | steps_if(at.asks_planner, STEP_ASK_PLANNER)
+        | steps_if(rechecks, STEP_PARSE_RECHECK)
         | steps_if(is_parsed, STEP_PARSE)
         | steps_if(has_savepoint and may_have_old_result, STEP_CHECK_RESULT)  # Bind would find out too late to undo it
         | steps_if(has_savepoint and not is_described, STEP_RELEASE)
         | steps_if(True, STEP_RUN)
         | steps_if(has_savepoint and is_described, STEP_RELEASE_LAST)
+        | steps_if(rechecks, STEP_RECHECK)
         | steps_if(has_block, STEP_COMMIT)
         | steps_if(at.is_fetch, STEP_ASK_IF_WRITTEN)
         | steps_if(at.may_have_floats and at.shape != STREAM, STEP_FLOATS_LAST)

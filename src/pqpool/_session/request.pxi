@@ -1,55 +1,6 @@
-# A request is a statement with its parameters, checked and encoded. An execution is one attempt to run it.
+# A request is a statement with its parameters, checked and encoded.
 
 cdef int MOST_LOSSES = 3  # how often a plain read is sent again after its connection was lost
-
-
-cdef class SessionExchange(Exchange):
-    """An exchange that its session learns from."""
-
-    cdef int finished(self) except -1:
-        cdef Session session = self.session
-        self.session = None
-        return session.learn(self)
-
-
-@cython.final
-cdef class Execution(SessionExchange):
-    cdef int note_parse(self, Entry entry) except -1:
-        """Remembers the named Parse that has just been queued, so that its name can be taken back if it fails."""
-        self.parses = [*(self.parses or ()), (entry, entry.name, self.count - 1)]
-        return 0
-
-    cdef void distrust(self, Status status) noexcept:
-        Exchange.distrust(self, status)
-        # A BEGIN that was sent in front may never have run.
-        if self.effect == MAY_WRITE and (self.scope != LATER or status == NO_TRANSACTION):
-            self.effect = COMMITS
-
-    cdef bint is_stale(self) except -1:
-        """Whether it failed before the statement began to run, only because a prepared statement or fact was stale."""
-        if self.failed_role == GUARD:
-            return not self.was_interrupted()
-        if self.naming == UNNAMED or self.failed_role != MAIN or self.result != NULL or self.failed_inside_function():
-            return False
-        sqlstate = self.sqlstate()
-        if sqlstate == "0A000":
-            return self.error_source() == "RevalidateCachedQuery"
-        # A pooler parses a statement again for a backend that lacks it, and can be wrong about which backends have it.
-        return sqlstate == "26000" or sqlstate == "42P05" or self.was_refused_types()
-
-    cdef bint lacked_name(self) except -1:
-        """Whether it failed because the server has no statement under one of our names."""
-        return self.sqlstate() == "26000" and (self.failed_role != MAIN or self.is_stale())
-
-    cdef bint was_refused_settings(self) noexcept:
-        return self.error != NULL and self.failed_role == SETTING
-
-    cdef bint stopped_followers(self) noexcept:
-        """Whether its failure made the server skip the requests behind it.
-
-        That is so if it shared their Sync, or failed inside the transaction block that we put around it.
-        """
-        return self.shares_sync or (self.recipe.undo == UNDO_OWN_TRANSACTION and GUARD <= self.failed_role <= MAIN)
 
 
 @cython.final
@@ -73,7 +24,48 @@ cdef class Request:
         """A sequence of values for each of its runs."""
         return self.rows
 
+    # How it is sent
+
+    cdef void read_as(self, bint keeps_each, Types decoders) noexcept:
+        self.keeps_each, self.decoders = keeps_each, decoders
+
+    cdef void place(self, bint last, Laziness laziness=NOT_LAZY) noexcept:
+        self.last, self.laziness = last, laziness
+
+    cdef void become(self, Shape shape, bytes cursor=None, Py_ssize_t batch=0) noexcept:
+        self.shape, self.cursor, self.batch = shape, cursor, batch
+
+    cdef void ask(self, Question question) noexcept:
+        self.question = question
+
     # Its parameters
+
+    cdef int consult(self, Knowledge knowledge, str search_path) except -1:
+        """Takes what the pool knows of its statement, and encodes the parameters by that if they need it."""
+        cdef tuple targets
+        if self.shape == SIMPLE or not self.wants_rows():
+            return 0
+        if self.usage is None:
+            self.usage = knowledge.note_use(self.statement, search_path)
+        if self.typing >= BY_SERVER or (self.profile is not None and self.is_encoded):
+            return 0
+        self.profile = knowledge.fetch_profile(self.usage) if self.caching <= TYPES_ONLY else None
+        if self.is_encoded and (self.profile is None or not self.profile.typings):
+            return 0
+        targets = None if self.profile is None else self.profile.typings.get(self.kinds())
+        if targets is not None:
+            try:
+                self.encode(targets)
+                self.typing = BY_PROFILE
+            except DatabaseError:  # no guard has checked these targets yet, so they may be stale
+                self.encode(None)
+        if not self.is_encoded and not open_positions(self):
+            self.encode(tuple(targets_by_cast(self)))
+        return 0
+
+    cdef bint lacks_targets(self) noexcept:
+        """After `consult`: whether the server must be asked for the types that its parameters should have."""
+        return self.retyping == WANTS_RETYPING or not (self.is_encoded or self.shape == SIMPLE)
 
     cdef int encode(self, tuple targets) except -1:
         """Encodes the parameters. Without `targets` it stops at the first value that needs one; see `is_encoded`."""
@@ -107,7 +99,8 @@ cdef class Request:
             self.known_kinds = self.params.kinds_of(self.rows)
         return self.known_kinds
 
-    cdef list own_types(self):
+    cdef list drop_encoding(self):
+        """Returns the types that the values have by themselves."""
         self.is_encoded = False
         return self.params.own_types(self.rows)
 
@@ -128,6 +121,15 @@ cdef class Request:
     cdef bint is_typed_by_profile(self) noexcept:
         return self.typing == BY_PROFILE or self.typing == BY_SERVER_UNDER_PROFILE
 
+    cdef void start(self, Execution execution) noexcept:
+        self.execution = execution
+
+    cdef void refuse(self) noexcept:
+        self.caching = REFUSED
+
+    cdef void want_retyping(self) noexcept:
+        self.retyping = WANTS_RETYPING
+
     cdef int start_again(self) except -1:
         """Readies a request that did not run to be sent again. It drops the profile, which may have been refused."""
         self.execution = self.profile = None
@@ -138,16 +140,12 @@ cdef class Request:
             self.encode(None)
         return 0
 
-    cdef bint note_lost(self) noexcept:
-        """Counts a lost connection. False after too many, as the request itself may be what ends the backends."""
+    cdef void note_lost(self) noexcept:
         self.losses += 1
-        return self.losses <= MOST_LOSSES
 
-    cdef bint asks_for_retyping(self) except -1:
-        """After a failure: whether the server may have refused only the type of a number or a boolean."""
-        if self.execution.failed_role == PARSE and self.can_be_retyped() and self.execution.was_refused_types():
-            self.retyping = WANTS_RETYPING
-        return self.retyping == WANTS_RETYPING
+    cdef bint may_be_sent_after_loss(self) noexcept:
+        """Only if it can have had no effect; and not too often, as it may itself be what ends the backends."""
+        return (self.execution is None or self.execution.effect == NO_EFFECT) and self.losses <= MOST_LOSSES
 
     cdef bint can_be_retyped(self) noexcept:
         return self.params.may_retype and self.retyping != RETYPED and self.usage is not None
@@ -166,6 +164,26 @@ cdef class Request:
     cdef void read_like(self, Request earlier) noexcept:
         self.columns = earlier.execution.columns
         self.problem = earlier.problem
+
+    cdef void note_unreadable(self, str problem) noexcept:
+        self.problem = problem
+
+    cdef void fail_with(self, error) noexcept:
+        self.inherited_error = error
+
+    cdef Request new_piece(self, str sql, bint takes_over_hold):
+        """A request for a part of this script."""
+        cdef Request piece = request_for(sql, (), True, False, NO_CONVERSIONS)
+        piece.keeps_each, piece.decoders, piece.takes_over_hold = self.keeps_each, self.decoders, takes_over_hold
+        if not piece.statement.controls_transaction:
+            piece.shape = SIMPLE
+        if self.pieces is None:
+            self.pieces = []
+        self.pieces.append(piece)
+        return piece
+
+    cdef void end_like(self, Request piece) noexcept:
+        self.execution, self.problem = piece.execution, piece.problem
 
     cdef bint is_done(self) noexcept:
         return self.execution is not None and self.execution.is_done()
@@ -308,3 +326,32 @@ cdef Request request_for(sql, params, bint may_be_script, bint cache, Conversion
     if may_be_script and request.statement.is_script and not request.params.width:
         request.shape = SIMPLE
     return request
+
+
+cdef Request own_request(str sql, Question question=None, PlanQuestion plan_question=None):
+    """A statement of ours. An empty one carries a question, or whatever is due in front of the next statement."""
+    cdef Request request = new_request(sql, (), ONCE, NO_CONVERSIONS)
+    request.is_callers, request.question, request.plan_question = False, question, plan_question
+    return request
+
+
+cdef Request commit_request(bint takes_over_hold):
+    cdef Request request = new_request("commit", (), ONCE, NO_CONVERSIONS)
+    request.ends_block, request.takes_over_hold = True, takes_over_hold
+    return request
+
+
+cdef Request description_of(Statement statement, list types, bytes trial=None, Usage usage=None, Profile profile=None):
+    """A request to describe the statement with these types for its parameters; 0 has the server infer one.
+
+    With a `profile`, its guard goes in front.
+    """
+    cdef Request description = Request.__new__(Request)
+    description.statement, description.trial = statement, trial
+    description.shape, description.caching = DESCRIBE, UNCACHED
+    description.usage, description.profile = usage, profile
+    description.typing = BY_VALUES if profile is None else BY_PROFILE
+    description.params = Params.__new__(Params)
+    description.params.declare(types, statement.ascii)
+    description.is_encoded = True
+    return description

@@ -1,9 +1,10 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import final
 
 from typing_extensions import disjoint_base
 
 from pqpool._catalog.facts import Catalog
+from pqpool._catalog.survey import Survey
 from pqpool._session.holding.plan import Plan
 from pqpool._types.types import Types
 from pqpool._wire.wire import Wire
@@ -12,10 +13,11 @@ def can_be_local(name: str) -> bool: ...
 
 @final
 class Knowledge:
-    catalog: Catalog | None
-    first_types: Types
-    capacity: int
-    is_pooled: bool
+    @property
+    def catalog(self) -> Catalog | None: ...
+    def note_connection(
+        self, catalog: Catalog, first_types: Types, capacity: int, shares_names: bool, is_eager: bool
+    ) -> None: ...
 
 @final
 class PoolFacts:
@@ -23,16 +25,14 @@ class PoolFacts:
     def knowledge(self) -> Knowledge: ...
     @property
     def others_settings(self) -> dict[str, str]: ...
-    hidden_prepares: bool
-    has_searched_functions: bool
-    discards_plans: bool
-    functions_digest: str | None
-    functions_changed: bool
-    plpgsql_is_public: bool
-    reset_works: bool
-    has_standby: bool
-    may_reach_standby: bool
-    wants_primary: bool
+    @property
+    def survey(self) -> Survey | None: ...
+    @property
+    def reset_works(self) -> bool: ...
+    def note_survey(self, survey: Survey | None) -> None: ...
+    def note_others_settings(self, found: Mapping[str, str]) -> None: ...
+    def note_hosts(self, may_reach_standby: bool) -> None: ...
+    def note_server(self, session: Session, prefers_standby: bool) -> None: ...
 
 @final
 class Request:
@@ -47,13 +47,14 @@ class Request:
 @disjoint_base
 class Session:
     address: tuple[str, int, str]
-    is_standby: bool
+    @property
+    def is_standby(self) -> bool: ...
     @property
     def closed(self) -> bool: ...
     @property
     def wire(self) -> Wire: ...
     def __init__(
-        self, wire: Wire, facts: PoolFacts, plan: Plan, types: Types, writable: bool, deadline: float
+        self, wire: Wire, facts: PoolFacts, plan: Plan, types: Types, writable: bool, is_standby: bool, deadline: float
     ) -> None: ...
     def stop_and_close(self, is_counted: Callable[[], bool] | None = None) -> None: ...
 

@@ -1,8 +1,8 @@
-"""Reads the body of a PL/pgSQL function, and lists the SQL that it can run.
+"""Reads the body of a function, and lists the SQL that it can run.
 
-It knows a short list of forms. Each of their expressions becomes a SELECT. Anything else is listed as it stands, so a
-form that it does not know, such as EXECUTE, comes out as a statement that is no query. The texts are for the lexer, and
-are never sent.
+Of PL/pgSQL it knows a short list of forms. Each of their expressions becomes a SELECT. Anything else is listed as it
+stands, so a form that it does not know, such as EXECUTE, comes out as a statement that is no query. The texts are for
+the lexer, and are never sent.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 from pqpool._sql.sql import tokens_of
 
-QUERY_STARTS = ("select", "with", "values", "table", "insert", "update", "delete", "merge", "execute")
 # The forms that consist of a keyword and an expression, each with the token that ends the expression.
 EXPRESSION_ENDS = {
     **dict.fromkeys(("if", "elsif", "elseif", "when"), "then"),
@@ -20,8 +19,10 @@ EXPRESSION_ENDS = {
 }
 
 
-def statements_in(body: str) -> list[str]:
-    return [" ".join(tokens) for tokens in _Reader(body).statements() if tokens != ["select"]]
+def statements_in(body: str, language: str = "plpgsql") -> list[str]:
+    reader = _Reader(body)
+    found = reader.statements() if language == "plpgsql" else reader.sql_statements()
+    return [" ".join(tokens) for tokens in found if tokens not in (["select"], [])]
 
 
 class _Reader:
@@ -41,6 +42,15 @@ class _Reader:
             self.at += 1
         self.at += 1
         return self.tokens[start : self.at - 1]
+
+    def sql_statements(self) -> Iterator[list[str]]:
+        """Those of a function in SQL, whose body may be `BEGIN ATOMIC ... END` or `RETURN ...`."""
+        is_atomic = self.words[:2] == ["begin", "atomic"]
+        self.at = 2 * is_atomic
+        while self.at < len(self.tokens) - is_atomic:
+            is_return = self.peek() == "return"
+            self.at += is_return
+            yield ["select"] * is_return + self.take_until()
 
     def statements(self) -> Iterator[list[str]]:
         is_declaring = False
@@ -82,7 +92,7 @@ class _Reader:
     def statement(self, word: str) -> list[str]:
         if word in ("else", "loop", "exception", ";"):
             self.at += 1
-        elif word in ("end", "null"):
+        elif word in ("end", "null", "get"):
             self.take_until()
         elif word == "case":
             self.at += 1
@@ -91,8 +101,9 @@ class _Reader:
         elif word in ("for", "foreach"):
             self.take_until("in")
             self.at += self.peek() in ("reverse", "array")
-            is_query = self.peek() in QUERY_STARTS
-            return ["select"] * (not is_query) + ["," if it == ".." else it for it in self.take_until("loop")]
+            source = self.take_until("loop")
+            is_expression = word == "foreach" or ".." in source
+            return ["select"] * is_expression + ["," if it == ".." else it for it in source]
         elif word == "return" and self.peek(1) == "query":
             self.at += 2
             return self.take_until()

@@ -17,6 +17,7 @@ Mentions = namedtuple(
         "may_spell_constant",  # the planner may turn a constant of it into text
         "locks_rows",
         "is_plain_select",  # it has no row locks, no INTO, and no write in its WITH
+        "hides_types",  # it has XMLTABLE or JSON_TABLE, within which the lexer does not see a type's name
     ],
 )
 
@@ -81,6 +82,10 @@ cdef str name_of(bytes written):
     return written.decode()[1:-1].replace('""', '"') if written.startswith(b'"') else written.lower().decode()
 
 
+def unquoted(str written):
+    return name_of(written.encode())
+
+
 cdef inline bint starts_name(char byte) noexcept:
     return byte == c'"' or starts_word(byte)
 
@@ -130,102 +135,144 @@ cdef class Brackets:
         return 0
 
 
-cdef object find_mentions(Statement statement):
-    cdef const char* sql = statement.sql
-    cdef const char* at = past_blanks(sql)
-    cdef const char* end
-    cdef const char* after
-    cdef dict names = {}, aliases = {}, given_columns = {}
-    cdef set operators = set(), query_names = set()
-    cdef Brackets level = Brackets(b"", False)
-    cdef list literals = [], outer = []
-    cdef bint at_relation = False, at_target = False, equals_null = False, has_number = False
-    cdef bytes token = b"", previous
-    cdef int uses
-    aliased = None  # what an alias at this point would stand for: a relation, or False for anything else
-    while at[0]:
-        previous, was_aliased, aliased = token, aliased, None
-        if (end := past_literal(at)) != at:
-            token = b"'"
-            literals.append(at[:end - at].decode())
-        elif (end := past_name(at)) != at:
-            parts = [at[:end - at]]
-            while (after := past_blanks(end))[0] == c"." and starts_name(past_blanks(after + 1)[0]):
-                at = past_blanks(after + 1)
-                end = past_name(at)
-                parts.append(at[:end - at])
-            token = parts[0].lower() if len(parts) == 1 and previous != b"." else b'"'
-            key = name_of(parts[-2]) if len(parts) > 1 else None, name_of(parts[-1])
-            uses = uses_of(token, previous, after, level.opener, at_relation, at_target)
-            if token in TAKE_A_SEQUENCE and (named := NAME_IN_LITERAL(statement.sql, after - sql)):
-                uses = CALLED_ON_A_NAME
-                sequence = named[1] and name_of(named[1]), name_of(named[2])
-                names[sequence] = names.get(sequence, 0) | <int>IN_LITERAL
-            elif token in UNRESERVED and after[0] == c"(" and not uses:  # most likely a clause, as in filter (...)
-                key, uses = ("", key[1]), ATTRIBUTE
-            elif token == b'"' and not uses and (len(parts) > 1 or previous == b"."):
-                uses = ATTRIBUTE
-                if previous == b".":  # a field of some value, as is each part of it
-                    names.update({("", name_of(part)): uses for part in parts})
-                    key = "", key[1]
-            names[key] = names.get(key, 0) | uses
-            if uses & WRITTEN and previous != b"update" and previous != b"from":
-                listed = LISTS_COLUMNS(statement.sql, after - sql)
-                columns = {name_of(column) for column in COLUMN_NAMES(listed[0])} if listed else set()
-                given_columns[key] = given_columns.get(key, columns) & columns
-            if uses & RELATION:
-                level.relations.append(key)
-                note_alias(aliases, key[1], key)
-                aliased = False if after[0] == c"(" and not at_target else key
-            elif token == b"as":
-                aliased = was_aliased
-            elif was_aliased is not None:
-                note_alias(aliases, key[1], was_aliased if after[0] != c"(" else False)
-            if previous in (b"with", b"recursive", b",") and NAMES_A_QUERY(statement.sql, after - sql):
-                query_names.add(key[1])
-            equals_null |= token == b"null" and (previous == b"=" or after[0] in b"=)")
-            if previous != b"as" and not (token == b"from" and is_no_clause(previous, level.opener)):
-                level.note_keyword(token)  # after AS even a reserved word is a label
-            level.in_list &= not (token == b"set" and previous == b"update")  # of a MERGE, or an ON CONFLICT
-        elif is_digit(at[at[0] == c"$"]):
-            end = past_number(at + 1, at[0] != c"$")
-            token = b"0"
-            has_number |= at[0] != c"$"
-        else:
-            end = at + 1 + (at[0] == at[1] == c":")
-            token = at[:end - at]
-            after = at
-            while is_in_operator(after[0]) and after - at < LONGEST_NAME:  # the server may cut the run anywhere
-                after += 1
-                operators.add(at[:after - at].decode())
-            if token in b"([":
-                outer.append(level)
-                joins_by_columns = previous == b"using" and LISTS_COLUMNS(statement.sql, at - sql)
-                level = Brackets(previous, at_relation and token == b"(" and not joins_by_columns)
-            elif token in b")]" and outer:
-                (<Brackets>outer[-1]).take_in(level)
-                level, aliased = outer.pop(), False
+@cython.final
+cdef class MentionFinder:
+    """Reads one statement. Each `read_` method takes the token at `at`, and returns its end."""
+
+    cdef Statement statement
+    cdef const char* sql
+    cdef dict names, aliases, given_columns
+    cdef set operators, query_names
+    cdef list literals, outer
+    cdef Brackets level
+    cdef bytes token, previous  # a word in lower case, a sign, or a character that stands for a kind of token
+    cdef bint at_relation, at_target, equals_null, has_number
+    cdef object aliased  # what an alias at this point would stand for: a relation, or False for anything else
+
+    def __cinit__(self, Statement statement):
+        self.statement, self.sql = statement, statement.sql
+        self.names, self.aliases, self.given_columns = {}, {}, {}
+        self.operators, self.query_names, self.literals, self.outer = set(), set(), [], []
+        self.level, self.token = Brackets(b"", False), b""
+
+    cdef object find(self):
+        cdef const char* at = past_blanks(self.sql)
+        cdef const char* end
+        while at[0]:
+            self.previous, was_aliased, self.aliased = self.token, self.aliased, None
+            if (end := past_literal(at)) != at:
+                self.token = b"'"
+                self.literals.append(at[:end - at].decode())
+            elif starts_name(at[0]):
+                end = self.read_name(at, was_aliased)
+            elif is_digit(at[at[0] == c"$"]):
+                end, self.token = past_number(at + 1, at[0] != c"$"), b"0"
+                self.has_number |= at[0] != c"$"
+            else:
+                end = self.read_sign(at)
+            self.note_what_may_follow()
+            at = past_blanks(end)
+        return self.mentions()
+
+    cdef const char* read_name(self, const char* at, was_aliased) except NULL:
+        cdef const char* end = past_name(at)
+        cdef const char* after
+        cdef bytes previous = self.previous
+        parts = [at[:end - at]]
+        while (after := past_blanks(end))[0] == c"." and starts_name(past_blanks(after + 1)[0]):
+            at = past_blanks(after + 1)
+            end = past_name(at)
+            parts.append(at[:end - at])
+        token = self.token = parts[0].lower() if len(parts) == 1 and previous != b"." else b'"'
+        key, uses = self.note_uses(parts, after)
+        if uses & WRITTEN and previous != b"update" and previous != b"from":
+            listed = LISTS_COLUMNS(self.statement.sql, after - self.sql)
+            columns = {name_of(column) for column in COLUMN_NAMES(listed[0])} if listed else set()
+            self.given_columns[key] = self.given_columns.get(key, columns) & columns
+        self.note_aliases(key, uses, was_aliased, after[0] == c"(")
+        if previous in (b"with", b"recursive", b",") and NAMES_A_QUERY(self.statement.sql, after - self.sql):
+            self.query_names.add(key[1])
+        self.equals_null |= token == b"null" and (previous == b"=" or after[0] in b"=)")
+        if previous != b"as" and not (token == b"from" and is_no_clause(previous, self.level.opener)):
+            self.level.note_keyword(token)  # after AS even a reserved word is a label
+        self.level.in_list &= not (token == b"set" and previous == b"update")  # of a MERGE, or an ON CONFLICT
+        return end
+
+    cdef tuple note_uses(self, list parts, const char* after):
+        """Lists a name, which has these parts. Returns its key, and what it is used as here."""
+        cdef dict names = self.names
+        cdef int uses = uses_of(self.token, self.previous, after, self.level.opener, self.at_relation, self.at_target)
+        key = name_of(parts[-2]) if len(parts) > 1 else None, name_of(parts[-1])
+        if self.token in TAKE_A_SEQUENCE and (named := NAME_IN_LITERAL(self.statement.sql, after - self.sql)):
+            uses = CALLED_ON_A_NAME
+            sequence = named[1] and name_of(named[1]), name_of(named[2])
+            names[sequence] = names.get(sequence, 0) | <int>IN_LITERAL
+        elif self.token in UNRESERVED and after[0] == c"(" and not uses:  # most likely a clause, as in filter (...)
+            key, uses = ("", key[1]), ATTRIBUTE
+        elif self.token == b'"' and not uses and (len(parts) > 1 or self.previous == b"."):
+            uses = ATTRIBUTE
+            if self.previous == b".":  # a field of some value, as is each part of it
+                names.update({("", name_of(part)): uses for part in parts})
+                key = "", key[1]
+        names[key] = names.get(key, 0) | uses
+        return key, uses
+
+    cdef int note_aliases(self, tuple key, int uses, was_aliased, bint precedes_bracket) except -1:
+        if uses & RELATION:
+            self.level.relations.append(key)
+            note_alias(self.aliases, key[1], key)
+            self.aliased = False if precedes_bracket and not self.at_target else key
+        elif self.token == b"as":
+            self.aliased = was_aliased
+        elif was_aliased is not None and self.token != b"returning":
+            note_alias(self.aliases, key[1], False if precedes_bracket else was_aliased)
+        elif self.token == b"returning":  # from server 18 on, it has names of its own for the row
+            self.aliases["old"] = self.aliases["new"] = None
+        elif key[1] in ("old", "new") and self.level.opener == b"with":  # as in RETURNING WITH (OLD AS o)
+            self.aliased = False
+        return 0
+
+    cdef const char* read_sign(self, const char* at) except NULL:
+        cdef const char* end = at + 1 + (at[0] == at[1] == c":")
+        cdef const char* after = at
+        token = self.token = at[:end - at]
+        while is_in_operator(after[0]) and after - at < LONGEST_NAME:  # the server may cut the run anywhere
+            after += 1
+            self.operators.add(at[:after - at].decode())
+        if token in b"([":
+            self.outer.append(self.level)
+            joins_by_columns = self.previous == b"using" and LISTS_COLUMNS(self.statement.sql, at - self.sql)
+            self.level = Brackets(self.previous, self.at_relation and token == b"(" and not joins_by_columns)
+        elif token in b")]" and self.outer:
+            (<Brackets>self.outer[-1]).take_in(self.level)
+            self.level, self.aliased = self.outer.pop(), False
+        return end
+
+    cdef int note_what_may_follow(self) except -1:
+        cdef bytes token = self.token, previous = self.previous
         if token != b"only" and not (token == b"(" and previous == b"only"):
-            at_target = token in (b"into", b"update") or (token == b"from" and previous == b"delete")
+            self.at_target = token in (b"into", b"update") or (token == b"from" and previous == b"delete")
         is_clause = token == b"update" and previous in (b"for", b"key", b"do")
-        is_clause |= token == b"from" and is_no_clause(previous, level.opener)
-        at_relation = (token in BEFORE_RELATION and not is_clause) or (token in (b",", b"(") and level.in_list)
-        at = past_blanks(end)
-    words = [name for _, name in names if name != "select"]
-    may_cast = bool(operators or literals) or len(words) > 1 or not all(map(HAS_FIXED_CASTS, words))
-    uses = 0
-    for each in names.values():
-        uses |= each
-    may_cast |= uses & ~<int>TYPE != 0
-    has_constant = has_number or bool(literals) or uses & CALLED != 0
-    may_spell = uses & (<int>TYPE | <int>CALLED) != 0 or statement.assigns or statement.concatenates
-    if not may_cast:
-        names.clear()
-    return Mentions(
-        names, list(dict.fromkeys(level.relations + level.later)), aliases, given_columns, query_names,
-        " ".join(literals), operators, may_cast, equals_null, has_constant and may_spell, statement.locks,
-        not (statement.writes or statement.locks),
-    )
+        is_clause |= token == b"from" and is_no_clause(previous, self.level.opener)
+        self.at_relation = (token in BEFORE_RELATION and not is_clause) or (token in (b",", b"(") and self.level.in_list)
+        return 0
+
+    cdef object mentions(self):
+        cdef Statement statement = self.statement
+        cdef int uses = 0
+        for each in self.names.values():
+            uses |= each
+        words = [name for _, name in self.names if name != "select"]
+        may_cast = bool(self.operators or self.literals) or len(words) > 1 or not all(map(HAS_FIXED_CASTS, words))
+        may_cast |= uses & ~<int>TYPE != 0
+        has_constant = self.has_number or bool(self.literals) or uses & CALLED != 0
+        may_spell = uses & (<int>TYPE | <int>CALLED) != 0 or statement.assigns or statement.concatenates
+        return Mentions(
+            self.names if may_cast else {}, list(dict.fromkeys(self.level.relations + self.level.later)), self.aliases,
+            self.given_columns, self.query_names, " ".join(self.literals), self.operators, may_cast, self.equals_null,
+            has_constant and may_spell, statement.locks, not (statement.writes or statement.locks),
+            (None, "xmltable") in self.names or (None, "json_table") in self.names,
+        )
 
 
 cdef inline bint is_no_clause(bytes before_from, bytes opener) except -1:

@@ -17,7 +17,8 @@ cdef enum Verb:  # the first word of a statement, or of the command tag that the
 
 @cython.final
 cdef class Statement:
-    cdef str text, shown
+    cdef readonly str text
+    cdef str shown
     cdef bytes sql
     cdef bytes label  # a SQL comment with as much of the text as pg_stat_activity shows by default
     cdef StatementKind kind  # of the first statement
@@ -33,19 +34,19 @@ cdef class Statement:
     cdef dict casts
     cdef bint ascii
     cdef readonly bint is_script
-    cdef bint is_set  # it is a single SET
+    cdef bint sets  # it is a SET or a RESET, or has one
     cdef readonly bint controls_transaction
     cdef bint may_reset  # it may reset a setting to the value that the backend started with
     cdef bint ends_transaction  # its last statement ends a transaction, and begins no other
     cdef bint stands_alone  # it may refuse to run inside a transaction block, or commit by itself
-    cdef bint writes
+    cdef readonly bint writes
     cdef bint assigns  # it assigns to a column, where the server casts any type to text implicitly
     cdef bint concatenates  # it has ||, which also casts any type to text implicitly
     cdef bint locks
     cdef bint scans  # it may read a table
     cdef bint calls  # it may call a user-defined function
-    cdef bint prepares
-    cdef frozenset prepared_names
+    cdef bint prepares  # it is a PREPARE, or a DO that may hold one
+    cdef readonly bint runs_code  # it may run a function: it is more than a SET, a SHOW, a BEGIN or the like
     cdef readonly bytes copies  # "stdin" or "stdout", for a COPY from or to the client
     cdef str copy_encoding  # the COPY's ENCODING option, unless that is UTF-8
     cdef bint changes_session  # may change the encoding, or drop prepared statements
@@ -55,7 +56,7 @@ cdef class Statement:
     cdef bint has_literal, has_naming_type
     cdef readonly bint can_be_guarded  # it is one query, and `mentions` lists its names reliably
     cdef str why_not_guarded
-    cdef str why_not_kept  # why it may not stay prepared, as when its parse evaluates 'now'; None if it may
+    cdef readonly str why_not_kept  # why it may not stay prepared, as when its parse evaluates 'now'; or None
 
     cdef int scan(self) except -1
     cdef int note_copy_encoding(self, const char* at) except -1

@@ -26,8 +26,11 @@ cdef dict KINDS = {
 }
 cdef frozenset WRITING_WORDS = frozenset(b"insert update delete merge into".split())
 cdef frozenset SCANNING_WORDS = frozenset(b"from table update merge".split())
+# A deferred trigger counts with the statement that queued it, and not with SET CONSTRAINTS or the commit.
+cdef frozenset RUN_NO_CODE = frozenset(b"close deallocate discard listen lock notify reset set show unlisten".split())
 cdef frozenset ALWAYS_ALONE = frozenset(b"call cluster discard lock reindex repack vacuum".split())
 cdef frozenset OFTEN_ALONE = frozenset(b"database subscription system tablespace".split())  # as the second word
+cdef object MAY_PREPARE = re.compile(rb"\b(prepare|execute)\b", re.IGNORECASE).search
 cdef object MAY_COMMIT = re.compile(rb"\b(call|commit|rollback)\b", re.IGNORECASE).search
 # Words that stand before a bracket, and are no function's name.
 cdef frozenset NOT_CALLS = frozenset(b"""
@@ -51,7 +54,6 @@ cdef object CHANGES_SESSION = re.compile(
 SHAPES_PLANS = re.compile(rb"\b(enable_\w+|\w+_cost|extra_float_digits|bytea_output|xmlbinary)\b", re.IGNORECASE).search
 cdef object SETS_PATH = re.compile(rb"\bset(_config\W+|\s+(\w+\s+)?)(search_path|schema\s+')", re.IGNORECASE).search
 cdef object NAMES_UTF8 = re.compile(rb"e?\W*(utf[\W_]*8|unicode)\W*", re.IGNORECASE).fullmatch
-cdef object PREPARED_NAMES = re.compile(r'\bprepare\s+(?:"([^"$]+)"|(\w+))', re.IGNORECASE).findall
 cdef object OTHER_PLACEHOLDER = re.compile(r"%s|%\(\w+\)s|(?<![:\w]):[a-z_]\w*|\?").search
 
 include "tokens.pxi"
@@ -159,12 +161,13 @@ cdef class Statement:
             kind = COMMIT
         if not self.ends:
             self.kind = kind
-        self.is_set = word == b"set" and not self.ends
+        self.sets |= word in (b"set", b"reset")
+        self.runs_code |= kind != COMMIT and kind != CONTROL and word not in RUN_NO_CODE
         self.ends_transaction = kind == COMMIT or word in (b"rollback", b"abort")
         self.stands_alone |= word in ALWAYS_ALONE or (self.ends_transaction and following == b"prepared")
         self.may_reset |= word in (b"reset", b"discard")
         self.controls_transaction |= kind == COMMIT or kind == CONTROL
-        self.prepares |= word in (b"prepare", b"do")
+        self.prepares |= word in (b"prepare", b"do") and kind != COMMIT
         self.calls |= kind == RETURNS_ROWS
         self.writes |= word in (b"create", b"alter", b"drop", b"truncate", b"do", b"call")
         return 0
@@ -248,7 +251,7 @@ cdef class Statement:
 
     def mentions(self):
         """The names and literals in it."""
-        return find_mentions(self)
+        return MentionFinder(self).find()
 
     cdef int check_row(self, row) except -1:
         if not isinstance(row, (list, tuple)):
@@ -366,10 +369,10 @@ cdef Statement new_statement(str text, bytes sql):
         statement.why_not_kept = "a literal in it may be of a type such as regclass, and a plan would keep its OID"
     statement.gives_rows &= statement.kind == QUERY and statement.params >= 0
     statement.is_rowless &= statement.params >= 0
+    statement.runs_code |= statement.params < 0
     if statement.prepares:  # as a DO may
         statement.stands_alone |= MAY_COMMIT(sql) is not None
-        statement.prepared_names = frozenset([quoted or bare.lower() for quoted, bare in PREPARED_NAMES(text)])
-        statement.prepares = "prepare" in text.lower()
+        statement.prepares = MAY_PREPARE(sql) is not None
     if statement.kind != QUERY or statement.is_script or b"set_config" in sql.lower():
         statement.changes_session = CHANGES_SESSION(sql) is not None
         statement.sets_path = SETS_PATH(sql) is not None

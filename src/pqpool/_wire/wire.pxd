@@ -25,7 +25,7 @@ cdef enum Role:  # what a command is for in its exchange, which says whose fault
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
 cdef enum Probe:  # a command of ours that asks for one value; this says where the value is kept
-    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, LEFTOVERS, TRANSACTION_ID, STAMP, BACKEND, IS_READ_COMMITTED, FUNCTIONS_CHANGED
+    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, TRANSACTION_ID, STAMP, BACKEND, IS_READ_COMMITTED, STILL_PLAIN
     CATALOG  # the only one whose value is text, and not a number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept
@@ -105,7 +105,7 @@ cdef class Answers(Awaited):
     cdef Buffer arrived  # streamed PGresult pointers, or COPY data, that the caller has yet to take
     cdef long long total_count
     cdef long long streamed  # rows so far; counted here, as from libpq 17 on a stream's last result may have no tag
-    cdef long long[9] probed
+    cdef long long[8] probed
     cdef str catalog_answer
     cdef tuple param_types  # of a statement that was described
     cdef bint utf8  # whether the session's encoding was UTF8

@@ -78,10 +78,7 @@ class Switch:
     async def _set(self, wanted: Mapping[str, str], outside: Mapping[str, str], is_local: bool) -> dict[str, str]:
         """Returns the values to put back later."""
         new = [name for name in wanted if name not in outside]
-        values = {**outside, **wanted}
-        # The role comes last, as it may have no right to make the other settings.
-        role = [("role", values.pop("role"))] if "role" in values else []
-        pairs = [("role", "none")] * len(role) + [*values.items()] + role
+        pairs = driver.switch_to({**outside, **wanted})
         calls = [f"pg_catalog.current_setting({driver.quote_literal(name)}, true)" for name in new] + [
             f"pg_catalog.set_config({driver.quote_literal(name)}, ${number}, {is_local})"
             for number, (name, _) in enumerate(pairs, 1)

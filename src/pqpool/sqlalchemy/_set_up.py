@@ -88,11 +88,8 @@ async def _restoring(conn: driver.AnyConnection, names: set[str], is_wiped: bool
     had_role = ("setting", "role", "none") not in before
     if not settings or (is_wiped and not steps and not had_role and all(map(driver.can_be_local, settings))):
         return SetUp(settings, tuple(steps), is_portable)
-    # A role may lack the right to make a setting, so we drop the role first and set it last.
-    role = next(value for kind, name, value in after if (kind, name) == ("setting", "role"))
-    settings.pop("role", None)
-    ordered = sorted(settings.items(), key=lambda setting: setting[0] == "session_authorization")
-    pairs = [", ".join(map(driver.quote_literal, pair)) for pair in [("role", "none"), *ordered, ("role", role)]]
+    settings["role"] = next(value for kind, name, value in after if (kind, name) == ("setting", "role"))
+    pairs = [", ".join(map(driver.quote_literal, pair)) for pair in driver.switch_to(settings)]
     steps.append("select " + ", ".join(f"pg_catalog.set_config({pair}, false)" for pair in pairs))
     return SetUp({}, tuple(steps), is_portable)
 

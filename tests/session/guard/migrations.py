@@ -313,7 +313,6 @@ MIGRATIONS = {
 
 # No check covers these, so they are parsed afresh.
 AFRESH = {
-    "an operator class is made again",
     "a collation hides another",
     "a collation is made again",
     "a text search configuration hides another",

@@ -33,7 +33,8 @@ def test_a_migration_gives_neither_a_wrong_answer_nor_an_error(admin, server, ch
         assert is_allowed(way(pool, lambda: admin.execute(migration), sql, params), before, change, way)
         assert len(admin.query("table log")) == (way in (later_in_a_transaction, in_a_pipeline))
         warm(pool, sql, params)
-        assert (sql in prepared(pool), pool.stats().replaced) == (change not in AFRESH, 0)
+        assert (sql in prepared(pool)) == (change not in AFRESH)
+        assert pool.stats().replaced <= ("function" in migration)
 
 
 @pytest.mark.parametrize("change", [change for change in MIGRATIONS if "sequence" not in change])

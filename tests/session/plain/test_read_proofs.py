@@ -296,7 +296,7 @@ def test_facts_that_disagree_prove_nothing(admin, pool, other):
             pool.query("select lower(x) from u", settings={"role": "member"})
     for _ in range(10):
         assert pool.query_value("select lower(x) from n") is True
-        assert pool.query_value("select current_setting('app.mark')", cache=False) == ""
+        assert not pool.query_value("select current_setting('app.mark', true)", cache=False)
 
 
 def test_a_change_after_a_transactions_snapshot_is_not_missed(admin, server):

@@ -280,8 +280,9 @@ def alone(conn):
 
 
 @pytest.mark.parametrize("draw", [by_shortcut, in_a_transaction, in_vain])
-def test_currval_and_lastval_never_reach_the_next_borrower(admin, pool, draw):
+def test_currval_and_lastval_never_reach_the_next_borrower(admin, make_pool, draw):
     admin.execute(f"{SCHEMA}; alter table t add check (n >= 0); create sequence other start 500")
+    pool = make_pool()
     for sql, params in [(INSERT, []), ("insert into t (n) values ($1)", [1]), ("select 1", [])]:
         warm(pool, sql, params)
     warm(pool, "select nextval('other')")

@@ -2,10 +2,12 @@
 #
 # The cache has a budget, `credit`, in rough microseconds of the server's time. Each use of a statement earns a little,
 # and each run of a prepared statement earns what it saves. Catalog questions, proofs and Parses are paid from that. So
-# a mix of statements that defeats the cache costs only a few percent more than having no cache.
+# a mix of statements that defeats the cache costs only a few percent more than having no cache. Preparing leaves a
+# reserve, so that it never keeps a statement from being found plain.
 
 cdef enum:
     MOST_CREDIT = 400000  # a pool also starts with this much
+    RESERVE = 100000
     USE_EARNS = 3
     HIT_EARNS = 15  # times the square of the statement's number of tables (at most 4), as planning time grows so
     PREPARE_COST = 50
@@ -14,8 +16,6 @@ cdef enum:
 
     JUDGE_AT_USE = 2
     ASK_AT_USE = 3
-    HOT = 4  # how many uses in quick succession make a guard worth its first proof
-    CALM = 8  # after this many runs in a row without a proof, a guard is sent even with no credit
 
     KNOWLEDGE_BYTES = 8 * 1024 * 1024  # for each of two generations
     MOST_TYPINGS = 64  # how many sets of targets are kept for one statement
@@ -31,6 +31,7 @@ cdef class Guards:
     def __cinit__(self, made, bytes salt):
         self.locks, self.casts, self.can_be_hidden = [sql + salt for sql in made.locks], made.casts, made.can_be_hidden
         self.sql, self.stamps = (made.tables + salt, made.everything + salt), ([b""], [b""])
+        self.recheck = made.recheck and made.recheck + salt
 
 
 @cython.final
@@ -54,6 +55,11 @@ cdef class Knowledge:
         self.young, self.old, self.all_guards, self.refuted = {}, {}, {}, []
         self.credit, self.allowance = MOST_CREDIT, MOST_ALLOWANCE
 
+    def note_connection(self, catalog, Types first_types, Py_ssize_t capacity, bint shares_names, bint is_eager):
+        self.catalog, self.first_types, self.capacity = self.catalog or catalog, first_types, capacity
+        self.shares_names |= shares_names
+        self.is_eager = is_eager
+
     cdef Usage note_use(self, Statement statement, str path):
         """Counts a use, and returns the statement's `Usage`. Under each search path it counts as another statement."""
         key = statement.text if path is None else (statement.text, path)
@@ -64,7 +70,6 @@ cdef class Knowledge:
                 self.young[key] = usage
                 self.grow(usage.weight)
         usage.uses += 1
-        self.uses += 1
         self.earn(USE_EARNS)
         return usage
 
@@ -80,7 +85,7 @@ cdef class Knowledge:
         if path is not None:
             usage.sql += b"\n-- " + short_digest(path.encode(errors="replace"))
         usage.weight = statement.weight()
-        usage.judge_at_use = JUDGE_AT_USE if statement.can_be_guarded else ULONG_MAX
+        usage.judge_at_use = JUDGE_AT_USE - self.is_eager if statement.can_be_guarded else ULONG_MAX
         usage.oids, usage.attributes = set(), {}
         usage.planning = Planning() if statement.scans and statement.can_be_guarded else None
         return usage
@@ -99,6 +104,9 @@ cdef class Knowledge:
     cdef inline void earn(self, long long amount) noexcept:
         self.credit = min(self.credit + amount, <long long>MOST_CREDIT)
 
+    cdef inline bint can_afford_preparing(self) noexcept:
+        return self.credit > RESERVE
+
     cdef void add_allowance(self, double took) noexcept:
         """Runs that are slow at the same time, as in a stall, count once."""
         cdef double passed = now() - self.allowed_at
@@ -111,8 +119,8 @@ cdef class Knowledge:
         self.allowance -= price
         return True
 
-    cdef Profile profile_of(self, Usage usage, bint is_new_use):
-        """The statement's profile; None if it has not been judged yet, or its guard is not worth sending."""
+    cdef Profile fetch_profile(self, Usage usage):
+        """Judges the statement if that is due. None if it has no profile, or its guard's proof cannot be afforded."""
         if usage.planning is not None and usage.planning.has_answer and usage.planning.learn():
             usage.spoilt += 1
             self.swap_profile(usage, None, True)
@@ -121,15 +129,10 @@ cdef class Knowledge:
             return None
         if profile is None or profile.refusals != self.refusals or now() > profile.expires_at:
             profile = self.judge(usage, profile) if usage.uses >= usage.judge_at_use else None
-        cdef Guards guards = None if profile is None else profile.guards
-        if guards is None:
-            return profile
-        if is_new_use:
-            is_soon = self.uses - guards.used_at <= 4 * <unsigned long>max(self.capacity, FEWEST_ENTRIES)
-            guards.heat, guards.used_at = min(guards.heat + 1, 4 * HOT) if is_soon else guards.heat // 2, self.uses
-        return profile if guards.heat >= HOT and (self.credit > 0 or guards.calm >= CALM) else None
+        is_affordable = profile is None or profile.guards is None or profile.guards.is_calm or self.credit > 0
+        return profile if is_affordable else None
 
-    cdef Profile profile_for_typing(self, Usage usage):
+    cdef Profile judge_for_typing(self, Usage usage):
         """Judges the statement at once, since a profile can keep its targets and so save a round trip."""
         if not self.capacity or self.credit <= 0 or (usage.misses and usage.uses < usage.judge_at_use):
             return None
@@ -144,7 +147,7 @@ cdef class Knowledge:
         guard_leave(&self.guard)
         return earlier
 
-    cdef dict gather(self, Usage usage, mentions):
+    cdef object gather(self, Usage usage):
         cdef Profile refuted
         while self.refuted:
             try:
@@ -152,7 +155,7 @@ cdef class Knowledge:
             except IndexError:  # another thread has taken it
                 break
             self.catalog.drop(refuted.path, refuted.facts)
-        return self.catalog.gather(usage.path, mentions, sorted(usage.oids), usage.attributes)
+        return known_reach(self.catalog, usage.path, usage.statement.mentions(), sorted(usage.oids), usage.attributes)
 
     cdef Profile judge(self, Usage usage, Profile earlier):
         """Makes a profile from the statement's facts; None if some are missing, or it cannot be guarded.
@@ -161,13 +164,13 @@ cdef class Knowledge:
         """
         cdef unsigned long refusals = self.refusals
         cdef Profile profile = None
-        mentions = usage.statement.mentions()
-        cdef dict facts = self.gather(usage, mentions)
-        cdef list missing = [name for name in facts if facts[name] is None]
-        verdict = None if missing else verdicts.judge(mentions, facts)
+        reach = self.gather(usage)
+        cdef dict facts = reach.found
+        verdict = None if reach.missing else verdicts.judge(reach)
         if verdict is None:
             # Facts about an attribute (f in t.f) serve no other statement, so asking only for those waits one more use.
-            usage.ask_at_use = ASK_AT_USE + all([name.kind == "attribute" for name in missing]) if missing else 0
+            is_own = all([name.kind == "attribute" for name in reach.missing])
+            usage.ask_at_use = 0 if not reach.missing else ASK_AT_USE + 1 if is_own else 1 if self.is_eager else ASK_AT_USE
             usage.judge_at_use = usage.uses + min(usage.uses, 256UL)
             return None
         if earlier is not None and earlier.verdict == verdict and now() < earlier.expires_at:
@@ -186,11 +189,12 @@ cdef class Knowledge:
         profile.can_be_kept = verdict.can_be_kept and usage.statement.why_not_kept is None
         profile.is_plain, profile.is_plain_read, profile.draws = verdict.is_plain, verdict.is_plain_read, verdict.draws
         profile.is_portable = verdict.is_portable and usage.statement.why_not_kept is None  # 'now' is not portable
-        profile.runs_users_code = verdict.runs_users_code
+        profile.harm, profile.doubt, profile.has_bodies = verdict.harm, verdict.doubt, verdict.has_bodies
+        profile.changes = self.catalog.changes
         profile.types = self.catalog.types(self.first_types, facts.values()) if facts else None
         profile.typings, profile.made_at, profile.saving = {}, now(), HIT_EARNS
         profile.expires_at = min([each.expires_at for each in facts.values()], default=now() + name_facts.LIFETIME)
-        if self.is_pooled:
+        if self.shares_names:
             # A pooler shares a statement among all clients that send its text, and keeps it as it was first parsed. So
             # we append a salt: the number of times that the statement has been found stale, and a digest of its guard
             # and of the current period of LIFETIME seconds.
@@ -199,33 +203,31 @@ cdef class Knowledge:
             profile.sql += b"%s %s" % (salt, short_digest(repr((verdict.guards, period)).encode()))
         if verdict.guards is not None:
             profile.guards = self.all_guards.setdefault((verdict.guards, salt), Guards(verdict.guards, salt))
-            profile.guards.heat = max(profile.guards.heat, min(usage.uses, <unsigned long>HOT) - 1)
-            profile.guards.used_at = self.uses
-            profile.saving *= max(1, min(4, len(verdict.guards.locks))) ** 2
-            if usage.planning is not None and verdict.guards.locks and (usage.statement.params or verdict.readers):
+            profile.saving *= max(1, min(4, verdict.tables)) ** 2
+            if usage.planning is not None and verdict.tables and (usage.statement.params or verdict.readers):
                 profile.planning = usage.planning
-                profile.planning.renew(verdict.readers, len(verdict.guards.locks), self.is_pooled)
+                profile.planning.renew(verdict.readers, verdict.tables, self.shares_names)
         weight = 256 * len(facts) + (0 if verdict.guards is None else 2 * len(verdict.guards.tables))
         usage.weight = usage.statement.weight() + weight
         self.grow(weight)
         return profile
 
-    cdef Question question_if_due(self, Usage usage):
-        return self.question_for(usage, False) if 0 < usage.ask_at_use <= usage.uses else None
+    cdef Question take_question_if_due(self, Usage usage):
+        return self.take_question(usage, False) if 0 < usage.ask_at_use <= usage.uses else None
 
-    cdef Question question_for(self, Usage usage, bint asks_all):
+    cdef Question take_question(self, Usage usage, bint asks_all):
         """A question about the statement's names; None if no facts are missing, or the budget does not allow it."""
         if self.credit <= 0 or not self.capacity or not usage.statement.can_be_guarded:
             return None
         if asks_all and usage.misses and usage.uses < usage.judge_at_use:
             return None
-        cdef dict facts = self.gather(usage, usage.statement.mentions())
-        cdef list names = [name for name in facts if facts[name] is None]
+        reach = self.gather(usage)
+        cdef list names = reach.missing
         usage.ask_at_use, usage.judge_at_use = 0, usage.uses + (8 if names else 0)  # unless the answer comes first
         if not names:
             return None
         self.credit -= QUESTION_COST
-        return Question(self.catalog, list(facts) if asks_all else names)
+        return Question(self.catalog, [*reach.found, *names] if asks_all else names)
 
     cdef int adopt(self, Usage usage, Question question) except -1:
         """Keeps the facts that a question has brought. The server must have parsed the statement since it answered."""
@@ -238,8 +240,6 @@ cdef class Knowledge:
         if len(profile.typings) >= MOST_TYPINGS:
             profile.typings.clear()
         profile.typings[kinds] = targets
-        if profile.guards is not None:  # the guard is worth sending at once, as the targets save a round trip
-            profile.guards.heat = max(profile.guards.heat, HOT)
         usage.weight += 128 + 9 * len(kinds)
         return self.grow(128 + 9 * len(kinds))
 

@@ -30,7 +30,7 @@ cdef class PlanQuestion:
         cdef Py_ssize_t i
         cdef bytes kept = b""
         if self.entry is not None and self.entry.name is not None:
-            kept = b"?" if session.cache.is_pooled else self.entry.name  # a pooler has its own name for it
+            kept = b"?" if session.cache.shares_names else self.entry.name  # a pooler has its own name for it
         cdef bytes name = session.cache.command(wire, BEFORE_PLANNER, GUARD)
         if self.params is not None:
             wire.load(self.params, 0)
@@ -66,11 +66,11 @@ cdef class Planning:
     def __cinit__(self):
         self.readers, self.pause = frozenset(), 1.0
 
-    cdef void renew(self, frozenset readers, Py_ssize_t tables, bint is_pooled) noexcept:
+    cdef void renew(self, frozenset readers, Py_ssize_t tables, bint shares_names) noexcept:
         """Follows a new profile, under which the statement is parsed again."""
         self.readers, self.price = readers, PRICE_OF_ASKING * tables
         # A pooler's backend counts other clients' runs too. The first run's settings fix a plan without parameters.
-        self.trusted_runs = 0 if is_pooled else 1 if readers else CUSTOM_RUNS
+        self.trusted_runs = 0 if shares_names else 1 if readers else CUSTOM_RUNS
         self.ask_at = INFINITY if self.is_proven else 0
         self.swap_suspect(None)
 
@@ -92,7 +92,7 @@ cdef class Planning:
         is_soon_needed = usage.uses >= ASK_PLANNER_AT_USE or self.trusted_runs <= 2
         return self.ask_at != INFINITY and is_soon_needed and now() >= self.ask_at
 
-    cdef PlanQuestion question_for(self, Request request):
+    cdef PlanQuestion take_question(self, Request request):
         """A question with the request's own values. If it gets no answer, another is due after a pause."""
         self.ask_at, self.pause = now() + self.pause, 2 * self.pause
         cdef PlanQuestion question = PlanQuestion(request.statement.sql, request.params, request.params.width)
@@ -161,15 +161,17 @@ cdef bint can_ask_planner(Session session, Request request) noexcept:
     return session.plpgsql_is_public or (has_own_role and session.has_plpgsql)
 
 
-cdef PlanQuestion plan_question_for(Session session, Request request, Planning planning, Entry entry):
+cdef PlanQuestion take_plan_question(Session session, Request request, Planning planning, Entry entry):
     """The question that should ride with a run of a statement that is, or is about to be, prepared; or None."""
     cdef Knowledge knowledge = session.facts.knowledge
     if (planning.ask_at == INFINITY and not planning.has_suspect) or not can_ask_planner(session, request):
         return None
-    if planning.is_due(request.usage) and knowledge.credit > 0:
-        knowledge.credit -= PLANNER_COST
-        return planning.question_for(request)
-    return planning.take_suspect(entry)
+    if planning.is_due(request.usage) and knowledge.can_afford_preparing():
+        if entry.name is not None or session.cache.is_worth_a_name(entry):
+            knowledge.earn(-PLANNER_COST)
+            return planning.take_question(request)
+    # The planner would run the statement's functions under the suspect's settings, and their plans could keep those.
+    return None if request.profile.harm == UNKNOWN_HARM and session.residue.is_wary() else planning.take_suspect(entry)
 
 
 cdef bint must_replan(Request request) noexcept:
@@ -178,9 +180,9 @@ cdef bint must_replan(Request request) noexcept:
     return planning is not None and not planning.is_safe
 
 
-cdef PlanQuestion question_before_batch(Session session, Request request):
+cdef PlanQuestion take_question_for_batch(Session session, Request request):
     """A question that is worth a round trip of its own, to spare a long batch the planning of each row; or None."""
     if request.params.rows <= 20 * CUSTOM_RUNS or not must_replan(request) or not can_ask_planner(session, request):
         return None
     cdef Planning planning = request.usage.planning
-    return planning.question_for(request) if now() >= planning.ask_at and not planning.is_unsafe else None
+    return planning.take_question(request) if now() >= planning.ask_at and not planning.is_unsafe else None

@@ -26,7 +26,7 @@ cdef class Shelf:
         self.most_bytes = max(SHELF_BYTES, capacity * BYTES_FOR_EACH)
         self.entries, self.named = {}, set()
 
-    cdef Entry find(self, bytes sql, bytes types):
+    cdef Entry note_use(self, bytes sql, bytes types):
         key = (sql, types) if types else sql
         cdef Entry entry = self.entries.get(key)
         if entry is None:
@@ -54,21 +54,21 @@ cdef class Shelf:
             return entry.used_before != 0
         return bool(self.named) and entry.used_before > self.least_recently_used().used_at
 
-    cdef bint name(self, Entry entry, bint must_keep) except -1:
-        """Gives the entry a name to be prepared under, and evicts others to make room. False if there is none.
-
-        `must_keep` says that the server cannot be told to drop evicted statements now, so only so many may pile up.
-        """
+    cdef bint can_name(self, Entry entry, bint must_keep) noexcept:
+        """`must_keep` says that the server cannot be told to drop evicted statements now, so only so many may pile up."""
         if not self.capacity or entry.weight > self.most_bytes:
             return False
+        may_evict = not must_keep or len(self.evicted) < min(self.capacity, self.most_bytes // max(1, entry.weight))
+        return may_evict or self.has_room(entry)
+
+    cdef int name(self, Entry entry) except -1:
+        """Gives the entry a name to be prepared under, and evicts others to make room."""
         while not self.has_room(entry):
-            if must_keep and len(self.evicted) >= min(self.capacity, self.most_bytes // entry.weight):
-                return False
             self.evict(self.least_recently_used())
         entry.name, entry.stamps = b"%s%d" % (self.prefix, self.clock), [b""]
         self.named.add(entry)
         self.named_bytes += entry.weight
-        return True
+        return 0
 
     cdef Entry least_recently_used(self):
         cdef Entry entry, oldest = None
@@ -93,92 +93,73 @@ cdef class Shelf:
 
 @cython.final
 cdef class StatementCache:
-    def __cinit__(self, Knowledge knowledge, Py_ssize_t capacity, bint is_pooled=False):
-        self.knowledge, self.is_pooled = knowledge, is_pooled
-        self.can_evict = not is_pooled or can_close_statements()
+    def __cinit__(self, Knowledge knowledge, Py_ssize_t capacity, bint shares_names):
+        self.knowledge, self.shares_names = knowledge, shares_names
+        self.can_evict = not shares_names or can_close_statements()
         self.evicted, self.covered = [], set()
         self.statements = Shelf(b"pqpool_", capacity, self.evicted)
-        self.helpers = Shelf(b"pqpool_helper_", capacity and 3 * capacity + 8, self.evicted)
+        self.helpers = Shelf(b"pqpool_helper_", capacity and 4 * capacity + 16, self.evicted)
 
-    cdef int choose_name(self, Request request, Profile profile, Session session) except -1:
-        cdef Execution execution = request.execution
-        execution.types, execution.name = session.wire.loaded_types(), b""
-        cdef Entry entry = self.statements.find(
-            request.statement.sql if request.usage is None else request.usage.sql, execution.types
+    cdef Entry note_use(self, Request request, bytes types):
+        """Returns the statement's entry. It loses a name that the request's profile no longer stands behind."""
+        cdef Profile profile = request.profile
+        cdef Entry entry = self.statements.note_use(
+            request.statement.sql if request.usage is None else request.usage.sql, types
         )
-        execution.entry = entry
-        if profile is None or not profile.can_be_kept or request.caching != KEEPS:
+        if entry.name is not None and profile is not None and request.caching == KEEPS:
+            if entry.profile is not profile or (profile.planning is not None and profile.planning.is_unsafe):
+                self.statements.evict(entry)
+        return entry
+
+    cdef bint must_keep(self, Execution execution) noexcept:
+        return execution.scope == LATER or not self.can_evict
+
+    cdef bint is_worth_a_name(self, Entry entry) except -1:
+        return self.knowledge.can_afford_preparing() and self.statements.is_earned(entry)
+
+    cdef int note_naming(self, Request request, Naming naming) except -1:
+        cdef Entry entry = request.execution.entry
+        if naming == UNNAMED:
             return 0
-        cdef Planning planning = profile.planning
-        if entry.name is not None and (entry.profile is not profile or (planning is not None and planning.is_unsafe)):
-            self.statements.evict(entry)
-        if entry.name is None and (self.knowledge.credit <= 0 or not self.statements.is_earned(entry)):
-            return 0
-        if planning is not None:
-            execution.plan_question = plan_question_for(session, request, planning, entry)
-            if not planning.allows(request, session):
-                return 0
-            planning.note_named(request)
-        if entry.name is not None:
-            execution.naming = CACHED
-            # Binary is safe only now: were the columns to change, the server would refuse to run it.
-            execution.binary = entry.columns is not None and entry.columns.all_binary and request.decoders is None
-            execution.promised = None if self.is_pooled else entry.columns  # a pooler may parse it anew
-            self.knowledge.earn(profile.saving)
-            if planning is not None and not planning.is_fixed and request.shape == ONCE:
-                execution.sent_at, execution.params, execution.settings = now(), request.params, session.borrow_settings
-        elif self.statements.name(entry, execution.scope == LATER or not self.can_evict):
-            execution.naming, entry.profile, entry.columns = NEWLY_NAMED, profile, None
-            self.knowledge.credit -= PREPARE_COST
-        execution.name = entry.name or b""
+        if request.profile.planning is not None:
+            request.profile.planning.note_named(request)
+        self.knowledge.earn(request.profile.saving if naming == CACHED else -PREPARE_COST)
+        if naming == NEWLY_NAMED:
+            self.statements.name(entry)
+            entry.profile, entry.columns = request.profile, None
         return 0
 
-    cdef Check choose_check(self, Execution execution) except? NO_CHECK:
-        """Decides how much has to be checked in front of an execution.
+    cdef bint is_covered(self, Execution execution, checked) except -1:
+        """Whether an earlier check in the execution's transaction still holds."""
+        return (execution.scope >= BEHIND_OPENING or execution.follows == TWINNED) and checked in self.covered
 
-        It leaves out what an earlier check covers. A check lasts while its locks are held and only plain statements
-        run. But the locks do not keep out every change that could make a statement run a user's code, such as a new
-        child table. So a statement that skips the reset as plain is checked again, unless it is a read that has only
-        just run.
-        """
+    cdef int note_checks(self, Execution execution) except -1:
         cdef Profile profile = execution.profile
-        cdef Guards guards = None if profile is None else profile.guards
-        cdef set covered = self.covered
-        cdef bint has_casts = guards is not None and guards.casts in covered
-        if execution.scope < BEHIND_OPENING and execution.follows != TWINNED:
-            has_casts &= execution.follows >= SHARED_SYNC  # calls that share a Sync were all made before the first ran
-            covered.clear()
-        cdef Check check = NO_CHECK
-        cdef bint is_repeat = execution.entry is self.latest and execution.naming == CACHED
-        is_repeat &= execution.effect == NO_EFFECT
-        cdef bint is_due = guards is not None and (guards.can_be_hidden or execution.skips_reset and not is_repeat)
+        cdef bint begins_afresh = execution.scope < BEHIND_OPENING and execution.follows != TWINNED
+        cdef bint is_plain = profile is not None and profile.is_plain and execution.effect != DESCRIBES
         self.latest = execution.entry
-        if guards is not None and (guards not in covered or (is_due and execution.follows != TWINNED)):
-            check = CHECK_TABLES if has_casts else CHECK_ALL
-        elif guards is not None and execution.entry not in covered:
-            check = CHECK_RESULT
-        if profile is None or not profile.is_plain or execution.effect == DESCRIBES:
-            covered.clear()
-        elif guards is not None and (execution.scope != AUTOCOMMIT or execution.link != LAST):
-            covered.add(guards)
-            covered.add(guards.casts)
+        if begins_afresh or not is_plain:
+            self.covered.clear()
+        if is_plain and profile.guards is not None and (execution.scope != AUTOCOMMIT or execution.link != LAST):
+            self.covered.add(profile.guards)
+            self.covered.add(profile.guards.casts)
             if execution.naming != UNNAMED:
-                covered.add(execution.entry)
-        execution.check = check
-        return check
+                self.covered.add(execution.entry)
+        return 0
 
     cdef int queue_guard(self, Wire wire, Execution execution) except -1:
         cdef Guards guards = execution.profile.guards
         cdef bint has_casts = execution.check == CHECK_ALL
         cdef Entry entry = self.helper(wire, guards.sql[has_casts], GUARD)
-        execution.stamps = guards.stamps[has_casts] if self.is_pooled or entry.name is None else entry.stamps
+        execution.note_stamps(guards.stamps[has_casts] if self.shares_names or entry.name is None else entry.stamps)
         return wire.queue_with_value(entry.name, guards.sql[has_casts], execution.stamps[0], GUARD, STAMP)
 
     cdef Entry helper(self, Wire wire, bytes sql, Role role):
         """The entry for one of our own statements, which stays prepared if there is room. Queues its Parse if due."""
         cdef Execution execution = <Execution>wire.tail
-        cdef Entry entry = self.helpers.find(sql, b"")
-        if entry.name is None and self.helpers.name(entry, execution.scope == LATER or not self.can_evict):
+        cdef Entry entry = self.helpers.note_use(sql, b"")
+        if entry.name is None and self.helpers.can_name(entry, self.must_keep(execution)):
+            self.helpers.name(entry)
             wire.queue_parse(entry.name, sql, role)
             execution.note_parse(entry)
         return entry
@@ -189,15 +170,15 @@ cdef class StatementCache:
         Such a text has no salt (see `Knowledge.new_profile`), so a pooler that lost the statement could not be made to
         parse it again.
         """
-        return None if self.is_pooled else self.helper(wire, sql, role).name
+        return None if self.shares_names else self.helper(wire, sql, role).name
 
     cdef int note_unparsed(self, Entry entry, bytes name) except -1:
         """Takes `name` back from the entry, because the Parse that was to prepare it failed or was skipped."""
-        if entry.name is name and self.is_pooled:  # a pooler remembers the name even so, and has to be told to drop it
+        if entry.name is name and self.shares_names:  # a pooler remembers the name even so, until told to drop it
             return self.statements.evict(entry) + self.helpers.evict(entry)
         if entry.name is name:
             return self.statements.unname(entry) + self.helpers.unname(entry)
-        if name in self.evicted and not self.is_pooled:  # it has been evicted meanwhile
+        if name in self.evicted and not self.shares_names:  # it has been evicted meanwhile
             self.evicted.remove(name)
         return 0
 

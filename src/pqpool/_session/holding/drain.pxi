@@ -1,7 +1,7 @@
 # A drain deals with a statement whose caller has stopped waiting.
 #
 # On a thread of its own, the drain stops the statement, and then makes sure that no later call can commit its work.
-# Nobody else touches the wire until the session has seen that the drain is over (`Session.is_draining`).
+# Nobody else touches the wire until the session has seen that the drain is over (`Session.reap_drain`).
 
 DRAIN_TRANSITIONS = {
     DRAIN_NEW: (DRAIN_RUNNING, DRAIN_OVER),

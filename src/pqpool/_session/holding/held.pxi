@@ -47,7 +47,9 @@ cdef bint is_outside(Execution execution) except -1:
 
 
 cdef class HeldSession(Session):
+    cdef bint keeps_names  # the pooler keeps each client's prepared statements
     cdef bint is_claimed, has_hold, script_began_in_hold
+    cdef bint has_deallocated  # what other clients' PREPARE has left on the claimed backend
     cdef bint is_lifted  # the server's transaction timeouts are turned off for the hold
     cdef bint is_plain_hold  # the hold follows a plain statement in autocommit, so it has the default isolation
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
@@ -64,7 +66,9 @@ cdef class HeldSession(Session):
         self.in_force = self.plan.settings
         self.all_lifts = encoded(self.plan.all_lifts)
         self.restores_for_session = not self.plan.can_restore_locally
-        self.facts.cannot_share |= self.restores_for_session or not self.plan.keeps_names
+        self.keeps_names = self.plan.keeps_names
+        if self.restores_for_session or not self.keeps_names:
+            self.facts.note_unshareable()
         self.lose_prepared()
         return try_reset(self, deadline) if self.reset is not None and not self.facts.reset_works else 0
 
@@ -72,7 +76,7 @@ cdef class HeldSession(Session):
         if self.plan.steps:  # the reset gets new names, as a pooler hangs up on a Parse of a name that it knows
             self.resets_made += 1
             prefix = b"pqpool_%d_" % self.resets_made if self.plan.keeps_names else None
-            self.reset = Reset(self.plan, self.facts, (), prefix, True)
+            self.reset = Reset(self.plan, (), prefix)
         return self.cache.forget_all()
 
     cdef Status status(self) noexcept:
@@ -84,9 +88,6 @@ cdef class HeldSession(Session):
     # What goes in front of a statement
 
     cdef int queue_entry(self, Request request) except -1:
-        for command in request.execution.setup or ():
-            self.facts.hidden_prepares |= (<Request>command).statement.prepares
-        self.facts.hidden_prepares |= request.statement.prepares  # another client may have left that name
         # AND CHAIN keeps the isolation level and the like, which only plain statements are sure to have left alone.
         self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request)
         self.chains &= request.execution.link == LAST
@@ -94,7 +95,7 @@ cdef class HeldSession(Session):
         if self.chains or request.takes_over_hold:
             self.end_hold()
         elif self.is_claimed:
-            for sql in self.way_back(request):
+            for sql in self.return_to_backend(request):
                 self.wire.queue_sql(sql, LEADING if sql is ROLL_BACK[0] else CLEANING)
         elif request.execution.follows != TWINNED:
             self.queue_claim(request)
@@ -112,7 +113,10 @@ cdef class HeldSession(Session):
             is_all = request.last and self.may_share_sync(request)  # even if it fails, and is sent again
             self.mark = None if is_final or is_all else secrets.token_hex(8)
             marking = None if self.mark is None else plans.marking(self.mark).encode()
-            self.reset.queue(wire, self.facts.hidden_prepares, False, True, marking)
+            self.has_deallocated = self.facts.uses_prepare or self.residue.standing_chores & DEALLOCATE
+            # Another pool may have left plans of functions that are newer than our survey.
+            chores = DEALLOCATE * self.has_deallocated | LOOK * (not is_final)
+            self.reset.queue(wire, chores, False, True, marking)
         elif not is_final:
             wire.queue_sql(b"begin", CLEANING)
             if self.reset is not None and self.reset.stash is not None:
@@ -133,10 +137,10 @@ cdef class HeldSession(Session):
             return True
         return not self.restores_for_session and self.state != SESSION_DIRTY
 
-    cdef list way_back(self, Request request):
+    cdef list return_to_backend(self, Request request):
         """The statements that end the hold; or, if the backend was let go, that check that we have the same one."""
         if self.has_hold:
-            return self.way_out_of_hold()
+            return self.leave_hold()
         if request.execution.scope == LATER or self.wire.calls != (request.shape != SIMPLE):
             return []
         taken = self.in_force
@@ -144,7 +148,7 @@ cdef class HeldSession(Session):
             taken = taken | self.borrow_settings.by_name
         return [b"begin", plans.mark_check(self.mark, self.wipes(), taken).encode(), b"commit"]
 
-    cdef list way_out_of_hold(self):
+    cdef list leave_hold(self):
         self.end_hold()
         if self.mark is not None or not self.wipes():
             return [ROLL_BACK[0]]
@@ -187,28 +191,27 @@ cdef class HeldSession(Session):
         cdef Wire wire = self.wire
         cdef Execution execution = request.execution
         cdef Statement statement = request.statement
-        cdef bint is_wrapped = self.is_wrapped(request), has_drawn = self.drawn != BY_NOBODY
-        cdef bint has_state = has_drawn or self.state == SESSION_DIRTY
+        cdef bint is_wrapped = self.is_wrapped(request), has_drawn = self.has_drawn
+        cdef bint leaves_state = has_drawn or self.state == SESSION_DIRTY
         cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
-        if lets_go and (self.reset is None or not has_state):
-            execution.sequel = LETS_GO
+        if lets_go and (self.reset is None or not leaves_state):
+            execution.end_with(LETS_GO)
             if is_wrapped:
                 wire.queue_sql(b"commit", TRAILING)
-            if has_state:
+            if leaves_state:
                 add_reset(self, execution, False)
             return wire.seal()
         if not self.is_claimed:
             wire.seal()
             return self.let_go_behind(False) if has_drawn else 0
-        for sql in self.way_to_hold(request, is_wrapped):
+        for sql in self.end_in_hold(request, is_wrapped):
             wire.queue_sql(sql, TRAILING)
-        execution.is_backed_up = (has_state or self.has_written) and (
-            is_outside(execution) or request.ends_block or bool(IS_SOUND_COMMIT(statement.without_literals))
-        )
+        may_end_outside = is_outside(execution) or request.ends_block or IS_SOUND_COMMIT(statement.without_literals)
+        execution.end_with(execution.sequel, (leaves_state or self.has_written) and bool(may_end_outside))
         if not execution.is_backed_up:
             for sql in self.lifts_due() if execution.sequel == HOLDS else ():
                 wire.queue_sql(sql, TRAILING)
-            if execution.sequel != HOLDS and not self.cache.is_pooled:
+            if execution.sequel != HOLDS and not self.keeps_names:
                 steer_to_primary(wire)
             return wire.seal()
         wire.seal()
@@ -234,7 +237,7 @@ cdef class HeldSession(Session):
             self.expect(IN_TRANSACTION)
         return self.wire.seal()
 
-    cdef tuple way_to_hold(self, Request request, bint is_wrapped):
+    cdef tuple end_in_hold(self, Request request, bint is_wrapped):
         cdef Execution execution = request.execution
         cdef Statement statement = request.statement
         cdef tuple refill = ()
@@ -244,7 +247,7 @@ cdef class HeldSession(Session):
             refill = (plans.refill(self.plan.settings).encode(),)
         if not (is_outside(execution) or statement.ends_transaction):
             return refill
-        execution.sequel = HOLDS
+        execution.end_with(HOLDS)
         if request.shape == SIMPLE:
             return refill
         if statement.ends_transaction and not refill:
@@ -256,9 +259,9 @@ cdef class HeldSession(Session):
         cdef Execution execution = request.execution
         cdef bint is_wrapped = execution.scope == AUTOCOMMIT  # several statements are one transaction anyway
         self.script_began_in_hold = self.has_hold
-        cdef list in_front = self.way_back(request) + [b"begin"] * is_wrapped
-        self.facts.hidden_prepares |= request.statement.prepares
-        return self.wire.send_script(execution, in_front, request.statement, self.way_to_hold(request, is_wrapped))
+        cdef list in_front = self.return_to_backend(request) + [b"begin"] * is_wrapped
+        in_front += in_front_of_script(self, request)
+        return self.wire.send_script(execution, in_front, request.statement, self.end_in_hold(request, is_wrapped))
 
     cdef int learn(self, SessionExchange finished) except -1:
         cdef Execution execution = finished if type(finished) is Execution else None
@@ -288,7 +291,7 @@ cdef class HeldSession(Session):
 
     # Between statements
 
-    cdef tuple ending(self, tuple statements):
+    cdef tuple end_transaction_with(self, tuple statements):
         if not self.is_claimed or statements not in (ROLL_BACK, (b"commit",)):
             return statements
         self.has_hold, self.is_lifted, self.is_plain_hold = True, True, False
@@ -310,16 +313,13 @@ cdef class HeldSession(Session):
     cdef int lift_hold(self) except -1:
         if not self.has_hold:
             return 0
-        self.queue_rollback(tuple(self.way_out_of_hold()))
+        self.queue_rollback(tuple(self.leave_hold()))
         return self.wire.flush()
 
     cdef bint leave_backend(self) noexcept:
         cdef bint is_open = self.has_hold or self.in_transaction()
         self.is_claimed = self.has_hold = False
         return is_open
-
-    cdef bint can_keep_sequences(self) noexcept:
-        return False  # the pooler's other clients would see them in currval and lastval
 
     cdef bint can_fail_outside_a_block(self) noexcept:
         return False
@@ -339,8 +339,11 @@ cdef class HeldSession(Session):
         """
         if self.is_claimed:
             return True
-        return self.cache.is_pooled and now() - self.stay_began < max(LONGEST_STAY, 10 * self.wire.round_trip)
+        return self.keeps_names and now() - self.stay_began < max(LONGEST_STAY, 10 * self.wire.round_trip)
 
-    cdef str free_names(self, frozenset names):
-        self.facts.hidden_prepares = True  # so each claim frees them
-        return self.plan.deallocate(names) if self.is_claimed else None
+    cdef bint may_have_leftovers(self) noexcept:
+        return self.wipes() and not (self.has_deallocated if self.is_claimed else self.facts.uses_prepare)
+
+    cdef void note_deallocated(self) noexcept:
+        self.facts.note_prepare()  # so that each later claim does it
+        self.has_deallocated = True

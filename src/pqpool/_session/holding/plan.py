@@ -7,7 +7,9 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pqpool._catalog.survey import DISCARD_PLANS, Survey
 from pqpool._quoting import qualified, quote_literal
+from pqpool._sql.sql import statement_for
 from pqpool._wire.wire import WATCH_INTERVAL
 
 # If the default is serializable and deferrable, a bare BEGIN would make the reset wait for other sessions' writers.
@@ -65,7 +67,10 @@ class Plan:
     setup: Sequence[str] = ()
     styles: Mapping[str, str] = field(default_factory=dict)  # needed to read text results; set after `setup`
     sets_watch: bool = False
+    plpgsql_is_public: bool = False
+    survey: Survey | None = None  # of the functions; None for a connection that is not wiped after each borrow
     # Behind a pooler
+    is_behind_pooler: bool = False
     keeps_names: bool = False  # the pooler keeps each client's prepared statements
     lifts: Sequence[str] = ()  # turn off, for a transaction of ours, the timeouts that are meant for the borrower's
     all_lifts: Sequence[str] = ()  # the same, including the timeouts that were not set at connecting
@@ -75,7 +80,9 @@ class Plan:
 
     @property
     def restore(self) -> list[str]:
-        return [*set_all(self.settings), *self.setup, *set_all(self.styles)]
+        is_in_doubt = self.survey and self.survey.has_doubtful and any(statement_for(it).runs_code for it in self.setup)
+        discards = [DISCARD_PLANS[self.has_plpgsql]] if is_in_doubt else []  # or `setup` could get a borrower's values
+        return [*discards, *set_all(self.settings), *self.setup, *set_all(self.styles)]
 
     @property
     def can_restore_locally(self) -> bool:
@@ -118,11 +125,9 @@ class Plan:
         """Whether all session state goes."""
         return UNLOCK in self.steps
 
-    def deallocate(self, names: Iterable[str] = ()) -> str:
-        """Drops what SQL's PREPARE has made: all of it, or those names."""
-        listed = ", ".join(map(quote_literal, names))
-        source = f"{LEFTOVERS} and name in ({listed})" if listed else LEFTOVERS
-        return (DEALLOCATE if self.has_plpgsql else FAIL_ON_LEFTOVERS).format(source)
+    def deallocate(self) -> str:
+        """Drops what SQL's PREPARE has made."""
+        return (DEALLOCATE if self.has_plpgsql else FAIL_ON_LEFTOVERS).format(LEFTOVERS)
 
 
 def seeded(steps: Iterable[str]) -> list[str]:
@@ -144,6 +149,11 @@ def as_json(names: Iterable[str]) -> str:
 def role_last(names: Iterable[str]) -> list[str]:
     """The names in the order to set them in. The role comes last, as it may have no right to set the others."""
     return sorted(names, key=lambda name: {"session_authorization": 1, "role": 2}.get(name.lower(), 0))
+
+
+def switch_to(settings: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The names and values to set, in order, on a session that may have another role now."""
+    return [("role", "none")] * ("role" in settings) + [(name, settings[name]) for name in role_last(settings)]
 
 
 def unset_all(names: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ cdef class SingleUseSession(Session):
     cdef bint was_dirty
 
     cdef int open(self, double deadline) except -1:
-        self.facts.reset_works = True
+        self.facts.note_reset_works()
         return 0
 
     cdef int move(self, SessionState to) except -1:

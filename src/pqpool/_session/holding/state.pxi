@@ -8,29 +8,20 @@ SESSION_TRANSITIONS = {
 }
 cdef bytes SESSION_MOVES = moves_of(SESSION_TRANSITIONS)
 cdef double AT_ONCE = 0.001
+cdef str FUNCTIONS_CHANGED = survey.CHANGED
 cdef double OWN_DEADLINE = 5.0  # for the answer to an exchange of ours, on an idle connection
 
 
-@cython.final
-cdef class PoolFacts:
-    """What one connection learns on behalf of all in its pool."""
-
-    def __cinit__(self):
-        self.knowledge = Knowledge()
-        self.others_settings = {}
-        self.isolation_differed_at = -INFINITY
-
-
 cdef class Session:
-    def __init__(self, Wire wire, PoolFacts facts, plan, Types types, writable, double deadline):
+    def __init__(self, Wire wire, PoolFacts facts, plan, Types types, writable, is_standby, double deadline):
         """Blocks. The session is whole and clean when this returns."""
         self.wire, self.facts, self.plan = wire, facts, plan
         self.types = self.first_types = types
         self.cache = StatementCache(facts.knowledge, facts.knowledge.capacity, plan.keeps_names)
-        self.leftovers = Leftovers(facts)
+        self.residue = Residue(plan)
         self.born, self.read_committed_at = now(), -INFINITY
-        self.born_writable = writable
-        self.has_plpgsql, self.plpgsql_is_public = plan.has_plpgsql, facts.plpgsql_is_public
+        self.born_writable, self.is_standby = writable, is_standby
+        self.has_plpgsql, self.plpgsql_is_public = plan.has_plpgsql, plan.plpgsql_is_public
         self.open(deadline)
 
     # How the session keeps its backend. A direct connection has one for life. held.pxi and unheld.pxi override these
@@ -40,7 +31,7 @@ cdef class Session:
         """Builds the session's reset, and prepares it at the server."""
         if not self.plan.steps:
             return 0
-        self.reset = Reset(self.plan, self.facts, self.plan.restore if self.plan.wipes else (), b"pqpool_")
+        self.reset = Reset(self.plan, self.plan.restore if self.plan.wipes else (), b"pqpool_")
         return try_reset(self, deadline)
 
     cdef int queue_entry(self, Request request) except -1:
@@ -67,11 +58,15 @@ cdef class Session:
         `busy` says that other borrowers are active.
         """
         kind = request.statement.kind
-        if not request.last or self.reset is None or self.state != SESSION_DIRTY or (kind != QUERY and kind != COMMIT):
+        if not request.last or self.reset is None or (kind != QUERY and kind != COMMIT):
+            return self.wire.seal()
+        if self.state != SESSION_DIRTY:
+            if self.has_drawn:
+                queue_forgetting(self, request.execution)
             return self.wire.seal()
         # Under one Sync the reset costs each side one write less. But the caller then gets both answers together,
         # so it is only for a reset that is sure to be quick.
-        if not busy or self.has_temp or self.reset.restore or must_deallocate(self):
+        if not busy or self.has_temp or self.reset.restore or self.residue.chores & DEALLOCATE:
             self.wire.seal()
             return queue_reset(self, False)
         if kind != COMMIT or request.execution.scope != LATER:
@@ -81,11 +76,7 @@ cdef class Session:
         return self.wire.seal()
 
     cdef int send_script(self, Request request) except -1:
-        return self.wire.send_script(request.execution, [], request.statement, ())
-
-    cdef bint can_keep_sequences(self) noexcept:
-        """Whether a plain write's currval and lastval may stay on the backend, until a borrower could read them."""
-        return True
+        return self.wire.send_script(request.execution, in_front_of_script(self, request), request.statement, ())
 
     cdef bint can_fail_outside_a_block(self) noexcept:
         """Whether the session keeps its backend when a command fails outside a transaction block."""
@@ -107,7 +98,7 @@ cdef class Session:
         """Whether the next borrower may send while answers are due, which keeps a pooler from taking the backend."""
         return True
 
-    cdef tuple ending(self, tuple statements):
+    cdef tuple end_transaction_with(self, tuple statements):
         """What to send in place of our `statements`, which may end the borrower's transaction but not the borrow."""
         return statements
 
@@ -135,9 +126,12 @@ cdef class Session:
         """Ends any transaction of ours before a wait for notifications, which come only outside transactions."""
         return 0
 
-    cdef str free_names(self, frozenset names):
-        """Makes sure that no leftover has one of these names. Returns the SQL to run for that, or None."""
-        return self.plan.deallocate(names)
+    cdef bint may_have_leftovers(self) noexcept:
+        """Whether other clients may have left statements under the names that a borrower's PREPARE wants."""
+        return False
+
+    cdef void note_deallocated(self) noexcept:
+        pass
 
     # State
 
@@ -180,7 +174,9 @@ cdef class Session:
             return "lost"
         if self.wire.calls or self.wire.open_cancels or not self.wire.is_ready():
             return "cancelled"
-        return "reset_failed" if self.state == SESSION_TAINTED else None
+        if self.state != SESSION_TAINTED:
+            return None
+        return "functions_changed" if self.taint is FUNCTIONS_CHANGED else "reset_failed"
 
     cdef str cause(self):
         """The fault in words, unless it is only that a call is unanswered."""
@@ -223,22 +219,29 @@ cdef class Session:
         self.drain.start()
         return True
 
-    cdef bint is_draining(self) except -1:
-        """Whether a drain is running. Once it is over the session is fit for use, or has a fault for good."""
+    cdef int reap_drain(self) except -1:
+        """Takes the wire back from a drain that is over. The session is then fit for use, or has a fault for good."""
         if self.drain is not None and self.drain.state == DRAIN_OVER:
             self.drain = None
             self.wire.resume()
+        return 0
+
+    cdef bint is_draining(self) noexcept:
         return self.drain is not None
 
     cdef bint drain_after_borrow(self) except -1:
         """Starts a drain at give-back if one is needed. True if the pool has to wait for a drain."""
+        self.reap_drain()
         if self.is_draining() or (self.fault() is not None and self.start_drain(False, None)):
             self.drain.is_given_back = True
         return self.drain is not None
 
     cdef bint defer_rollback(self, tuple rollback, Status status) except -1:
         """Hands the rollback to a running drain. False if there is none, and the caller must send it."""
-        return self.is_draining() and (self.drain.defer(rollback, status) or self.is_draining())
+        cdef bint is_deferred = self.is_draining() and self.drain.defer(rollback, status)
+        if not is_deferred:
+            self.reap_drain()
+        return is_deferred
 
     cdef object wait_for_drain(self, double deadline, loop):
         """An awaitable that ends when no drain is running, or the deadline has passed."""
@@ -251,14 +254,13 @@ cdef class Session:
     def stop_and_close(self, is_counted=None):
         """Waits for any drain, stops what is still running, and closes the connection. Blocks."""
         self.wait_for_drain(INFINITY, None)  # which has deadlines of its own
-        self.is_draining()
+        self.reap_drain()
         stop_and_close(self.wire, is_counted)
 
     # Exchanges of our own
 
     cdef SessionExchange open_own(self):
-        cdef SessionExchange exchange = SessionExchange.__new__(SessionExchange)
-        exchange.session = self
+        cdef SessionExchange exchange = new_exchange(self)
         self.cache.covered.clear()  # our commands may release the locks that earlier checks rest on
         self.wire.open(exchange)
         return exchange
@@ -266,7 +268,7 @@ cdef class Session:
     cdef SessionExchange send_own(self, statements, Role role=CLEANING):
         """Sends our own statements, whose answer nobody has to wait for. By default, an error taints the session."""
         cdef SessionExchange exchange = self.open_own()
-        for sql in self.ending(tuple(statements)):
+        for sql in self.end_transaction_with(tuple(statements)):
             self.wire.queue_sql(sql, role)
         self.seal_own(tuple(statements))
         self.wire.flush()
@@ -281,7 +283,7 @@ cdef class Session:
 
     cdef int roll_back_soon(self) except -1:
         """Queues a rollback, and writes it on the loop's next turn. A give-back often follows, and shares the write."""
-        self.queue_rollback(self.ending(ROLL_BACK))
+        self.queue_rollback(self.end_transaction_with(ROLL_BACK))
         return 0 if self.wire.write_soon() else self.wire.flush()
 
     cdef int close_cursor(self, bytes name) except -1:
@@ -303,6 +305,7 @@ cdef class Session:
         self.search_path = None if settings is None else settings.search_path
         self.has_own_planning = settings is not None and settings.shape_plans
         self.has_unknown_settings = False
+        self.residue.start_borrow()
 
     async def check(self, bint for_writes, double deadline, loop):
         """Asks the server whether this session still serves. Returns why not, or None."""
@@ -325,12 +328,12 @@ cdef class Session:
             if finished.turns_fence:
                 self.reset.turn_fence()  # back to the one that still stands
         elif finished.cleaning_failed():
-            self.mark_tainted(finished.error_message())
+            self.mark_tainted(cause_of_taint(self, finished))
         if finished.probe(TEMP_SCHEMA) != NOT_PROBED:
             self.has_temp = finished.probe(TEMP_SCHEMA) != 0
-        if finished.resets and self.wipes():
-            self.reset.watch.learn(finished)
-        self.leftovers.learn(finished, finished.suspicion)
+        self.residue.learn(finished)
+        if finished is self.forgetting:
+            self.forgetting, self.has_drawn = None, self.has_drawn or finished.error != NULL
         if finished.deallocated_all():
             self.lose_prepared()
         if finished.resets and finished.error == NULL and (self.reset is None or self.reset.unlistens):

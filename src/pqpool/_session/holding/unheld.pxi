@@ -8,9 +8,9 @@ cdef class PassingSession(HeldSession):
     cdef SessionExchange reading_back
     cdef bint was_reset  # the caller has run RESET ALL, so the configured settings apply again
 
-    cdef tuple way_to_hold(self, Request request, bint is_wrapped):
+    cdef tuple end_in_hold(self, Request request, bint is_wrapped):
         self.was_reset |= request.statement.may_reset and request.statement.changes_session
-        return HeldSession.way_to_hold(self, request, is_wrapped)
+        return HeldSession.end_in_hold(self, request, is_wrapped)
 
     cdef int rest(self) except -1:
         if not self.is_claimed or self.in_transaction():
@@ -20,7 +20,7 @@ cdef class PassingSession(HeldSession):
         if self.was_reset:
             self.was_reset, self.in_force, self.reading_back = False, self.plan.settings, None
             self.restore = encoded(["begin", *self.plan.restore, "commit"])
-        elif not self.cache.is_pooled and not self.wipes():
+        elif not self.plan.keeps_names and not self.wipes():
             self.reading_back = self.open_own()
             self.wire.queue_sql(ROLL_BACK[0], CLEANING)
             self.wire.queue_sql(b"begin", CLEANING)

@@ -4,8 +4,8 @@ import pytest
 
 import pqpool
 from pqpool import errors
-from pqpool._catalog import functions
-from tests.support.helpers import backends, eventually, prepared, warm
+from pqpool._catalog import survey
+from tests.support.helpers import prepared, warm
 from tests.support.servers import pgbouncer
 
 READS = "returns text {} language plpgsql as $$ begin return current_setting('app.who'); end $$"
@@ -23,7 +23,6 @@ LIES = {
     " alter function stamp cost 1",
 }
 TENANTS = list("abcdef")
-SESSIONS = "select sessions from pg_stat_database where datname = current_database()"
 
 
 def answers(pool, sql="select f()"):
@@ -143,9 +142,7 @@ def test_a_change_that_came_and_went_during_a_long_borrow_leaves_no_plan(admin, 
             admin.execute(inner.format("current_setting('app.who')"))
             assert conn.query_value("select f()") == "first"
             admin.execute(inner.format("''"))
-            searches = admin.query_value(SESSIONS)
-            eventually(lambda: pool.query("select f()") and admin.query_value(SESSIONS) > searches)
-            eventually(lambda: len(backends(admin)) == 2)  # the search is over
+            pool.query("select f()")
         assert answers(pool) == [""] * len(TENANTS)
 
 
@@ -160,31 +157,35 @@ def test_a_role_that_loses_the_right_to_look_does_not_lose_each_connection(admin
 
 def test_a_decoy_shows_as_flushed_once_after_each_change(admin, server):
     """Nothing documents this, so each server version has to show it."""
-    decoy = functions.new_decoy()
+    decoy = survey.new_decoy()
     with pqpool.connect(server) as conn:
         for change in ("select", *LIES.values(), "revoke execute on function f from public", "drop function who(int)"):
             admin.execute(change.replace("function who imm", "function who(numeric) imm"))
-            flushes = [conn.query_value(functions.WAS_FLUSHED, [decoy], cache=False) for _ in range(3)]
+            flushes = [
+                conn.query_value(f"select {survey.WAS_FLUSHED}".replace("$2", "$1"), [decoy], cache=False)
+                for _ in range(3)
+            ]
             assert flushes == [True, False, False]
 
 
 @pytest.mark.parametrize(
     ("sql", "is_looked_after"),
     [
-        ("select f()", True),
+        ("select dynamic()", True),
         ("set local work_mem = '9MB'; select f()", True),
-        ("select set_config('app.who', f(), true)", True),
         ("select ts_rewrite('a', 'select f()::tsquery, f()::tsquery')", True),
-        ("select set_config('app.who', 'a', true), pg_advisory_xact_lock(1)", False),
+        ("select f()", False),
+        ("select set_config('app.who', f(), true), pg_advisory_xact_lock(1)", False),
         ("set local work_mem = '9MB'", False),
         ("table t", False),
     ],
 )
-def test_only_a_borrow_that_may_have_run_a_function_is_followed_by_a_look(proxy, sql, is_looked_after):
+def test_only_a_borrow_that_may_have_run_unknown_code_is_followed_by_a_look(admin, proxy, sql, is_looked_after):
+    admin.execute("create function dynamic() returns void language plpgsql as $$ begin execute 'select'; end $$")
     with pqpool.Pool.create(proxy.conninfo, size=1) as pool:
         for _ in range(2):  # the first round is for the pool to learn what the statement reaches
-            before = proxy.sent.count(b"then discard plans")
+            before = proxy.sent.count(b"pqpool_look")
             for who in TENANTS:
                 with pool.transaction(settings={"app.who": who}) as conn:
                     conn.execute(sql)
-        assert proxy.sent.count(b"then discard plans") - before == len(TENANTS) * is_looked_after
+        assert proxy.sent.count(b"pqpool_look") - before == len(TENANTS) * is_looked_after

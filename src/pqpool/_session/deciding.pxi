@@ -1,0 +1,141 @@
+# Deciding how a request is sent. Nothing here changes anything: `begin_request` applies what has been decided.
+
+cdef Decision decide(Session session, Request request, bint has_setup) except *:
+    cdef Execution execution = request.execution
+    cdef Profile profile = request.profile
+    cdef Decision decision
+    decision.naming = naming_for(session, request)
+    decision.skips_reset = can_skip_reset(session, request, has_setup)
+    decision.effect = effect_of(session, request, decision, has_setup)
+    decision.relies_on_profile = (
+        decision.skips_reset or decision.naming != UNNAMED or request.is_typed_by_profile()
+        or is_worth_a_guard(session, request)
+    )
+    if not decision.relies_on_profile:
+        profile = None
+    decision.check = check_for(session.cache, execution, profile, decision)
+    decision.runs_unknown_code = may_run_code(request) and (profile is None or profile.harm == UNKNOWN_HARM)
+    decision.discards_plans = session.residue.must_discard(
+        session.residue.user_of(session, profile, decision.runs_unknown_code)
+    )
+    # Binary is safe only once it is prepared: were the columns to change, the server would refuse to run it.
+    cdef Columns columns = execution.entry.columns if decision.naming == CACHED else None
+    decision.binary = execution.binary or (columns is not None and columns.all_binary and request.decoders is None)
+    return decision
+
+
+cdef bint may_be_kept(Session session, Request request) noexcept:
+    cdef Profile profile = request.profile
+    if profile is None or not profile.can_be_kept or request.caching != KEEPS:
+        return False
+    return session.wire.speaks_utf8() and not session.has_own_planning
+
+
+cdef Naming naming_for(Session session, Request request) except? UNNAMED:
+    cdef Execution execution = request.execution
+    cdef StatementCache cache = session.cache
+    if not may_be_kept(session, request):
+        return UNNAMED
+    if request.profile.planning is not None and not request.profile.planning.allows(request, session):
+        return UNNAMED
+    if execution.entry.name is not None:
+        return CACHED
+    is_possible = cache.statements.can_name(execution.entry, cache.must_keep(execution))
+    return NEWLY_NAMED if is_possible and cache.is_worth_a_name(execution.entry) else UNNAMED
+
+
+cdef bint can_skip_reset(Session session, Request request, bint has_setup) noexcept:
+    """Whether the request is plain, and nothing else so far calls for a reset. Only then is it guarded as plain."""
+    cdef Profile profile = request.profile
+    cdef BorrowSettings settings = session.settings
+    if profile is None or not profile.is_plain or request.caching != KEEPS or request.shape > MANY or has_setup:
+        return False
+    if not session.wire.speaks_utf8() or (session.state == SESSION_DIRTY and session.wire.attendant is None):
+        return False
+    if settings is not None and (settings.local_sql is None or not request.execution.is_whole_transaction()):
+        return False
+    # The pool's `setup` may have drawn from a sequence too. Every borrower must see that currval, which only a reset
+    # brings back.
+    return request.is_plain_read() or (session.wipes() and not (profile.draws and session.plan.setup))
+
+
+cdef Effect effect_of(Session session, Request request, Decision decision, bint has_setup) noexcept:
+    cdef Scope scope = request.execution.scope
+    cdef bint is_guarded_anyway = decision.naming != UNNAMED and scope == AUTOCOMMIT and not has_setup
+    if request.is_plain_read() and (decision.skips_reset or is_guarded_anyway):
+        return NO_EFFECT
+    if request.ends_block and not (has_state(session) or session.has_written):
+        return NO_EFFECT
+    if request.shape == DESCRIBE:
+        return DESCRIBES
+    return COMMITS if request.statement.may_commit(scope <= CONTROL) else MAY_WRITE
+
+
+cdef inline bint has_state(Session session) noexcept:
+    return session.state == SESSION_DIRTY or session.settings is not None
+
+
+cdef bint may_run_code(Request request) noexcept:
+    """The planner runs functions too, for its estimates."""
+    if request.plan_question is not None:
+        return True
+    return request.is_callers and request.statement.runs_code and request.shape != DESCRIBE
+
+
+cdef bint is_worth_a_guard(Session session, Request request) noexcept:
+    """Whether a guard that only shows which code the statement can reach costs less than unknown code would."""
+    cdef Profile profile = request.profile
+    if profile is None or profile.harm == UNKNOWN_HARM or request.cursor is not None or request.shape > MANY:
+        return False
+    return session.wire.speaks_utf8() and (profile.guards is None or session.residue.is_wary())
+
+
+cdef Check check_for(StatementCache cache, Execution execution, Profile profile, Decision decision) except? NO_CHECK:
+    """How much has to be checked in front of an execution that relies on that profile.
+
+    It leaves out what an earlier check covers. A check lasts while its locks are held and only plain statements run.
+    But the locks do not keep out every change that could make a statement run a user's code, such as a new child table.
+    So a statement that skips the reset as plain is checked again, unless it is a read that has only just run. Nor does
+    any lock keep a function as it is.
+    """
+    cdef Guards guards = None if profile is None else profile.guards
+    if guards is None:
+        return NO_CHECK
+    cdef bint is_repeat = execution.entry is cache.latest and decision.naming == CACHED and decision.effect == NO_EFFECT
+    cdef bint is_due = guards.can_be_hidden or profile.has_bodies or (decision.skips_reset and not is_repeat)
+    if not cache.is_covered(execution, guards) or (is_due and execution.follows != TWINNED):
+        # Calls that share a Sync were all made before the first ran.
+        has_casts = guards.casts in cache.covered and (execution.scope >= BEHIND_OPENING or execution.follows >= SHARED_SYNC)
+        return CHECK_TABLES if has_casts else CHECK_ALL
+    return NO_CHECK if execution.entry in cache.covered else CHECK_RESULT
+
+
+cdef Situation situation_of(Session session, Request request) except *:
+    """Sums up the request for `recipe_for`, once its execution has adopted a decision."""
+    cdef Execution execution = request.execution
+    cdef Statement statement = request.statement
+    cdef Guards guards = None if execution.profile is None else execution.profile.guards
+    cdef Columns known = request.columns if request.shape == STREAM else execution.entry.columns
+    cdef Situation at
+    at.naming, at.scope, at.link, at.shape = execution.naming, execution.scope, execution.link, request.shape
+    at.check, at.is_query, at.shares_names = execution.check, statement.kind == QUERY, session.cache.shares_names
+    at.has_tables = at.check != NO_CHECK and len(guards.locks) > 0
+    at.can_be_hidden = at.has_tables and guards.can_be_hidden
+    at.gives_rows = not statement.is_rowless and (known is None or len(known.names) > 0)
+    at.may_be_retyped, at.asks, at.is_fetch = request.can_be_retyped(), request.question is not None, request.batch > 0
+    at.asks_planner, at.discards_plans = execution.plan_question is not None, execution.discards_plans
+    at.rechecks = execution.skips_reset and guards is not None and guards.recheck is not None
+    at.setting = (
+        NO_SETTINGS if session.settings is None else
+        FOR_TRANSACTION if execution.skips_reset else
+        NO_SETTINGS if session.wire.calls else  # they have gone with the first of its pipeline
+        FOR_SESSION
+    )
+    at.begins_with_options = bool(execution.leading) and execution.leading[0] != b"begin"
+    at.asks_isolation = request.laziness == LAZY_IN_TRANSACTION and now() - session.read_committed_at > ISOLATION_LASTS
+    at.may_have_floats = at.gives_rows and (known is None or (known.may_have_floats() and not execution.binary))
+    if request.shape != STREAM:
+        at.may_have_floats = request.shape != DESCRIBE and (
+            statement.kind == RETURNS_ROWS or (statement.kind == QUERY and at.may_have_floats)
+        )
+    return at
