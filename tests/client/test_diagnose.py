@@ -30,7 +30,8 @@ SCHEMA = """create table t (id serial primary key, note text); create view v as 
             True,
             False,
             [
-                "audit(), which the trigger audited runs, has a statement that writes or locks: insert into lines values(?)"
+                "audit(), which the trigger audited runs, has a statement that writes or locks:"
+                " insert into lines values(?)"
             ],
         ),
         (

@@ -332,3 +332,7 @@ def test_a_triggers_prepare_does_not_break_a_borrowers_own(admin, pool, left_pre
 
 def test_a_triggers_prepare_is_gone_for_the_next_borrower(pool, left_prepared):
     assert pool.query_value(PREPARED) is False
+
+
+def test_a_temporary_table_by_select_into_is_gone_however_often_it_is_made(pool):
+    assert [pool.execute("select 1 as n into temp scratch").rowcount for _ in range(10)] == [1] * 10

@@ -93,10 +93,10 @@ class _Chooser:
                 yield guards.has_versions(query, {name: version for name, (version, _) in found.items()})
         # The server checks the right to use a schema only when it parses.
         for part in self.reach.parts:
-            for (schema, _), uses in part.mentions.names.items() if part.place.is_inlined else ():
+            for (schema, _), uses in part.mentions.names.items():
                 is_unchecked = uses & (Use.CALLED | Use.CALLED_ON_A_NAME | Use.TYPE | Use.RELATION * bool(part.owner))
                 if is_unchecked and schema not in (None, "", "pg_catalog"):
-                    yield guards.may_use(schema)
+                    yield guards.may_use(part.place.role, schema)
 
     def is_read(self, call: Call) -> bool:
         return not call.function.is_harmless and call.function.oid not in self.reach.unread

@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from pqpool._catalog.facts import DATABASE, Class, Function
-from pqpool._catalog.question import MOST_CHILDREN, MOST_NAMESAKES, RUNS_CODE
+from pqpool._catalog.question import MOST_CHILDREN, MOST_NAMESAKES, RUNS_CODE, TIME_LITERAL
 from pqpool._catalog.reach import Call, Part, Reach, may_be_inlined
 from pqpool._quoting import FIRST_OWN_OID
 from pqpool._sql.sql import Use
@@ -27,13 +27,15 @@ IS_SETTLED_NAME = re.compile(
 ).fullmatch
 # The built-in functions that make a value of another type from values of those.
 IS_UNSETTLING = re.compile("make_.*|to_(date|time.*)|date.*|time.*|interval|money|reg[a-df-z].*").fullmatch
+IS_UNSEEN = re.compile("random|pg_(sleep.*|notify|(try_)?advisory_xact_lock.*|current_xact_id)|txid_current").fullmatch
 OVERLOADED = {"length", "numeric", "generate_series"}  # these are stable only for other types
 
 
 class Harm(IntEnum):
-    WRITES = 1  # it changes rows or session state, but no setting
-    SETS = 2
-    UNKNOWN = 3  # it may do anything, as dynamic SQL may
+    UNSEEN = 1  # it needs the reset, but leaves nothing that its borrower could tell from another session
+    STATE = 2  # it may leave session state, but no setting
+    SETS = 3
+    UNKNOWN = 4  # it may do anything, as dynamic SQL may
 
 
 class Doubt(IntEnum):
@@ -79,8 +81,10 @@ def obstacles(reach: Reach) -> Iterator[Obstacle]:
             yield from _in_body(part, part.owner)
         yield from _in_tables(part)
         yield from (Obstacle(reason, Harm.UNKNOWN) for reason in domains_that_fill(part))
-    for call, _, why in held_doubts(reach):
-        yield Obstacle(f"{subject_of(call)} {why}, so the function's plans must not outlast that", Harm.WRITES)
+    for call, doubt, why in held_doubts(reach):
+        # Such a plan is not even for the same borrower's next statement.
+        harm = Harm.SETS if doubt == Doubt.VALUES and call.part.place.is_shifted else Harm.UNSEEN
+        yield Obstacle(f"{subject_of(call)} {why}, so the function's plans must not outlast that", harm)
 
 
 def _about_unread(call: Call) -> Obstacle:
@@ -91,7 +95,7 @@ def _about_unread(call: Call) -> Obstacle:
     elif function.language in LANGUAGES:
         return Obstacle(f"{subject_of(call)} is not read, as it is too long, or one of too many", harm)
     if function.oid < FIRST_OWN_OID and not re.search(RUNS_CODE, function.name):
-        harm = Harm.SETS if function.name == "set_config" else Harm.WRITES
+        harm = Harm.SETS if function.name == "set_config" else Harm.UNSEEN if IS_UNSEEN(function.name) else Harm.STATE
     return Obstacle(f"{subject_of(call)} is a {kind} function, which could change the session", harm)
 
 
@@ -100,7 +104,7 @@ def _in_body(part: Part, owner: Call) -> Iterator[Obstacle]:
     if not part.line.statement.can_be_guarded or part.mentions.hides_types:
         yield Obstacle(f"{subject_of(owner)} has a statement that is not understood: {shown(part)}", Harm.UNKNOWN)
     elif not part.mentions.is_plain_select:
-        yield Obstacle(f"{subject_of(owner)} has a statement that writes or locks: {shown(part)}", Harm.WRITES)
+        yield Obstacle(f"{subject_of(owner)} has a statement that writes or locks: {shown(part)}", Harm.UNSEEN)
     for name, facts in part.named.items():
         is_unclear = name in part.written and (facts.relation is None or facts.relation.is_rewritten)
         # A function's plan may still hold the relation that a newer one hides.
@@ -111,7 +115,7 @@ def _in_body(part: Part, owner: Call) -> Iterator[Obstacle]:
 
 def _in_tables(part: Part) -> Iterator[Obstacle]:
     for name, facts in part.named.items():
-        yield from (Obstacle(f"{table} is a foreign table", Harm.WRITES) for table in facts.foreign_tables)
+        yield from (Obstacle(f"{table} is a foreign table", Harm.UNSEEN) for table in facts.foreign_tables)
         if Class.MANY_CHILDREN in facts.classes:
             reason = f"{name.name} reaches a table with over {MOST_CHILDREN} partitions, too many to check"
             yield Obstacle(reason, Harm.UNKNOWN)
@@ -121,10 +125,10 @@ def _in_tables(part: Part) -> Iterator[Obstacle]:
                 reason = f"the foreign key {trigger.name} carries a change to {name.name} into another table"
                 yield Obstacle(reason, Harm.UNKNOWN)
             elif trigger.is_deferrable:  # after all our checks
-                yield Obstacle(f"{name.name} has the trigger {trigger.name}, which may run at the commit", Harm.WRITES)
+                yield Obstacle(f"{name.name} has the trigger {trigger.name}, which may run at the commit", Harm.UNSEEN)
         # The guard holds no lock on the other tables, so they could gain a trigger after it has run.
         if len(facts.relations) > 1 and facts.relation and not facts.relation.is_rewritten:
-            harm = Harm.UNKNOWN if set(facts.children_with_triggers) - {facts.relation.oid} else Harm.WRITES
+            harm = Harm.UNKNOWN if set(facts.children_with_triggers) - {facts.relation.oid} else Harm.UNSEEN
             reason = f"a write to {name.name} reaches other tables: partitions, a parent, or those in a policy"
             yield Obstacle(reason, harm)
 
@@ -147,7 +151,10 @@ def doubt_about(function: Function, reach: Reach) -> tuple[Doubt, str]:
 
 
 def held_doubts(reach: Reach) -> Iterator[tuple[Call, Doubt, str]]:
-    """The doubtful functions in the plans that other functions keep."""
+    """The doubtful functions in the plans that other functions keep, and those that keep a doubtful literal."""
+    for part in reach.parts:
+        if part.owner and not part.place.is_inlined and re.search(TIME_LITERAL, part.mentions.literals, re.IGNORECASE):
+            yield part.owner, Doubt.VALUES, f"has a literal that a setting may shape: {shown(part)}"
     for call in reach.calls:
         if call.part.owner is not None and call.is_in_plan:
             doubt, why = doubt_about(call.function, reach)
@@ -170,7 +177,7 @@ def why_not_immutable(function: Function, reach: Reach) -> Iterator[str]:
             continue
         assert part.line is not None
         types = [name.name for name, uses in part.uses.items() if uses & Use.TYPE and name.kind.endswith("type")]
-        is_doubtful = not part.line.statement.can_be_guarded or part.words & (CLOCK_WORDS | USER_WORDS)
+        is_doubtful = not part.line.statement.can_be_guarded or bool(part.words & (CLOCK_WORDS | USER_WORDS))
         is_doubtful = is_doubtful or any(facts.relations or facts.types for facts in part.named.values())
         if is_doubtful or not all(map(IS_SETTLED_NAME, types)):
             yield f"may depend on more than its arguments: {shown(part)}"

@@ -89,14 +89,19 @@ def depends_on(relations: Iterable[int]) -> str:
     return f"array[{listed}]::pg_catalog.oid[] is not null"
 
 
-def may_use(schema: str) -> str:
-    return f"pg_catalog.has_schema_privilege({quote_literal(schema)}, 'usage')"
+def may_use(role: int | None, schema: str) -> str:
+    """A schema that does not exist passes, as a body may name one in a branch that never runs."""
+    found = f"pg_catalog.to_regnamespace(pg_catalog.quote_ident({quote_literal(schema)}))::pg_catalog.oid"
+    return f"pg_catalog.has_schema_privilege({_who(role)}{found}, 'usage') is not false"
 
 
 def may_execute(role: int | None, function: int) -> str:
-    """A `role` of None is the current one."""
-    who = "" if role is None else f"'{role}'::pg_catalog.oid, "
-    return f"pg_catalog.has_function_privilege({who}'{function}'::pg_catalog.oid, 'execute')"
+    return f"pg_catalog.has_function_privilege({_who(role)}'{function}'::pg_catalog.oid, 'execute')"
+
+
+def _who(role: int | None) -> str:
+    """None is the current role."""
+    return "" if role is None else f"'{role}'::pg_catalog.oid, "
 
 
 def is_set(call: str, value: str) -> str:

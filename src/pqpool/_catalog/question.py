@@ -18,6 +18,8 @@ MOST_CHILDREN = 500  # of one table; the question and the proof read rows for ea
 MOST_NAMESAKES = 32  # of one name, in all schemas; a guard reads each
 LONGEST_BODY = 65536
 
+# A date or a time, which the server reads by TimeZone and DateStyle when it parses.
+TIME_LITERAL = "' *([0-9]+[-/][0-9]+[-/][0-9]+[^']*|today|tomorrow|yesterday)'"
 # The built-in functions that run a query or a domain's check.
 RUNS_CODE = "_to_xml|to_record|populate_record|_in$|^pg_input_|validator|^ts_(stat|rewrite)$"
 # Those, and the other built-in functions that are not volatile and yet change something.

@@ -52,8 +52,9 @@ def _lines_of(source: str, language: str) -> list[Line]:
 
 def body_of(function: Function) -> list[Line] | None:
     """None if it is in another language, or too long."""
-    can_be_read = function.source is not None and function.language in ("sql", "plpgsql")
-    return _lines_of(function.source, function.language) if can_be_read else None
+    if function.source is None or function.language not in ("sql", "plpgsql"):
+        return None
+    return _lines_of(function.source, function.language)
 
 
 def may_be_inlined(function: Function) -> bool:
@@ -69,6 +70,7 @@ class Place(NamedTuple):
     path: tuple[str | None, ...] | None = None  # the schemas that may be on a function's own search path
     role: int | None = None  # the owner of the nearest SECURITY DEFINER function
     is_inlined: bool = True  # the statement's own plan may hold it
+    is_shifted: bool = False  # its role or its settings may differ from the borrower's
 
     def inside(self, function: Function, is_in_plan: bool) -> Place:
         path = self.path
@@ -79,7 +81,8 @@ class Place(NamedTuple):
                 listed = [unquoted("".join(tokens)) for is_comma, tokens in runs if not is_comma]
                 is_clear = all(it and not it.startswith(("$", "'")) for it in listed) or listed == [""]
                 path = tuple(dict.fromkeys(["pg_catalog", *filter(None, listed)])) if is_clear else EVERY_SCHEMA
-        return Place(path, function.definer or self.role, self.is_inlined and is_in_plan and may_be_inlined(function))
+        role, is_inlined = function.definer or self.role, self.is_inlined and is_in_plan and may_be_inlined(function)
+        return Place(path, role, is_inlined, self.is_shifted or role is not None or bool(function.settings))
 
     def names(self, kind: str, schema: str | None, name: str) -> list[Name]:
         """What a name in a body may stand for. Another role may find other schemas on the session's path."""
@@ -109,7 +112,10 @@ class Part:
         return any(relation.kind == "v" or relation.has_policies for relation in relations)
 
     def triggers(self, relation: Relation | None) -> list[Trigger]:
-        return [trigger for trigger in (relation.triggers if relation else ()) if trigger.events & self.events]
+        if relation is None:
+            return []
+        may_move_rows = relation.kind == "p" and "update" in self.words  # by a delete and an insert
+        return [trigger for trigger in relation.triggers if may_move_rows or trigger.events & self.events]
 
     def may_run(self, function: Function, origin: Name) -> bool:
         if function.stage == Stage.DEFAULT:  # a generated column's function is immutable, and runs in any write

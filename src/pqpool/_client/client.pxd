@@ -81,7 +81,7 @@ cdef class Transaction:
     cdef int enter_block(self) noexcept
     cdef void leave_block(self, int depth) noexcept
     cdef bytes new_name(self, bytes prefix)
-    cdef list cursors_to_close(self)
+    cdef list lend_dead_cursors(self)
 
 
 @cython.final

@@ -38,7 +38,7 @@ cdef class CursorStream(Stream):
         self.begin_own_transaction()
         if not self.owns_transaction:
             self.lease.clear_activity(self)
-            self.dead_cursors = lease.transaction.cursors_to_close()
+            self.dead_cursors = lease.transaction.lend_dead_cursors()
         # The first rows come as an ordinary answer, which shows all that is needed to read the rest.
         request.become(ONCE, self.name, FIRST_BATCH)
         await perform(lease, [request], deadline, loop)

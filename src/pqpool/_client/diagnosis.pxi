@@ -14,10 +14,10 @@ async def diagnose(Lease conn, sql):
         deadline = await take_over(lease, None, lease.default_timeout, loop)
         if statement.can_be_guarded:
             await check_sound(lease, statement, deadline, loop)
-            reach = await reach_of(lease, statement, deadline, loop)
+            reach = await fetch_reach(lease, statement, deadline, loop)
             (unkept, unplain), verdict = explain(reach), judge(reach)
             if not (not_kept or unkept) and statement.scans and (statement.params or verdict.readers):
-                unkept += await why_planned_each_time(lease, statement, verdict, deadline, loop)
+                unkept += await explain_planning(lease, statement, verdict, deadline, loop)
             if not unplain and lease.session.plan.setup and verdict.draws:
                 unplain.append("it may draw from a sequence, so the reset has to run the pool's `setup` again")
             not_kept += unkept
@@ -33,7 +33,7 @@ async def diagnose(Lease conn, sql):
     return Diagnosis(not not_kept, not not_plain, list(dict.fromkeys(not_kept + not_plain)))
 
 
-async def why_planned_each_time(Lease lease, Statement statement, verdict, double deadline, loop):
+async def explain_planning(Lease lease, Statement statement, verdict, double deadline, loop):
     """What the pool has found in the statement's runs; or else what its generic plan shows now."""
     cdef Session session = lease.session
     if not verdict.tables:
@@ -49,23 +49,23 @@ async def why_planned_each_time(Lease lease, Statement statement, verdict, doubl
 
 async def is_inert(Lease conn, sql):
     """Whether the catalog shows that a statement is a plain read. It costs a round trip or two."""
-    verdict = await verdict_on(conn, sql)
+    verdict = await fetch_verdict(conn, sql)
     return bool(verdict and verdict.is_plain_read)
 
 
 async def is_plain(Lease conn, sql):
     """Whether the catalog shows that a statement leaves its session alone. It costs a round trip or two."""
-    verdict = await verdict_on(conn, sql)
+    verdict = await fetch_verdict(conn, sql)
     return bool(verdict and verdict.is_plain)
 
 
-async def verdict_on(Lease conn, sql):
+async def fetch_verdict(Lease conn, sql):
     cdef Lease lease = conn.actual()
     cdef Statement statement = statement_for(sql)
     loop = conn.enter()
     try:
         deadline = await take_over(lease, None, lease.default_timeout, loop)
-        reach = await reach_of(lease, statement, deadline, loop) if statement.can_be_guarded else None
+        reach = await fetch_reach(lease, statement, deadline, loop) if statement.can_be_guarded else None
     finally:
         lease.leave()
     return None if reach is None else judge(reach)
@@ -82,7 +82,7 @@ async def check_sound(Lease lease, Statement statement, double deadline, loop):
         description.raise_error()
 
 
-async def reach_of(Lease lease, Statement statement, double deadline, loop):
+async def fetch_reach(Lease lease, Statement statement, double deadline, loop):
     cdef Question question
     cdef dict found = {}
     while (reach := Reach(statement.mentions(), found.get)).missing:

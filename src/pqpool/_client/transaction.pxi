@@ -113,7 +113,8 @@ cdef class Transaction:
         self.names += 1
         return b"%s%d" % (prefix, self.names)
 
-    cdef list cursors_to_close(self):
+    cdef list lend_dead_cursors(self):
+        """The list for a stream to add its cursor to, even as it is being freed."""
         if self.dead_cursors is None:
             self.dead_cursors = []
         return self.dead_cursors

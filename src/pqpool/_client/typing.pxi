@@ -167,7 +167,7 @@ cdef class Inference:
         found = [known.get(oid) for oid in oids]
         if None not in found:
             return found
-        found = await types_of(self.lease, oids, self.deadline, self.loop)
+        found = await fetch_types(self.lease, oids, self.deadline, self.loop)
         if self.profile is not None and any([target.can_change for target in found]):  # its guard would miss a change
             self.knowledge.want_types(request.usage, oids)
             self.profile = None
@@ -221,7 +221,7 @@ async def look_up_types(Lease lease, oids, double deadline, loop):
     return learn_types(lease.session, question)
 
 
-async def types_of(Lease lease, list oids, double deadline, loop):
+async def fetch_types(Lease lease, list oids, double deadline, loop):
     cdef Types types = lease.session.types
     if any([types.get(oid) is None for oid in oids]):
         types = await look_up_types(lease, oids, deadline, loop)
@@ -238,7 +238,7 @@ async def copy_encoder(Lease face, str insert, list columns, timeout):
         deadline = await take_over(lease, None, duration, loop)
         await perform(lease, [description], deadline, loop)
         description.raise_error()
-        targets = await types_of(lease, list(description.execution.param_types), deadline, loop)
+        targets = await fetch_types(lease, list(description.execution.param_types), deadline, loop)
         in_utc = lease.session.wire.parameter("TimeZone").removeprefix("Etc/") in ("UTC", "GMT")
     finally:
         lease.leave()

@@ -16,10 +16,11 @@ from pqpool._sql.sql import statement_for
 from pqpool._wire.wire import Wire
 from pqpool.errors import InsufficientPrivilege
 
-TRIGGERS = qualified("""select evtname, case lanname when 'plpgsql' then prosrc end,
+_ENABLED = "where evtevent = 'login' and evtenabled <> 'D' and @current_setting('event_triggers')::@bool"
+HAS_TRIGGERS = qualified(f"select from @pg_event_trigger {_ENABLED}")  # which needs no right to read functions
+TRIGGERS = qualified(f"""select evtname, case lanname when 'plpgsql' then prosrc end,
         (select @substr(setting, 13) from @unnest(proconfig) setting where @starts_with(setting, 'search_path='))
-    from @pg_event_trigger join @pg_proc p on p.oid = evtfoid join @pg_language l on l.oid = prolang
-    where evtevent = 'login' and evtenabled <> 'D' and @current_setting('event_triggers')::@bool""")
+    from @pg_event_trigger join @pg_proc p on p.oid = evtfoid join @pg_language l on l.oid = prolang {_ENABLED}""")
 WAY_OUT = (
     "Make its settings by ALTER ROLE ... SET, or by the pool's `settings` or `setup`; or let it consist of direct SETs"
     " and plain statements. To do without clean lends, pass reset=False"
@@ -33,8 +34,10 @@ class Login(NamedTuple):
 
 def after_triggers(wire: Wire, catalog: Catalog, deadline: float) -> Login:
     """What the login triggers have left in a session that has run nothing else."""
+    if wire.server_version() < 170000 or not wire.ask(HAS_TRIGGERS, deadline):
+        return Login()
     names: dict[str, None] = {}
-    for trigger, body, path in wire.ask(TRIGGERS, deadline) if wire.server_version() >= 170000 else ():
+    for trigger, body, path in wire.ask(TRIGGERS, deadline):
         doubt = Login(doubt=f"the login trigger {trigger!r} may set up state that pqpool cannot restore after a reset")
         if body is None:
             return doubt

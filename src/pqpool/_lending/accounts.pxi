@@ -33,7 +33,8 @@ cdef object stats_of(Lender lender):
         lender.leave()
     replaced = sum([count for reason, count in discards.items() if reason not in ("idle", "resized", "detached")])
     *statements, resets = lender.facts.tally.read()
-    return Stats(*counts, failure and str(failure), replaced, *totals, discards, dict(zip(STATEMENT_KINDS, statements)), resets)
+    totals += discards, dict(zip(STATEMENT_KINDS, statements)), resets
+    return Stats(*counts, failure and str(failure), replaced, *totals)
 
 
 cdef object timeout_error(Lender lender, str what):

@@ -105,8 +105,8 @@ cdef Check check_for(StatementCache cache, Execution execution, Profile profile,
     cdef bint is_due = guards.can_be_hidden or profile.has_bodies or (decision.skips_reset and not is_repeat)
     if not cache.is_covered(execution, guards) or (is_due and execution.follows != TWINNED):
         # Calls that share a Sync were all made before the first ran.
-        has_casts = guards.casts in cache.covered and (execution.scope >= BEHIND_OPENING or execution.follows >= SHARED_SYNC)
-        return CHECK_TABLES if has_casts else CHECK_ALL
+        is_joined = execution.scope >= BEHIND_OPENING or execution.follows >= SHARED_SYNC
+        return CHECK_TABLES if is_joined and guards.casts in cache.covered else CHECK_ALL
     return NO_CHECK if execution.entry in cache.covered else CHECK_RESULT
 
 

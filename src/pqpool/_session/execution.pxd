@@ -78,6 +78,7 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef void take_row(self) noexcept
     cdef void bind_as(self, bytes name) noexcept
     cdef void note_stamps(self, list stamps) noexcept
+    cdef int note_proven(self, long long stamp, Py_ssize_t most) except -1
     cdef void note_recheck(self, bytes name) noexcept
     cdef void note_prefix(self, bytes prefix) noexcept
     cdef int note_parse(self, Entry entry) except -1

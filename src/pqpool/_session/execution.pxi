@@ -4,7 +4,8 @@ cdef class SessionExchange(Exchange):
     """An exchange that its session learns from."""
 
     cdef void note_reset(self, Py_ssize_t repeatable_before, bint turns_fence, int chores) noexcept:
-        self.resets, self.repeatable_before, self.turns_fence, self.chores = True, repeatable_before, turns_fence, chores
+        self.resets, self.repeatable_before = True, repeatable_before
+        self.turns_fence, self.chores = turns_fence, chores
 
     cdef int finished(self) except -1:
         cdef Session session = self.session
@@ -32,11 +33,12 @@ cdef class Execution(SessionExchange):
         """The cache must have given the entry its name, if the decision is for one."""
         cdef Planning planning
         self.naming, self.effect, self.check = decision.naming, decision.effect, decision.check
-        self.skips_reset, self.discards_plans, self.binary = decision.skips_reset, decision.discards_plans, decision.binary
+        self.skips_reset, self.discards_plans = decision.skips_reset, decision.discards_plans
+        self.binary = decision.binary
         self.profile = request.profile if decision.relies_on_profile else None
         self.name = b"" if self.naming == UNNAMED else self.entry.name
         if self.naming == CACHED:
-            self.promised = None if self.session.cache.shares_names else self.entry.columns  # a pooler may parse it anew
+            self.promised = None if self.session.cache.shares_names else self.entry.columns  # a pooler may reparse it
             if (planning := self.profile.planning) is not None and not planning.is_fixed and request.shape == ONCE:
                 self.sent_at, self.params, self.settings = now(), request.params, self.session.borrow_settings
 
@@ -74,6 +76,12 @@ cdef class Execution(SessionExchange):
 
     cdef void note_stamps(self, list stamps) noexcept:
         self.stamps = stamps
+
+    cdef int note_proven(self, long long stamp, Py_ssize_t most) except -1:
+        """Adds a stamp to those of its guard, which the guard's later runs share."""
+        if (text := b"%d," % stamp) not in self.stamps[0]:
+            self.stamps[0] = (text + self.stamps[0])[:most * len(text)]
+        return 0
 
     cdef void note_recheck(self, bytes name) noexcept:
         self.recheck_name = name

@@ -52,9 +52,8 @@ cdef int note_guard(Session session, Execution finished) except -1:
         session.facts.knowledge.earn(-PROOF_COST)
     if stamp < 0 and finished.is_whole_transaction():
         stamp = -stamp
-    if stamp > PROVEN_IN_THE_PAST and (text := b"%d," % stamp) not in finished.stamps[0]:
-        backends = MOST_BACKENDS if session.cache.shares_names else 1
-        finished.stamps[0] = (text + finished.stamps[0])[:backends * len(text)]
+    if stamp > PROVEN_IN_THE_PAST:
+        finished.note_proven(stamp, MOST_BACKENDS if session.cache.shares_names else 1)
     # A proof under an old snapshot may have missed a change that makes the statement run a user's code.
     is_in_doubt = stamp != 0 and stamp == PROVEN_IN_THE_PAST and finished.skips_reset
     return session.move(SESSION_DIRTY) if is_in_doubt else 0
@@ -117,6 +116,8 @@ cdef bint take_refusal(Session session, Request request) except -1:
             request.want_retyping()  # the server may have refused only the type of a number or a boolean
         return undoable and request.retyping == WANTS_RETYPING
     session.cache.statements.evict(execution.entry)
+    if execution.profile is not None and execution.profile.has_bodies:
+        session.residue.note_refused_bodies()
     # Unless it was our own guard that refused, a pooler may hold a stale statement under this text.
     request.usage.spoilt += session.cache.shares_names and execution.sqlstate() != "22P02"
     if session.cache.shares_names or not execution.lacked_name():

@@ -38,7 +38,8 @@ cdef class Request:  # only request.pxi writes these fields
     cdef bytes cursor  # the name of a cursor to declare for the statement, and to fetch from
     cdef Py_ssize_t batch  # the rows to fetch, from that cursor or an earlier one
     cdef Question question  # to ask in front of it
-    # What the pool knows of it, and its parameters as that has them encoded: `consult`, `take_targets` and `refuse`
+    # What the pool knows of it, and its parameters as that has them encoded: `consult`, `take_targets`, `refuse`
+    # and `start_again`
     cdef Caching caching
     cdef Usage usage
     cdef Profile profile

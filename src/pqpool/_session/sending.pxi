@@ -60,7 +60,8 @@ cdef int apply(Session session, Request request, Decision decision) except -1:
     if not leaves_state:
         return 0
     if decision.effect >= MAY_WRITE:
-        may_set = statement.sets or (may_run_code(request) and (request.profile is None or request.profile.harm >= SETS))
+        harm = UNKNOWN_HARM if request.profile is None else request.profile.harm
+        may_set = statement.sets or (may_run_code(request) and harm >= SETS)
         session.has_unknown_settings |= may_set and request.is_callers
         session.has_own_planning |= statement.sets_planning and session.wipes()
         if statement.sets_path:

@@ -254,7 +254,8 @@ cdef class MentionFinder:
             self.at_target = token in (b"into", b"update") or (token == b"from" and previous == b"delete")
         is_clause = token == b"update" and previous in (b"for", b"key", b"do")
         is_clause |= token == b"from" and is_no_clause(previous, self.level.opener)
-        self.at_relation = (token in BEFORE_RELATION and not is_clause) or (token in (b",", b"(") and self.level.in_list)
+        is_listed = token in (b",", b"(") and self.level.in_list
+        self.at_relation = (token in BEFORE_RELATION and not is_clause) or is_listed
         return 0
 
     cdef object mentions(self):

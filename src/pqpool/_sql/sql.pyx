@@ -187,6 +187,8 @@ cdef class Statement:
             self.copies = b"stdin" if previous == b"from" else b"stdout"
             self.writes |= previous == b"from"
         self.gives_rows &= word != b"into"
+        if word == b"into" and previous not in (b"insert", b"merge"):
+            self.why_not_guarded = "it creates a table, by SELECT INTO"
         self.scans |= word in SCANNING_WORDS
         self.in_conflict_target |= word == b"conflict" and previous == b"on"
         self.in_conflict_target &= word != b"do"
@@ -437,10 +439,12 @@ def tokens_of(str text):
         if (end := past_literal(at)) == at and (end := past_name(at)) == at:
             if is_digit(at[0]) or at[0] == c"$":
                 end = past_word(at)
+                if is_digit(at[0]) and end[0] == c"." and end[1] != c".":
+                    end = past_digits(end + 1)
+            elif is_in_operator(at[0]):
+                end = past_operator(at)
             else:
                 end = at + 1 + (at[0] == c":" and at[1] in b":=" or at[0] == at[1] == c".")
-                while is_in_operator(at[0]) and is_in_operator(end[0]) and past_blanks(end) == end:
-                    end += 1
         tokens.append(at[:end - at].decode())
         at = past_blanks(end)
     return tokens

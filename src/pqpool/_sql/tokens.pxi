@@ -78,3 +78,18 @@ cdef const char* past_literal(const char* at) except NULL:
 
 cdef bytes word_at(const char* at):
     return at[:past_word(at) - at].lower()
+
+
+cdef const char* past_digits(const char* at) noexcept:
+    return past_word(at) if is_digit(at[0]) else at
+
+
+cdef const char* past_operator(const char* at) noexcept:
+    """The server takes a + or - at the end for the next operator, unless this one has a sign that SQL's own lack."""
+    cdef const char* end = at + 1
+    while is_in_operator(end[0]) and past_blanks(end) == end:
+        end += 1
+    if strcspn(at, "~!@#%^&|`?") >= <size_t>(end - at):
+        while end > at + 1 and end[-1] in b"+-":
+            end -= 1
+    return end

@@ -19,6 +19,7 @@ EXPRESSIONS = [
     *("set_config('app.mark', '1', false)::int", "pg_try_advisory_lock(1)::int", "length(setseed(0)::text)"),
     *("leave()", "public . LEAVE /* */ ()", '"Leave It"()', "(select n from v)", "(select t.leave from t)"),
     *("1::checked", "cast(1 as checked)", "### 1", "given()", "length($q$--$q$) + leave()", "length('--') + leave()"),
+    "(select n * 100. from v)::int",
     "length(query_to_xml('select leave()', true, true, '')::text)",
 ]
 STATEMENTS = [
@@ -57,6 +58,7 @@ EXPRESSION_PLACES = [
         "declare k constant int not null default {}; begin end",
     ),
     *("declare k int; j t.id%type = {}; begin end", "n := case when true then {} else 0 end"),
+    "declare k int=-{} % 2; begin end",
     "if (case when true then {} end) > 0 then null; end if",
 ]
 STATEMENT_PLACES = [

@@ -67,7 +67,7 @@ def change(rng):
             f"grant execute on function {name} to public",
             defined(rng, overload, rng.choice(VALUES)) + renewed,
             f"drop function if exists {overload}",
-            f"create or replace view source as select {rng.choice(VALUES[:4] + VALUES[-1:])}::text collate \"default\" who",
+            f'create or replace view source as select {rng.choice([*VALUES[:4], MARKS])}::text collate "default" who',
         ]
     )
 
@@ -85,6 +85,9 @@ def first_difference(admin, server, seed, steps=25, through=None):
             raise InterruptedError  # so that nothing stays
         return rows
 
+    def by_shortcut():
+        return pool.execute(sql, settings=settings)
+
     def in_a_transaction():
         with pool.transaction(settings=settings) as conn:
             return conn.execute(sql)
@@ -97,7 +100,7 @@ def first_difference(admin, server, seed, steps=25, through=None):
             for sql in rng.sample(STATEMENTS, 3):
                 for _ in range(rng.choice([2, 9])):
                     settings = {"app.who": str(rng.randrange(3)), "role": rng.choice("ab")}
-                    found = outcome(rng.choice([lambda: pool.execute(sql, settings=settings)] * 3 + [in_a_transaction]))
+                    found = outcome(rng.choice([by_shortcut] * 3 + [in_a_transaction]))
                     if found != outcome(expected) or not pool.query_value(IS_CLEAN):
                         return sql, settings, found, outcome(expected), history
             history.append(change(rng))

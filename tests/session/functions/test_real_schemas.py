@@ -11,7 +11,8 @@ NOTES = """create role member; create table notes as select chr(n) tenant, n id 
     grant all on notes to member; alter table notes enable row level security;"""
 SETTING = "nullif(current_setting('app.tenant', true), '')"
 HELPERS = {
-    "a STABLE SQL function": f"""create function current_tenant() returns text language sql stable as $$ select {SETTING} $$;
+    "a STABLE SQL function": f"""create function current_tenant() returns text language sql stable
+            as $$ select {SETTING} $$;
         create policy own on notes using (tenant = current_tenant())""",
     "a subquery, in another schema": f"""create schema auth; grant usage on schema auth to member;
         create function auth.uid() returns text language sql stable
@@ -57,7 +58,8 @@ def test_a_policys_helper_costs_its_reads_nothing(admin, make_pool, helper):
 WRITES = {
     "a trigger sets a column": (
         """create function touch() returns trigger language plpgsql as $$ begin
-            if tg_op = 'UPDATE' and new is distinct from old then new.at := clock_timestamp(); end if; return new; end $$;
+            if tg_op = 'UPDATE' and new is distinct from old then new.at := clock_timestamp(); end if;
+            return new; end $$;
         create trigger touch before update on t for each row execute function touch()""",
         "update t set note = note || '.' returning at is not null",
     ),
@@ -79,7 +81,8 @@ def test_a_write_whose_functions_only_fill_its_row_is_plain(admin, make_pool, ca
 
 
 def test_an_audit_trigger_is_followed_by_a_reset(admin, make_pool, table):
-    admin.execute("""create table audit (id serial, what jsonb); create function audit() returns trigger language plpgsql
+    admin.execute("""create table audit (id serial, what jsonb);
+        create function audit() returns trigger language plpgsql
         as 'begin insert into audit (what) values (to_jsonb(new)); return null; end';
         create trigger audit after update on t for each row execute function audit(); insert into t values (1)""")
     pool, sql = make_pool(), "update t set note = 'a'"
@@ -218,7 +221,8 @@ HIDDEN = {
     "a key that comes to be enforced": (
         18,
         f"""create table child (id int constraint k references t on update cascade not enforced);
-        insert into child values (1); create function leave() returns trigger {MARK.format("new").replace("immutable", "")};
+        insert into child values (1);
+        create function leave() returns trigger {MARK.format("new").replace("immutable", "")};
         create trigger leave before update on child for each row execute function leave()""",
         "update t set id = (select id from child) + (id = (select id from child))::int",
         "update t set id = 1; alter table child alter constraint k enforced",
@@ -262,6 +266,8 @@ def test_code_that_is_hard_to_see_leaves_no_mark(admin, server, case):
 
 
 def test_nor_does_the_extension_whose_immutable_function_sets_something(admin, pool):
+    if not admin.query("select from pg_available_extensions where name = 'isn'"):
+        pytest.skip("this server was built without the extension isn")
     admin.execute("create extension isn")
     assert not pool.diagnose("select isn_weak(true)").is_plain
     for _ in range(12 * (admin.server_version >= 180000)):  # before that it is no setting, and no reset clears it
@@ -279,3 +285,43 @@ def test_nor_a_view_that_a_functions_plan_still_holds_behind_a_newer_table(admin
         for _ in range(12):
             pool.query("select f()")
             assert not pool.query_value("select current_setting('app.mark', true)", cache=False)
+
+
+@pytest.mark.parametrize("sql", ["select f()", "select; select f()"])
+@pytest.mark.parametrize("used", ["private.secret()", "(select 42 from private.t)"])
+def test_the_right_to_use_a_schema_does_not_pass_through_a_functions_plan(admin, make_pool, used, sql):
+    admin.execute(f"""create role a; create role b; create schema private; grant usage on schema private to a;
+        create table private.t as select 1; grant select on private.t to public;
+        create function private.secret() returns int stable language plpgsql as 'begin return 42; end';
+        create function f() returns int stable language plpgsql as 'begin return {used}; end'""")
+    pool = make_pool()
+    for runs in (1, 12, 1, 1, 12):
+        assert {pool.execute(sql, settings={"role": "a"})[0][0] for _ in range(runs)} == {42}
+        with pytest.raises(errors.InsufficientPrivilege):
+            pool.execute(sql, settings={"role": "b"})
+
+
+def test_nor_does_the_time_zone_that_a_literal_was_read_by(admin, make_pool):
+    admin.execute("""create function f() returns int stable language plpgsql
+        as $$ begin return extract(epoch from timestamptz '1970-01-01') / 3600; end $$""")
+    pool = make_pool()
+    assert [pool.query_value("select f()", settings={"TimeZone": str(-n)}) for n in range(12)] == list(range(12))
+
+
+def test_nor_a_value_that_was_folded_for_a_functions_owner(admin, make_pool):
+    admin.execute("""create role a; create function me() returns name immutable return current_user;
+        create function f() returns name language plpgsql as 'begin return me(); end';
+        create function g() returns name security definer language plpgsql as 'begin return f(); end'""")
+    pool = make_pool()
+    for _ in range(12):
+        assert [pool.query_value(f"select {it}()", settings={"role": "a"}) for it in "gf"] == ["postgres", "a"]
+
+
+def test_a_row_that_moves_to_another_partition_meets_the_triggers_of_an_insert(admin, make_pool):
+    admin.execute("""create table t (k int, who text) partition by list (k); create table t0 partition of t default;
+        create table t1 partition of t for values in (1); insert into t values (0);
+        create function tenant() returns text immutable return current_setting('app.tenant');
+        create function stamp() returns trigger language plpgsql as 'begin new.who = tenant(); return new; end';
+        create trigger stamp before insert on t for each row execute function stamp()""")
+    pool = make_pool()
+    assert as_tenants(pool, "update t set k = 1 - k returning who") == TENANTS

@@ -170,7 +170,7 @@ cdef class Knowledge:
         if verdict is None:
             # Facts about an attribute (f in t.f) serve no other statement, so asking only for those waits one more use.
             is_own = all([name.kind == "attribute" for name in reach.missing])
-            usage.ask_at_use = 0 if not reach.missing else ASK_AT_USE + 1 if is_own else 1 if self.is_eager else ASK_AT_USE
+            usage.ask_at_use = bool(reach.missing) * (ASK_AT_USE + 1 if is_own else 1 if self.is_eager else ASK_AT_USE)
             usage.judge_at_use = usage.uses + min(usage.uses, 256UL)
             return None
         if earlier is not None and earlier.verdict == verdict and now() < earlier.expires_at:

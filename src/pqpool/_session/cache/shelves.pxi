@@ -55,7 +55,7 @@ cdef class Shelf:
         return bool(self.named) and entry.used_before > self.least_recently_used().used_at
 
     cdef bint can_name(self, Entry entry, bint must_keep) noexcept:
-        """`must_keep` says that the server cannot be told to drop evicted statements now, so only so many may pile up."""
+        """`must_keep` says that the server cannot drop evicted statements now, so only so many may pile up."""
         if not self.capacity or entry.weight > self.most_bytes:
             return False
         may_evict = not must_keep or len(self.evicted) < min(self.capacity, self.most_bytes // max(1, entry.weight))

@@ -43,7 +43,8 @@ cdef str cause_of_taint(Session session, SessionExchange failed):
 cdef int add_reset(Session session, SessionExchange exchange, bint fenced) except -1:
     """Makes the reset a part of the exchange that is being built."""
     cdef int chores = session.residue.take_chores()
-    exchange.note_reset(0 if session.reset is None else session.reset.queue(session.wire, chores, fenced), fenced, chores)
+    repeatable_before = 0 if session.reset is None else session.reset.queue(session.wire, chores, fenced)
+    exchange.note_reset(repeatable_before, fenced, chores)
     session.resetting, session.has_drawn = exchange, False
     session.facts.tally.add(RESETS)
     session.settings = session.borrow_settings  # the statement in front may yet be sent again

@@ -21,5 +21,6 @@ cdef class Residue:
     cdef bint must_discard(self, user) except -1
     cdef int note_run(self, Session session, Execution execution, bint runs_unknown_code) except -1
     cdef void note_unknown_code(self) noexcept
+    cdef void note_refused_bodies(self) noexcept
     cdef int take_chores(self) noexcept
     cdef void learn(self, SessionExchange finished) noexcept

@@ -56,6 +56,8 @@ cdef class Residue:
         if runs_unknown_code:
             self.chores |= LOOK | DEALLOCATE * self.may_prepare
         self.may_be_others &= not execution.discards_plans
+        if execution.discards_plans and self.planned_for is NOBODY and not self.has_doubtful:
+            self.planned_for = None
         user = self.user_of(session, execution.profile, runs_unknown_code)
         if user is ANY_ROLE:
             self.planned_for = self.planned_for or user
@@ -69,6 +71,10 @@ cdef class Residue:
     cdef void note_unknown_code(self) noexcept:
         """For a statement whose functions turn out to have changed while it ran."""
         self.chores, self.planned_for = LOOK | DEALLOCATE, self.planned_for and NOBODY
+
+    cdef void note_refused_bodies(self) noexcept:
+        """For a statement whose guard has failed. Its functions' plans may be what the guard has kept it from."""
+        self.planned_for = NOBODY if self.is_watched else None
 
     cdef int take_chores(self) noexcept:
         cdef int chores = self.chores | self.standing_chores
