@@ -98,6 +98,12 @@ class Stock(Contender):
             time.sleep(SERVICE)
             return self.articles.get(id=key).id
 
+    def write_and_wait(self, key):
+        with self.request():
+            self.articles.filter(id=key).update(title="Changed")
+            time.sleep(SERVICE)
+            return self.articles.get(id=key).id
+
 
 class Ours(Stock):
     name, alias = "pqpool.django", "pqpool.django"
@@ -115,6 +121,14 @@ class StockAsync(Stock):
     async def wait(self, key):
         async with ThreadSensitiveContext():  # as Django's ASGI handler has around each request
             await self.articles.aget(id=key)
+            await asyncio.sleep(SERVICE)
+            article = await self.articles.aget(id=key)
+            await sync_to_async(self.end_request)()
+        return article.id
+
+    async def write_and_wait(self, key):
+        async with ThreadSensitiveContext():
+            await self.articles.filter(id=key).aupdate(title="Changed")
             await asyncio.sleep(SERVICE)
             article = await self.articles.aget(id=key)
             await sync_to_async(self.end_request)()
@@ -151,4 +165,9 @@ CASES = {
         work("100 async views that read, wait 50 ms and read", "wait", 100), (("rate", OursAsync, StockAsync, 3),)
     ),
     "waits": Case(work("100 threads that do the same", "wait", 100), (("rate", Ours, Stock, None),)),
+    "writing_views": Case(
+        work("100 async views that write, wait 50 ms and read", "write_and_wait", 100),
+        (("rate", OursAsync, StockAsync, 3),),
+    ),
+    "writing_threads": Case(work("100 threads that do that", "write_and_wait", 100), (("rate", Ours, Stock, 3),)),
 }

@@ -18,6 +18,7 @@ cdef class Waiter:
     cdef readonly object signal
     cdef readonly unsigned long thread
     cdef readonly double since
+    cdef readonly bint is_patient
     cdef readonly Slot slot
 
 

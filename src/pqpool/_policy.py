@@ -3,7 +3,7 @@
 A *slot* is one open connection. A *waiter* is a borrower in the queue. An *attempt* is a connect under way.
 The caller makes each call atomic, and afterwards carries out what was added to `effects`:
 
-- a `Waiter`: wake it; it has a slot, or the pool has closed
+- a `Waiter`: wake it; it has a slot, the pool has closed, or the server is down and it is not patient
 - an `Attempt`: connect, then call `connected` or `connect_failed`
 - a CHECKING `Slot`: check its connection, then call `checked`
 - a DRAINING `Slot`: wait up to LONGEST_STOP for its statement to stop, then call `give_back` or `discard`
@@ -80,9 +80,10 @@ class Slot:
 
 
 class Waiter:
-    def __init__(self, signal: Any, thread: int) -> None:
+    def __init__(self, signal: Any, thread: int, is_patient: bool = True) -> None:
         self.signal = signal
         self.thread = thread
+        self.is_patient = is_patient  # it waits on while no connection can be opened
         self.since = 0.0
         self.slot: Slot | None = None
 
@@ -157,6 +158,8 @@ class Policy:
             waiter.slot = self.take(waiter.thread, now)
             self.effects.append(waiter)
             return True
+        if not waiter.is_patient:
+            self.retry_at = min(self.retry_at, now)
         # A borrower that a new connection will serve does not count towards max_waiting.
         unopened = max(0, self.size - len(self.serving))
         if self.backoff:  # admit one waiter for the next try: a pool with no minimum connects only for a waiter
@@ -285,6 +288,10 @@ class Policy:
         if now >= self.retry_at or not self.backoff:
             self.backoff = min(max(2 * self.backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
             self.retry_at = now + self.backoff * (0.5 + 0.5 * self.random())
+        if not self.serving and not self.attempts:
+            for waiter in [waiter for waiter in self.waiters if not waiter.is_patient]:
+                del self.waiters[waiter]
+                self.effects.append(waiter)
 
     def checked(self, slot: Slot, now: float) -> None:
         slot.checked_at = now

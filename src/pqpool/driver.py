@@ -15,25 +15,27 @@ from pqpool._client.client import ExplicitTransaction as Transaction
 from pqpool._client.client import (
     apply_settings,
     begin,
+    close_cursor,
+    copy_line,
+    copy_rows_to,
     has_begun,
     hold,
     is_draining,
     is_failed,
-    is_inert,
     is_lazy,
     is_plain,
-    repeat,
     replace_settings,
     session_of,
     set_lazy_transactions,
     set_up,
+    socket_of,
     time_zone_of,
     trace,
 )
 from pqpool._connect.conninfo import Conninfo, check_lone_user
 from pqpool._connection import ALL_ROWS, EACH_RESULT, Connection
 from pqpool._connection_async import AsyncConnection
-from pqpool._io.io import run, start
+from pqpool._io.io import clock, run, start
 from pqpool._lending import lending
 from pqpool._options import ConnectKeywords, Params, PoolKeywords, Settings, checked_settings
 from pqpool._pool import Pool
@@ -45,6 +47,7 @@ from pqpool._sql.setters import settings_set_by
 from pqpool._sql.sql import Statement, split_statements, statement_for
 from pqpool._stats import DURATION_BUCKETS, Observer
 from pqpool._types.types import Types
+from pqpool._values import Notification
 from pqpool._wire.wire import Result, Row
 
 __all__ = [
@@ -68,7 +71,11 @@ __all__ = [
     "check_lone_user",
     "checked_settings",
     "close",
+    "close_cursor",
     "column_sizes",
+    "copy_from",
+    "copy_line",
+    "copy_rows_to",
     "decode",
     "decoders_of",
     "execute",
@@ -78,17 +85,16 @@ __all__ = [
     "hold",
     "is_draining",
     "is_failed",
-    "is_inert",
     "is_lazy",
     "is_plain",
     "let_go",
     "min_size_of",
+    "next_notification",
     "observers_of",
     "open_pool",
     "query_details",
     "quote_literal",
     "renew_pool",
-    "repeat",
     "replace_settings",
     "reset_of",
     "run",
@@ -97,6 +103,7 @@ __all__ = [
     "set_up",
     "settings_set_by",
     "setup_of",
+    "socket_of",
     "split_statements",
     "start",
     "statement_for",
@@ -139,6 +146,11 @@ def execute_many(conn: AnyConnection, sql: str, rows: Iterable[Params]) -> Corou
     return client.execute_many(conn, sql, rows, ..., True, None)
 
 
+def copy_from(conn: AnyConnection, sql: str, chunks: Iterable[bytes]) -> Coroutine[Any, Any, Result[Row]]:
+    """Runs a COPY FROM STDIN, with exactly these bytes."""
+    return client.copy_in(conn, sql, chunks, ..., False)
+
+
 def column_sizes(result: Result[Any]) -> tuple[tuple[int, int], ...]:
     """For each column, its type modifier and the size of its type, as the server gave them."""
     return result._sizes
@@ -158,14 +170,20 @@ def acquire(pool: AnyPool, blocking: bool, lazy: bool = False) -> Coroutine[Any,
 
 
 def acquire_lazily(
-    pool: AnyPool, blocking: bool, known: dict[Session, Any] | None = None
+    pool: AnyPool, blocking: bool, known: dict[Session, Any] | None = None, is_patient: bool = True
 ) -> Coroutine[Any, Any, AnyConnection]:
-    """A borrow that is lazy outside transactions. It fails at once, as an ordinary one would, if the server is down.
+    """A borrow that is lazy outside transactions. It fails, as an ordinary one would, if the server is down.
 
-    Given `known`, it is an ordinary one if it finds an idle connection that has been in use, and whose session is
-    no key there.
+    Unless it `is_patient`, it does so as soon as an attempt to connect has failed. Given `known`, it is an ordinary
+    borrow if it finds an idle connection that has been in use, and whose session is no key there.
     """
-    return lending.acquire_lazily(pool._lender, Connection if blocking else AsyncConnection, blocking, known)
+    face: type[AnyConnection] = Connection if blocking else AsyncConnection
+    return lending.acquire_lazily(pool._lender, face, blocking, known, is_patient)
+
+
+def next_notification(conn: AnyConnection, timeout: float) -> Coroutine[Any, Any, Notification | None]:
+    """Waits for a notification, even on a borrowed connection. None if there is none within `timeout` seconds."""
+    return client.next_notification(conn, clock() + timeout, True)
 
 
 def let_go(conn: AnyConnection) -> None:

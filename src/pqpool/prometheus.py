@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import collections
+import functools
 import os
 import threading
 import time
 import weakref
 from collections.abc import Iterator
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 import pqpool
 from pqpool.driver import DURATION_BUCKETS, AnyPool
 
-__all__ = ["PoolCollector"]
+__all__ = ["PoolCollector", "register"]
 
 GAUGES = {
     "size": "The most connections that the pool holds.",
@@ -186,3 +187,20 @@ class PoolCollector(Collector):
             yield family
         yield from self._wait.collect()
         yield from self._hold.collect()
+
+
+def register(pool: AnyPool) -> None:
+    """Reports a pool through prometheus_client's default registry.
+
+    Args:
+        pool: The pool. It may have the name of one that has been closed.
+    """
+    with _writing:
+        _default_collector().add(pool)
+
+
+@functools.cache
+def _default_collector() -> PoolCollector:
+    collector = PoolCollector()
+    REGISTRY.register(collector)
+    return collector

@@ -94,10 +94,8 @@ def test_a_statement_that_cannot_be_parsed_raises(pool, sql, error):
     assert pool.diagnose("select $1 + $2, $3 is null").is_plain
 
 
-def test_adapters_can_ask_for_a_plain_read(admin, server):
+def test_adapters_can_ask_whether_it_is_plain(admin, server):
     admin.execute(SCHEMA)
     with pqpool.connect(server) as conn:
-        found = [
-            driver.run(driver.is_inert(conn, sql)) for sql in ("table v", "table w", "delete from lines", "vacuum")
-        ]
-    assert found == [True, False, False, False]
+        found = [driver.run(driver.is_plain(conn, it)) for it in ("table v", "table w", "delete from lines", "vacuum")]
+    assert found == [True, False, True, False]

@@ -34,3 +34,13 @@ def warm_up(work):
     for _ in range(4):
         with request():
             work()
+
+
+@contextlib.contextmanager
+def another_alias(wrapper):
+    connections[wrapper.alias] = wrapper
+    try:
+        yield wrapper
+    finally:
+        wrapper.close()
+        del connections[wrapper.alias]

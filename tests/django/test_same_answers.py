@@ -237,7 +237,7 @@ def test_the_orms_statements_stay_prepared(library, configure):
     uses = {
         verb: sum(count for text, count in kept if text.startswith(verb)) for verb in ("INSERT", "UPDATE", "SELECT")
     }
-    assert min(uses.values()) > 25 and len(kept) <= 7, kept
+    assert min(uses.values()) > 25 and len({text for text, _ in kept}) <= 7, kept
 
 
 @pytest.mark.parametrize("conforming", ["on", "off"])

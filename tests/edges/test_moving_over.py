@@ -245,3 +245,33 @@ def test_a_long_hold_names_the_borrows_first_statement_without_its_literals(make
         conn.execute("select 2")
     (warning,) = [message for message in caplog.messages if "was held" in message]
     assert warning.endswith("began with: create role app password ?; select ?")
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "pqpool"])
+def test_pandas_loads_a_table_by_copy(server, table, driver):
+    def by_copy(target, conn, keys, rows):
+        with (
+            conn.connection.cursor() as cursor,
+            cursor.copy(f"copy {target.name} ({', '.join(keys)}) from stdin") as copy,
+        ):
+            for row in rows:
+                copy.write_row(row)
+
+    engine = sa.create_engine(server.replace("postgresql", f"postgresql+{driver}"))
+    frame = pandas.DataFrame({"id": [1, 2], "note": ["a\tb\\", None]}, dtype=object)
+    frame.to_sql("t", engine, if_exists="append", index=False, method=by_copy)
+    with engine.connect() as conn:
+        assert conn.exec_driver_sql("table t").all() == [(1, "a\tb\\"), (2, None)]
+    engine.dispose()
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "pqpool"])
+def test_a_trace_comment_reaches_the_server_with_single_percent_signs(server, driver):
+    engine = sa.create_engine(server.replace("postgresql", f"postgresql+{driver}"))
+    sa.event.listen(
+        engine, "before_cursor_execute", lambda *given: (given[2] + " /*route='%%2Fa'*/", given[3]), retval=True
+    )
+    with engine.connect() as conn:
+        asked = sa.text("select query from pg_stat_activity where pid = pg_backend_pid() and 1 = :one")
+        assert conn.scalar(asked, {"one": 1}).endswith(" /*route='%2Fa'*/")
+    engine.dispose()

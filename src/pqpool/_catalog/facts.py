@@ -92,6 +92,7 @@ class Relation(NamedTuple):
     triggers: list[Trigger]  # except those that only check a key
     row_types: list[int]
     columns: list[tuple[str, int, bool]]  # the name, the type, and whether it has a default
+    has_identity: bool
 
 
 class Database(NamedTuple):

@@ -42,8 +42,8 @@ OPERATORS = _VERSION.format("o") + (
     "(select oid, xmin from @pg_operator where oid >= @own"
     " union all select oid, xmin from @pg_amproc where oid >= @own) o"
 )
-# A relation's parents, its columns' types, its rules, policies, defaults, constraints, triggers and children, and its
-# indexes that use anything of a user's.
+# A relation's parents, its columns' types, its rules, policies, defaults, identities, constraints, triggers and
+# children, and its indexes that use anything of a user's.
 ATTACHED = (
     _VERSION.format("objid, xmin")
     + """(select objid, xmin from (
@@ -51,8 +51,9 @@ ATTACHED = (
     ) used where refclassid in (1247, 1259)
     union all select oid, xmin from @pg_trigger where tgrelid = any({0})
     union all select objid, xmin from @pg_depend d where refclassid = 1259 and refobjid = any({0}) and case classid
-    when 2618 then deptype <> 'n' when 1259 then refobjsubid = 0 and deptype <> 'i' or exists(select from @pg_depend
-        where classid = 1259 and objid = d.objid and refclassid in (1247, 1255, 2616, 2617) offset 0)
+    when 2618 then deptype <> 'n' when 1259 then (refobjsubid = 0) <> (deptype = 'i') or exists(
+        select from @pg_depend where classid = 1259 and objid = d.objid and refclassid in (1247, 1255, 2616, 2617)
+        offset 0)
     else true end) attached"""
 )
 

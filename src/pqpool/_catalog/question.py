@@ -184,7 +184,8 @@ ABOUT_NAMES = _part(
                     tgname), oid::@int8, tgtype, tgisinternal, tgdeferrable)
                 from @pg_trigger where tgrelid = c.oid and tgfoid not in ({_CHECKING_TRIGGERS})),
             array[reltype, (select typarray from @pg_type where oid = reltype)]::@int8[], array(
-                select @json_build_array(attname, atttypid::@int8, atthasdef) {_COLUMNS.format("c.oid")}))
+                select @json_build_array(attname, atttypid::@int8, atthasdef) {_COLUMNS.format("c.oid")}),
+            exists(select from @pg_attribute where attrelid = c.oid and attidentity <> '' offset 0))
             from @pg_class c where oid = (
                 select @min(id) from roots where n = named.n and class = 1259 having @count(*) = 1)),
         'relations', array(select @json_build_array(id::@int8, ({guards.ATTACHED.format("array[id]")}),

@@ -107,6 +107,10 @@ class Part:
     def fills(self) -> bool:
         return bool(self.written and {"insert", "default"} & self.words)
 
+    @property
+    def is_in_a_trigger(self) -> bool:
+        return self.owner is not None and (self.owner.origin.kind == "trigger" or self.owner.part.is_in_a_trigger)
+
     def has_hidden_parts(self) -> bool:
         relations = [facts.relation for facts in self.named.values() if facts.relation]
         return any(relation.kind == "v" or relation.has_policies for relation in relations)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 from pqpool._catalog import effects
@@ -29,6 +30,14 @@ READS_ITS_PLACE = re.compile("now|transaction_timestamp|(mxid_)?age|pg_.*|txid_.
 READERS = {"current_setting", "CURRENT_USER", "CURRENT_ROLE", "SESSION_USER", "USER", "CURRENT_SCHEMA"}
 
 
+class Trace(IntEnum):
+    """What a statement may leave on its session that its borrower could miss on another."""
+
+    STATE = 0  # or the borrower has learnt which backend it has
+    LAST_VALUE = 1  # of a sequence, for lastval()
+    NOTHING = 2
+
+
 class Verdict(NamedTuple):
     guards: Guards | None  # None if nothing in the statement can change its meaning
     can_be_kept: bool
@@ -36,6 +45,7 @@ class Verdict(NamedTuple):
     is_plain_read: bool  # it changes not even rows or sequences
     is_portable: bool  # it is a plain read whose answer depends neither on its transaction nor on its backend
     draws: bool  # it may take a sequence's next value
+    trace: Trace
     harm: int  # the worst `Harm` that it may do; 0 if it is plain
     doubt: Doubt  # the worst that the plans of its functions may hold
     has_bodies: bool  # the verdict rests on a function's body
@@ -49,7 +59,7 @@ def judge(reach: Reach) -> Verdict | None:
         return None
     harm = max((obstacle.harm for obstacle in effects.obstacles(reach)), default=0)
     doubt = max((doubt for _, doubt, _ in effects.held_doubts(reach)), default=Doubt.NONE)
-    draws = any(part.fills for part in reach.parts) or any(call.function.oid == NEXTVAL for call in reach.calls)
+    draws = any(_drawing_parts(reach))
     locks_by_a_view = any(Class.ROW_LOCK in facts.classes for facts in reach.found.values())
     is_read = not harm and reach.parts[0].mentions.is_plain_select and not draws and not locks_by_a_view
     planned = {name for part in reach.parts if part.place.is_inlined for name, it in part.named.items() if it.relations}
@@ -60,12 +70,42 @@ def judge(reach: Reach) -> Verdict | None:
         is_read,
         is_read and _is_portable(reach),
         draws,
+        _trace(reach, harm),
         harm,
         doubt,
         any(not call.function.is_harmless and call.function.oid not in reach.unread for call in reach.calls),
         len(planned),
         _readers(reach),
     )
+
+
+def unguarded_trace(reach: Reach) -> Trace:
+    """For a statement that runs with no guard, so that its facts may be minutes old.
+
+    It is not trusted to call a user's function by name, as that may have been replaced by one that takes a lock.
+    """
+    own = reach.parts[0]
+    for name, facts in own.named.items():
+        if facts.relation and (facts.relation.is_temporary or (name in own.written and facts.relation.is_rewritten)):
+            return Trace.STATE
+        if name.kind in ("function", "attribute") and any(not it.is_trusted for it in facts.functions):
+            return Trace.STATE
+    harm = max((obstacle.harm for obstacle in effects.obstacles(reach)), default=0)
+    return Trace.STATE if own.mentions.hides_types else _trace(reach, harm)
+
+
+def _trace(reach: Reach, harm: int) -> Trace:
+    built_in = [call.function for call in reach.calls if call.function.oid < FIRST_OWN_OID and call.is_in_plan]
+    if harm > Harm.UNSEEN or any(it.is_harmless and it.parallelism == "r" for it in built_in):  # as pg_backend_pid()
+        return Trace.STATE
+    return Trace.NOTHING if all(part.is_in_a_trigger for part in _drawing_parts(reach)) else Trace.LAST_VALUE
+
+
+def _drawing_parts(reach: Reach) -> Iterator[Part]:
+    yield from (call.part for call in reach.calls if call.function.oid == NEXTVAL)
+    for part in reach.parts:
+        if part.fills and any(not it.relation or it.relation.has_identity for it in part.written.values()):
+            yield part
 
 
 def explain(reach: Reach) -> tuple[list[str], list[str]]:

@@ -64,6 +64,7 @@ async def take_over(Lease lease, Activity activity, double duration, loop):
         await lease.activity._make_way(deadline, loop)
     if activity is not None:
         lease.set_activity(activity)
+        lease.is_passing = False
     return deadline
 
 

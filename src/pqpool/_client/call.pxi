@@ -55,6 +55,7 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
     cdef Transaction transaction = lease.transaction
     cdef Py_ssize_t settled = 0
     cdef Link link
+    cdef bint is_passing
     if session.drain is not None:
         await outwait_drain(lease, deadline, loop)
     if transaction.has_failed_lazily and first.statement.text != FAILS:
@@ -68,8 +69,15 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
         while not settled:
             last = requests[-1]
             first.consult(session.facts.knowledge, session.search_path)
+            is_passing = lease.is_passing and first.is_callers and first.can_be_judged()
+            if is_passing and first.profile is None and not session.facts.knowledge.has_foreseen(first.usage):
+                await foresee(lease, first, deadline, loop)
+                first.consult(session.facts.knowledge, session.search_path)
+                just_lent = False
             if first.lacks_targets():
                 await Inference(lease, first, deadline, loop).run()
+            if is_passing:
+                first.place(ends_with(lease, first), LAZY)
             if first.shape == MANY and (question := take_question_for_batch(session, first)) is not None:
                 await ask_planner(lease, question, deadline, loop)
                 (<PlanQuestion>question).planning.learn()
@@ -180,7 +188,7 @@ cdef Py_ssize_t take_outcomes(Lease lease, list requests) except -1:
         elif (refused := take_answer(session, request) == SEND_AGAIN) or request.failed():
             if request.execution.parses:
                 failed_parser = request
-            if refused or request.execution.stopped_followers() or request.is_failed_description():
+            if refused or request.execution.stopped_followers() or request.is_failed_inquiry():
                 undone = request.execution
                 settled += not refused or not request.wants_rows()  # an inference sends its next question itself
                 break

@@ -32,6 +32,8 @@ cdef class Owner:
     cdef object replace(self, Lease lease, Slot slot, double deadline, loop)
     cdef object lend_late(self, Lease lease, loop)
     cdef object read_lazily(self, Lease lease, Request request, double duration, loop)
+    cdef bint has_equal_connections(self) noexcept
+    cdef bint note_lazy_again(self, Lease lease) except -1
     cdef int note_lazy_over(self, Lease lease) except -1
     cdef Py_ssize_t size(self) noexcept
     cdef bint is_busy(self) except -1
@@ -99,7 +101,9 @@ cdef class TransactionBlock(Block):
 cdef class Lease:
     cdef Lease main  # set only in the other face (`.aio` or `.sync`), which has no state but `blocking`
     cdef LeaseState state
-    cdef bint is_lazy  # it has not needed a connection yet
+    cdef bint is_lazy  # it has no connection now, and takes one when it needs to
+    cdef bint is_passing  # it began as lazy, and has left nothing on a session, so it keeps none while it is idle
+    cdef set held_cursors  # the names of those that a passing lease has open
     cdef bint has_lazy_transactions  # its caller has asked that reads inside a transaction be lazy too
     cdef unsigned int forks  # when it began
     cdef Ending ending
@@ -121,7 +125,7 @@ cdef class Lease:
     cdef Will will
 
     cdef Lease actual(self)
-    cdef void note_sent(self, Request request) noexcept
+    cdef int note_sent(self, Request request) except -1
     cdef int move(self, LeaseState to) except -1
     cdef void attach(self, Slot slot) noexcept
     cdef void begin_borrow(self, Owner owner, bint blocking, double wait) noexcept
@@ -136,6 +140,7 @@ cdef class Lease:
     cdef double deadline_of(self, timeout) except? -1
     cdef object enter(self, bint may_wait=*)
     cdef int note_ran(self) except -1
+    cdef bint needs_no_session(self) noexcept
     cdef int leave(self) except -1
     cdef int end(self, Ending ending) except -1
     cdef int let_go(self) except -1

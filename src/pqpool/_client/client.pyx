@@ -45,7 +45,7 @@ from pqpool._exceptions import (
 )
 from pqpool._io.io import offload, spawn
 from pqpool._options import seconds
-from pqpool._quoting import quote_literal
+from pqpool._quoting import quote_identifier, quote_literal
 from pqpool._catalog import planner
 from pqpool._catalog.facts import Name
 from pqpool._catalog.reach import Reach

@@ -108,3 +108,10 @@ async def put_chunk(Session session, Request request, bytes data, double deadlin
             await wire.wait(wire.output, deadline, loop)
         if not wire.is_ready() or now() >= deadline:
             raise failure(session, [request])
+
+
+def copy_line(Lease conn, row):
+    """A row in COPY's text format, for columns whose types are not known."""
+    encoder = CopyEncoder(range(len(row)), [None] * len(row), conn.actual().conversions, True)
+    encoder.fill([row])
+    return encoder.take()

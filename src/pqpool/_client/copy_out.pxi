@@ -30,6 +30,25 @@ def copy_out(Lease lease, sql, params, timeout):
     return CopyOut(lease, request, None, timeout)
 
 
+async def copy_rows_to(Lease conn, sql, file):
+    """Runs a COPY TO STDOUT, and returns its count of rows.
+
+    It writes each message of the server's, which is as a rule one row, to `file`, behind its length as a C int.
+    """
+    cdef CopyOut stream = copy_out(conn, sql, (), Ellipsis)
+    stream.request.read_as(True, None)
+    await stream._open()
+    try:
+        while stream.has_item() or await stream._fetch():
+            file.writelines(stream.items)
+            stream.taken = len(stream.items)
+    except BaseException as error:
+        await stream._close(type(error))
+        raise
+    await stream._close(None)
+    return stream.query.answer(ALL_ROWS, None).rowcount
+
+
 @cython.final
 cdef class CopyOut(Stream):
     cdef object writes_before  # COUNT_WRITES at the start; None if the COPY must not be cancelled

@@ -47,19 +47,8 @@ async def explain_planning(Lease lease, Statement statement, verdict, double dea
     return [] if finding is None or finding.reason is None else [f"it is planned each time: {finding.reason}"]
 
 
-async def is_inert(Lease conn, sql):
-    """Whether the catalog shows that a statement is a plain read. It costs a round trip or two."""
-    verdict = await fetch_verdict(conn, sql)
-    return bool(verdict and verdict.is_plain_read)
-
-
 async def is_plain(Lease conn, sql):
     """Whether the catalog shows that a statement leaves its session alone. It costs a round trip or two."""
-    verdict = await fetch_verdict(conn, sql)
-    return bool(verdict and verdict.is_plain)
-
-
-async def fetch_verdict(Lease conn, sql):
     cdef Lease lease = conn.actual()
     cdef Statement statement = statement_for(sql)
     loop = conn.enter()
@@ -68,7 +57,8 @@ async def fetch_verdict(Lease conn, sql):
         reach = await fetch_reach(lease, statement, deadline, loop) if statement.can_be_guarded else None
     finally:
         lease.leave()
-    return None if reach is None else judge(reach)
+    verdict = reach and judge(reach)
+    return bool(verdict and verdict.is_plain)
 
 
 async def check_sound(Lease lease, Statement statement, double deadline, loop):

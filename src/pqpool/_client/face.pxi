@@ -45,11 +45,14 @@ def listen(Lease face, sql, timeout):
     return query(face, sql, (), timeout, False, ALL_ROWS, None)
 
 
-async def next_notification(Lease face, double deadline):
+async def next_notification(Lease face, double deadline, bint may_be_borrowed=False):
     """None once the deadline has passed."""
     cdef Lease lease = face.actual()
+    if may_be_borrowed:
+        await hold(face)
+    else:
+        refuse_borrowed(lease, "notifications")
     cdef Session session = lease.session
-    refuse_borrowed(lease, "notifications")
     if session is not None and session.wire.notifications.received:
         return session.wire.notifications.received.popleft()
     loop = face.enter()
@@ -82,6 +85,11 @@ cdef int refuse_borrowed(Lease lease, str method) except -1:
             " back; use pool.listen(), pqpool.connect() or pqpool.connect_async()"
         )
     return 0
+
+
+def socket_of(Lease conn):
+    """The descriptor of the connection's socket, to wait for a notification on. A lazy borrow keeps its connection."""
+    return held_session(conn).wire.descriptor()
 
 
 def wait_for_input(Lease lease, Bell bell, double deadline):
@@ -151,6 +159,7 @@ def replace_settings(Lease conn, settings):
     cdef BorrowSettings wanted = settings_for(lease.owner, settings)
     if session is not None and (session.state == SESSION_DIRTY or session.in_transaction()):
         lease.settings = session.settings = session.borrow_settings = None
+        lease.is_passing = False
         return False
     lease.settings = wanted
     if session is not None:
@@ -182,14 +191,8 @@ def is_failed(Lease conn):
     return has_failed(conn.actual())
 
 
-def repeat(Lease conn, Request traced):
-    """Runs a traced request again."""
-    cdef Request request = new_request(traced.statement.sql.decode(), traced.rows, MANY, conn.actual().conversions)
-    return call(conn, request, Ellipsis, False, ALL_ROWS, None, False)
-
-
 def is_lazy(Lease conn):
-    """Whether it is a lazy borrow that has not needed a connection yet."""
+    """Whether it is a lazy borrow that has no connection now."""
     return conn.actual().is_lazy
 
 

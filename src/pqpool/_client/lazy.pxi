@@ -1,7 +1,8 @@
 # A lazy lease holds no connection until it needs one.
 #
 # Outside a transaction its plain reads run on any connection, as `pool.query` does. The pool says which reads are fit
-# for that. Any other call first takes a connection, which the lease then keeps.
+# for that. Any other call first takes a connection. The lease gives that back as soon as it is idle outside a
+# transaction, unless a statement has left something on it that the caller could miss.
 #
 # On request, a transaction's first reads run so too, while its BEGIN waits. Under READ COMMITTED they give the same
 # rows, but now() comes after them. If they would have left a mark on the transaction, such as a failure, we first bring
@@ -42,6 +43,7 @@ async def take_connection(Lease lease, loop, bint is_for_query=False):
     if lease.session is None:
         await lease.owner.lend_late(lease, loop)
     lease.is_lazy = False
+    lease.is_passing &= lease.setup is None and lease.tracer is None and lease.owner.has_equal_connections()
     lease.session.wire.hold(True)
     if lease.will is not None:  # the lease's finalizer has run, and its will must now cover the connection
         lease.will.revoke()
@@ -50,6 +52,52 @@ async def take_connection(Lease lease, loop, bint is_for_query=False):
     lease.check_live()
     if transaction.has_read_lazily and not is_for_query:
         transaction.defer(b"select")  # so that the server refuses SET TRANSACTION, as it would after the reads
+
+
+async def foresee(Lease lease, Request request, double deadline, loop):
+    """Learns what a statement may leave on its session, even if that takes round trips of its own."""
+    cdef Knowledge knowledge = lease.session.facts.knowledge
+    cdef Request asking
+    cdef list names, asked = None
+    while (names := knowledge.foresee(request.usage)) and names != asked and not has_failed(lease):
+        asking, asked = own_request("", Question(knowledge.catalog, names)), names
+        await perform(lease, [asking], deadline, loop)
+        if asking.failed() and asking.is_failed_inquiry():
+            return
+        asking.raise_error()
+        knowledge.adopt(request.usage, asking.question)
+
+
+cdef bint ends_with(Lease lease, Request request) noexcept:
+    """Whether the lease will give its connection back after this statement, which can then end as a shortcut's."""
+    if request.statement.kind != QUERY or lease.has_transaction() or lease.transaction.depth:
+        return False
+    return lease.needs_no_session() and request.leaves_nothing(lease.session.facts.knowledge)
+
+
+cdef bint try_give_back(Lease lease) except -1:
+    """At the end of a call: tells the pool, and returns True, if the lease is to give its connection back."""
+    if not lease.needs_no_session() or lease.has_transaction() or lease.transaction.depth:
+        return False
+    return lease.session.retirement() is None and lease.owner.note_lazy_again(lease)
+
+
+async def close_cursor(Lease conn, str name):
+    """Closes a cursor of the server's, if it is still open. Closing one that is not would fail the transaction."""
+    cdef Lease lease = conn.actual()
+    cdef double deadline = lease.deadline_of(Ellipsis)
+    loop = conn.enter()
+    try:
+        if lease.held_cursors:
+            lease.held_cursors.discard(name)
+        if lease.is_lazy or has_failed(lease):
+            return
+        listing = f"select from pg_catalog.pg_cursors where pg_catalog.texteq(name, {quote_literal(name)})"
+        await take_over(lease, None, lease.default_timeout, loop)
+        if await perform_own(lease, listing, deadline, loop):
+            await perform_own(lease, f"close {quote_identifier(name)}", deadline, loop)
+    finally:
+        lease.leave()
 
 
 async def fail_transaction(Lease lease, double deadline, loop):
@@ -64,8 +112,9 @@ async def fail_transaction(Lease lease, double deadline, loop):
 
 
 async def hold(Lease conn, bint may_await=True):
-    """Has a lazy borrow take its connection now."""
+    """Has a lazy borrow take its connection now, and keep it."""
     cdef Lease lease = conn.actual()
+    lease.is_passing = False
     if not lease.is_lazy:
         return
     loop = conn.enter(may_await)
@@ -77,6 +126,6 @@ async def hold(Lease conn, bint may_await=True):
 
 cdef Session held_session(Lease face):
     """The session, for callers that cannot await. If a lazy lease has to take one, this blocks even under asyncio."""
-    if face.actual().is_lazy:
+    if face.actual().is_lazy or face.actual().is_passing:
         run_to_end(hold(face, False))
     return face.actual().live_session()

@@ -5,7 +5,7 @@ LEASE_TRANSITIONS = {
     LEASE_FRESH: (LEASE_FIRST_CALL, LEASE_ENDED),
     LEASE_FIRST_CALL: (LEASE_FRESH, LEASE_BUSY, LEASE_LOST, LEASE_ENDING),
     LEASE_IDLE: (LEASE_BUSY, LEASE_ENDED),
-    LEASE_BUSY: (LEASE_IDLE, LEASE_LOST, LEASE_ENDING),
+    LEASE_BUSY: (LEASE_IDLE, LEASE_FRESH, LEASE_LOST, LEASE_ENDING),  # a lazy one may give its connection back
     LEASE_LOST: (LEASE_ENDED,),
     LEASE_ENDING: (LEASE_ENDED,),  # someone else ended it during a call; that call frees the session
     LEASE_ENDED: (),
@@ -110,13 +110,17 @@ cdef class Lease:
         self.session = <Session>slot.session
         self.session.expect_settings(self.settings)
 
-    cdef void note_sent(self, Request request) noexcept:
+    cdef int note_sent(self, Request request) except -1:
         cdef Statement statement = request.statement
         if self.session.first_statement is None and request.is_callers:
             self.session.first_statement = statement
         if not request.ends_block:  # what follows a ROLLBACK in a pipeline is in autocommit too
             is_outside = request.execution.scope <= CONTROL
             self.may_have_stored |= statement.ends_transaction or statement.may_commit(is_outside)
+        self.is_passing = self.is_passing and request.leaves_nothing(self.session.facts.knowledge)
+        if self.is_passing and statement.held_cursor is not None:
+            self.held_cursors = {*(self.held_cursors or ()), statement.held_cursor}
+        return 0
 
     cdef void begin_borrow(self, Owner owner, bint blocking, double wait) noexcept:
         self.owner = owner
@@ -207,11 +211,19 @@ cdef class Lease:
         finally:
             guard_leave(&self.guard)
 
+    cdef bint needs_no_session(self) noexcept:
+        """Whether nothing but a transaction, if there is one, ties it to its connection."""
+        if not self.is_passing or self.held_cursors or self.activity is not None or self.will is not None:
+            return False
+        return self.setup is None and self.tracer is None
+
     cdef int leave(self) except -1:
         """Ends a call. If it leaves a request unanswered, the caller was interrupted, and a drain takes over."""
         cdef Session session = self.session
+        cdef Slot slot = self.slot
+        cdef double since = self.since
         cdef list notices = None
-        cdef bint ending
+        cdef bint ending, gives_back = False
         try:
             if session is not None:
                 session.reap_drain()
@@ -219,25 +231,32 @@ cdef class Lease:
                 notices = session.wire.take_notices()
                 if self.activity is None or not self.activity.holds_wire():
                     fault = session.fault()
-                    if fault is None:
+                    if fault is not None:
+                        if not self.drain():
+                            self.drop(fault)
+                    elif try_give_back(self):
+                        gives_back = self.is_lazy = True
+                    else:
                         session.rest()
                         session.wire.hold(False)
-                    elif not self.drain():
-                        self.drop(fault)
         finally:
             guard_enter(&self.guard)
             try:
                 ending = self.state == LEASE_ENDING
+                if gives_back and not ending:
+                    self.session, self.slot, self.swaps = None, None, 0
                 self.move(
                     LEASE_ENDED if ending else
                     LEASE_LOST if self.session is None and not self.is_lazy else
-                    LEASE_FRESH if self.state == LEASE_FIRST_CALL else
+                    LEASE_FRESH if self.state == LEASE_FIRST_CALL or gives_back else
                     LEASE_IDLE
                 )
             finally:
                 guard_leave(&self.guard)
             if ending:
                 self.let_go()
+            elif gives_back:
+                self.owner.take_back(slot, None, since)
         return 0 if notices is None else log_notices(notices)
 
     cdef int end(self, Ending ending) except -1:

@@ -30,6 +30,14 @@ cdef class Owner:
         """
         raise NotImplementedError
 
+    cdef bint has_equal_connections(self) noexcept:
+        """Whether a borrow that has left nothing on one connection can go on with any other."""
+        return False
+
+    cdef bint note_lazy_again(self, Lease lease) except -1:
+        """Called before a lease gives its connection back and goes on. False if it might not get another."""
+        raise NotImplementedError
+
     cdef int note_lazy_over(self, Lease lease) except -1:
         """Called when a lazy lease has taken its connection, or has ended."""
         raise NotImplementedError

@@ -223,7 +223,7 @@ cdef class TransactionBlock(Block):
                 return
             transaction.drop_leading()
             request = commit_request(False)
-            request.place(self.ends_borrow and lease.slot is not None)
+            request.place((self.ends_borrow or lease.needs_no_session()) and lease.slot is not None)
             started = lease.start_timing()
             await perform(lease, [request], deadline, loop)
             request.raise_error()

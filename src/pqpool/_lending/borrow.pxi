@@ -21,7 +21,7 @@ cdef object begin_borrow(Lender lender, Lease lease, double wait, loop, bint laz
     if lender.forks != io.forks:
         lender.start_afresh()
     lease.begin_borrow(lender, loop is None, wait)
-    lease.is_lazy = lease.has_lazy_transactions = True
+    lease.is_lazy = lease.is_passing = lease.has_lazy_transactions = True
     lender.lazy_leases.add(id(lease))
     if lender.is_closing:
         lease.end(RELEASE)
@@ -36,7 +36,7 @@ async def acquire(Lender lender, type face, bint blocking, wait, settings, bint 
     return lease
 
 
-async def acquire_lazily(Lender lender, type face, bint blocking, dict known):
+async def acquire_lazily(Lender lender, type face, bint blocking, dict known, bint is_patient):
     """Begins a borrow that is lazy outside transactions, after making sure that the server is there.
 
     If that check finds a session that is not in `known`, the borrow keeps the session and is an ordinary one.
@@ -54,7 +54,8 @@ async def acquire_lazily(Lender lender, type face, bint blocking, dict known):
     finally:
         lender.leave()
     if not is_serving:
-        slot = lender.take_if_ready(started, True) or await lender.obtain(started, lender.wait, loop, False, None)
+        slot = lender.take_if_ready(started, True)
+        slot = slot or await lender.obtain(started, lender.wait, loop, False, None, is_patient)
     if slot is not None and known is not None and slot.session not in known:
         lender.hand_over(lease, slot, lender.wait, loop, started)
         return lease

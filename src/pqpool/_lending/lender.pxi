@@ -228,11 +228,11 @@ cdef class Lender(Owner):
                 return slot
             self.discard(slot, fault)
 
-    async def obtain(self, double started, double wait, loop, bint first, SharedRead read):
+    async def obtain(self, double started, double wait, loop, bint first, SharedRead read, bint is_patient=True):
         """Waits for a slot that works, and holds its wire. Returns None if `read` has joined a shared slot instead."""
         cdef Slot slot
         cdef double moment
-        while (slot := await wait_in_line(self, started, wait, loop, first, read)) is not None:
+        while (slot := await wait_in_line(self, started, wait, loop, first, read, is_patient)) is not None:
             moment = now()
             fault = fault_at_lend(slot.session, moment, True)
             if fault is None and self.policy.needs_check(slot, moment):
@@ -338,6 +338,16 @@ cdef class Lender(Owner):
         if not may_be_read_lazily(self, request, lease.settings):
             return None
         return call_shared(self, loop, request, lease.settings, lease.wait, duration, ALL_ROWS, None, lease)
+
+    cdef bint has_equal_connections(self) noexcept:
+        return self.wipes and not (self.facts.has_standby or self.facts.may_reach_standby)
+
+    cdef bint note_lazy_again(self, Lease lease) except -1:
+        self.lazy_leases.add(id(lease))  # first, so that `close` either waits for it or is seen here
+        if not self.is_closing:
+            return True
+        self.note_lazy_over(lease)
+        return False
 
     cdef int note_lazy_over(self, Lease lease) except -1:
         self.lazy_leases.discard(id(lease))

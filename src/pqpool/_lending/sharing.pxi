@@ -171,7 +171,7 @@ cdef bint may_be_shared(Lender lender, Request request, BorrowSettings settings)
 cdef bint may_be_read_lazily(Lender lender, Request request, BorrowSettings settings) except -1:
     """Whether any of the pool's connections would answer the read as the borrower's own would, as far as is known."""
     cdef PoolFacts facts = lender.facts
-    if not lender.wipes or facts.has_standby or facts.may_reach_standby:
+    if not lender.has_equal_connections():
         return False
     if request.laziness == LAZY_IN_TRANSACTION and now() - facts.isolation_differed_at < ISOLATION_RETRY:
         return False

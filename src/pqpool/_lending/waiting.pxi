@@ -1,9 +1,9 @@
 # A borrower's wait in the queue for a connection.
 
-async def wait_in_line(Lender lender, double started, double wait, loop, bint first, SharedRead read):
+async def wait_in_line(Lender lender, double started, double wait, loop, bint first, SharedRead read, bint is_patient):
     cdef unsigned long thread = PyThread_get_thread_ident()
     cdef Signal signal = Signal(loop)
-    cdef Waiter waiter = Waiter(signal, thread)
+    cdef Waiter waiter = Waiter(signal, thread, is_patient)
     cdef double deadline = started + wait
     # While a thread that runs a loop is blocked here, none of its tasks can give anything back.
     cdef bint blocks_loop = loop is None and io.in_loop(), stuck = False, admitted
@@ -53,6 +53,7 @@ async def wait_in_line(Lender lender, double started, double wait, loop, bint fi
         lender,
         "can lend no connection: this thread's own tasks hold them all, and cannot run while it blocks;"
         " await pool.aio instead" if stuck else
+        "has no connection" if signal.is_set else
         f"lent no connection within {wait:g} s" if admitted else
         f"has max_waiting={policy.max_waiting:g} borrowers waiting already"
     )

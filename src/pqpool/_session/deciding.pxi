@@ -26,7 +26,7 @@ cdef Decision decide(Session session, Request request, bint has_setup) except *:
 
 cdef bint may_be_kept(Session session, Request request) noexcept:
     cdef Profile profile = request.profile
-    if profile is None or not profile.can_be_kept or request.caching != KEEPS:
+    if profile is None or not profile.can_be_kept or request.caching != KEEPS or request.is_judged_by_core:
         return False
     return session.wire.speaks_utf8() and not session.has_own_planning
 
@@ -66,7 +66,7 @@ cdef Effect effect_of(Session session, Request request, Decision decision, bint 
         return NO_EFFECT
     if request.ends_block and not (has_state(session) or session.has_written):
         return NO_EFFECT
-    if request.shape == DESCRIBE:
+    if request.shape == DESCRIBE or (request.question is not None and not request.is_callers):
         return DESCRIBES
     return COMMITS if request.statement.may_commit(scope <= CONTROL) else MAY_WRITE
 
@@ -83,11 +83,15 @@ cdef bint may_run_code(Request request) noexcept:
 
 
 cdef bint is_worth_a_guard(Session session, Request request) noexcept:
-    """Whether a guard that only shows which code the statement can reach costs less than unknown code would."""
+    """Whether a guard that only shows which code the statement can reach costs less than unknown code would.
+
+    A lazy borrow also relies on that, to give its connection back.
+    """
     cdef Profile profile = request.profile
     if profile is None or profile.harm == UNKNOWN_HARM or request.cursor is not None or request.shape > MANY:
         return False
-    return session.wire.speaks_utf8() and (profile.guards is None or session.residue.is_wary())
+    is_wanted = session.residue.is_wary() or (request.laziness != NOT_LAZY and profile.trace != LEAVES_STATE)
+    return session.wire.speaks_utf8() and (profile.guards is None or is_wanted)
 
 
 cdef Check check_for(StatementCache cache, Execution execution, Profile profile, Decision decision) except? NO_CHECK:

@@ -97,7 +97,7 @@ cdef int digest(Session session, Request request) except -1:
 
 cdef int note_success(Session session, Request request) except -1:
     cdef Question question = request.question
-    if question is not None and request.wants_rows() and request.statement.can_be_guarded:  # not an inference's
+    if question is not None and request.wants_rows() and request.can_be_judged():  # not an inference's
         request.ask(None)
         session.facts.knowledge.adopt(request.usage, question)
     return 0
@@ -111,7 +111,7 @@ cdef bint take_refusal(Session session, Request request) except -1:
         undoable = False  # the savepoint has been released
     if execution.lacked_name() and not session.cache.shares_names:
         session.lose_prepared()
-    if not execution.is_stale() or request.usage is None or not request.statement.can_be_guarded:
+    if not execution.is_stale() or not request.can_be_judged():
         if undoable and execution.failed_role == PARSE and request.can_be_retyped() and execution.was_refused_types():
             request.want_retyping()  # the server may have refused only the type of a number or a boolean
         return undoable and request.retyping == WANTS_RETYPING

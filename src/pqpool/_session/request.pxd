@@ -42,6 +42,7 @@ cdef class Request:  # only request.pxi writes these fields
     # and `start_again`
     cdef Caching caching
     cdef Usage usage
+    cdef bint is_judged_by_core  # so it is not the text that its profile would have prepared
     cdef Profile profile
     cdef Typing typing
     cdef Retyping retyping
@@ -61,6 +62,8 @@ cdef class Request:  # only request.pxi writes these fields
     cdef void become(self, Shape shape, bytes cursor=*, Py_ssize_t batch=*) noexcept
     cdef void ask(self, Question question) noexcept
     cdef int consult(self, Knowledge knowledge, str search_path) except -1
+    cdef bint can_be_judged(self) noexcept
+    cdef bint leaves_nothing(self, Knowledge knowledge) noexcept
     cdef bint lacks_targets(self) noexcept
     cdef int encode(self, tuple targets) except -1
     cdef bytes kinds(self)
@@ -76,7 +79,7 @@ cdef class Request:  # only request.pxi writes these fields
     cdef bint may_be_sent_after_loss(self) noexcept
     cdef bint can_be_retyped(self) noexcept
     cdef bint wants_rows(self) noexcept
-    cdef bint is_failed_description(self) except -1
+    cdef bint is_failed_inquiry(self) except -1
     cdef void read_like(self, Request earlier) noexcept
     cdef void note_unreadable(self, str problem) noexcept
     cdef void fail_with(self, error) noexcept

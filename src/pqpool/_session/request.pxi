@@ -47,6 +47,9 @@ cdef class Request:
             return 0
         if self.usage is None:
             self.usage = knowledge.note_use(self.statement, search_path)
+            if self.usage.uses == 1 and self.statement.core is not None:
+                self.usage, self.is_judged_by_core = knowledge.note_use(self.statement.core, search_path), True
+                self.caching = self.caching if self.statement.kind == QUERY else max(self.caching, TYPES_ONLY)
         if self.typing >= BY_SERVER or (self.profile is not None and self.is_encoded):
             return 0
         self.profile = knowledge.fetch_profile(self.usage) if self.caching <= TYPES_ONLY else None
@@ -62,6 +65,23 @@ cdef class Request:
         if not self.is_encoded and not open_positions(self):
             self.encode(tuple(targets_by_cast(self)))
         return 0
+
+    cdef bint can_be_judged(self) noexcept:
+        """After `consult`: whether it is, or holds, one query whose names are known."""
+        return self.usage is not None and self.usage.statement.can_be_guarded
+
+    cdef bint leaves_nothing(self, Knowledge knowledge) noexcept:
+        """Whether it is known to leave nothing on its session that its caller could miss on another."""
+        cdef Statement statement = self.statement
+        cdef Trace trace = LEAVES_STATE
+        if not self.is_callers or statement.is_unseen:
+            return True
+        if self.profile is not None:
+            trace = self.profile.trace
+        elif self.can_be_judged() and knowledge.has_foreseen(self.usage):
+            trace = self.usage.trace
+        cdef bint has_returning = INSERT_VERB <= statement.verb <= MERGE_VERB and not statement.is_rowless
+        return trace == LEAVES_NOTHING or (trace == LEAVES_LAST_VALUE and has_returning)
 
     cdef bint lacks_targets(self) noexcept:
         """After `consult`: whether the server must be asked for the types that its parameters should have."""
@@ -133,7 +153,7 @@ cdef class Request:
     cdef int start_again(self) except -1:
         """Readies a request that did not run to be sent again. It drops the profile, which may have been refused."""
         self.execution = self.profile = None
-        if self.statement.can_be_guarded:  # otherwise the question is all that it is sent for
+        if self.is_callers or self.statement.can_be_guarded:  # otherwise the question is all that it is sent for
             self.question = None
         if self.typing != BY_VALUES:
             self.typing, self.retyping = BY_VALUES, NOT_RETYPED if self.retyping == RETYPED else self.retyping
@@ -156,10 +176,11 @@ cdef class Request:
         """False for a Describe that only asks for types. A stream's Describe has its values, so it counts as a run."""
         return self.rows is not None
 
-    cdef bint is_failed_description(self) except -1:
-        """Whether a Describe that only asked for types has failed. That must be undone, to spare the transaction."""
+    cdef bint is_failed_inquiry(self) except -1:
+        """Whether it only asked for types or facts, and has failed. That must be undone, to spare the transaction."""
         cdef Execution execution = self.execution
-        return self.rows is None and GUARD <= execution.failed_role <= MAIN and not execution.was_interrupted()
+        cdef bint only_asks = self.rows is None or (self.question is not None and not self.is_callers)
+        return only_asks and GUARD <= execution.failed_role <= MAIN and not execution.was_interrupted()
 
     cdef void read_like(self, Request earlier) noexcept:
         self.columns = earlier.execution.columns

@@ -39,7 +39,7 @@ cdef int begin_request(Session session, Request request, list setup, list leadin
 cdef int take_questions(Session session, Request request) except -1:
     """Has the request carry what the pool wants to ask about its statement."""
     cdef Execution execution = request.execution
-    if request.profile is None and request.question is None and request.usage is not None:
+    if request.profile is None and request.question is None and request.can_be_judged():
         if request.caching <= TYPES_ONLY and session.wire.attendant is None and session.wire.speaks_utf8():
             request.ask(session.facts.knowledge.take_question_if_due(request.usage))
     elif may_be_kept(session, request) and request.profile.planning is not None:

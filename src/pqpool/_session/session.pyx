@@ -13,7 +13,7 @@ from libc.stdint cimport int64_t
 from pqpool._io cimport io
 from pqpool._io.io cimport now
 from pqpool._python cimport guard_enter, guard_leave
-from pqpool._sql.sql cimport COMMIT, QUERY, RETURNS_ROWS, statement_for
+from pqpool._sql.sql cimport COMMIT, INSERT_VERB, MERGE_VERB, QUERY, RETURNS_ROWS, statement_for
 from pqpool._states cimport check_move, moves_of
 from pqpool._types.types cimport BUILT_IN, NO_CONVERSIONS, STRING, Type, is_bytes, needs_target, snapshot
 from pqpool._wire.wire cimport (

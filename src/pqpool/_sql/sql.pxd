@@ -47,6 +47,9 @@ cdef class Statement:
     cdef bint calls  # it may call a user-defined function
     cdef bint prepares  # it is a PREPARE, or a DO that may hold one
     cdef readonly bint runs_code  # it may run a function: it is more than a SET, a SHOW, a BEGIN or the like
+    cdef bint is_unseen  # it is no query, and leaves nothing on a session beyond its transaction, as a SAVEPOINT does
+    cdef str held_cursor  # the name of the cursor that it declares, if that outlives its transaction
+    cdef Statement core  # the query that decides its verdict, if that has another text; see cores.pxi
     cdef readonly bytes copies  # "stdin" or "stdout", for a COPY from or to the client
     cdef str copy_encoding  # the COPY's ENCODING option, unless that is UTF-8
     cdef bint changes_session  # may change the encoding, or drop prepared statements

@@ -28,6 +28,7 @@ cdef frozenset WRITING_WORDS = frozenset(b"insert update delete merge into".spli
 cdef frozenset SCANNING_WORDS = frozenset(b"from table update merge".split())
 # A deferred trigger counts with the statement that queued it, and not with SET CONSTRAINTS or the commit.
 cdef frozenset RUN_NO_CODE = frozenset(b"close deallocate discard listen lock notify reset set show unlisten".split())
+cdef frozenset UNSEEN = frozenset(b"close fetch lock move notify show".split())
 cdef frozenset ALWAYS_ALONE = frozenset(b"call cluster discard lock reindex repack vacuum".split())
 cdef frozenset OFTEN_ALONE = frozenset(b"database subscription system tablespace".split())  # as the second word
 cdef object MAY_PREPARE = re.compile(rb"\b(prepare|execute)\b", re.IGNORECASE).search
@@ -69,6 +70,7 @@ cdef bint makes_routine(const char* at) except -1:
 
 
 include "names.pxi"
+include "cores.pxi"
 
 
 @cython.final
@@ -162,6 +164,8 @@ cdef class Statement:
         if not self.ends:
             self.kind = kind
         self.sets |= word in (b"set", b"reset")
+        is_local = word == b"set" and following in (b"local", b"constraints", b"transaction")
+        self.is_unseen &= kind == COMMIT or kind == CONTROL or word in UNSEEN or is_local
         self.runs_code |= kind != COMMIT and kind != CONTROL and word not in RUN_NO_CODE
         self.ends_transaction = kind == COMMIT or word in (b"rollback", b"abort")
         self.stands_alone |= word in ALWAYS_ALONE or (self.ends_transaction and following == b"prepared")
@@ -362,7 +366,9 @@ cdef Statement new_statement(str text, bytes sql):
     statement.label = b"-- " + sql[:LONGEST_LABEL].decode(errors="ignore").encode().translate(ONE_LINE)
     statement.verb = verb_of(sql)
     statement.gives_rows, statement.is_rowless = True, INSERT_VERB <= statement.verb <= MERGE_VERB
+    statement.is_unseen = True
     statement.scan()
+    statement.is_unseen &= statement.params >= 0
     statement.is_script = len(statement.ends) > 1 or (statement.params < 0 and b";" in sql)
     if statement.kind != QUERY or statement.is_script:
         statement.why_not_guarded = "it is not a single SELECT, INSERT, UPDATE, DELETE or MERGE"
@@ -379,6 +385,7 @@ cdef Statement new_statement(str text, bytes sql):
         statement.changes_session = CHANGES_SESSION(sql) is not None
         statement.sets_path = SETS_PATH(sql) is not None
         statement.sets_planning = SHAPES_PLANS(sql) is not None
+    find_core(statement)
     return statement
 
 

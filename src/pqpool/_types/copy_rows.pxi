@@ -8,14 +8,14 @@ cdef bytes IN_COPY = escape_table({ord(a): ord(b) for a, b in zip("\\\t\n\r", "\
 
 @cython.final
 cdef class CopyEncoder(Encoder):
-    """Gathers rows in COPY's text format, each value as INSERT would store it in its column."""
+    """Gathers rows in COPY's text format. Given its column's type, a value is as INSERT would store it."""
 
     cdef tuple columns, targets
     cdef Py_ssize_t rows
 
     def __init__(self, columns, targets, Conversions conversions not None, bint in_utc):
         self.columns = tuple(columns)
-        self.targets = tuple([<Type?>target for target in targets])
+        self.targets = tuple(targets)
         self.conversions = conversions
         self.in_utc = in_utc
 
@@ -44,7 +44,10 @@ cdef class CopyEncoder(Encoder):
                 if kind == NULL_KIND:
                     put(&self.out, "\\N", 2)
                 else:
-                    self.write_for(value, kind, <Type>self.targets[position])
+                    if (target := self.targets[position]) is None:
+                        self.write_text(value, kind)
+                    else:
+                        self.write_for(value, kind, <Type?>target)
                     self.escape(start, IN_COPY)
                 put_byte(&self.out, c"\t" if position + 1 < width else c"\n")
         except (TypeError, ValueError) as error:

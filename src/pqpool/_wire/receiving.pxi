@@ -272,6 +272,8 @@ cdef class Wire(Sender):
             self.carried_huge |= size > HUGE
             head.copied_lines += 1
             try:
+                if head.keeps_each:
+                    put(&head.arrived, <const char*>&size, sizeof(size))
                 put(&head.arrived, row, size)
             finally:
                 pq.PQfreemem(row)

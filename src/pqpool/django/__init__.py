@@ -1,5 +1,6 @@
 """A database backend for Django. Use it with `"ENGINE": "pqpool.django"`."""
 
+from pqpool.django._observing import for_each_pool
 from pqpool.django._settings import using_settings
 
-__all__ = ["using_settings"]
+__all__ = ["for_each_pool", "using_settings"]

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
+import math
 import os
-from collections.abc import Coroutine
+import re
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
+import psycopg
 from psycopg import adapt, pq
 
 import pqpool
 from pqpool import Result, dbapi, driver
 from pqpool.django._cursor import Cursor, NamedCursor
 from pqpool.django._errors import as_psycopgs
-from pqpool.django._pools import Source
+from pqpool.django._info import Info
+from pqpool.django._pools import registry
+from pqpool.django._source import Source
 from pqpool.django._switching import Switch
 from pqpool.django._values import Values
 
 T = TypeVar("T")
+ABOUT_A_DATABASE = re.compile(r"\s*(drop|alter|create)\s+database\b", re.IGNORECASE).match
+OWN_CONNECTION = "psycopg.connect(**connection.get_connection_params())"
 
 
 class Connection(dbapi.Connection):
     connection = None  # psycopg's adapters look here for one of its own connections, and can do without
+    cursor_factory = Cursor
+    _blocks = 0  # of `transaction`, that are open
+    row_factory = staticmethod(psycopg.rows.tuple_row)
+    _notify_handlers: tuple[Callable[[psycopg.Notify], None], ...] = ()
 
-    def __init__(self, source: Source, values: Values) -> None:
-        super().__init__(self.wait(driver.acquire_lazily(source.pool, True)))
+    def __init__(self, source: Source, values: Values, is_patient: bool) -> None:
+        super().__init__(self.wait(driver.acquire_lazily(source.pool, True, is_patient=is_patient)))
         self.source, self.process = source, os.getpid()
         self._values, self.zone = values, values.zone
         self._adapters: adapt.AdaptersMap | None = None
@@ -41,10 +56,56 @@ class Connection(dbapi.Connection):
     def cursor(self, name: str = "", *, withhold: bool = False) -> Cursor:  # type: ignore[override]
         if self._was_closed:
             raise as_psycopgs(pqpool.InterfaceError("the connection is closed"))
-        return NamedCursor(self, name, withhold) if name else Cursor(self)
+        return NamedCursor(self, name, withhold) if name else self.cursor_factory(self)
 
     def execute(self, query: Any, params: Any = None) -> Cursor:
         return self.cursor().execute(query, params)
+
+    @contextlib.contextmanager
+    def transaction(self, savepoint_name: str | None = None, force_rollback: bool = False) -> Iterator[Any]:
+        """As psycopg's: a transaction if none has begun, and else a savepoint."""
+        handle, was_autocommit = SimpleNamespace(connection=self), self._autocommit
+        keep: Callable[[], object]
+        undo: Callable[[], object]
+        if driver.has_begun(self.lease) or self._blocks:
+            name = pqpool.quote_identifier(savepoint_name or f"block_{self._blocks}")
+            self.execute(f"savepoint {name}")
+            keep = functools.partial(self.execute, f"release {name}")
+            undo = functools.partial(self.execute, f"rollback to {name}; release {name}")
+        else:
+            keep, undo, self._autocommit = self.commit, self.rollback, False
+        self._blocks += 1
+        try:
+            try:
+                yield handle
+            except BaseException as error:
+                if not self.closed:
+                    undo()
+                if not isinstance(error, psycopg.Rollback) or error.transaction not in (None, handle):
+                    raise
+            else:
+                (undo if force_rollback else keep)()
+        finally:
+            self._blocks, self._autocommit = self._blocks - 1, was_autocommit
+
+    def fileno(self) -> int:
+        self.wait(driver.hold(self.lease))
+        return driver.socket_of(self.lease)
+
+    def add_notify_handler(self, callback: Callable[[psycopg.Notify], None]) -> None:
+        self._notify_handlers += (callback,)
+
+    def remove_notify_handler(self, callback: Callable[[psycopg.Notify], None]) -> None:
+        self._notify_handlers = tuple(it for it in self._notify_handlers if it != callback)
+
+    def notifies(self, *, timeout: float | None = None, stop_after: int | None = None) -> Iterator[psycopg.Notify]:
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        received = iter(lambda: self.wait(driver.next_notification(self.lease, deadline - time.monotonic())), None)
+        return itertools.starmap(psycopg.Notify, itertools.islice(received, stop_after))
+
+    def __getattr__(self, name: str) -> Any:
+        advice = f"; for that, open one of psycopg's: {OWN_CONNECTION}" * hasattr(psycopg.Connection, name)
+        raise AttributeError(f"connection.connection is pqpool's, and has no {name!r}{advice}")
 
     @property
     def adapters(self) -> adapt.AdaptersMap:
@@ -64,7 +125,7 @@ class Connection(dbapi.Connection):
 
     def commit(self) -> None:
         try:
-            if self._switch.is_due() and not self.closed and self.transaction and not driver.is_lazy(self.lease):
+            if self._switch.is_due() and not self.closed and self.begun and not driver.is_lazy(self.lease):
                 self.wait(self._switch.before(""))  # for deferred triggers
         except pqpool.Error:
             self.rollback()
@@ -97,10 +158,16 @@ class Connection(dbapi.Connection):
             self._adapters.register_loader("timestamptz", values.moment_loader)
 
     def results_of(self, sql: str, params: Any, values: Values) -> list[Result[tuple[Any, ...]]]:
-        return self.wait(self._results_of(sql, params, values))
+        results = self.wait(self._results_of(sql, params, values))
+        for notification in self.notifies(timeout=0) if self._notify_handlers else ():
+            for handler in self._notify_handlers:
+                handler(notification)
+        return results
 
     async def _results_of(self, sql: str, params: Any, values: Values) -> list[Result[tuple[Any, ...]]]:
         await self.prepare_for(sql)
+        if not params and ABOUT_A_DATABASE(sql):  # which fails while a pool has a connection to that
+            registry.rest(sql)
         if not params and "pg_cursors" in sql:  # which would list this very statement, unless it is part of a script
             return (await driver.execute_each(self.lease, f"{sql}\n;select", (), True, values.decoders))[:-1]
         return await driver.execute_each(self.lease, sql, params, True, values.decoders)
@@ -120,40 +187,4 @@ class Connection(dbapi.Connection):
         if self._switch.is_due():
             await self._switch.before(sql)
         if not self._autocommit:
-            await self._begin()
-            self._may_hold_locks = True
-
-
-class Info:
-    """As psycopg's `ConnectionInfo`."""
-
-    vendor, encoding = "PostgreSQL", "utf-8"
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection, given = connection, connection.source.conninfo
-        self.server_version = connection.source.server_version
-        self.dbname, self.user, self.host = given.get("dbname", ""), given.get("user", ""), given.get("host", "")
-        self.port = int(given.get("port", "").partition(",")[0] or 5432)
-
-    def get_parameters(self) -> dict[str, str]:
-        return {key: value for key, value in self._connection.source.conninfo.items() if "password" not in key}
-
-    def parameter_status(self, name: str) -> str | None:
-        value: str | None = self._connection.run("select pg_catalog.current_setting($1, true)", [name], begin=False)[0][
-            0
-        ]
-        return value
-
-    @property
-    def backend_pid(self) -> int:
-        self._connection.wait(driver.hold(self._connection.lease))
-        return self._connection.lease.backend_pid
-
-    @property
-    def transaction_status(self) -> pq.TransactionStatus:
-        lease = self._connection.lease
-        if lease.closed:
-            return pq.TransactionStatus.UNKNOWN
-        if not driver.has_begun(lease):
-            return pq.TransactionStatus.IDLE
-        return pq.TransactionStatus.INERROR if driver.is_failed(lease) else pq.TransactionStatus.INTRANS
+            await super().prepare_for(sql)

@@ -89,29 +89,38 @@ class Cursor:
         self.nextset()
         return self
 
-    def executemany(self, query: Any, params_seq: Iterable[Any]) -> None:
-        """All or nothing."""
+    def executemany(self, query: Any, params_seq: Iterable[Any], *, returning: bool = False) -> None:
+        """All or nothing. With `returning`, each run has a result of its own, for `nextset`."""
         values = self._start()
         template = template_of(_text_of(query, values))
         runs = [values.bind(template, params) for params in params_seq]
-        self.rowcount = self.connection.wait(self._run_all(runs)) if runs else 0
+        results = self.connection.wait(self._run_all(runs, values if returning else None)) if runs else []
+        self.rowcount = sum(max(result.rowcount, 0) for result in results)
+        if returning:
+            self._later_results = results
+            self.nextset()
 
-    async def _run_all(self, runs: list[tuple[str, list[Any]]]) -> int:
+    async def _run_all(self, runs: list[tuple[str, list[Any]]], read_by: Values | None) -> list[Result[Any]]:
         """A row whose values became literals, or are of other types, has a statement of its own."""
-        lease, count = self.connection.lease, 0
+        lease, results = self.connection.lease, list[Result[Any]]()
         await self.connection.prepare_for(runs[0][0])
         batches = [(sql, [params for _, params in same]) for sql, same in itertools.groupby(runs, lambda run: run[0])]
-        own = await driver.begin(lease) if len(batches) > 1 and not lease.in_transaction else None
+        is_split = len(runs if read_by else batches) > 1
+        own = await driver.begin(lease) if is_split and not lease.in_transaction else None
         try:
             for sql, rows in batches:
-                count += max((await driver.execute_many(lease, sql, rows)).rowcount, 0)
+                if read_by is None:
+                    results.append(await driver.execute_many(lease, sql, rows))
+                    continue
+                for params in rows:
+                    results += await driver.execute_each(lease, sql, params, True, read_by.decoders)
         except BaseException:
             if own is not None:
                 await own.rollback()
             raise
         if own is not None:
             await own.commit()
-        return count
+        return results
 
     def stream(self, query: Any, params: Any = None) -> Iterator[tuple[Any, ...]]:
         with self.connection.cursor(f"stream_{id(self)}", withhold=self.connection.autocommit) as rows:
@@ -153,6 +162,13 @@ class Cursor:
             raise psycopg.InterfaceError("the cursor is closed")
 
     # Their results
+
+    def results(self: C) -> Iterator[C]:
+        """Gives this cursor once for each result."""
+        has_one = self._result is not None
+        while has_one:
+            yield self
+            has_one = bool(self.nextset())
 
     def nextset(self) -> bool | None:
         """Moves on to the result of a script's next statement, if there is one."""

@@ -1,143 +1,124 @@
-"""The pools behind Django's connections: one for each database, shared by the threads of a process."""
+"""The pools behind Django's connections, shared by the threads of a process.
+
+Each variant of a database's settings needs a pool of its own, and some projects make up variants as they run: an alias
+for each job, or a NAME for each tenant. So a pool counts as *passing* until it has been in use for a while, and again
+once its alias has moved on to other settings. A passing pool keeps its connections only briefly.
+"""
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
-
-from django.core.exceptions import ImproperlyConfigured
-from django.db.backends.postgresql import base as stock
+import time
 
 import pqpool
 from pqpool import driver
-from pqpool.django._values import DECODED, TIMESTAMPTZ
+from pqpool.django import _observing
+from pqpool.django._source import Recipe, Source
 
-# Django's own backend sets no limit. A thread holds a connection only from its first write, so this many go far.
-DEFAULTS = {"size": 32, "min_size": 0, "warn_hold": None}
-# What `OPTIONS["pool"]`, which is psycopg_pool's, calls our options. None is for one that is not needed.
-POOL_OPTIONS = {
-    "min_size": "min_size", "max_size": "size", "timeout": "wait", "max_waiting": "max_waiting", "name": "name",
-    "max_lifetime": "max_lifetime", "max_idle": "max_idle", "check": None, "num_workers": None,
-}  # fmt: skip
-ABOUT_CONNECTING = ("connect_timeout", "password", "pooler")
-ABOUT_VALUES = ("codecs", "json_dumps", "json_loads")
-
-
-class Recipe(NamedTuple):
-    """All that a pool is made from, but for the password, which may change while it lives."""
-
-    alias: str
-    params: dict[str, Any]  # of `get_connection_params`
-    psycopg_pool: Any
-    settings: dict[str, str]
-    decodes_moments: bool
-    is_cached: bool
-
-
-class Source:
-    """A pool, and what every borrow would otherwise have to ask of it."""
-
-    def __init__(self, recipe: Recipe, password: str | None) -> None:
-        self.recipe, self.password = recipe, password  # the server has accepted that one, once the pool is open
-        self.defaults: dict[str, str] = {}  # the values that settings have when a borrow begins
-        params = {key: value for key, value in recipe.params.items() if key not in ("context", "prepare_threshold")}
-        if params.pop("cursor_factory", stock.Cursor) not in (stock.Cursor, stock.ServerBindingCursor):
-            raise _refusal(recipe, "pqpool has cursors of its own, so take cursor_factory out")
-        try:
-            self._options = options = _options_of(recipe, params.pop("pqpool", {}))
-            self.conninfo = pqpool.Conninfo().replace(**params)
-            decoded = DECODED | {TIMESTAMPTZ} if recipe.decodes_moments else DECODED
-            self.pool = driver.unopened_pool(self._fresh_conninfo, options, decoded)
-        except (TypeError, ValueError) as error:
-            raise _refusal(recipe, str(error)) from None
-
-    def _fresh_conninfo(self) -> pqpool.Conninfo:
-        return self.conninfo.replace(password=self.password)
-
-    def open(self) -> None:
-        driver.run(driver.open_pool(self.pool, True, 1))
-        try:
-            with self.pool.connection() as conn:
-                self.server_version = conn.server_version
-        except BaseException:
-            self.pool.close()
-            raise
-
-    def admit(self, password: str | None) -> None:
-        """Lets a caller with another password in only if the server does. New connections then use that password."""
-        if password != self.password:
-            options = {name: self._options[name] for name in self._options.keys() & ABOUT_CONNECTING}
-            pqpool.connect(self.conninfo.replace(password=password), **options).close()
-            self.password = password
-
-    def learn_defaults(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self.defaults:
-                self.defaults[name] = self.pool.query_value("select pg_catalog.current_setting($1, true)", [name]) or ""
-
-
-def _refusal(recipe: Recipe, cause: str) -> ImproperlyConfigured:
-    return ImproperlyConfigured(f"in the OPTIONS of database {recipe.alias!r}: {cause}")
-
-
-def _options_of(recipe: Recipe, own: Mapping[str, Any]) -> dict[str, Any]:
-    given: dict[str, Any] = {} if recipe.is_cached else {"statement_cache": 0}
-    for name, value in (recipe.psycopg_pool if isinstance(recipe.psycopg_pool, Mapping) else {}).items():
-        is_own_check = name == "check" and value and not getattr(value, "__module__", "").startswith("psycopg_pool")
-        if name not in POOL_OPTIONS or is_own_check:
-            raise TypeError(f"pqpool has nothing like the pool option {name!r}")
-        if (ours := POOL_OPTIONS[name]) and value is not None and (name, value) != ("max_waiting", 0):
-            given[ours] = value
-    if not isinstance(own, Mapping):
-        raise TypeError(f"'pqpool' must be a dict of its options, not {type(own).__name__}")
-    for name in own.keys() & ABOUT_VALUES:
-        raise TypeError(f"{name!r} does not apply, as Django's fields and psycopg's adapters convert the values")
-    given |= own
-    if isinstance(least := given.get("min_size"), int):
-        given.setdefault("size", max(least, DEFAULTS["size"] or 0))
-    settings = {**recipe.settings, **driver.checked_settings(given.get("settings"))}
-    for name in recipe.settings:
-        if sum(other.lower() == name.lower() for other in settings) > 1 or settings[name] != recipe.settings[name]:
-            raise ValueError(f"settings cannot name {name!r}, as Django sets it, from TIME_ZONE or assume_role")
-    return {"name": recipe.alias, **DEFAULTS, **given, "settings": settings}
+LINGER = 2.0  # seconds that a passing pool keeps unused connections; DROP DATABASE waits for up to five
+MOST_PASSING = 8  # that keep unused connections
+MOST_POOLS = 64  # beyond this, those that have no connection are dropped, with what they have learnt
 
 
 class _Registry:
     def __init__(self) -> None:
-        self.sources: dict[tuple[str, str | None], list[Source]] = {}  # by alias and database
-        self.opening: dict[tuple[str, str | None], threading.Lock] = {}
-        os.register_at_fork(after_in_child=self.opening.clear)  # another thread may have held one
+        self._sources: list[Source] = []  # replaced and never changed, so that reading needs no lock
+        self._latest: dict[str, Source] = {}  # by alias
+        self._make_locks()
+        os.register_at_fork(after_in_child=self._make_locks)  # another thread may have held one
 
-    def find(self, key: tuple[str, str | None], recipe: Recipe, password: str | None) -> Source | None:
-        for source in self.sources.get(key, ()):
-            if source.recipe == recipe and not source.pool.closed:
-                source.admit(password)
-                return source
-        return None
+    def _make_locks(self) -> None:
+        self._lock = threading.RLock()
+        self._opening: dict[int, threading.Lock] = {}
+        self._is_tending = False
 
     def source_for(self, recipe: Recipe, password: str | None) -> Source:
-        """Opens its pool if this is the first use. Threads that come meanwhile wait for that one."""
-        key = recipe.alias, recipe.params.get("dbname")
-        if source := self.find(key, recipe, password):
-            return source
-        made, lock = Source(recipe, password), self.opening.setdefault(key, threading.Lock())
+        source = self._latest.get(recipe.alias)
+        if source is None or source.recipe != recipe or source.pool.closed or source.is_resting:
+            source = self._find(recipe) or self._open(recipe, password)
+            self._switch_to(source)
+        source.admit(password)
+        return source
+
+    def _find(self, recipe: Recipe) -> Source | None:
+        return next((it for it in self._sources if it.recipe == recipe and not it.pool.closed), None)
+
+    def _open(self, recipe: Recipe, password: str | None) -> Source:
+        """Threads that come meanwhile wait for this one."""
+        key = hash((recipe.alias, recipe.params.get("dbname"))) % 1024
+        made, lock = Source(recipe, password), self._opening.setdefault(key, threading.Lock())
         if not lock.acquire(timeout=min(driver.wait_of(made.pool), threading.TIMEOUT_MAX)):
             raise pqpool.PoolTimeout(f"pool {made.pool.name!r} is still making its first connection")
         try:
-            if source := self.find(key, recipe, password):
+            if source := self._find(recipe):
                 return source
+            taken = {it.pool.name for it in self._sources if not it.pool.closed}
+            names = itertools.chain([made.pool.name], (f"{made.pool.name}-{n}" for n in itertools.count(2)))
+            made = Source(recipe, password, next(name for name in names if name not in taken))
             made.open()
-            self.sources[key] = [*(other for other in self.sources.get(key, ()) if not other.pool.closed), made]
-            return made
+            self._add(made)
         finally:
             lock.release()
+        _observing.note_pool(made.pool)
+        return made
+
+    def _add(self, made: Source) -> None:
+        """A closed pool that has observers goes on as the new one of its name, so that they stay."""
+        with self._lock:
+            kept = [it for it in self._sources if not it.pool.closed or driver.observers_of(it.pool)]
+            if earlier := next((it for it in kept if it.pool.closed and it.pool.name == made.pool.name), None):
+                self._sources = kept = [it for it in kept if it is not earlier]
+                self._latest.pop(earlier.recipe.alias, None)
+                driver.renew_pool(earlier.pool, made.pool)
+                made.pool = earlier.pool
+            unused = sorted((it for it in kept if it.is_resting or it.pool.closed), key=lambda it: it.used_at)
+            for source in unused[: max(0, len(kept) + 1 - MOST_POOLS)]:
+                source.pool.close()
+                kept.remove(source)
+            self._latest = {alias: it for alias, it in self._latest.items() if it in kept}
+            self._sources = [*kept, made]
+
+    def _switch_to(self, source: Source) -> None:
+        with self._lock:
+            self._latest[source.recipe.alias] = source
+            source.wake()
+            awake = [it for it in self._passing() if not it.is_resting]
+            for other in sorted(awake, key=lambda it: it.used_at)[:-MOST_PASSING]:
+                other.rest()
+            if awake and not self._is_tending:
+                self._is_tending = True
+                threading.Thread(target=self._tend, name="pqpool-django", daemon=True).start()
+
+    def _passing(self) -> list[Source]:
+        def is_settled(source: Source) -> bool:
+            return self._latest.get(source.recipe.alias) is source and source.used_at > source.opened_at + LINGER
+
+        return [it for it in self._sources if not it.pool.closed and not is_settled(it)]
+
+    def _tend(self) -> None:
+        while True:
+            time.sleep(LINGER / 4)
+            with self._lock:
+                for source in self._passing():
+                    if source.idle_time() > LINGER and not source.is_resting:
+                        source.rest()
+                if all(it.is_resting for it in self._passing()):
+                    self._is_tending = False
+                    return
+
+    def rest(self, sql: str) -> None:
+        """Closes the connections to the databases that a statement such as DROP DATABASE may name."""
+        with self._lock:
+            for source in self._sources:
+                if (source.conninfo.get("dbname") or "").lower() in sql.lower():
+                    source.rest()
 
     def close(self, database: str | None) -> None:
         """Under every alias, since one connection that is left would keep the database from being dropped."""
-        for key in [key for key in list(self.sources) if key[1] == database]:
-            for source in self.sources.pop(key, ()):
+        for source in self._sources:
+            if source.recipe.params.get("dbname") == database:
                 source.pool.close()
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pqpool
 from pqpool import driver
 from pqpool.django import _settings
-from pqpool.django._pools import Source
+from pqpool.django._source import Source
 
 ABOUT_A_SAVEPOINT = re.compile(r'(savepoint|release|rollback\b.*?\bto)\s.*?("[^"]*"|\w+)[\s;]*$', re.I | re.S).match
 IN_A_SCRIPT = "a script that controls the transaction could undo using_settings(); run its statements one at a time"

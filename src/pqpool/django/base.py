@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from django.conf import settings
+from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 from django.db.backends.base.base import NO_DB_ALIAS
@@ -20,14 +21,17 @@ if not psycopg_any.is_psycopg3 or stock.psycopg_version() < (3, 2):
     raise ImproperlyConfigured("pqpool.django needs psycopg 3.2 or later, for its types: install pqpool[django]")
 
 import pqpool
-from pqpool.django import _settings
+from pqpool import driver
+from pqpool.django import _checks, _endings, _settings
 from pqpool.django._connection import Connection
 from pqpool.django._cursor import Cursor
 from pqpool.django._errors import as_psycopgs
-from pqpool.django._pools import Recipe, Source, registry
+from pqpool.django._pools import registry
+from pqpool.django._source import Recipe, Source
 from pqpool.django._values import Values, values_for
 
 log = logging.getLogger("pqpool.django")
+checks.register(_checks.check_libraries)
 
 
 class DatabaseOperations(operations.DatabaseOperations):
@@ -62,6 +66,8 @@ class DatabaseWrapper(stock.DatabaseWrapper):
     """To Django each borrow is a connection. It begins at the first query, and ends with the request or task."""
 
     uses_pqpool = True
+    _is_for_a_query = False  # it is connecting for one, which may wait for a server that is down
+    was_spared = False  # by `close_old_connections`, and has not been used since
     SchemaEditorClass = DatabaseSchemaEditor
     creation_class = DatabaseCreation
     ops_class = DatabaseOperations
@@ -79,18 +85,35 @@ class DatabaseWrapper(stock.DatabaseWrapper):
     def close_pool(self) -> None:
         registry.close(self.settings_dict["NAME"] or None)
 
-    def _source(self, params: dict[str, Any]) -> Source:
+    def get_connection_params(self) -> dict[str, Any]:
+        """Libraries hand these to psycopg, for a connection of their own."""
+        params: dict[str, Any] = super().get_connection_params()
+        params.pop("pqpool", None)
+        return params
+
+    def _recipe(self, params: dict[str, Any]) -> tuple[Recipe, str | None]:
+        """With the password."""
         options, params = self.settings_dict["OPTIONS"], dict(params)
         password = params.pop("password", None)
         own = {"TimeZone": self.timezone_name, "role": options.get("assume_role")}
         recipe = Recipe(
             self.alias,
             params,
+            options.get("pqpool", {}),
             options.get("pool"),
             {name: value for name, value in own.items() if value},
             decodes_moments=settings.USE_TZ and self.timezone_name == "UTC",
             is_cached=options.get("prepare_threshold", 0) is not None,
         )
+        return recipe, password
+
+    def _password_for(self, wanted: Recipe) -> str | None:
+        """None if the settings have come to name another server or user."""
+        recipe, password = self._recipe(self.get_connection_params())
+        return password if recipe == wanted else None
+
+    def _source(self, params: dict[str, Any]) -> Source:
+        recipe, password = self._recipe(params)
         try:
             if self.alias != NO_DB_ALIAS:
                 return registry.source_for(recipe, password)
@@ -111,7 +134,10 @@ class DatabaseWrapper(stock.DatabaseWrapper):
             super().get_new_connection(conn_params)  # which raises Django's own error for that
         self.isolation_level = psycopg_any.IsolationLevel(level or psycopg_any.IsolationLevel.READ_COMMITTED)
         source = self._source(conn_params)
-        borrow = Connection(source, self.default_values(source.recipe.decodes_moments, conn_params.get("context")))
+        values = self.default_values(source.recipe.decodes_moments, conn_params.get("context"))
+        borrow = Connection(source, values, self._is_for_a_query)
+        source.ask_password, self.was_spared = self._password_for, False
+        _endings.note_borrow(self)
         borrow.isolation_level = None if level is None else self.isolation_level
         return borrow
 
@@ -122,6 +148,24 @@ class DatabaseWrapper(stock.DatabaseWrapper):
             super().connect()
         finally:
             without_settings.leave()
+
+    def _cursor(self, name: str | None = None) -> Any:
+        self._connect_patiently()
+        return super()._cursor(name)
+
+    def get_autocommit(self) -> bool:
+        """`atomic()` begins with this."""
+        self._connect_patiently()
+        return bool(super().get_autocommit())
+
+    def _connect_patiently(self) -> None:
+        """A query waits for a server that is restarting. A bare `ensure_connection()`, as a probe, does not."""
+        if self.connection is None:
+            self._is_for_a_query = True
+            try:
+                self.ensure_connection()
+            finally:
+                self._is_for_a_query = False
 
     def init_connection_state(self) -> None:
         """The time zone and the role are settings of the pool, so there is nothing to send."""
@@ -137,6 +181,7 @@ class DatabaseWrapper(stock.DatabaseWrapper):
     def create_cursor(self, name: str | None = None) -> Cursor:
         borrow = self.connection
         assert borrow is not None
+        self.was_spared = False
         if borrow.zone != (self.timezone, self.timezone_name):
             borrow.use_values(self.default_values(borrow.source.recipe.decodes_moments))
         return borrow.cursor(name or "", withhold=borrow.autocommit)
@@ -164,8 +209,10 @@ class DatabaseWrapper(stock.DatabaseWrapper):
         """The pool lends only what is alive. But a borrow from before a fork is the parent's."""
         if self.connection is not None and self.connection.process != os.getpid():
             self.close()
+        elif self.connection is not None and not self.health_check_done and not driver.is_lazy(self.connection.lease):
+            super(stock.DatabaseWrapper, self).close_if_health_check_failed()
 
     def close_if_unusable_or_obsolete(self) -> None:
-        """Django calls this around each request. Whatever CONN_MAX_AGE is, the pool keeps the connection."""
-        if self.connection is not None:
-            self.close()
+        """A worker's session lasts as CONN_MAX_AGE says. That of a request is ended all the same; see `_endings`."""
+        super().close_if_unusable_or_obsolete()
+        self.was_spared = self.connection is not None

@@ -15,7 +15,7 @@ from tests.support.helpers import backends, eventually, in_background, run_progr
 
 @pytest.mark.parametrize("share", [True, False])
 @pytest.mark.parametrize("way", ["connection", "transaction", "acquire", "use", "transact"])
-def test_it_takes_a_connection_at_its_first_write_and_keeps_it(admin, lazy, way, share):
+def test_it_takes_a_connection_for_a_write_and_keeps_it_only_in_a_transaction(admin, lazy, way, share):
     pool = lazy(share=share)
 
     def work(conn):
@@ -23,7 +23,7 @@ def test_it_takes_a_connection_at_its_first_write_and_keeps_it(admin, lazy, way,
             assert (conn.query_value(READ, [1]), holds(pool), conn.closed) == ("a", False, False)
         assert (conn.in_transaction, "lazy" in repr(conn)) == (way.startswith("transact"), True)
         conn.execute(WRITE, ["b"])
-        assert (conn.query_value(READ, [1]), holds(pool)) == ("b", True)
+        assert (conn.query_value(READ, [1]), holds(pool)) == ("b", conn.in_transaction)
         assert admin.query_value(READ, [1]) == ("a" if conn.in_transaction else "b")
 
     if way in ("use", "transact"):

@@ -91,4 +91,4 @@ def test_random_programs_do_the_same_on_a_lazy_and_an_ordinary_borrow(admin, ser
         if rng.random() < 0.7:
             borrow, options = pool.transaction, options | rng.choice(TRANSACTIONS)
         assert outcome(True) == outcome(False), (options, steps)
-    assert (held.count(False) > 20, pool.stats().replaced) == (not is_pooled or bouncer.keeps_names, 0)
+    assert (held.count(False) > 20, pool.stats().replaced) == (True, 0)

@@ -1,3 +1,7 @@
+cdef enum Trace:  # as `verdict.Trace`
+    LEAVES_STATE, LEAVES_LAST_VALUE, LEAVES_NOTHING
+
+
 @cython.final
 cdef class Question:
     cdef object catalog
@@ -24,6 +28,7 @@ cdef class Profile:
     cdef object verdict
     cdef bint can_be_kept, is_plain, is_plain_read, is_portable, draws, has_bodies  # see `Verdict`
     cdef int harm, doubt
+    cdef Trace trace
     cdef unsigned long changes  # the catalog's count of changed functions, when this was made
     cdef Guards guards  # None if it needs none
     cdef Planning planning  # None if no value can change its plan
@@ -50,6 +55,9 @@ cdef class Usage:
     cdef bytes easy_kinds  # the kinds of its parameters, if the latest inference of their targets met no error
     cdef int misses  # refusals in quick succession
     cdef int spoilt  # how often a pooler has had a stale statement under its text
+    cdef Trace trace  # of a run with no guard; see `Knowledge.foresee`
+    cdef double foreseen_until
+    cdef unsigned long foreseen_refusals
     cdef Py_ssize_t weight
     cdef double cost  # about how many seconds one run occupies a shared connection
 
@@ -82,7 +90,9 @@ cdef class Knowledge:
     cdef Profile judge_for_typing(self, Usage usage)
     cdef Profile swap_profile(self, Usage usage, Profile profile, bint replaces)
     cdef object gather(self, Usage usage)
-    cdef Profile judge(self, Usage usage, Profile earlier)
+    cdef Profile judge(self, Usage usage, Profile earlier, reach=*)
+    cdef bint has_foreseen(self, Usage usage) noexcept
+    cdef list foresee(self, Usage usage)
     cdef Profile new_profile(self, Usage usage, verdict, dict facts)
     cdef Question take_question_if_due(self, Usage usage)
     cdef Question take_question(self, Usage usage, bint asks_all)

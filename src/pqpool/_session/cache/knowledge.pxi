@@ -157,14 +157,29 @@ cdef class Knowledge:
             self.catalog.drop(refuted.path, refuted.facts)
         return known_reach(self.catalog, usage.path, usage.statement.mentions(), sorted(usage.oids), usage.attributes)
 
-    cdef Profile judge(self, Usage usage, Profile earlier):
+    cdef bint has_foreseen(self, Usage usage) noexcept:
+        return usage.foreseen_refusals == self.refusals and now() < usage.foreseen_until
+
+    cdef list foresee(self, Usage usage):
+        """Judges the statement at once, whatever the budget. Returns the names to ask about first, if there are any."""
+        cdef unsigned long refusals = self.refusals
+        reach = self.gather(usage)
+        if reach.missing:
+            return reach.missing
+        usage.trace, usage.foreseen_refusals = verdicts.unguarded_trace(reach), refusals
+        usage.foreseen_until = expiry_of(reach.found)
+        if self.capacity and not (usage.misses and usage.uses < usage.judge_at_use):
+            self.judge(usage, self.swap_profile(usage, None, False), reach)
+        return []
+
+    cdef Profile judge(self, Usage usage, Profile earlier, reach=None):
         """Makes a profile from the statement's facts; None if some are missing, or it cannot be guarded.
 
         If the verdict has not changed this keeps the `earlier` profile, so that what is prepared under it stays.
         """
         cdef unsigned long refusals = self.refusals
         cdef Profile profile = None
-        reach = self.gather(usage)
+        reach = reach or self.gather(usage)
         cdef dict facts = reach.found
         verdict = None if reach.missing else verdicts.judge(reach)
         if verdict is None:
@@ -190,10 +205,10 @@ cdef class Knowledge:
         profile.is_plain, profile.is_plain_read, profile.draws = verdict.is_plain, verdict.is_plain_read, verdict.draws
         profile.is_portable = verdict.is_portable and usage.statement.why_not_kept is None  # 'now' is not portable
         profile.harm, profile.doubt, profile.has_bodies = verdict.harm, verdict.doubt, verdict.has_bodies
-        profile.changes = self.catalog.changes
+        profile.trace, profile.changes = verdict.trace, self.catalog.changes
         profile.types = self.catalog.types(self.first_types, facts.values()) if facts else None
         profile.typings, profile.made_at, profile.saving = {}, now(), HIT_EARNS
-        profile.expires_at = min([each.expires_at for each in facts.values()], default=now() + name_facts.LIFETIME)
+        profile.expires_at = expiry_of(facts)
         if self.shares_names:
             # A pooler shares a statement among all clients that send its text, and keeps it as it was first parsed. So
             # we append a salt: the number of times that the statement has been found stale, and a digest of its guard
@@ -272,6 +287,10 @@ cdef class Knowledge:
             usage.oids.update(oids)
             self.swap_profile(usage, None, True)
         return 0
+
+
+cdef double expiry_of(dict facts) except -1:
+    return min([each.expires_at for each in facts.values()], default=now() + name_facts.LIFETIME)
 
 
 cdef bytes short_digest(bytes text):

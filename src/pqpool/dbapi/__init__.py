@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import datetime
 import itertools
 import re
@@ -25,6 +24,7 @@ from pqpool import (
     Row,
     driver,
 )
+from pqpool.dbapi._copy import Copy
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -37,6 +37,7 @@ __all__ = [
     "STRING",
     "Binary",
     "Connection",
+    "Copy",
     "Cursor",
     "DataError",
     "DatabaseError",
@@ -68,6 +69,7 @@ _CURSOR_CLOSED = "the cursor is closed"
 apilevel = "2.0"
 threadsafety = 1
 paramstyle = "numeric_dollar"
+_LAST_COMMENT = re.compile(r"/\*[^*]*='[^*]*\*/[\s;]*\Z")  # as sqlcommenter adds
 _PERCENT = re.compile(r"%%|%s|%\([^\W\d]\w*\)s")
 
 
@@ -150,7 +152,7 @@ class Connection:
     def attach(self, connection: driver.AnyConnection) -> None:
         """Goes on with another connection, which becomes `driver_connection`."""
         self.lease = connection
-        self.transaction: driver.Transaction | None = None
+        self.begun: driver.Transaction | None = None
         self._may_hold_locks = self._was_closed = False
         self._cursor_numbers = itertools.count()
 
@@ -172,7 +174,7 @@ class Connection:
     def autocommit(self, value: bool) -> None:
         if driver.has_begun(self.lease):
             raise InterfaceError("autocommit and the isolation level cannot be changed inside a transaction")
-        if self.transaction is not None:
+        if self.begun is not None:
             self.rollback()  # nothing of it has been sent
         self._autocommit = value
 
@@ -194,13 +196,13 @@ class Connection:
     async def _begin(self) -> None:
         if self._autocommit or self.lease.in_transaction:
             return
-        if self.transaction is not None:  # ended by the caller's own COMMIT
-            await self.transaction.commit()
-        self.transaction = await driver.begin(self.lease, self.isolation_level, self.read_only, self.deferrable)
+        if self.begun is not None:  # ended by the caller's own COMMIT
+            await self.begun.commit()
+        self.begun = await driver.begin(self.lease, self.isolation_level, self.read_only, self.deferrable)
 
     def commit(self) -> None:
         """Commits. Raises `TransactionAborted` if a statement of the transaction had failed."""
-        if self.transaction is None and self.closed:
+        if self.begun is None and self.closed:
             raise InterfaceError(_CONNECTION_CLOSED)
         if transaction := self._take_transaction("commit"):
             self.wait(transaction.commit())
@@ -210,7 +212,7 @@ class Connection:
         if self._was_closed:
             raise InterfaceError(_CONNECTION_CLOSED)
         # After plain reads there is nothing that anyone could be waiting for, so we do not wait either.
-        if self.transaction is not None or self.lease.in_transaction:
+        if self.begun is not None or self.lease.in_transaction:
             self._roll_back(self._may_hold_locks)
 
     def close(self) -> None:
@@ -226,6 +228,8 @@ class Connection:
 
     async def _run(self, sql: str, params: Any, begin: bool, many: bool) -> Result[Row]:
         execute = driver.execute_many if many else driver.execute
+        if "%%" in sql:  # its % signs are doubled whatever the driver's placeholders are
+            sql = _LAST_COMMENT.sub(lambda comment: comment[0].replace("%%", "%"), sql)
         if "%" in sql and params:
             sql = _with_our_placeholders(sql)
         if begin:
@@ -237,28 +241,31 @@ class Connection:
             return await execute(self.lease, sql, params)
         except pqpool.errors.ActiveSqlTransaction as error:
             is_refused_outright = error.context is None and not driver.statement_for(sql).is_script
-            if not (is_first and is_refused_outright) or self.transaction is None or self.read_only:
+            if not (is_first and is_refused_outright) or self.begun is None or self.read_only:
                 raise
         # It is one that no transaction can hold, such as CREATE DATABASE, and ours holds nothing else yet.
-        transaction, self.transaction = self.transaction, None
+        transaction, self.begun = self.begun, None
         await transaction.rollback()
         return await execute(self.lease, sql, params)
 
+    async def prepare_for(self, sql: str) -> None:
+        """Gets the connection ready for a statement that is not sent by `run`."""
+        if not self._autocommit:
+            await self._begin()
+            self._may_hold_locks = True
+
     def close_cursor(self, name: str) -> None:
         """Closes a cursor of the server's, if it is still open."""
-        # A rollback may have closed it, and closing it again would fail the transaction.
-        with contextlib.suppress(pqpool.errors.InFailedSqlTransaction):
-            if self.run("select from pg_catalog.pg_cursors where name = $1::text", [name], begin=False):
-                self.run(f"close {pqpool.quote_identifier(name)}", begin=False)
+        self.wait(driver.close_cursor(self.lease, name))
 
     def _roll_back(self, wait: bool) -> None:
         if transaction := self._take_transaction("rollback"):
             self.wait(transaction.rollback(wait))
 
     def _take_transaction(self, ending: str) -> driver.Transaction | None:
-        if self.transaction is None and self.lease.in_transaction:  # begun by the caller's own BEGIN
+        if self.begun is None and self.lease.in_transaction:  # begun by the caller's own BEGIN
             self.run(ending, begin=False)
-        transaction, self.transaction = self.transaction, None
+        transaction, self.begun = self.begun, None
         self._may_hold_locks = False
         return transaction
 
@@ -296,6 +303,11 @@ class Cursor:
         """Runs a statement for each row of parameters, pipelined. What they all return can be fetched."""
         self._forget()
         self._take(self.connection.run(operation, seq_of_parameters, many=True))
+
+    def copy(self, statement: str) -> Copy:
+        """A block for a COPY from STDIN or to STDOUT, with `write`, `write_row` and `read`."""
+        self._forget()
+        return Copy(self.connection, statement, lambda count: setattr(self, "rowcount", count))
 
     def fetchone(self) -> Row | None:
         """The next row, or None."""
@@ -362,7 +374,7 @@ class _ServerCursor(Cursor):
         name = f"pqpool_cursor_{next(connection._cursor_numbers)}"
         hold = "with hold" if connection.autocommit else ""
         connection.run(f"declare {name} no scroll cursor {hold} for {operation}", parameters)
-        self._name, self._opened_on, self._opened_in = name, connection.lease, connection.transaction
+        self._name, self._opened_on, self._opened_in = name, connection.lease, connection.begun
         self._take(connection.run(f"fetch 0 from {name}"))
         self.rowcount = -1
         return self
@@ -382,7 +394,7 @@ class _ServerCursor(Cursor):
     def _is_open_at_server(self) -> bool:
         if self._name is None or self._opened_on.closed:
             return False
-        return self._opened_in is None or self._opened_in is self.connection.transaction
+        return self._opened_in is None or self._opened_in is self.connection.begun
 
     def _close_at_server(self) -> None:
         if self._name is not None and self._is_open_at_server():

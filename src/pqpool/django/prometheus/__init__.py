@@ -1,0 +1,1 @@
+"""The backend with the metrics of django-prometheus: `"ENGINE": "pqpool.django.prometheus"`."""
