@@ -18,7 +18,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import pqpool
-from bench import application, cache, contenders, django_requests, growth, measure, overload, report
+from bench import application, cache, contenders, django_requests, growth, measure, overload, peers, report
 from bench.backends import Backends
 from bench.contenders.base import SIZE
 from bench.contenders.statements import COUNT
@@ -30,7 +30,7 @@ from tests.support.servers import PASSWORD, pgbouncer, pgbouncer_version, secure
 OUTPUT = ROOT / "build/bench"
 PAGE, RESULTS = ROOT / "docs/performance.md", "## Results\n"
 # Each has a server and a table of its own.
-SUITES = {"cache": cache, "application": application, "django": django_requests}
+SUITES = {"peers": peers, "cache": cache, "application": application, "django": django_requests}
 
 
 def compiled(name, *flags):
@@ -139,17 +139,21 @@ def continued(workload):
     return replace(workload, argument=lambda _: workload.argument(next(numbers)))
 
 
-def compare_case(case, server, backends, options):
+def compare_case(case, url, backends, options):
     def add_memory(samples):
         for cls in case.entrants if has_memory else ():
             samples[cls.name][-1]["memory"] = backends.megabytes(cls.__name__)
 
+    if url is None:
+        return {}
     if case.extension:
         if not backends.admin.query("select 1 from pg_available_extensions where name = $1", [case.extension]):
             return {}
         backends.admin.execute(f"create extension {case.extension}")
     has_memory = any(measure == "memory" for measure, *_ in case.targets)
-    url = f"{server}?sslmode=disable"
+    url += "?sslmode=disable"
+    backends.admin.execute(f"alter system set fsync = {case.is_durable}")
+    backends.admin.execute("select pg_reload_conf()")
     entrants = {
         cls(url + f"&application_name={cls.__name__}" * has_memory): continued(case.workload) for cls in case.entrants
     }
@@ -181,14 +185,17 @@ def run_suite(parser, options):
     with (
         temporary_server({"autovacuum": "off"}) as server,
         relayed(server, 1) as distant,
+        pgbouncer(server, "transaction", 2 * SIZE, "") as bouncer,
         pqpool.connect(server) as admin,
     ):
         fill(server, admin, suite.data())
         backends = Backends(server, admin)
+        pooled = server.replace(str(server.port), str(bouncer.port)) if bouncer.keeps_names else None
+        urls = {"loopback": server, "distant": distant, "pooled": pooled}
         for key, case in suite.CASES.items():
             if key in chosen:
                 print(f"\n{key} ", end="", file=sys.stderr)
-                results[key] = compare_case(case, distant if case.is_relayed else server, backends, options)
+                results[key] = compare_case(case, urls[case.network], backends, options)
         print("\n", file=sys.stderr)
         text = f"{setting(admin, options)}\n\n{report.table(report.TARGET_HEADER, cache.rows(suite.CASES, results))}"
     (OUTPUT / f"{name}.json").write_text(json.dumps(results, indent=1))
@@ -199,17 +206,18 @@ def run_suite(parser, options):
 
 
 def setting(admin, options):
-    peers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
+    drivers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
     fewer = {"cache": ("asyncpg", "uvloop"), "application": ("asyncpg", "psycopg", "sqlalchemy", "uvloop")}
     fewer["django"] = ("django", "psycopg", "psycopg-binary", "psycopg-pool")
-    peers = fewer.get(options.suite, peers + ("fastpg",) * contenders.HAS_FASTPG)
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
+    fewer["peers"] = ("asyncpg", *("fastpg",) * contenders.HAS_FASTPG, "uvloop")
+    drivers = fewer.get(options.suite, drivers + ("fastpg",) * contenders.HAS_FASTPG)
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in drivers)
     sharers = "client and server" if options.suite == "cache" else "client, server and relay"
     also = "autovacuum off" if options.suite else f"PgBouncer {'.'.join(map(str, pgbouncer_version()))}"
     return (
         f"{os.cpu_count()} {platform.machine()} cores shared by {sharers}; {platform.system()};"
         f" Python {platform.python_version()}; libpq {pqpool.libpq_version()};"
-        f" server {admin.server_version}, fsync off; {also};"
+        f" server {admin.server_version}, fsync off unless it says so; {also};"
         f" {versions}."
         f" {options.rounds} rounds of {options.seconds} s each."
     )

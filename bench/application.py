@@ -204,8 +204,9 @@ ON_LOOPBACK = {
         ),
         native(1),
     ),
-    "transaction": Case(cache.CASES["transaction"].workload, native(0.85, 1)),
-    "reads": Case(in_sessions("a `Session` reads twice, 8 callers", "read_twice", 8), by_orm(0.9, 1)),
+    "transaction": Case(cache.CASES["transaction"].workload, native(0.9)),
+    "reads": Case(in_sessions("a `Session` reads twice, 8 callers", "read_twice", 8), by_orm(0.95)),
+    "lazy_reads": Case(in_sessions("the same with `pqpool_lazy`", "read_twice", 8), lazily(0.8)),
     "writes": Case(
         Workload(
             "it gets, updates, adds and commits, 8 callers",
@@ -216,15 +217,10 @@ ON_LOOPBACK = {
             stored_in("visits"),
             warm_up=300,
         ),
-        by_orm(0.9, 1.2),
+        by_orm(1),
     ),
     "waits": Case(in_sessions("it reads, waits 50 ms and reads, 100 callers", "read_and_wait", 100), lazily(0.25)),
 }
 
 
-def at_a_distance(case):
-    times = tuple((*target[:3], None) for target in case.targets if target[0] == "time")
-    return replace(case, targets=times, is_relayed=True)
-
-
-CASES = ON_LOOPBACK | {f"{name}_1ms": at_a_distance(case) for name, case in ON_LOOPBACK.items()}
+CASES = ON_LOOPBACK | {f"{name}_1ms": case.at_a_distance() for name, case in ON_LOOPBACK.items()}

@@ -232,13 +232,19 @@ class Case:
     targets: tuple
     extension: str = ""
     relative_to: str = ""  # the case of whose ratios the targets are shares
-    is_relayed: bool = False  # so that a round trip takes 1 ms
+    network: str = "loopback"  # or "distant", where a round trip takes 1 ms; or "pooled", behind PgBouncer
+    is_durable: bool = False  # with fsync on
+
+    def at_a_distance(self):
+        times = tuple((*target[:3], None) for target in self.targets if target[0] == "time")
+        return replace(self, targets=times, network="distant")
 
     @property
     def entrants(self):
         return list(dict.fromkeys(cls for _, ours, theirs, _ in self.targets for cls in (ours, theirs)))
 
 
+NETWORKS = {"loopback": "", "distant": ", at 1 ms", "pooled": ", behind PgBouncer"}
 NO_DEARER = (("server", Tasks, CacheOff, 1.15),)
 AND_ASYNCPG = (*NO_DEARER, ("server", Tasks, Asyncpg, None))
 NEAR_ASYNCPG = (("server", Tasks, Asyncpg, 1.2),)
@@ -314,9 +320,9 @@ def rows(cases, results):
 
     for key, samples in results.items():
         case = cases[key]
-        title = case.workload.title[0].upper() + case.workload.title[1:] + ", at 1 ms" * case.is_relayed
+        title = case.workload.title[0].upper() + case.workload.title[1:] + NETWORKS[case.network]
         if not samples:
-            yield [title, f"not run: the server has no `{case.extension}`", "", "", "", ""]
+            yield [title, f"not run: it needs {case.extension or 'PgBouncer 1.24'}", "", "", "", ""]
             continue
         for measure, ours, theirs, limit in case.targets:
             our, their = figures(key, measure, ours, theirs)

@@ -18,14 +18,15 @@ from bench.contenders.base import SIZE, Contender
 from bench.workloads import Workload
 
 ARTICLES, PAGE, SERVICE = 10_000, 50, 0.05
+STOCK = "django.db.backends.postgresql"
 OPTIONS = {
     "pqpool.django": {"pqpool": {"size": SIZE, "min_size": SIZE}},
-    "django.db.backends.postgresql": {"pool": {"min_size": SIZE, "max_size": SIZE}},
+    STOCK: {"pool": {"min_size": SIZE, "max_size": SIZE}},
 }
-settings.configure(
-    DATABASES={"default": {}} | {engine: {"ENGINE": engine, "OPTIONS": own} for engine, own in OPTIONS.items()},
-    LOGGING_CONFIG=None,
-)
+DATABASES = {engine: {"ENGINE": engine, "OPTIONS": own} for engine, own in OPTIONS.items()}
+TUNING = {"server_side_binding": True, "prepare_threshold": 2}
+DATABASES["tuned"] = {"ENGINE": STOCK, "OPTIONS": OPTIONS[STOCK] | TUNING}
+settings.configure(DATABASES={"default": {}} | DATABASES, LOGGING_CONFIG=None)
 django.setup()
 
 
@@ -50,7 +51,7 @@ def data():
 
 
 class Stock(Contender):
-    name, alias = "Django's pool", "django.db.backends.postgresql"
+    name, alias = "Django's pool", STOCK
 
     def open(self, url):
         given = pqpool.Conninfo.parse(url)
@@ -105,6 +106,10 @@ class Stock(Contender):
             return self.articles.get(id=key).id
 
 
+class Tuned(Stock):
+    name, alias = "Django's pool, binding and preparing", "tuned"
+
+
 class Ours(Stock):
     name, alias = "pqpool.django", "pqpool.django"
 
@@ -149,18 +154,18 @@ def all_saved(conn, count):
     return found == min(count, ARTICLES)
 
 
-def cpu_and_time(limit):
-    return ("both", Ours, Stock, limit), ("time", Ours, Stock, None)
+def cpu_and_time(limit, of_tuned=None):
+    return ("both", Ours, Stock, limit), ("both", Ours, Tuned, of_tuned), ("time", Ours, Stock, None)
 
 
 SAVE = replace(work("an atomic save", "save"), check_stored=all_saved)
 CASES = {
-    "get": Case(work("a get", "get"), cpu_and_time(0.85)),
-    "list": Case(work(f"a list of {PAGE}", "page"), cpu_and_time(0.85)),
+    "get": Case(work("a get", "get"), cpu_and_time(0.85, 1)),
+    "list": Case(work(f"a list of {PAGE}", "page"), cpu_and_time(0.85, 1)),
     "in_list": Case(work(f"`id__in`, with 1 to {PAGE} keys", "chosen"), cpu_and_time(None)),
     "threads": Case(work("a get, 32 threads", "get", 32), cpu_and_time(None)),
-    "save": Case(SAVE, cpu_and_time(None)),
-    "save_1ms": Case(SAVE, (("time", Ours, Stock, 0.8),), is_relayed=True),
+    "save": Case(SAVE, cpu_and_time(None, 1)),
+    "save_1ms": Case(SAVE, (("time", Ours, Stock, 0.8),), network="distant"),
     "views": Case(
         work("100 async views that read, wait 50 ms and read", "wait", 100), (("rate", OursAsync, StockAsync, 3),)
     ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import itertools
 import math
@@ -64,6 +65,11 @@ class ShortcutKeywords(CallKeywords, total=False):
     settings: Settings
 
 
+class QueryKeywords(ShortcutKeywords, total=False):
+    group: bool
+    max_staleness: Limit
+
+
 class PoolKeywords(ConnectKeywords, total=False):
     size: int
     min_size: int | None
@@ -77,6 +83,8 @@ class PoolKeywords(ConnectKeywords, total=False):
     warn_wait: Duration
     warn_hold: Duration
     name: str | None
+    standbys: Iterable[Any] | None
+    max_staleness: Duration
 
 
 def seconds(name: str, value: object, zero_allowed: bool = False) -> float:
@@ -199,6 +207,24 @@ class PoolOptions:
             _expect(switch, isinstance(getattr(self, switch), bool), "a bool", getattr(self, switch))
         name = given.get("name")
         self.name = f"pool-{next(_pool_numbers)}" if name is None else _text("name", name)
+
+        standbys = given.get("standbys")
+        is_list = isinstance(standbys, Iterable) and not isinstance(standbys, str | bytes | Mapping)
+        _expect("standbys", standbys is None or is_list, "a list of connection strings", standbys)
+        self.standbys = list(standbys or ())
+        if any(isinstance(it, str) and not it.strip() for it in self.standbys):
+            raise ValueError("standbys has an empty connection string")
+        if self.standbys and not (self.reset and given.get("statement_cache", 1)):
+            raise ValueError("standbys needs the reset and the statement cache, to know which reads may move")
+        staleness = given.get("max_staleness")
+        self.max_staleness = 0.0 if staleness is None else seconds("max_staleness", staleness, True)
+
+    def for_a_standby(self) -> PoolOptions:
+        """Its connections are opened as they are needed, so that one which is down costs nothing."""
+        options = copy.copy(self)
+        options.resize(self.size, 0)
+        options.max_waiting, options.name = math.inf, f"{self.name}-standby"
+        return options
 
     def resize(self, size: int, min_size: int | None) -> tuple[int, int]:
         """Returns both as they now are."""

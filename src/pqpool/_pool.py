@@ -11,9 +11,9 @@ from pqpool._client.client import diagnose
 from pqpool._connect.connector import ConninfoSource
 from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE, Connection
 from pqpool._io.io import run
-from pqpool._lending.lending import Borrow, acquire, execute, execute_many, query, transact
+from pqpool._lending.lending import Borrow, acquire, execute_many, query, transact
 from pqpool._listener import Listener, open_listener
-from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
+from pqpool._options import Isolation, Limit, Params, PoolKeywords, QueryKeywords, Settings, ShortcutKeywords
 from pqpool._pool_methods import PoolMethods
 from pqpool._stats import Diagnosis
 from pqpool._wire.wire import Result, Row
@@ -49,9 +49,14 @@ class Pool(PoolMethods):
         return self._twin(AsyncPool)
 
     def connection(
-        self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
+        self,
+        wait: Limit = ...,
+        *,
+        settings: Settings = None,
+        lazy: bool = False,
+        max_staleness: Limit = ...,
     ) -> AbstractContextManager[Connection]:
-        return Borrow(self._lender, Connection, True, wait, settings, lazy)
+        return Borrow(self._lender, Connection, True, wait, settings, lazy, max_staleness)
 
     def transaction(
         self,
@@ -62,8 +67,11 @@ class Pool(PoolMethods):
         *,
         settings: Settings = None,
         lazy: bool = False,
+        max_staleness: Limit = ...,
     ) -> AbstractContextManager[Connection]:
-        return Borrow(self._lender, Connection, True, wait, settings, lazy, (isolation, read_only, deferrable))
+        return Borrow(
+            self._lender, Connection, True, wait, settings, lazy, max_staleness, (isolation, read_only, deferrable)
+        )
 
     def transact(
         self,
@@ -76,19 +84,30 @@ class Pool(PoolMethods):
         wait: Limit = ...,
         settings: Settings = None,
         lazy: bool = False,
+        max_staleness: Limit = ...,
     ) -> T:
-        borrow = Borrow(self._lender, Connection, True, wait, settings, lazy, (isolation, read_only, deferrable))
+        borrow = Borrow(
+            self._lender, Connection, True, wait, settings, lazy, max_staleness, (isolation, read_only, deferrable)
+        )
         value: T = run(transact(borrow, fn, attempts))
         return value
 
     def use(
-        self, fn: Callable[[Connection], T], wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
+        self,
+        fn: Callable[[Connection], T],
+        wait: Limit = ...,
+        *,
+        settings: Settings = None,
+        lazy: bool = False,
+        max_staleness: Limit = ...,
     ) -> T:
-        with self.connection(wait, settings=settings, lazy=lazy) as conn:
+        with self.connection(wait, settings=settings, lazy=lazy, max_staleness=max_staleness) as conn:
             return fn(conn)
 
-    def acquire(self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False) -> Connection:
-        return run(acquire(self._lender, Connection, True, wait, settings, lazy))
+    def acquire(
+        self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False, max_staleness: Limit = ...
+    ) -> Connection:
+        return run(acquire(self._lender, Connection, True, wait, settings, lazy, max_staleness))
 
     def diagnose(self, sql: str, settings: Settings = None) -> Diagnosis:
         with self.connection(settings=settings) as conn:
@@ -99,15 +118,15 @@ class Pool(PoolMethods):
 
     @overload
     def query(
-        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[QueryKeywords]
     ) -> Result[Row]: ...
     @overload
     def query(
-        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[QueryKeywords]
     ) -> Result[dict[str, Any]]: ...
     @overload
     def query(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[QueryKeywords]
     ) -> Result[T]: ...
     def query(
         self,
@@ -119,20 +138,24 @@ class Pool(PoolMethods):
         cache: bool = True,
         wait: Limit = ...,
         settings: Settings = None,
+        group: bool = False,
+        max_staleness: Limit = ...,
     ) -> Any:
-        return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, ALL_ROWS, into))
+        return run(
+            query(self._lender, True, sql, params, wait, timeout, cache, settings, group, max_staleness, ALL_ROWS, into)
+        )
 
     @overload
     def query_one(
-        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[QueryKeywords]
     ) -> Row | None: ...
     @overload
     def query_one(
-        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[QueryKeywords]
     ) -> dict[str, Any] | None: ...
     @overload
     def query_one(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[QueryKeywords]
     ) -> T | None: ...
     def query_one(
         self,
@@ -144,8 +167,14 @@ class Pool(PoolMethods):
         cache: bool = True,
         wait: Limit = ...,
         settings: Settings = None,
+        group: bool = False,
+        max_staleness: Limit = ...,
     ) -> Any:
-        return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, FIRST_ROW, into))
+        return run(
+            query(
+                self._lender, True, sql, params, wait, timeout, cache, settings, group, max_staleness, FIRST_ROW, into
+            )
+        )
 
     def query_value(
         self,
@@ -156,8 +185,14 @@ class Pool(PoolMethods):
         cache: bool = True,
         wait: Limit = ...,
         settings: Settings = None,
+        group: bool = False,
+        max_staleness: Limit = ...,
     ) -> Any:
-        return run(query(self._lender, True, sql, params, wait, timeout, cache, settings, FIRST_VALUE, None))
+        return run(
+            query(
+                self._lender, True, sql, params, wait, timeout, cache, settings, group, max_staleness, FIRST_VALUE, None
+            )
+        )
 
     def execute(
         self,
@@ -168,8 +203,12 @@ class Pool(PoolMethods):
         cache: bool = True,
         wait: Limit = ...,
         settings: Settings = None,
+        group: bool = False,
+        max_staleness: Limit = ...,
     ) -> Result[Row]:
-        return run(execute(self._lender, True, sql, params, wait, timeout, cache, settings))
+        options = wait, timeout, cache, settings, group, max_staleness
+        result: Result[Row] = run(query(self._lender, True, sql, params, *options, ALL_ROWS, None, True))
+        return result
 
     @overload
     def execute_many(

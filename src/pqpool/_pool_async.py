@@ -12,9 +12,9 @@ from pqpool._connect.connector import ConninfoSource
 from pqpool._connection import ALL_ROWS, FIRST_ROW, FIRST_VALUE
 from pqpool._connection_async import AsyncConnection
 from pqpool._io.opening import Opening
-from pqpool._lending.lending import Borrow, acquire, execute, execute_many, query, transact
+from pqpool._lending.lending import Borrow, acquire, execute_many, query, transact
 from pqpool._listener import AsyncListener, open_listener
-from pqpool._options import Isolation, Limit, Params, PoolKeywords, Settings, ShortcutKeywords
+from pqpool._options import Isolation, Limit, Params, PoolKeywords, QueryKeywords, Settings, ShortcutKeywords
 from pqpool._pool import Pool
 from pqpool._pool_methods import PoolMethods
 from pqpool._stats import Diagnosis
@@ -52,9 +52,14 @@ class AsyncPool(PoolMethods):
         return self._twin(Pool)
 
     def connection(
-        self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False
+        self,
+        wait: Limit = ...,
+        *,
+        settings: Settings = None,
+        lazy: bool = False,
+        max_staleness: Limit = ...,
     ) -> AbstractAsyncContextManager[AsyncConnection]:
-        return Borrow(self._lender, AsyncConnection, False, wait, settings, lazy)
+        return Borrow(self._lender, AsyncConnection, False, wait, settings, lazy, max_staleness)
 
     def transaction(
         self,
@@ -65,8 +70,18 @@ class AsyncPool(PoolMethods):
         *,
         settings: Settings = None,
         lazy: bool = False,
+        max_staleness: Limit = ...,
     ) -> AbstractAsyncContextManager[AsyncConnection]:
-        return Borrow(self._lender, AsyncConnection, False, wait, settings, lazy, (isolation, read_only, deferrable))
+        return Borrow(
+            self._lender,
+            AsyncConnection,
+            False,
+            wait,
+            settings,
+            lazy,
+            max_staleness,
+            (isolation, read_only, deferrable),
+        )
 
     async def transact(
         self,
@@ -79,8 +94,18 @@ class AsyncPool(PoolMethods):
         wait: Limit = ...,
         settings: Settings = None,
         lazy: bool = False,
+        max_staleness: Limit = ...,
     ) -> T:
-        borrow = Borrow(self._lender, AsyncConnection, False, wait, settings, lazy, (isolation, read_only, deferrable))
+        borrow = Borrow(
+            self._lender,
+            AsyncConnection,
+            False,
+            wait,
+            settings,
+            lazy,
+            max_staleness,
+            (isolation, read_only, deferrable),
+        )
         value: T = await transact(borrow, fn, attempts)
         return value
 
@@ -91,12 +116,15 @@ class AsyncPool(PoolMethods):
         *,
         settings: Settings = None,
         lazy: bool = False,
+        max_staleness: Limit = ...,
     ) -> T:
-        async with self.connection(wait, settings=settings, lazy=lazy) as conn:
+        async with self.connection(wait, settings=settings, lazy=lazy, max_staleness=max_staleness) as conn:
             return await fn(conn)
 
-    def acquire(self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False) -> Opening[AsyncConnection]:
-        return Opening(acquire(self._lender, AsyncConnection, False, wait, settings, lazy))
+    def acquire(
+        self, wait: Limit = ..., *, settings: Settings = None, lazy: bool = False, max_staleness: Limit = ...
+    ) -> Opening[AsyncConnection]:
+        return Opening(acquire(self._lender, AsyncConnection, False, wait, settings, lazy, max_staleness))
 
     async def diagnose(self, sql: str, settings: Settings = None) -> Diagnosis:
         async with self.connection(settings=settings) as conn:
@@ -107,15 +135,15 @@ class AsyncPool(PoolMethods):
 
     @overload
     async def query(
-        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[QueryKeywords]
     ) -> Result[Row]: ...
     @overload
     async def query(
-        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[QueryKeywords]
     ) -> Result[dict[str, Any]]: ...
     @overload
     async def query(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[QueryKeywords]
     ) -> Result[T]: ...
     async def query(
         self,
@@ -127,20 +155,24 @@ class AsyncPool(PoolMethods):
         cache: bool = True,
         wait: Limit = ...,
         settings: Settings = None,
+        group: bool = False,
+        max_staleness: Limit = ...,
     ) -> Any:
-        return await query(self._lender, False, sql, params, wait, timeout, cache, settings, ALL_ROWS, into)
+        return await query(
+            self._lender, False, sql, params, wait, timeout, cache, settings, group, max_staleness, ALL_ROWS, into
+        )
 
     @overload
     async def query_one(
-        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: None = None, **options: Unpack[QueryKeywords]
     ) -> Row | None: ...
     @overload
     async def query_one(
-        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: type[dict[Any, Any]], **options: Unpack[QueryKeywords]
     ) -> dict[str, Any] | None: ...
     @overload
     async def query_one(
-        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[ShortcutKeywords]
+        self, sql: str, params: Params = (), *, into: Callable[..., T], **options: Unpack[QueryKeywords]
     ) -> T | None: ...
     async def query_one(
         self,
@@ -152,8 +184,12 @@ class AsyncPool(PoolMethods):
         cache: bool = True,
         wait: Limit = ...,
         settings: Settings = None,
+        group: bool = False,
+        max_staleness: Limit = ...,
     ) -> Any:
-        return await query(self._lender, False, sql, params, wait, timeout, cache, settings, FIRST_ROW, into)
+        return await query(
+            self._lender, False, sql, params, wait, timeout, cache, settings, group, max_staleness, FIRST_ROW, into
+        )
 
     async def query_value(
         self,
@@ -164,8 +200,12 @@ class AsyncPool(PoolMethods):
         cache: bool = True,
         wait: Limit = ...,
         settings: Settings = None,
+        group: bool = False,
+        max_staleness: Limit = ...,
     ) -> Any:
-        return await query(self._lender, False, sql, params, wait, timeout, cache, settings, FIRST_VALUE, None)
+        return await query(
+            self._lender, False, sql, params, wait, timeout, cache, settings, group, max_staleness, FIRST_VALUE, None
+        )
 
     async def execute(
         self,
@@ -176,8 +216,12 @@ class AsyncPool(PoolMethods):
         cache: bool = True,
         wait: Limit = ...,
         settings: Settings = None,
+        group: bool = False,
+        max_staleness: Limit = ...,
     ) -> Result[Row]:
-        return await execute(self._lender, False, sql, params, wait, timeout, cache, settings)
+        options = wait, timeout, cache, settings, group, max_staleness
+        result: Result[Row] = await query(self._lender, False, sql, params, *options, ALL_ROWS, None, True)
+        return result
 
     @overload
     async def execute_many(

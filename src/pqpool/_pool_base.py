@@ -34,7 +34,8 @@ class PoolBase:
         cleaning = Cleaning.FULL if options.reset else Cleaning.LIGHT
         connector = Connector(conninfo, ConnectOptions(given, decoded), cleaning)
         pool = object.__new__(cls)
-        pool._lender = lending.Lender(options, connector, housekeeping.start)
+        standbys = [Connector(each, connector.options, cleaning) for each in options.standbys]
+        pool._lender = lending.Lender(options, connector, housekeeping.start, standbys)
         pool._other_face = None
         return pool
 

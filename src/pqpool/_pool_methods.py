@@ -39,6 +39,8 @@ class PoolMethods(PoolBase):
             warn_wait (Duration): A longer wait logs a warning; 0.1 seconds by default.
             warn_hold (Duration): A longer borrow logs a warning; 0.25 seconds by default.
             name (str): The name in logs, errors and metrics.
+            standbys (Iterable): A conninfo for each streaming standby that reads may move to.
+            max_staleness (Duration): How old a standby's answer may be. By default, and with None, it is never stale.
             timeout (Duration): Seconds after which a statement is cancelled. By default there is no limit.
             connect_timeout (Duration): Seconds for each attempt to connect. By default the conninfo's, or else 10.
             password (str | Callable): The password, or a function that gives it for each new connection.
@@ -68,7 +70,8 @@ class PoolMethods(PoolBase):
         Args:
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this borrow alone, such as `{"role": "tenant"}`.
-            lazy: True takes a connection only at the first statement that needs one. Plain reads before that hold none.
+            lazy: True holds a connection only while one is needed. Plain reads before that hold none.
+            max_staleness: For a lazy borrow, how old a standby's answer may be. By default, as the pool has it.
 
         Returns:
             A context manager that gives the connection, and gives it back however the block ends.
@@ -88,7 +91,8 @@ class PoolMethods(PoolBase):
             deferrable: True has a serializable, read-only transaction wait for a snapshot that cannot conflict.
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this borrow alone, such as `{"role": "tenant"}`.
-            lazy: True takes a connection only at the first statement that needs one. Plain reads before that hold none.
+            lazy: True holds a connection only while one is needed. Plain reads before that hold none.
+            max_staleness: For a lazy borrow, how old a standby's answer may be. By default, as the pool has it.
 
         Returns:
             A context manager that gives the connection. It commits if the block ends normally, and rolls back if the
@@ -117,7 +121,8 @@ class PoolMethods(PoolBase):
             deferrable: True has a serializable, read-only transaction wait for a snapshot that cannot conflict.
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this borrow alone, such as `{"role": "tenant"}`.
-            lazy: True takes a connection only at the first statement that needs one. Plain reads before that hold none.
+            lazy: True holds a connection only while one is needed. Plain reads before that hold none.
+            max_staleness: For a lazy borrow, how old a standby's answer may be. By default, as the pool has it.
 
         Returns:
             What `fn` returns.
@@ -137,7 +142,8 @@ class PoolMethods(PoolBase):
             fn: Called once, with the connection.
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this borrow alone, such as `{"role": "tenant"}`.
-            lazy: True takes a connection only at the first statement that needs one. Plain reads before that hold none.
+            lazy: True holds a connection only while one is needed. Plain reads before that hold none.
+            max_staleness: For a lazy borrow, how old a standby's answer may be. By default, as the pool has it.
 
         Returns:
             What `fn` returns.
@@ -154,7 +160,8 @@ class PoolMethods(PoolBase):
         Args:
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this borrow alone, such as `{"role": "tenant"}`.
-            lazy: True takes a connection only at the first statement that needs one. Plain reads before that hold none.
+            lazy: True holds a connection only while one is needed. Plain reads before that hold none.
+            max_staleness: For a lazy borrow, how old a standby's answer may be. By default, as the pool has it.
 
         Returns:
             The connection. You must give it back with its `release()`.
@@ -210,6 +217,8 @@ class PoolMethods(PoolBase):
             cache: False has the server parse and plan the statement afresh.
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this call alone, such as `{"role": "tenant"}`.
+            group: True lets a plain INSERT share its transaction with other calls of it that are waiting.
+            max_staleness: Seconds: how old a standby's answer may be. 0 is never stale. By default, as the pool has it.
 
         Returns:
             A `Result`, which is a list of the rows.
@@ -237,6 +246,8 @@ class PoolMethods(PoolBase):
             cache: False has the server parse and plan the statement afresh.
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this call alone, such as `{"role": "tenant"}`.
+            group: True lets a plain INSERT share its transaction with other calls of it that are waiting.
+            max_staleness: Seconds: how old a standby's answer may be. 0 is never stale. By default, as the pool has it.
 
         Returns:
             The first row, or None if there is none.
@@ -262,6 +273,8 @@ class PoolMethods(PoolBase):
             cache: False has the server parse and plan the statement afresh.
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this call alone, such as `{"role": "tenant"}`.
+            group: True lets a plain INSERT share its transaction with other calls of it that are waiting.
+            max_staleness: Seconds: how old a standby's answer may be. 0 is never stale. By default, as the pool has it.
 
         Returns:
             The first column of the first row, or None if there is no row.
@@ -287,6 +300,8 @@ class PoolMethods(PoolBase):
             cache: False has the server parse and plan the statement afresh.
             wait: Seconds to wait for a connection, or None for no limit. By default, the pool's `wait`.
             settings: Server settings for this call alone, such as `{"role": "tenant"}`.
+            group: True lets a plain INSERT share its transaction with other calls of it that are waiting.
+            max_staleness: Seconds: how old a standby's answer may be. 0 is never stale. By default, as the pool has it.
 
         Returns:
             The `Result` of the last statement. Its `rowcount` says how many rows were changed.

@@ -38,7 +38,8 @@ class Stats:
         connect_failures: The attempts to connect that failed.
         discards: The connections that were given up, by reason.
         statements: The callers' statements: `all`; those that ran `prepared`, were `plain`, or ran on a `shared`
-            connection; and how often a guard has `refused` one, which was then sent again.
+            connection; and how often a guard has `refused` one, which was then sent again. Also those that were
+            `grouped`, that a `standby` has answered, and that were sent to one in vain, as a `fallback`.
         resets: The borrows that were followed by a reset.
     """
 
@@ -69,12 +70,14 @@ class Diagnosis:
     Attributes:
         is_cached: Whether it stays prepared once it is in regular use.
         is_plain: Whether it is a plain read or a plain write, and so needs no reset.
-        reasons: A sentence for each thing that stands in the way of either.
+        reasons: A sentence for each thing that stands in the way of one of these.
+        may_use_standby: Whether the pool has standbys, and one of them may answer it.
     """
 
     is_cached: bool
     is_plain: bool
     reasons: list[str] = field(hash=False)
+    may_use_standby: bool = False
 
 
 class Observer:
@@ -117,7 +120,8 @@ class Observer:
 class Warnings:
     """Logs each kind of warning at most once in an interval, so that overload does not flood the log."""
 
-    def __init__(self, pool: str, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, pool: str, clock: Callable[[], float] = time.monotonic, is_silent: bool = False) -> None:
+        self._is_silent = is_silent
         self._pool = pool
         self._clock = clock
         self._quiet_until: dict[str, float] = {}
@@ -125,7 +129,7 @@ class Warnings:
 
     def _warn(self, message: str, *args: object, exc_info: bool = False) -> None:
         now = self._clock()
-        if now < self._quiet_until.get(message, now):
+        if self._is_silent or now < self._quiet_until.get(message, now):
             self._left_out[message] += 1
             return
         self._quiet_until[message] = now + WARNING_INTERVAL
@@ -157,3 +161,9 @@ class Warnings:
 
     def observer_failed(self, observer: object) -> None:
         self._warn("the observer %s raised", type(observer).__name__, exc_info=True)
+
+    def standby_unfit(self, standby: str, cause: str) -> None:
+        log.warning("pool %r: the standby %r is not used until it is sound again: %s", self._pool, standby, cause)
+
+    def no_standbys(self, cause: str) -> None:
+        log.warning("pool %r: no standby is used, because %s", self._pool, cause)

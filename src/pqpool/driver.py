@@ -27,6 +27,7 @@ from pqpool._client.client import (
     replace_settings,
     session_of,
     set_lazy_transactions,
+    set_max_staleness,
     set_up,
     socket_of,
     time_zone_of,
@@ -37,7 +38,7 @@ from pqpool._connection import ALL_ROWS, EACH_RESULT, Connection
 from pqpool._connection_async import AsyncConnection
 from pqpool._io.io import clock, run, start
 from pqpool._lending import lending
-from pqpool._options import ConnectKeywords, Params, PoolKeywords, Settings, checked_settings
+from pqpool._options import ConnectKeywords, Params, PoolKeywords, Settings, checked_settings, seconds
 from pqpool._pool import Pool
 from pqpool._pool_async import AsyncPool
 from pqpool._quoting import quote_literal
@@ -98,8 +99,10 @@ __all__ = [
     "replace_settings",
     "reset_of",
     "run",
+    "seconds",
     "session_of",
     "set_lazy_transactions",
+    "set_max_staleness",
     "set_up",
     "settings_set_by",
     "setup_of",

@@ -38,7 +38,6 @@ def recipe(words):
         ("discards_plans OPENING begins_with_options NO_CHECK", "discard_plans commit_that run", "UNDO_ALL"),
         ("discards_plans UNNAMED NO_CHECK -is_query", "discard_plans commit_that parse run", "UNDO_ALL"),
         ("rechecks", "label lock guard parse_recheck run recheck", "UNDO_ALL"),
-        ("rechecks TWINNED", "label lock guard run share_sync", "UNDO_ALL"),
         ("TWINNED", "label lock guard run share_sync", "UNDO_ALL"),
         ("LATER", "savepoint label lock guard check_result release run", "UNDO_TO_SAVEPOINT"),
         ("LATER -gives_rows", "savepoint label lock guard release run", "UNDO_TO_SAVEPOINT"),

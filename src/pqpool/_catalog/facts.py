@@ -5,6 +5,7 @@ These facts may be out of date. A statement relies on them only behind a guard, 
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
@@ -93,6 +94,7 @@ class Relation(NamedTuple):
     row_types: list[int]
     columns: list[tuple[str, int, bool]]  # the name, the type, and whether it has a default
     has_identity: bool
+    deferrable_events: int  # the bits of tgtype for which it has a deferrable constraint
 
 
 class Database(NamedTuple):
@@ -116,6 +118,8 @@ class Facts(NamedTuple):
     relations: dict[int, int]  # for each OID, the version of its attached objects; see `guards.ATTACHED`
     foreign_tables: list[str]
     children_with_triggers: list[int]  # the partitions and other children among them that have triggers of their own
+    local_relations: list[str]  # those that a standby lacks, or has its own of
+    settings_read: list[str]  # by views and policies; as in `Mentions`
     functions: list[Function]
     overloads: dict[str, tuple[int, int]]  # for each function name, the version and count of user-defined overloads
     namesakes: tuple[int, int]  # the same for the objects that have the name itself
@@ -166,9 +170,7 @@ class Catalog:
                 said["relation"] and _relation(*said["relation"]),
                 said["type"],
                 said["database"] and Database(*said["database"]),
-                {oid: version for oid, version, _, _ in said["relations"]},
-                [foreign for _, _, foreign, _ in said["relations"] if foreign],
-                [oid for oid, _, _, has_triggers in said["relations"] if has_triggers],
+                *_relations_of(said["relations"]),
                 *_functions_of(name, said, functions),
                 tuple(said["namesakes"]),
                 _with_parts(said["types"], types),
@@ -244,6 +246,19 @@ def agree(found: Iterable[Facts]) -> bool:
         if any(said.setdefault(subject, claim) != claim for subject, claim in claims):
             return False
     return True
+
+
+def _relations_of(reached: list[list[Any]]) -> tuple[dict[int, int], list[str], list[int], list[str], list[str]]:
+    oids, versions, foreign, have_triggers, local, settings = zip(*reached, strict=True) if reached else [()] * 6
+    # A constant of type text is shown as the values of its bytes, of which four are its length.
+    constants = [[int(byte) % 256 for byte in (it or "").split()[4:]] for each in settings for it in each]
+    return (
+        dict(zip(oids, versions, strict=True)),
+        list(filter(None, foreign)),
+        list(itertools.compress(oids, have_triggers)),
+        list(filter(None, local)),
+        [bytes(constant).decode(errors="replace") for constant in constants],
+    )
 
 
 def _functions_of(

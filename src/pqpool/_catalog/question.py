@@ -60,6 +60,8 @@ _TREE = """case part_class when 2618 then (select ev_action::@text from @pg_rewr
 # A call; a FOR UPDATE or the like, which gets class 0; the RETURNING type of a JSON expression; or a keyword such as
 # CURRENT_DATE, which counts as now().
 _IN_TREE = "(?:funcid|fnoid) ([0-9]+)|(hasForUpdate true)|:typid ([0-9]{5,})|VALUEFUNCTION :op [0-8] "
+# A call of current_setting, with the bytes of its first argument if that is a constant.
+_SETTING_IN_TREE = "funcid (?:2077|3294) [^{]*(?:[{]CONST [^[}]*[[] ([-0-9 ]*))?"
 # A call of a user-defined function, unless its first argument that is not a constant is a column. In an index or a
 # check, the planner may evaluate such a call even for a read.
 _CONSTANT_CALL = "funcid ([0-9]{5,}) (?![^{}]*(?:[{]CONST [^{}]*[}] ?|[{][^{}]*)*[{]VAR )"
@@ -185,14 +187,20 @@ ABOUT_NAMES = _part(
                 from @pg_trigger where tgrelid = c.oid and tgfoid not in ({_CHECKING_TRIGGERS})),
             array[reltype, (select typarray from @pg_type where oid = reltype)]::@int8[], array(
                 select @json_build_array(attname, atttypid::@int8, atthasdef) {_COLUMNS.format("c.oid")}),
-            exists(select from @pg_attribute where attrelid = c.oid and attidentity <> '' offset 0))
+            exists(select from @pg_attribute where attrelid = c.oid and attidentity <> '' offset 0),
+            (select coalesce(@bit_or(tgtype), 0::@int2) from @pg_trigger where tgrelid = c.oid and tgdeferrable))
             from @pg_class c where oid = (
                 select @min(id) from roots where n = named.n and class = 1259 having @count(*) = 1)),
         'relations', array(select @json_build_array(id::@int8, ({guards.ATTACHED.format("array[id]")}),
                 (select relname from @pg_class where oid = id and relkind = 'f'),
                 (select relhastriggers and exists(select from @pg_trigger where tgrelid = id and tgparentid = 0
                     and tgfoid not in ({_CHECKING_TRIGGERS}) offset 0) from @pg_class where oid = id and (
-                    relispartition or exists(select from @pg_inherits where inhrelid = id offset 0))))
+                    relispartition or exists(select from @pg_inherits where inhrelid = id offset 0))),
+                (select relname from @pg_class where oid = id
+                    and (relpersistence = 'u' or relkind = 'S' or oid < @own)),
+                array(select m[1] from (select polqual::@text from @pg_policy where polrelid = id
+                    union all select ev_action::@text from @pg_rewrite where ev_class = id and ev_type = '1'
+                ) stored (tree), @regexp_matches(tree, '{_SETTING_IN_TREE}', 'g') m))
             from (select distinct id from reached where n = named.n and class = 1259) r),
         'functions', array(select array[id::@int8, stage] from reached where n = named.n and class = 1255),
         'namesakes', (select array[coalesce(@sum({guards.HASH}), 0), @count(*)] from (

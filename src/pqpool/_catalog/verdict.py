@@ -7,25 +7,22 @@ as a sentence.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from pqpool._catalog import effects
+from pqpool._catalog import effects, placement
 from pqpool._catalog.checks import Guards, guards_for
-from pqpool._catalog.effects import CLOCK_WORDS, NEXTVAL, Doubt, Harm
+from pqpool._catalog.effects import NEXTVAL, Doubt, Harm
 from pqpool._catalog.facts import Class, Stage
 from pqpool._catalog.question import MOST_NAMESAKES
-from pqpool._catalog.reach import Part, Reach, body_of, may_be_inlined
+from pqpool._catalog.reach import Part, Reach, may_be_inlined
 from pqpool._quoting import FIRST_OWN_OID
-from pqpool._sql.sql import Use, tokens_of
+from pqpool._sql.sql import Use
 
 # The server turns a literal of one of these types into an OID when it parses, and no guard checks that OID.
 NAMING_TYPES = {24, 2202, 2203, 2204, 2205, 2206, 3734, 3769, 4089, 4096, 4191}
 TEXT_SEARCH = (Class.TEXT_SEARCH_CONFIGURATION, Class.TEXT_SEARCH_DICTIONARY)
-# The functions that depend on the transaction or the backend, although the catalog marks them parallel safe.
-READS_ITS_PLACE = re.compile("now|transaction_timestamp|(mxid_)?age|pg_.*|txid_.*").fullmatch
 # What reads a setting or the role, as a plan spells it.
 READERS = {"current_setting", "CURRENT_USER", "CURRENT_ROLE", "SESSION_USER", "USER", "CURRENT_SCHEMA"}
 
@@ -44,6 +41,9 @@ class Verdict(NamedTuple):
     is_plain: bool  # it changes nothing but rows and sequences
     is_plain_read: bool  # it changes not even rows or sequences
     is_portable: bool  # it is a plain read whose answer depends neither on its transaction nor on its backend
+    custom_settings: frozenset[str] | None  # that it reads; None unless it is a plain read that a standby may answer
+    can_be_grouped: bool  # if it is an INSERT
+    has_conflict_clause: bool
     draws: bool  # it may take a sequence's next value
     trace: Trace
     harm: int  # the worst `Harm` that it may do; 0 if it is plain
@@ -68,7 +68,10 @@ def judge(reach: Reach) -> Verdict | None:
         not any(_why_not_kept(reach)),
         not harm,
         is_read,
-        is_read and _is_portable(reach),
+        is_read and placement.is_portable(reach),
+        placement.custom_settings(reach) if is_read and not any(placement.why_on_the_primary(reach)) else None,
+        not harm and placement.can_be_grouped(reach),
+        "conflict" in reach.parts[0].words,
         draws,
         _trace(reach, harm),
         harm,
@@ -178,25 +181,6 @@ def _why_not_in_a_plan(part: Part) -> Iterator[str]:
     for (schema, collation), uses in part.mentions.names.items():
         if uses & Use.COLLATION and (schema, collation) != (None, "C"):
             yield f"the name of the collation {collation} could come to mean another"
-
-
-def _is_portable(reach: Reach) -> bool:
-    """Whether the answer depends on neither the transaction nor the backend."""
-    unread = [call.function for call in reach.calls if call.function.is_harmless or body_of(call.function) is None]
-    return all(map(_reads_only_custom_settings, reach.parts)) and all(
-        f.volatility == "i" or (f.parallelism == "s" and not READS_ITS_PLACE(f.name)) for f in unread
-    )
-
-
-def _reads_only_custom_settings(part: Part) -> bool:
-    """Any other may be about the transaction. In the statement's own text, a parameter could name any."""
-    if part.words & CLOCK_WORDS or (part.line and part.line.statement.why_not_kept):  # as for the literal 'now'
-        return False
-    if part.line is None:
-        return not any(name == "current_setting" for _, name in part.mentions.names)
-    tokens = [*tokens_of(part.line.statement.text), "", "", ""]
-    calls = [at for at, token in enumerate(tokens) if token.strip('"').lower() == "current_setting"]
-    return all(tokens[at + 2].startswith("'") and "." in tokens[at + 2] and tokens[at + 3] != "||" for at in calls)
 
 
 def _readers(reach: Reach) -> frozenset[str]:

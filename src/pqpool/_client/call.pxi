@@ -43,7 +43,20 @@ cdef object perform(Lease lease, list requests, double deadline, loop, bint just
     return send(lease, requests, deadline, loop, just_lent)
 
 
-async def send(Lease lease, list requests, double deadline, loop, bint just_lent):
+async def run_as_twins(Lease lease, list requests, double duration):
+    """Runs plain requests of one statement in one transaction, as the whole borrow. True if that has committed."""
+    cdef Request request
+    loop = lease.enter()
+    try:
+        for request in requests:
+            request.place(True)
+        settled = await send(lease, requests, now() + duration, loop, True, True)
+    finally:
+        lease.leave()
+    return settled == len(requests) and not any([request.failed() for request in requests])
+
+
+async def send(Lease lease, list requests, double deadline, loop, bint just_lent, bint are_twins=False):
     """Sends requests together, and waits until the last is done or has data to move.
 
     Returns how many of them have an outcome: the server has skipped the rest. A request is sent again only if it is a
@@ -86,7 +99,7 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
                 await get_ready_for(lease, first, deadline, loop)
             session = lease.session
             check_sendable(session, requests, loop)
-            link = LAST if first is last else link_for(session, requests)
+            link = LAST if first is last else TWINNED if are_twins else link_for(session, requests)
             for request in requests:
                 leading = transaction.leading if request is first else transaction.leading and STILL_OPEN
                 begin_request(session, request, lease.setup, leading, LAST if request is last else link)

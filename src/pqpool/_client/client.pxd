@@ -32,6 +32,7 @@ cdef class Owner:
     cdef object replace(self, Lease lease, Slot slot, double deadline, loop)
     cdef object lend_late(self, Lease lease, loop)
     cdef object read_lazily(self, Lease lease, Request request, double duration, loop)
+    cdef bint has_standbys(self) noexcept
     cdef bint has_equal_connections(self) noexcept
     cdef bint note_lazy_again(self, Lease lease) except -1
     cdef int note_lazy_over(self, Lease lease) except -1
@@ -103,6 +104,8 @@ cdef class Lease:
     cdef LeaseState state
     cdef bint is_lazy  # it has no connection now, and takes one when it needs to
     cdef bint is_passing  # it began as lazy, and has left nothing on a session, so it keeps none while it is idle
+    cdef double max_staleness  # of its lazy reads; negative for the pool's
+    cdef double last_held_at  # when it last had a connection. No read may miss what it did there
     cdef set held_cursors  # the names of those that a passing lease has open
     cdef bint has_lazy_transactions  # its caller has asked that reads inside a transaction be lazy too
     cdef unsigned int forks  # when it began
@@ -159,3 +162,4 @@ cdef TransactionBlock last_block(Lease lease, bytes begin, timeout)
 cdef int check_face(bint blocking, bint used_blocking) except -1
 cdef BorrowSettings settings_for(Owner owner, settings)
 cdef object no_answer(str cause, str sqlstate, bint in_doubt)
+cdef double staleness_of(given) except -2

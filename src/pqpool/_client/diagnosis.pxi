@@ -9,6 +9,8 @@ async def diagnose(Lease conn, sql):
     cdef Statement statement = statement_for(sql).with_numbers()
     cdef list not_kept = [reason for reason in (statement.why_not_guarded or statement.why_not_kept,) if reason]
     cdef list not_plain = not_kept[:not statement.can_be_guarded]
+    cdef list on_primary = []
+    cdef bint is_read = False
     loop = conn.enter()
     try:
         deadline = await take_over(lease, None, lease.default_timeout, loop)
@@ -20,6 +22,8 @@ async def diagnose(Lease conn, sql):
                 unkept += await explain_planning(lease, statement, verdict, deadline, loop)
             if not unplain and lease.session.plan.setup and verdict.draws:
                 unplain.append("it may draw from a sequence, so the reset has to run the pool's `setup` again")
+            is_read = verdict is not None and verdict.is_plain_read
+            on_primary += why_on_the_primary(reach) if is_read else ()
             not_kept += unkept
             not_plain += unplain
         if (reason := why_nothing_is_kept(lease.session)) is not None:
@@ -30,7 +34,12 @@ async def diagnose(Lease conn, sql):
         not_plain += [] if lease.settings is None else lease.settings.why_not_local()
     finally:
         lease.leave()
-    return Diagnosis(not not_kept, not not_plain, list(dict.fromkeys(not_kept + not_plain)))
+    if not is_read or not_plain:
+        on_primary = ["it is not a plain read"]
+    # Without standbys, those reasons would only be in the way.
+    has_standbys = lease.owner is not None and lease.owner.has_standbys()
+    shown = not_kept + not_plain + [f"it stays on the primary: {reason}" for reason in on_primary * has_standbys]
+    return Diagnosis(not not_kept, not not_plain, list(dict.fromkeys(shown)), has_standbys and not on_primary)
 
 
 async def explain_planning(Lease lease, Statement statement, verdict, double deadline, loop):

@@ -201,6 +201,16 @@ def set_lazy_transactions(Lease conn, bint are_lazy):
     conn.actual().has_lazy_transactions = are_lazy
 
 
+def set_max_staleness(Lease conn, max_staleness):
+    """Says how old a standby's answer to a lazy read may be. With `...`, the pool's option applies."""
+    conn.actual().max_staleness = staleness_of(max_staleness)
+
+
+cdef double staleness_of(given) except -2:
+    """Negative if none is given. None allows no staleness, unlike other durations, as that is the safe reading."""
+    return -1 if given is Ellipsis else 0 if given is None else seconds("max_staleness", given, True)
+
+
 def time_zone_of(Lease conn):
     """The TimeZone that the borrow has set on its session; None if it cannot have set any."""
     cdef Session session = conn.actual().session

@@ -18,7 +18,7 @@ cdef int MOST_SWAPS = 256
 
 cdef class Lease:
     def __cinit__(self):
-        self.transaction = Transaction.__new__(Transaction)
+        self.transaction, self.max_staleness = Transaction.__new__(Transaction), -1
 
     def __init__(self, *args, **kwargs):
         raise TypeError("a connection comes from a pool, or from pqpool.connect()")
@@ -244,7 +244,7 @@ cdef class Lease:
             try:
                 ending = self.state == LEASE_ENDING
                 if gives_back and not ending:
-                    self.session, self.slot, self.swaps = None, None, 0
+                    self.session, self.slot, self.swaps, self.last_held_at = None, None, 0, now()
                 self.move(
                     LEASE_ENDED if ending else
                     LEASE_LOST if self.session is None and not self.is_lazy else

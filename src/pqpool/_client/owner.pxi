@@ -30,6 +30,9 @@ cdef class Owner:
         """
         raise NotImplementedError
 
+    cdef bint has_standbys(self) noexcept:
+        return False
+
     cdef bint has_equal_connections(self) noexcept:
         """Whether a borrow that has left nothing on one connection can go on with any other."""
         return False

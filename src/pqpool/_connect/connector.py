@@ -37,6 +37,7 @@ DEFAULTS = {
 }
 STARTING_UP = "57P03"
 SERVER_REFUSAL = re.compile(r"(?:FATAL|ERROR|\w+):  ([0-9A-Z]{5}): ")
+ISOLATION = "default_transaction_isolation"
 
 
 def _check_protections(effective: Mapping[str, str]) -> None:
@@ -89,7 +90,7 @@ class Connector:
 
         wanted = effective.get("target_session_attrs", "any")
         has_choice = balance == "random" or any("," in effective.get(key, "") for key in ("host", "hostaddr"))
-        facts.note_hosts(has_choice and wanted not in ("primary", "read-write"))
+        facts.servers.note_hosts(has_choice and wanted not in ("primary", "read-write"))
         failures: dict[str, Unreachable] = {}
         for attrs in ("standby", "any") if wanted == "prefer-standby" else (wanted,):
             for place, target in targets(effective, balance == "random", timeout, failures):
@@ -100,7 +101,7 @@ class Connector:
                     if failure.final or attempt.abandoned:
                         raise _connect_error(failures) from failure.__cause__
                 else:
-                    facts.note_server(session, wanted == "prefer-standby")
+                    facts.servers.note_server(session, wanted == "prefer-standby")
                     host = target.get("host") or target.get("hostaddr") or effective.get("host", "")
                     session.address = host, int(target.get("port") or 5432), effective.get("dbname", "")
                     return session
@@ -150,7 +151,9 @@ class Connector:
                 return Handshake(wire, self.options, in_conninfo, has_settings, self._cleaning, facts, deadline)
 
         sends_settings = self.options.pooler is not True
-        options = f"{given.get('options', '')} {as_options(self.options.settings) * sends_settings}".strip()
+        # A standby's proof must not fix the snapshot of the read behind it.
+        settings = self.options.settings | ({ISOLATION: "read committed"} if facts.is_a_standbys else {})
+        options = f"{given.get('options', '')} {as_options(settings) * sends_settings}".strip()
         refusal = None
         if not self._options_are_refused:
             try:

@@ -137,7 +137,10 @@ class Handshake:
         types = self._catalog.first_types(catalog_rows)
         capacity = self._options.statement_cache * (plan.keeps_names or not self._is_behind_pooler)
         is_eager = survey is not None and (survey.has_doubtful or survey.may_prepare)
-        facts.knowledge.note_connection(self._catalog, types, capacity, plan.keeps_names, is_eager)
+        if facts.is_a_standbys:
+            facts.knowledge.note_standby(plan.keeps_names)
+        else:
+            facts.knowledge.note_connection(self._catalog, types, capacity, plan.keeps_names, is_eager)
         is_lent = self._cleaning in (Cleaning.LIGHT, Cleaning.FULL)
         pooled = HeldSession if is_lent else PassingSession if plan.steps else UnheldSession
         kind = pooled if self._is_behind_pooler else SingleUseSession if logged_in.doubt else Session

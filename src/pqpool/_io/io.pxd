@@ -65,6 +65,7 @@ cdef class Signal:
     cdef bint set(self) except -1
     cdef int set_at_once(self) except -1
     cdef void forsake(self) noexcept
+    cdef bint is_cancelled(self) noexcept
     cdef object wait(self, double deadline)
     cdef int block(self, double deadline) except -1
 

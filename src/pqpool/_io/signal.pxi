@@ -57,6 +57,10 @@ cdef class Signal:
         if self.pending is not None:
             self.pending.callback = None
 
+    cdef bint is_cancelled(self) noexcept:
+        """Whether the task that waits for it has been cancelled, and has yet to hear of that."""
+        return self.pending is not None and self.pending.cancellation is not None
+
     def _resume(self):
         if self.pending is not None:
             self.pending.finish(True)

@@ -29,9 +29,15 @@ cdef object begin_borrow(Lender lender, Lease lease, double wait, loop, bint laz
     return NO_WAIT
 
 
-async def acquire(Lender lender, type face, bint blocking, wait, settings, bint lazy):
+cdef double staleness_for_borrow(given, bint lazy) except -2:
+    if not lazy and staleness_of(given) > 0:
+        raise ValueError("max_staleness needs lazy=True, as any other borrow reads on the primary")
+    return staleness_of(given)
+
+
+async def acquire(Lender lender, type face, bint blocking, wait, settings, bint lazy, max_staleness=Ellipsis):
     cdef Lease lease = Lease.__new__(face)
-    lease.settings = settings_for(lender, settings)
+    lease.settings, lease.max_staleness = settings_for(lender, settings), staleness_for_borrow(max_staleness, lazy)
     await begin_borrow(lender, lease, wait_of(lender, wait), loop_for(blocking), lazy)
     return lease
 
@@ -66,32 +72,38 @@ async def acquire_lazily(Lender lender, type face, bint blocking, dict known, bi
     return lease
 
 
-def query(Lender lender, bint blocking, sql, params, wait, timeout, bint cache, settings, Want want, into):
-    cdef Request request = request_for(sql, params, False, cache, lender.conversions)
-    return shortcut(lender, blocking, request, wait, timeout, settings, want, into)
-
-
-def execute(Lender lender, bint blocking, sql, params, wait, timeout, bint cache, settings):
-    cdef Request request = request_for(sql, params, True, cache, lender.conversions)
-    return shortcut(lender, blocking, request, wait, timeout, settings, ALL_ROWS, None)
+def query(
+    Lender lender, bint blocking, sql, params, wait, timeout, bint cache, settings, bint group, max_staleness,
+    Want want, into, bint may_be_script=False,
+):
+    cdef Request request = request_for(sql, params, may_be_script, cache, lender.conversions)
+    return shortcut(lender, blocking, request, wait, timeout, settings, group, max_staleness, want, into)
 
 
 def execute_many(Lender lender, bint blocking, sql, rows, wait, timeout, bint cache, settings, into):
     cdef Request request = new_request(sql, rows, MANY, lender.conversions, cache)
-    return shortcut(lender, blocking, request, wait, timeout, settings, ALL_ROWS, into)
+    return shortcut(lender, blocking, request, wait, timeout, settings, False, Ellipsis, ALL_ROWS, into)
 
 
-cdef object shortcut(Lender lender, bint blocking, Request request, wait, timeout, settings, Want want, into):
+cdef object shortcut(
+    Lender lender, bint blocking, Request request, wait, timeout, settings, bint group, max_staleness, Want want, into
+):
     """One call on a borrow of its own. Parameters are encoded before the borrow if they can be, and rows after it."""
-    cdef double patience = wait_of(lender, wait)
+    cdef double patience = wait_of(lender, wait), staleness = staleness_of(max_staleness)
     cdef double duration = lender.timeout if timeout is Ellipsis else seconds("timeout", timeout)
     cdef BorrowSettings own = settings_for(lender, settings)
+    loop = loop_for(blocking)
     lender.check_open()
-    if lender.groups is not None:
+    if lender.groups is not None or lender.router is not None or group:
         consult(lender, request, own)
+    if may_be_routed(lender, request, own):
+        since = oldest_allowed(lender.router, staleness)
+        return call_routed(lender, loop, request, own, patience, duration, want, into, None, since)
     if lender.groups is not None and may_be_shared(lender, request, own):
-        return call_shared(lender, loop_for(blocking), request, own, patience, duration, want, into, None)
-    return call_alone(lender, loop_for(blocking), request, patience, timeout, want, into, own, 0, None)
+        return call_shared(lender, loop, request, own, patience, duration, want, into, None)
+    if group and may_be_grouped(lender, request, own):
+        return call_grouped(lender, loop, request, own, patience, duration, want, into)
+    return call_alone(lender, loop, request, patience, timeout, want, into, own, 0, None)
 
 
 async def call_alone(
@@ -126,13 +138,16 @@ cdef class Borrow:
     cdef Lender lender
     cdef type face
     cdef bint blocking, lazy
-    cdef double wait
+    cdef double wait, max_staleness
     cdef BorrowSettings settings
     cdef bytes begin
     cdef Lease lease
     cdef TransactionBlock block
 
-    def __cinit__(self, Lender lender, type face, bint blocking, wait, settings, bint lazy, tuple transaction=None):
+    def __cinit__(
+        self, Lender lender, type face, bint blocking, wait, settings, bint lazy, max_staleness, tuple transaction=None
+    ):
+        self.max_staleness = staleness_for_borrow(max_staleness, lazy)
         self.lender = lender
         self.face = face
         self.blocking, self.lazy = blocking, lazy
@@ -159,7 +174,7 @@ cdef class Borrow:
         if self.lease is not None:
             raise InterfaceError("this block is in use already; call connection() or transaction() for each borrow")
         cdef Lease lease = Lease.__new__(self.face)
-        lease.settings = self.settings
+        lease.settings, lease.max_staleness = self.settings, self.max_staleness
         self.lease = lease
         try:
             await begin_borrow(self.lender, lease, self.wait, loop_for(blocking), self.lazy)

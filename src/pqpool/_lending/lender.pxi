@@ -32,6 +32,8 @@ cdef class Lender(Owner):
     cdef object warnings
     cdef double wait, warn_wait, warn_hold
     cdef dict groups  # a ReadGroup for each loop, and under None for threads; None if sharing is off
+    cdef dict lanes  # of the inserts that are being grouped
+    cdef Router router  # None without standbys
     cdef Signal opening
     cdef object opening_error
     cdef bint is_closing  # it takes no new borrow, and closes once no lazy lease can ask for a connection
@@ -41,7 +43,8 @@ cdef class Lender(Owner):
     cdef Will will
     cdef object __weakref__
 
-    def __init__(self, options, connector, start_housekeeping):
+    def __init__(self, options, connector, start_housekeeping, standbys=(), Lender primary=None):
+        """`standbys` has a connector for each. A lender for one of those is given its `primary`."""
         self.options = options
         self.connector = connector
         self.start_housekeeping = start_housekeeping
@@ -53,8 +56,12 @@ cdef class Lender(Owner):
         self.listeners = weakref.WeakSet()
         self.timeout = connector.options.timeout
         self.conversions = connector.conversions
-        self.facts = PoolFacts()
-        self.warnings = Warnings(self.name)
+        self.facts = PoolFacts(primary and primary.facts)
+        self.warnings = Warnings(self.name, is_silent=primary is not None)
+        self.lanes = {}
+        if standbys:
+            lenders = [Lender(options.for_a_standby(), each, start_housekeeping, (), self) for each in standbys]
+            self.router = Router(lenders, options.max_staleness)
         self.observers = ()
         self.closers, self.lazy_leases = [], set()
         self.groups = {} if options.share and connector.options.statement_cache else None
@@ -88,13 +95,16 @@ cdef class Lender(Owner):
     cdef int start_afresh(self) except -1:
         cdef Policy policy = self.new_policy()
         policy.closed = self.is_closing
-        inbox, groups, tally = None, self.groups and {}, Tally()
+        inbox, groups, lanes, tally = None, self.groups and {}, {}, Tally()
+        router = None if self.router is None else self.router.afresh()
         guard_enter(&self.guard)
         if self.forks != io.forks:
             # Swapped, so that the parent's objects are freed outside the guard.
             self.policy, policy = policy, self.policy
             self.inbox, inbox = inbox, self.inbox
             self.groups, groups = groups, self.groups
+            self.lanes, lanes = lanes, self.lanes
+            self.router, router = router, self.router
             self.lazy_leases.clear()
             self.facts.count_afresh(tally)
             self.has_housekeeping = False
@@ -337,10 +347,19 @@ cdef class Lender(Owner):
         consult(self, request, lease.settings)
         if not may_be_read_lazily(self, request, lease.settings):
             return None
-        return call_shared(self, loop, request, lease.settings, lease.wait, duration, ALL_ROWS, None, lease)
+        if not may_be_routed(self, request, lease.settings):
+            return call_shared(self, loop, request, lease.settings, lease.wait, duration, ALL_ROWS, None, lease)
+        since = max(oldest_allowed(self.router, lease.max_staleness), lease.last_held_at)
+        return call_routed(self, loop, request, lease.settings, lease.wait, duration, ALL_ROWS, None, lease, since)
 
     cdef bint has_equal_connections(self) noexcept:
-        return self.wipes and not (self.facts.has_standby or self.facts.may_reach_standby)
+        return self.wipes and not self.facts.servers.may_include_standby()
+
+    cdef bint has_standbys(self) noexcept:
+        return self.router is not None
+
+    cdef list standby_lenders(self):
+        return [] if self.router is None else [(<Standby>standby).lender for standby in self.router.standbys]
 
     cdef bint note_lazy_again(self, Lease lease) except -1:
         self.lazy_leases.add(id(lease))  # first, so that `close` either waits for it or is seen here
@@ -360,7 +379,7 @@ cdef class Lender(Owner):
         return self.policy.is_busy()
 
     cdef int note_read_only(self) except -1:
-        return self.tell("recheck_all", ()) if self.facts.wants_primary else 0
+        return self.tell("recheck_all", ()) if self.facts.servers.wants_primary else 0
 
     cdef int note_lost(self) except -1:
         return self.tell("recheck_all", ())
@@ -398,9 +417,13 @@ cdef class Lender(Owner):
     def resize(self, size, min_size):
         self.check_open()
         self.tell("resize", (*self.options.resize(size, min_size), now()))
+        for standby in self.standby_lenders():
+            standby.resize(size, 0)
 
     def expire(self):
         self.tell("expire", (now(),))
+        for standby in self.standby_lenders():
+            standby.expire()
 
     def stats(self):
         return stats_of(self)

@@ -1,6 +1,6 @@
 import queue
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar, final
 
 from typing_extensions import Self
@@ -10,13 +10,19 @@ from pqpool._connect.connector import Connector
 from pqpool._options import Limit, PoolOptions, Settings
 from pqpool._session.session import Session
 from pqpool._stats import Observer, Stats
-from pqpool._wire.wire import Result, Row, Want
+from pqpool._wire.wire import Result, Want
 
 _L = TypeVar("_L", bound=Lease)
 
 def tick(lender: Lender) -> float | None: ...
 async def acquire(
-    lender: Lender, face: type[_L], blocking: bool, wait: Limit, settings: Settings, lazy: bool
+    lender: Lender,
+    face: type[_L],
+    blocking: bool,
+    wait: Limit,
+    settings: Settings,
+    lazy: bool,
+    max_staleness: Limit = ...,
 ) -> _L: ...
 async def acquire_lazily(
     lender: Lender, face: type[_L], blocking: bool, known: dict[Session, Any] | None, is_patient: bool
@@ -30,12 +36,12 @@ def query(
     timeout: Limit,
     cache: bool,
     settings: Settings,
+    group: bool,
+    max_staleness: Limit,
     want: Want,
     into: Any,
+    may_be_script: bool = False,
 ) -> Coroutine[Any, Any, Any]: ...
-def execute(
-    lender: Lender, blocking: bool, sql: str, params: Any, wait: Limit, timeout: Limit, cache: bool, settings: Settings
-) -> Coroutine[Any, Any, Result[Row]]: ...
 def execute_many(
     lender: Lender,
     blocking: bool,
@@ -59,6 +65,7 @@ class Borrow(_Block[_L]):
         wait: Limit,
         settings: Settings,
         lazy: bool,
+        max_staleness: Limit,
         transaction: tuple[Any, ...] | None = None,
     ) -> Self: ...
 
@@ -70,7 +77,12 @@ class Disposal:
 class Lender:
     observers: tuple[Observer, ...]
     def __init__(
-        self, options: PoolOptions, connector: Connector, start_housekeeping: Callable[[Lender], None]
+        self,
+        options: PoolOptions,
+        connector: Connector,
+        start_housekeeping: Callable[[Lender], None],
+        standbys: Sequence[Connector] = (),
+        primary: Lender | None = None,
     ) -> None: ...
     @property
     def options(self) -> PoolOptions: ...

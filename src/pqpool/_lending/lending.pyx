@@ -7,31 +7,38 @@ from libc.string cimport memset
 
 from pqpool._client.client cimport (
     RELEASE, RELEASE_AFTER_ERROR, Activity, Ending, Lease, Owner, TransactionBlock, begin_sql, check_face, last_block,
-    no_answer, settings_for,
+    no_answer, settings_for, staleness_of,
 )
 from pqpool._io cimport io
 from pqpool._io.io cimport NO_WAIT, Attendant, Signal, Watcher, Will, loop_for, now
 from pqpool._policy cimport Attempt, Policy, Slot, Waiter
 from pqpool._python cimport Guard, guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    LAZY_IN_TRANSACTION, MANY, NOT_LAZY, SEND_AGAIN, SIMPLE, TWINNED, BorrowSettings, Execution, PoolFacts, Request,
-    Session, Tally, hold_back_rollback, lacks_types, new_request, queue_shared, request_for, serves_lazily, take_answer,
-    tend, want_types,
+    FALLBACKS, GROUPED, LAST, LAZY, LAZY_IN_TRANSACTION, MANY, MOVED, ON_A_STANDBY, SEND_AGAIN, SIMPLE, TWINNED,
+    WITNESSED, BorrowSettings, Execution, Laziness, Link, PoolFacts, Request, Session, Tally, Usage, hold_back_rollback,
+    lacks_types, new_request, own_read, queue_shared, request_for, serves_lazily, take_answer, tend, want_types,
 )
-from pqpool._sql.sql cimport Statement, may_name_a_time
+from pqpool._sql.sql cimport INSERT_VERB, Statement, may_name_a_time
 from pqpool._states cimport check_move, moves_of
-from pqpool._wire.wire cimport ALL_ROWS, NOT_RUN, Want, Wire, log_notices, no_rows
+from pqpool._wire.wire cimport ALL_ROWS, FIRST_ROW, FIRST_VALUE, NOT_RUN, SUCCEEDED, Want, Wire, log_notices, no_rows
 
+import bisect
 import contextvars
+import copy
 import inspect
 import queue
 import random
+import re
 import weakref
 from collections import OrderedDict
 from functools import partial
 
-from pqpool._client.client import call
-from pqpool._exceptions import NO_MEMORY, CommitUnknown, ConnectionLost, InterfaceError, PoolClosed, PoolTimeout
+from pqpool._catalog import replication
+from pqpool._client.client import call, run_as_twins
+from pqpool._connect.hosts import within
+from pqpool._exceptions import (
+    NO_MEMORY, CommitUnknown, ConnectError, ConnectionLost, InterfaceError, PoolClosed, PoolTimeout,
+)
 from pqpool._options import count, seconds
 from pqpool._policy import LONGEST_STOP, OVERLOAD, State
 from pqpool._stats import STATEMENT_KINDS, Stats, Warnings
@@ -43,5 +50,8 @@ include "waiting.pxi"
 include "accounts.pxi"
 include "shared_lend.pxi"
 include "sharing.pxi"
+include "grouping.pxi"
+include "standbys.pxi"
+include "routing.pxi"
 include "upkeep.pxi"
 include "borrow.pxi"

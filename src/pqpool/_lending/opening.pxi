@@ -13,6 +13,9 @@ async def open_pool(Lender lender, bint blocking, Py_ssize_t at_least):
             raise lender.opening_error
         if not lender.is_closing:
             lender.tell("resize", (lender.options.size, lender.options.min_size, now()))
+        if lender.router is not None:
+            lender.opening = None
+            await open_standbys(lender, loop_for(blocking))
     except BaseException:
         begin_closing(lender)
         raise
@@ -27,6 +30,8 @@ cdef int begin_closing(Lender lender) except -1:
     if not lender.policy.closed:  # lazy borrowers may finish, on connections that are opened as they need them
         lender.tell("resize", (lender.policy.size, 0, now()))
         lender.expire()
+    for standby in lender.standby_lenders():
+        begin_closing(standby)
     for listener in list(lender.listeners):
         listener.close()
     if opening is not None:  # its attempts are abandoned, and will not report

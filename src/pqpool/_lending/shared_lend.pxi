@@ -22,8 +22,13 @@ cdef enum:
     MOST_DUE = 64
     MOST_UNANSWERED_BYTES = 12000  # few enough that writing them never blocks
     PATIENT_ROUND_TRIPS = 3
+    FULL_WRITE = 16  # reads. The server can begin on so many while the callers make the rest
 
 cdef double PATIENCE = 0.01  # seconds that a read waits behind another's statement before it tries elsewhere
+# While connections are free, a read still joins one on which it expects its answer within this many seconds. At a
+# distance the round trip counts for more than the writes that this saves.
+cdef double PACKED_BACKLOG = 0.0004, NEAR = 0.0005
+cdef double UNPACKED_FOR = 1.0  # seconds, for a statement that has kept others waiting
 cdef double JITTER = 1.1  # a round trip may take this many times the shortest before its statement is blamed
 
 
@@ -40,7 +45,13 @@ cdef class SharedRead:
     cdef Execution execution
     cdef Signal signal  # the one that its caller last waited on
     cdef double cost, seated_at, sent_at
-    cdef bint has_own_sync
+    cdef double deadline
+    cdef bint has_own_sync, has_twins, has_left, has_timed_out
+    # On a standby
+    cdef Standby standby
+    cdef object position  # of the primary, that the standby must have reached
+    cdef Request proof, witness  # that go in front of it and behind it. Twins share them
+    cdef bint is_proven  # the proof has held before it was sent
 
     cdef int move(self, ReadState to) except -1:
         check_move(READ_MOVES, self.state, to)
@@ -58,8 +69,11 @@ cdef class SharedLend(Attendant):
     cdef list unsent, sent  # the reads whose answers are due
     cdef Py_ssize_t due
     cdef double backlog  # the sum of their costs
+    cdef double unpacked_until  # it has a read that is not known to be quick
     cdef double progress_at  # when the latest answer came; or the latest send, if none was due before it
     cdef SharedRead reader  # the read whose thread is reading the socket for all
+    cdef list to_wake  # among threads, the reads that are answered, and whose callers have yet to be woken
+    cdef SharedRead woken  # the one whose caller is to wake the next
     cdef bint has_lost_patience  # some read was sent elsewhere, so a late answer is no sign of overload
     cdef str cause, sqlstate  # of the connection's loss
 
@@ -68,7 +82,7 @@ cdef class SharedLend(Attendant):
         self.session = slot.session
         self.wire = self.session.wire
         self.loop = loop
-        self.unsent, self.sent = [], []
+        self.unsent, self.sent, self.to_wake = [], [], []
         if loop is not None:
             self.watcher = self.wire.watcher_for(loop)
         self.wire.attendant = self
@@ -86,6 +100,21 @@ cdef class SharedLend(Attendant):
             return False
         return max(self.backlog + read.cost, moment - self.progress_at) <= self.patience() / 2
 
+    cdef bint is_near(self) noexcept:
+        return self.wire.round_trip < NEAR
+
+    cdef bint packs(self, SharedRead read, double moment) noexcept:
+        """Whether the read is better off here than on a free connection. It must be known to be quick."""
+        cdef Usage usage = read.request.usage
+        if not self.is_near() or not usage.cost or moment < usage.unpacked_until or read.has_own_sync:
+            return False
+        return self.backlog + read.cost <= PACKED_BACKLOG and moment >= self.unpacked_until
+
+    cdef bint is_gathering(self) noexcept:
+        """Among threads: whether the unsent reads had better wait, as another thread will soon send them with more."""
+        is_sent_soon = self.woken is not None or len(self.sent) > 0
+        return is_sent_soon and self.is_near() and len(self.unsent) < FULL_WRITE and self.backlog <= PACKED_BACKLOG
+
     cdef int seat(self, SharedRead read, double moment) except -1:
         guard_enter(&self.wire.guard)
         try:
@@ -97,6 +126,7 @@ cdef class SharedLend(Attendant):
                     self.progress_at, self.backlog = moment, 0
                 self.due += 1
                 self.backlog += read.cost
+                self.unpacked_until = max(self.unpacked_until, read.request.usage.unpacked_until)
         finally:
             guard_leave(&self.wire.guard)
         return 0
@@ -106,7 +136,7 @@ cdef class SharedLend(Attendant):
         cdef list settled = None
         guard_enter(&self.wire.guard)
         try:
-            if not self.unsent:
+            if not self.unsent or (self.loop is None and self.is_gathering()):
                 return 0
             try:
                 self.queue_unsent()
@@ -122,19 +152,29 @@ cdef class SharedLend(Attendant):
 
     cdef int queue_unsent(self) except -1:
         cdef list reads = twins_together(self.unsent)
-        cdef SharedRead read
         cdef double moment = now()
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, first = 0
         if not self.sent:
             self.progress_at = moment
         self.sent += reads
         self.unsent = []
         for i in range(len(reads)):
-            read = reads[i]
-            precedes_twin = i + 1 < len(reads) and kin_of(read) == kin_of(reads[i + 1])
-            queue_shared(self.session, read.request, read.settings, precedes_twin)
-            read.execution, read.sent_at = read.request.execution, moment
+            if i + 1 == len(reads) or kin_of(reads[i]) != kin_of(reads[i + 1]):
+                self.queue_twins(reads[first:i + 1], moment)
+                first = i + 1
         return 0
+
+    cdef int queue_twins(self, list twins, double moment) except -1:
+        cdef SharedRead read, first = twins[0], last = twins[-1]
+        cdef Link link
+        if first.proof is not None:
+            queue_shared(self.session, first.proof, None, TWINNED)
+        for read in twins:
+            link = TWINNED if read is not last else LAST if first.witness is None else WITNESSED
+            queue_shared(self.session, read.request, read.settings, link)
+            read.execution, read.sent_at, read.has_twins = read.request.execution, moment, first is not last
+            read.proof, read.witness = first.proof, first.witness
+        return 0 if first.witness is None else queue_shared(self.session, first.witness, None, LAST)
 
     # Answers
 
@@ -152,6 +192,8 @@ cdef class SharedLend(Attendant):
         finally:
             guard_leave(&self.wire.guard)
         self.wake(settled, self.loop is not None)
+        if self.loop is None:
+            self.send()
         return 0 if notices is None else log_notices(notices)
 
     cdef list collect(self):
@@ -177,7 +219,9 @@ cdef class SharedLend(Attendant):
         for read in ended:
             self.backlog -= read.cost
             if read.execution is not None and not read.execution.parses:
-                read.request.usage.cost += (cost - read.request.usage.cost) / 8
+                read.request.usage.note_cost(cost)
+                if read.standby is None:
+                    read.request.usage.note_run_on_primary(cost > COSTLY)
             if read.state == READ_SEATED:
                 read.move(self.take_outcome(read))
         return ended
@@ -186,6 +230,10 @@ cdef class SharedLend(Attendant):
         cdef Execution execution = read.execution
         if execution is None or not execution.is_done():
             return READ_LOST
+        if read.proof is not None:
+            take_answer(self.session, read.proof)
+        if read.witness is not None:
+            take_answer(self.session, read.witness)
         # A twin makes its settings under the role of the one before, which may lack the right.
         if execution.outcome == NOT_RUN or (execution.follows == TWINNED and execution.was_refused_settings()):
             return READ_SKIPPED
@@ -197,7 +245,7 @@ cdef class SharedLend(Attendant):
         if lacks_types(self.session, read.request):
             want_types(self.session, read.request)
             return READ_REFUSED
-        is_void = read.request.laziness != NOT_LAZY and not serves_lazily(self.session, read.request)
+        is_void = read.request.laziness in (LAZY, LAZY_IN_TRANSACTION) and not serves_lazily(self.session, read.request)
         return READ_REFUSED if is_void else READ_ANSWERED
 
     cdef int wake(self, list settled, bint at_once) except -1:
@@ -207,6 +255,8 @@ cdef class SharedLend(Attendant):
             self.watcher.watch_writes(self.wire.writing)
         if settled is None:
             return 0
+        if self.loop is None:
+            return self.wake_in_turn(settled)
         try:
             for read in settled:
                 if at_once and read.signal is not None:
@@ -217,6 +267,23 @@ cdef class SharedLend(Attendant):
                     read.signal.set()
         return 0
 
+    cdef int wake_in_turn(self, list settled) except -1:
+        """Each thread wakes the next as it leaves. Woken all at once, they would only queue again, for the GIL."""
+        cdef SharedRead read
+        cdef Signal signal = None
+        guard_enter(&self.wire.guard)
+        try:
+            self.to_wake += [read for read in settled if read.signal is not None and not read.has_left]
+            if self.woken is None:
+                signal = self.take_next_to_wake()
+        finally:
+            guard_leave(&self.wire.guard)
+        return 0 if signal is None else signal.set()
+
+    cdef Signal take_next_to_wake(self):
+        self.woken = self.to_wake.pop(0) if self.to_wake else None
+        return None if self.woken is None else self.woken.signal
+
     # Waiting
 
     cdef object first(self):
@@ -224,7 +291,7 @@ cdef class SharedLend(Attendant):
         if not self.sent:
             return self.unsent[0] if self.unsent else None
         cdef SharedRead read = self.sent[0]
-        return None if read.execution is not None and read.execution.shares_sync else read
+        return None if read.has_twins else read
 
     cdef bint is_running(self, SharedRead read) except -1:
         """Whether the server is working on this read, with no other caller's statement in front of it."""
@@ -244,7 +311,7 @@ cdef class SharedLend(Attendant):
                 return NO_WAIT
             is_first = self.first() is read
             if self.loop is None and (self.reader is None or self.reader is read):
-                self.reader, signal = read, None
+                self.reader, signal, read.signal = read, None, None
             elif signal is None:
                 return NO_WAIT
             else:
@@ -271,7 +338,6 @@ cdef class SharedLend(Attendant):
 
     cdef int unseat(self, SharedRead read) except -1:
         cdef Signal successor = None
-        cdef SharedRead other
         guard_enter(&self.wire.guard)
         try:
             if read.state == READ_SEATED and read in self.unsent:
@@ -280,15 +346,44 @@ cdef class SharedLend(Attendant):
                 self.backlog -= read.cost
             if read.state <= READ_SEATED:
                 read.move(READ_LEFT)
-            if self.loop is None and (self.reader is None or self.reader is read):
-                self.reader = None
-                for other in self.sent:
-                    if other.state == READ_SEATED:
-                        successor = other.signal  # if it is awake, it is about to look
-                        break
+            read.has_left = True
+            if self.loop is None:
+                successor = self.take_successor(read)
         finally:
             guard_leave(&self.wire.guard)
-        return 0 if successor is None else successor.set()
+        if self.loop is not None:
+            return 0
+        try:
+            return self.send()
+        finally:
+            if successor is not None:
+                successor.set()
+
+    cdef Signal take_successor(self, SharedRead leaving):
+        """The thread to wake as one leaves: the next that has its answer; or, after those, one to read the socket."""
+        cdef SharedRead other
+        cdef Signal signal
+        if self.reader is leaving:
+            self.reader = None
+        if self.woken is leaving and (signal := self.take_next_to_wake()) is not None:
+            return signal
+        if leaving in self.to_wake:
+            self.to_wake.remove(leaving)
+        for other in self.sent + self.unsent if self.reader is None and self.woken is None else ():
+            if other.state == READ_SEATED:
+                return other.signal  # if it is awake, it is about to look
+        return None
+
+    cdef int blame_first(self) except -1:
+        """For a read that has lost patience. What the server is working on must not have others packed behind it."""
+        guard_enter(&self.wire.guard)
+        try:
+            self.has_lost_patience = True
+            if self.sent:
+                (<SharedRead>self.sent[0]).request.usage.note_holding_up(now() + UNPACKED_FOR)
+        finally:
+            guard_leave(&self.wire.guard)
+        return 0
 
     cdef int forsake(self) except -1:
         cdef SharedRead read
@@ -302,7 +397,10 @@ cdef inline object kin_of(SharedRead read):
     """A key that is equal for twins: reads of one statement, with settings that its guard cannot tell apart."""
     if read.has_own_sync:
         return read
-    return read.request.profile if read.settings is None else (read.request.profile, read.settings.outline)
+    outline = None if read.settings is None else read.settings.outline
+    if read.position is not None:
+        return read.request.profile, outline, id(read.position), read.witness is None
+    return read.request.profile if outline is None else (read.request.profile, outline)
 
 
 cdef list twins_together(list reads):

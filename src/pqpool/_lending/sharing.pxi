@@ -1,4 +1,7 @@
-# Chooses the connection that a plain read shares when none is free, and decides when the read tries another.
+# Chooses the connection that a plain read shares, and decides when the read tries another.
+#
+# Quick reads are packed onto few connections even while others are free. They then share a write, a guard and a Sync,
+# and wake one backend.
 
 cdef enum:
     MOST_SHARED_BYTES = 4096  # of a request's parameters
@@ -6,12 +9,13 @@ cdef enum:
     MOST_ATTEMPTS = 8
 
 cdef double PATIENCE_TICK = 0.004
+cdef double STANDBY_SLICE = 0.1  # how often a read on a standby looks whether that is still in use
 cdef double ISOLATION_RETRY = 10.0  # seconds without lazy reads in transactions, after another default level was seen
 
 
-cdef inline Py_ssize_t worth_of_a_write(Session session) noexcept:
+cdef inline Py_ssize_t worth_of_a_write(SharedLend lend) noexcept:
     """How many more reads a newcomer will queue behind to save a write. Behind a pooler a write costs a claim."""
-    return 16 if session.cache.shares_names else 4
+    return MOST_DUE if lend.is_near() else FULL_WRITE if lend.session.cache.shares_names else 4
 
 
 @cython.final
@@ -30,17 +34,18 @@ cdef class ReadGroup:
         self.waiting = OrderedDict()
 
     cdef bint join(self, Lender lender, SharedRead read, double wait, double moment) except -1:
-        """Seats the read on a shared connection. False if the pool has room, or none would answer soon enough."""
+        """Seats the read on a shared connection. False if a free one is better, or none would answer soon enough."""
         cdef SharedLend lend, best = None
         cdef Py_ssize_t load, least = MOST_DUE
+        if not self.lends:
+            return False
         cdef Policy policy = lender.enter()
         try:
-            if policy.has_room():
-                return False
+            has_room = policy.has_room()
             for lend in self.lends:
-                load = lend.due - (worth_of_a_write(lend.session) if lend.unsent else 0)
-                if load < least and lend.admits(read, moment) and policy.may_share(lend.slot):
-                    if wait >= lend.patience():
+                load = lend.due - (worth_of_a_write(lend) if lend.unsent else 0)
+                if load < least and (not has_room or lend.packs(read, moment)) and lend.admits(read, moment):
+                    if wait >= lend.patience() and policy.may_share(lend.slot):
                         best, least = lend, load
             if best is None:
                 return False
@@ -49,7 +54,7 @@ cdef class ReadGroup:
         finally:
             lender.leave()
         best.seat(read, moment)
-        self.send_soon(best)
+        self.send_soon(best, len(best.unsent) >= FULL_WRITE)
         return True
 
     cdef int open(self, Lender lender, Slot slot, SharedRead read, double moment) except -1:
@@ -190,8 +195,54 @@ cdef SharedRead new_read(Lender lender, Request request, BorrowSettings settings
         read.group = lender.groups.get(loop) or lender.groups.setdefault(loop, ReadGroup(loop))
     read.request, read.settings = request, settings
     request.place(True, request.laziness)
-    read.cost = request.usage.cost
+    read.cost, read.deadline = request.usage.cost, INFINITY
     return read
+
+
+async def attempt(Lender lender, SharedRead read, double started, double wait, double duration, bint is_retry):
+    """Seats the read, and waits until it has an outcome, or its time or its patience is up.
+
+    Returns a slot that is then the caller's, if the read needs a lease and has had a connection to itself.
+    """
+    cdef double moment = now(), until
+    cdef Slot slot = None
+    loop = read.group.loop
+    try:
+        if not read.group.join(lender, read, started + wait - moment, moment):
+            if (slot := lender.take_if_ready(moment, False)) is None:
+                slot = await lender.obtain(started, wait, loop, is_retry, read, read.standby is None)
+                moment = now()
+        if slot is not None:
+            if not (<Session>slot.session).can_be_shared():
+                return slot
+            read.group.open(lender, slot, read, moment)
+        read.deadline = min(read.deadline, moment + duration)
+        while True:
+            until = read.deadline if read.standby is None else min(read.deadline, moment + STANDBY_SLICE)
+            await read.lend.wait(read, until)
+            if read.state > READ_SEATED or has_lost_its_standby(read):
+                break
+            moment = now()
+            if moment >= min(read.deadline, read.sent_at + read.lend.patience()):
+                if not read.lend.is_running(read):
+                    read.lend.blame_first()
+                    break
+                if moment >= read.deadline:
+                    read.has_timed_out = True
+                    break
+    except BaseException:
+        if read.lend is not None and (slot := read.group.leave(lender, read)) is not None:
+            lender.put_back(slot, None)
+        raise
+    return read.group.leave(lender, read)
+
+
+cdef bint has_lost_its_standby(SharedRead read) noexcept:
+    """Whether it had better not wait: its standby may have frozen, or hold a lock while its replay is paused."""
+    cdef Standby standby = read.standby
+    if standby is None or read.proof is None or now() < read.sent_at + STANDBY_SLICE:
+        return False
+    return not standby.is_sound or (standby.misses >= MOST_MISSES and not read.is_proven)
 
 
 async def call_shared(
@@ -203,47 +254,29 @@ async def call_shared(
     `duration` is the call's timeout. Time spent behind a slow read counts against `wait`, and not against that. For the
     read of a `lazy` lease, see `Owner.read_lazily`.
     """
-    cdef double started = now(), moment = started, deadline = INFINITY
+    cdef double started = now(), moment, deadline = INFINITY
     cdef SharedRead read
     cdef Slot slot
     cdef int attempts = 0, stalls = 0
-    cdef bint needs_own_sync = False, has_timed_out = False
+    cdef bint needs_own_sync = False
     while True:
         read = new_read(lender, request, settings, loop)
-        read.has_own_sync = needs_own_sync
+        read.has_own_sync, read.deadline = needs_own_sync, deadline
         try:
-            slot = lender.take_if_ready(moment, False)
-            if slot is None and not read.group.join(lender, read, started + wait - moment, moment):
-                slot = await lender.obtain(started, wait, loop, attempts > 0, read)
-                moment = now()
-            if slot is not None:
-                if not (<Session>slot.session).can_be_shared():
-                    break
-                read.group.open(lender, slot, read, moment)
-            deadline = min(deadline, moment + duration)
-            while True:
-                await read.lend.wait(read, deadline)
-                if read.state > READ_SEATED:
-                    break
-                moment = now()
-                if moment >= min(deadline, read.sent_at + read.lend.patience()):
-                    has_timed_out = read.lend.is_running(read)
-                    read.lend.has_lost_patience |= not has_timed_out
-                    if moment >= deadline or not has_timed_out:
-                        break
+            slot = await attempt(lender, read, started, wait, duration, attempts > 0)
         except BaseException as error:
             if read.lend is not None:
-                if (slot := read.group.leave(lender, read)) is not None:
-                    lender.put_back(slot, None)
                 note_shared_call(lender, read, started, error)
             raise
-        slot = read.group.leave(lender, read)
+        if read.lend is None:
+            break
+        deadline = read.deadline
         if read.state == READ_ANSWERED:
             note_shared_call(lender, read, started, request.exception() if request.failed() else None)
             return request.answer(want, into) if lazy is None else True
         if read.state == READ_LOST:
             request.note_lost()
-        if (read.state == READ_LEFT and has_timed_out) or not request.may_be_sent_after_loss():
+        if (read.state == READ_LEFT and read.has_timed_out) or not request.may_be_sent_after_loss():
             error = no_answer(read.lend.cause, read.lend.sqlstate, False)
             note_shared_call(lender, read, started, error)
             raise error

@@ -10,12 +10,13 @@ def tick(Lender lender):
     finally:
         lender.leave()
     lender.close_if_due()  # a lazy lease may have been collected
-    sessions = [slot.session for slot in serving]
-    lender.facts.note_standbys(any([session is not None and session.is_standby for session in sessions]))
+    lender.facts.servers.note_sessions([slot.session for slot in serving])
     for loop in list(lender.groups or ()):
         if loop is not None and loop.is_closed():
             lender.groups.pop(loop, None)
     cdef double pause = QUICK_TICK if lender.quick_ticks > 0 else INFINITY
+    if lender.router is not None:
+        pause = min(pause, lender.router.start_checks(lender))
     lender.quick_ticks = max(0, lender.quick_ticks - 1)
     for slot in serving:
         if (session := slot.session) is not None:
@@ -42,6 +43,8 @@ def work_on(Lender lender, job):
     """Does one job from the inbox. It blocks, so each job runs on a thread of its own."""
     if type(job) is Attempt:
         return open_one(lender, job)
+    if type(job) is Standby:
+        return run_to_end(check_standby(lender, job))
     cdef Slot slot = job
     cdef Session session = slot.session
     if session.wire.is_inherited():

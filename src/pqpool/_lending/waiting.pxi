@@ -7,6 +7,7 @@ async def wait_in_line(Lender lender, double started, double wait, loop, bint fi
     cdef double deadline = started + wait
     # While a thread that runs a loop is blocked here, none of its tasks can give anything back.
     cdef bint blocks_loop = loop is None and io.in_loop(), stuck = False, admitted
+    cdef bint is_callers = read is None or read.request.is_callers
     cdef Slot slot
     cdef Policy policy = lender.enter()
     try:
@@ -40,14 +41,14 @@ async def wait_in_line(Lender lender, double started, double wait, loop, bint fi
     lender.enter()
     try:
         slot = policy.withdraw(waiter, now())
-        lender.timeouts += slot is None and not policy.closed
+        lender.timeouts += slot is None and not policy.closed and is_callers
     finally:
         lender.leave()
     if slot is not None:
         return slot
     if policy.closed:
         raise PoolClosed(f"pool {lender.name!r} is closed")
-    if lender.observers:
+    if lender.observers and is_callers:
         lender.report("timed_out", (now() - started,))
     raise timeout_error(
         lender,

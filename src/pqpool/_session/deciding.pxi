@@ -107,7 +107,7 @@ cdef Check check_for(StatementCache cache, Execution execution, Profile profile,
         return NO_CHECK
     cdef bint is_repeat = execution.entry is cache.latest and decision.naming == CACHED and decision.effect == NO_EFFECT
     cdef bint is_due = guards.can_be_hidden or profile.has_bodies or (decision.skips_reset and not is_repeat)
-    if not cache.is_covered(execution, guards) or (is_due and execution.follows != TWINNED):
+    if not cache.is_covered(execution, guards) or (is_due and execution.is_first_twin):
         # Calls that share a Sync were all made before the first ran.
         is_joined = execution.scope >= BEHIND_OPENING or execution.follows >= SHARED_SYNC
         return CHECK_TABLES if is_joined and guards.casts in cache.covered else CHECK_ALL
@@ -128,9 +128,9 @@ cdef Situation situation_of(Session session, Request request) except *:
     at.gives_rows = not statement.is_rowless and (known is None or len(known.names) > 0)
     at.may_be_retyped, at.asks, at.is_fetch = request.can_be_retyped(), request.question is not None, request.batch > 0
     at.asks_planner, at.discards_plans = execution.plan_question is not None, execution.discards_plans
-    at.rechecks = execution.skips_reset and guards is not None and guards.recheck is not None
+    at.rechecks = execution.skips_reset and execution.is_last_twin and guards is not None and guards.recheck is not None
     at.setting = (
-        NO_SETTINGS if session.settings is None else
+        NO_SETTINGS if session.settings is None or session.settings is execution.inherited_settings else
         FOR_TRANSACTION if execution.skips_reset else
         NO_SETTINGS if session.wire.calls else  # they have gone with the first of its pipeline
         FOR_SESSION

@@ -41,7 +41,10 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef Scope scope
     cdef Link link, follows  # how it is joined to the next execution, and how the previous one is joined to it
     cdef list setup, leading
+    cdef bint is_ours
     cdef bint is_counted, is_shared  # for the statistics
+    cdef bint is_first_twin, is_last_twin  # among the callers' requests under its Sync. One that has no twin is both
+    cdef BorrowSettings inherited_settings  # that the twin before it has made for their transaction
     # What has been decided: `use_entry`, `carry`, `adopt`, `follow` and `end_with`
     cdef Entry entry
     cdef bytes types  # of the first row's parameters
@@ -52,6 +55,7 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef bint skips_reset, discards_plans
     cdef Profile profile  # the one that it relies on, if any
     cdef Recipe recipe
+    cdef BorrowSettings local_settings
     cdef Sequel sequel
     cdef bint is_backed_up  # behind a pooler: another exchange follows, to keep the backend if this one fails
     # If its time is watched: when it was sent, and its values

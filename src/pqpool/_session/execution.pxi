@@ -36,6 +36,7 @@ cdef class Execution(SessionExchange):
         self.skips_reset, self.discards_plans = decision.skips_reset, decision.discards_plans
         self.binary = decision.binary
         self.profile = request.profile if decision.relies_on_profile else None
+        self.local_settings = self.session.settings if decision.skips_reset else None
         self.name = b"" if self.naming == UNNAMED else self.entry.name
         if self.naming == CACHED:
             self.promised = None if self.session.cache.shares_names else self.entry.columns  # a pooler may reparse it
@@ -143,7 +144,12 @@ cdef Execution new_execution(Session session, Request request, list setup, list 
     execution.columns, execution.plan_question = request.columns, request.plan_question
     execution.keeps_each = request.keeps_each and request.shape == SIMPLE
     execution.binary = request.shape == STREAM and request.columns.all_binary
-    execution.link, execution.follows = link, LAST if previous is None else previous.link
+    execution.link = TWINNED if link == WITNESSED else link
+    execution.follows = LAST if previous is None else previous.link
+    execution.is_last_twin = link != TWINNED
+    execution.is_first_twin = execution.follows != TWINNED or previous.is_ours
+    execution.is_ours = not request.is_callers
+    execution.inherited_settings = previous.local_settings if execution.follows == TWINNED else None
     if session.state != SESSION_DIRTY:
         execution.standing = FIRST
     else:
@@ -160,5 +166,6 @@ cdef Execution new_execution(Session session, Request request, list setup, list 
     )
     execution.setup, execution.leading = setup if setup and session.needs_setup(execution) else None, leading
     execution.is_counted = request.is_callers and not request.ends_block and request.shape != DESCRIBE
+    execution.is_counted &= request.laziness != MOVED
     execution.is_shared = session.wire.attendant is not None
     return execution

@@ -27,7 +27,8 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
         session.facts.tally.add(REFUSALS)
     elif finished.is_counted and finished.outcome != NOT_RUN:
         session.facts.tally.add_statement(finished)
-    note_planning(session, finished)
+    if not (finished.is_ours and finished.link == TWINNED):
+        note_planning(session, finished)
     return 0 if finished.stamps is None else note_guard(session, finished)
 
 
@@ -38,7 +39,7 @@ cdef int note_planning(Session session, Execution finished) except -1:
         if finished.plan_question.planning is not None and finished.catalog_answer is not None:
             finished.plan_question.planning.swap_answer(finished.catalog_answer)
     # Twins are answered together, so the first stands for all.
-    elif finished.sent_at and finished.follows != TWINNED and not finished.parses and not finished.probe(STAMP):
+    elif finished.sent_at and finished.is_first_twin and not finished.parses and not finished.probe(STAMP):
         if finished.outcome == SUCCEEDED or (finished.failed_role == MAIN and finished.sqlstate() == "57014"):
             finished.profile.planning.note_run(finished, max(0.0, session.answered_at - began), session.facts.knowledge)
     return 0

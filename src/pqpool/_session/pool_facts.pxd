@@ -13,6 +13,17 @@ cdef class Tally:
 
 
 @cython.final
+cdef class Servers:  # the kinds of server that one conninfo leads to
+    cdef bint has_choice  # it has several hosts, and does not ask for the primary
+    cdef double standby_seen_at  # when a connection to a standby was last known to be open
+    cdef bint has_standby
+    cdef bint wants_primary  # some connection has reached a server that takes writes
+
+    cdef void note_sessions(self, list sessions) noexcept
+    cdef bint may_include_standby(self) noexcept
+
+
+@cython.final
 cdef class PoolFacts:  # only pool_facts.pxi writes these fields
     cdef readonly Knowledge knowledge
     cdef Tally tally
@@ -21,15 +32,13 @@ cdef class PoolFacts:  # only pool_facts.pxi writes these fields
     cdef readonly dict others_settings  # the settings that other clients have left on a pooler's backends
     cdef bint cannot_share  # some connection of the pool cannot be shared among reads
     cdef readonly bint reset_works  # the reset has been tried, and has run
-    cdef bint has_standby  # some connection of the pool is to a standby
-    cdef bint may_reach_standby  # the conninfo gives a choice of hosts, and does not ask for the primary
-    cdef bint wants_primary  # some connection has reached a server that takes writes
+    cdef readonly Servers servers
+    cdef readonly bint is_a_standbys  # it is for one of a pool's `standbys`, and shares the primary's knowledge
     cdef double isolation_differed_at  # when the default isolation level was last seen not to be READ COMMITTED
 
     cpdef note_survey(self, survey)
     cdef void note_prepare(self) noexcept
     cdef void note_unshareable(self) noexcept
     cdef void note_reset_works(self) noexcept
-    cdef void note_standbys(self, bint has_standby) noexcept
     cdef void note_other_isolation(self) noexcept
     cdef void count_afresh(self, Tally tally) noexcept

@@ -20,9 +20,32 @@ cdef class Tally:
 
 
 @cython.final
+cdef class Servers:
+    def note_hosts(self, bint has_choice):
+        self.has_choice = has_choice
+
+    def note_server(self, Session session, bint prefers_standby):
+        self.wants_primary = (self.wants_primary or session.born_writable) and not prefers_standby
+        if session.is_standby:
+            self.has_standby, self.standby_seen_at = True, now()
+
+    cdef void note_sessions(self, list sessions) noexcept:
+        """Given all that serve. A new one may not be among them yet."""
+        for session in sessions:
+            if session is not None and (<Session>session).is_standby:
+                self.standby_seen_at = now()
+        self.has_standby &= now() - self.standby_seen_at < 1
+
+    cdef bint may_include_standby(self) noexcept:
+        return self.has_standby or self.has_choice
+
+
+@cython.final
 cdef class PoolFacts:
-    def __cinit__(self):
-        self.knowledge, self.tally = Knowledge(), Tally()
+    def __cinit__(self, PoolFacts primarys=None):
+        self.is_a_standbys = primarys is not None
+        self.knowledge = primarys.knowledge if self.is_a_standbys else Knowledge()
+        self.tally, self.servers = Tally(), Servers()
         self.others_settings = {}
         self.isolation_differed_at = -INFINITY
 
@@ -31,16 +54,6 @@ cdef class PoolFacts:
 
     def note_others_settings(self, found):
         self.others_settings.update(found)
-
-    def note_hosts(self, bint may_reach_standby):
-        self.may_reach_standby = may_reach_standby
-
-    def note_server(self, Session session, bint prefers_standby):
-        self.wants_primary = (self.wants_primary or session.born_writable) and not prefers_standby
-        self.has_standby |= session.is_standby
-
-    cdef void note_standbys(self, bint has_standby) noexcept:
-        self.has_standby = has_standby
 
     cdef void note_prepare(self) noexcept:
         self.uses_prepare = True

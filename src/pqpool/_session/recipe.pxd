@@ -24,7 +24,8 @@ cpdef enum Link:  # how an execution is joined to the request that is sent right
     OWN_SYNC
     SHARED_SYNC  # in autocommit it gets a transaction block, so that a refusal skips those behind it
     CHAINED  # they share a Sync in a transaction too, because the pipeline has its own BEGIN or COMMIT
-    TWINNED  # another caller's run of the same plain read shares its checks and its Sync
+    TWINNED  # another caller's run of the same plain statement shares its checks and its Sync
+    WITNESSED  # as TWINNED, but what follows is a query of ours. An execution's own `link` is TWINNED for both
 
 cpdef enum Undo:  # how a refused execution is undone, so that the caller never sees the refusal
     CANNOT_UNDO

@@ -45,8 +45,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         undo = UNDO_OWN_TRANSACTION if needs_block else CANNOT_UNDO
     cdef bint has_savepoint = undo == UNDO_TO_SAVEPOINT, has_block = undo == UNDO_OWN_TRANSACTION
     cdef bint takes_locks = is_guarded and at.has_tables
-    cdef bint rechecks = at.rechecks and at.link != TWINNED  # the last twin does that for all
-    cdef bint asks_behind = at.is_fetch or rechecks or (at.may_have_floats and at.shape != STREAM)
+    cdef bint asks_behind = at.is_fetch or at.rechecks or (at.may_have_floats and at.shape != STREAM)
     cdef bint must_be_first = not has_earlier_work and (at.begins_with_options or not at.is_query)
     cdef bint shares_sync = at.link == TWINNED or at.link == CHAINED or (has_block and at.link == SHARED_SYNC)
 
@@ -66,13 +65,13 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(takes_locks, STEP_LOCK_AFRESH if at.can_be_hidden and has_savepoint else STEP_LOCK)
         | steps_if(is_guarded, STEP_GUARD)
         | steps_if(at.asks_planner, STEP_ASK_PLANNER)
-        | steps_if(rechecks, STEP_PARSE_RECHECK)
+        | steps_if(at.rechecks, STEP_PARSE_RECHECK)
         | steps_if(is_parsed, STEP_PARSE)
         | steps_if(has_savepoint and may_have_old_result, STEP_CHECK_RESULT)  # Bind would find out too late to undo it
         | steps_if(has_savepoint and not is_described, STEP_RELEASE)
         | steps_if(True, STEP_RUN)
         | steps_if(has_savepoint and is_described, STEP_RELEASE_LAST)
-        | steps_if(rechecks, STEP_RECHECK)
+        | steps_if(at.rechecks, STEP_RECHECK)
         | steps_if(has_block, STEP_COMMIT)
         | steps_if(at.is_fetch, STEP_ASK_IF_WRITTEN)
         | steps_if(at.may_have_floats and at.shape != STREAM, STEP_FLOATS_LAST)

@@ -9,8 +9,9 @@ cdef enum Typing:  # where the targets of a request's parameters came from
 cdef enum Retyping:  # whether numbers or booleans get other types, after the server refused their own
     NOT_RETYPED, WANTS_RETYPING, RETYPED
 
-cdef enum Laziness:  # whether a read is that of a lazy borrow
+cdef enum Laziness:  # whether a statement is that of a lazy borrow
     NOT_LAZY, LAZY, LAZY_IN_TRANSACTION
+    MOVED  # it is on a standby, and its router sees to all that
 
 cdef enum Fate:  # of a request, once its execution is over
     UNANSWERED  # its connection was lost
@@ -73,6 +74,7 @@ cdef class Request:  # only request.pxi writes these fields
     cdef bint is_typed_by_profile(self) noexcept
     cdef void start(self, Execution execution) noexcept
     cdef int start_again(self) except -1
+    cdef void forget_run(self) noexcept
     cdef void refuse(self) noexcept
     cdef void want_retyping(self) noexcept
     cdef void note_lost(self) noexcept
@@ -88,6 +90,7 @@ cdef class Request:  # only request.pxi writes these fields
     cdef bint is_done(self) noexcept
     cdef bint failed(self) noexcept
     cdef bint may_be_stored(self) noexcept
+    cdef bint is_plain(self) noexcept
     cdef bint is_plain_read(self) noexcept
     cdef bint may_move_transaction(self) noexcept
     cdef object exception(self)
@@ -99,6 +102,7 @@ cdef class Request:  # only request.pxi writes these fields
 cdef Request new_request(sql, rows, Shape shape, Conversions conversions, bint cache=*)
 cdef Request request_for(sql, params, bint may_be_script, bint cache, Conversions conversions)
 cdef Request own_request(str sql, Question question=*, PlanQuestion plan_question=*)
+cdef Request own_read(str sql, tuple params)
 cdef Request commit_request(bint takes_over_hold)
 cdef Request description_of(Statement statement, list types, bytes trial=*, Usage usage=*, Profile profile=*)
 cdef object aborted_transaction()

@@ -144,6 +144,10 @@ cdef class Request:
     cdef void start(self, Execution execution) noexcept:
         self.execution = execution
 
+    cdef void forget_run(self) noexcept:
+        """For a plain read whose answer is not used."""
+        self.execution = None
+
     cdef void refuse(self) noexcept:
         self.caching = REFUSED
 
@@ -224,10 +228,12 @@ cdef class Request:
             return self.statement.kind != QUERY
         return execution.outcome == UNKNOWN
 
+    cdef bint is_plain(self) noexcept:
+        """Whether it is one run of a plain statement, as far as is known before it is sent."""
+        return self.profile is not None and self.profile.is_plain and self.shape == ONCE and self.caching == KEEPS
+
     cdef bint is_plain_read(self) noexcept:
-        """Whether it is a plain read, as far as is known before it is sent."""
-        cdef Profile profile = self.profile
-        return profile is not None and profile.is_plain_read and self.shape == ONCE and self.caching == KEEPS
+        return self.is_plain() and self.profile.is_plain_read
 
     cdef bint may_move_transaction(self) noexcept:
         """Whether it may begin or end a transaction or savepoint of the caller's own."""
@@ -353,6 +359,24 @@ cdef Request own_request(str sql, Question question=None, PlanQuestion plan_ques
     """A statement of ours. An empty one carries a question, or whatever is due in front of the next statement."""
     cdef Request request = new_request(sql, (), ONCE, NO_CONVERSIONS)
     request.is_callers, request.question, request.plan_question = False, question, plan_question
+    return request
+
+
+cdef dict OWN_READS = {}  # a usage and a profile for each
+
+
+cdef Request own_read(str sql, tuple params):
+    """A query of ours that changes nothing, and that no migration can make stale. It may share a connection."""
+    cdef Request request = new_request(sql, params, ONCE, NO_CONVERSIONS, True)
+    cdef Usage usage
+    cdef Profile profile
+    if sql not in OWN_READS:
+        usage, profile = Usage.__new__(Usage), Profile.__new__(Profile)
+        usage.statement, usage.sql, profile.sql = request.statement, request.statement.sql, request.statement.sql
+        usage.oids, profile.can_be_kept, profile.is_plain, profile.is_plain_read = set(), True, True, True
+        OWN_READS[sql] = usage, profile
+    request.is_callers, request.decoders = False, BUILT_IN  # the pool's own may be fewer, or others
+    request.usage, request.profile = OWN_READS[sql]
     return request
 
 

@@ -247,12 +247,12 @@ cdef int retype_batch(Wire wire, Request request) except -1:
     return wire.queue_loaded_parse(b"", request.statement.sql, MAIN)
 
 
-cdef int queue_shared(Session session, Request request, BorrowSettings settings, bint precedes_twin) except -1:
+cdef int queue_shared(Session session, Request request, BorrowSettings settings, Link link) except -1:
     """Queues a whole plain read on a shared connection, behind those of other callers.
 
     Twins are runs of one statement, for calls that were all made before the first is sent. They share one guard, its
     locks and one Sync.
     """
     session.expect_settings(settings)
-    begin_request(session, request, None, None, TWINNED if precedes_twin else LAST)
+    begin_request(session, request, None, None, link)
     return queue_steps(session, request, False)

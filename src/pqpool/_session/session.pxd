@@ -38,7 +38,7 @@ cdef list targets_by_cast(Request request)
 cdef list open_positions(Request request)
 cdef int begin_request(Session session, Request request, list setup, list leading, Link link) except -1
 cdef bint queue_steps(Session session, Request request, bint busy) except -1
-cdef int queue_shared(Session session, Request request, BorrowSettings settings, bint precedes_twin) except -1
+cdef int queue_shared(Session session, Request request, BorrowSettings settings, Link link) except -1
 cdef Fate take_answer(Session session, Request request) except? UNANSWERED
 cdef int digest(Session session, Request request) except -1
 cdef int undo(Session session, Execution execution) except -1

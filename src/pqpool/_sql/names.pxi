@@ -12,6 +12,8 @@ Mentions = namedtuple(
         "query_names",  # the names of its WITH queries
         "literals",  # all of them, as one string
         "operators",  # whatever might be an operator's name
+        "settings_read",  # the name in each call of current_setting; empty where that is no literal
+        "may_hold_now",  # it may have a literal such as 'now'
         "may_cast",  # it may use a user-defined cast
         "equals_null",  # it may hold `= null`
         "may_spell_constant",  # the planner may turn a constant of it into text
@@ -41,6 +43,7 @@ cdef frozenset TAKE_A_SEQUENCE = frozenset(b"nextval currval setval".split())
 # The words in NOT_CALLS that are not reserved, so that a user's function could still have one as its name.
 cdef frozenset UNRESERVED = frozenset(b"by conflict cube filter join materialized over rollup set sets".split())
 cdef object NAME_IN_LITERAL = re.compile(rb'''\(\s*'(?:(\w+|"[^"']+")\.)?(\w+|"[^"']+")'\s*[,)]''').match
+cdef object NAMES_A_SETTING = re.compile(rb"\(\s*'([\w.]+)'\s*(::\s*text\s*)?[,)]", re.IGNORECASE).match
 cdef object NAMES_A_QUERY = re.compile(rb"(\([^()]*\))?\s*as\s*(not\s+)?(materialized\s*)?\(", re.IGNORECASE).match
 cdef object LISTS_COLUMNS = re.compile(rb'\(\s*(\w+|"[^"]+")(\s*,\s*(\w+|"[^"]+"))*\s*\)').match
 cdef object COLUMN_NAMES = re.compile(rb'\w+|"[^"]+"').findall
@@ -143,7 +146,7 @@ cdef class MentionFinder:
     cdef const char* sql
     cdef dict names, aliases, given_columns
     cdef set operators, query_names
-    cdef list literals, outer
+    cdef list literals, outer, settings_read
     cdef Brackets level
     cdef bytes token, previous  # a word in lower case, a sign, or a character that stands for a kind of token
     cdef bint at_relation, at_target, equals_null, has_number
@@ -153,7 +156,7 @@ cdef class MentionFinder:
         self.statement, self.sql = statement, statement.sql
         self.names, self.aliases, self.given_columns = {}, {}, {}
         self.operators, self.query_names, self.literals, self.outer = set(), set(), [], []
-        self.level, self.token = Brackets(b"", False), b""
+        self.level, self.token, self.settings_read = Brackets(b"", False), b"", []
 
     cdef object find(self):
         cdef const char* at = past_blanks(self.sql)
@@ -189,6 +192,9 @@ cdef class MentionFinder:
             listed = LISTS_COLUMNS(self.statement.sql, after - self.sql)
             columns = {name_of(column) for column in COLUMN_NAMES(listed[0])} if listed else set()
             self.given_columns[key] = self.given_columns.get(key, columns) & columns
+        if key[1] == "current_setting":
+            named = NAMES_A_SETTING(self.statement.sql, after - self.sql)
+            self.settings_read.append(named[1].decode() if named else "")
         self.note_aliases(key, uses, was_aliased, after[0] == c"(")
         if previous in (b"with", b"recursive", b",") and NAMES_A_QUERY(self.statement.sql, after - self.sql):
             self.query_names.add(key[1])
@@ -270,7 +276,8 @@ cdef class MentionFinder:
         may_spell = uses & (<int>TYPE | <int>CALLED) != 0 or statement.assigns or statement.concatenates
         return Mentions(
             self.names if may_cast else {}, list(dict.fromkeys(self.level.relations + self.level.later)), self.aliases,
-            self.given_columns, self.query_names, " ".join(self.literals), self.operators, may_cast, self.equals_null,
+            self.given_columns, self.query_names, " ".join(self.literals), self.operators, self.settings_read,
+            statement.why_not_kept is not None and statement.has_literal, may_cast, self.equals_null,
             has_constant and may_spell, statement.locks, not (statement.writes or statement.locks),
             (None, "xmltable") in self.names or (None, "json_table") in self.names,
         )

@@ -9,6 +9,8 @@ class Mentions(NamedTuple):
     query_names: set[str]
     literals: str
     operators: set[str]
+    settings_read: list[str]
+    may_hold_now: bool
     may_cast: bool
     equals_null: bool
     may_spell_constant: bool

@@ -22,6 +22,7 @@ from pqpool.django._cursor import Cursor, NamedCursor
 from pqpool.django._errors import as_psycopgs
 from pqpool.django._info import Info
 from pqpool.django._pools import registry
+from pqpool.django._settings import allowed_staleness
 from pqpool.django._source import Source
 from pqpool.django._switching import Switch
 from pqpool.django._values import Values
@@ -186,5 +187,7 @@ class Connection(dbapi.Connection):
         """Has the statement run with the settings that are wanted, and in a transaction if it should."""
         if self._switch.is_due():
             await self._switch.before(sql)
+        if self.source.has_standbys:
+            driver.set_max_staleness(self.lease, allowed_staleness(self.source.recipe.alias))
         if not self._autocommit:
             await super().prepare_for(sql)

@@ -14,7 +14,8 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar, copy_context
-from types import FrameType, MappingProxyType
+from datetime import timedelta
+from types import EllipsisType, FrameType, MappingProxyType
 from typing import Any, NamedTuple
 
 from asgiref.sync import SyncToAsync
@@ -27,6 +28,7 @@ from pqpool import driver
 
 NO_SETTINGS: Mapping[str, str] = MappingProxyType({})
 UNCERTAIN = "\0"  # a value that no setting can have
+STALENESS = "\0"  # stands for an alias, under which the blocks of `allow_stale` keep their seconds by alias
 GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 ENTER_FOR_THEIR_CALLER = ("__enter__", "__aenter__", "enter_context", "enter_async_context")
 CANNOT_TELL = (
@@ -85,6 +87,14 @@ def wanted(alias: str) -> Mapping[str, str]:
     if UNCERTAIN in settings.values():
         raise pqpool.InterfaceError(CANNOT_TELL)
     return settings
+
+
+def allowed_staleness(alias: str) -> float | EllipsisType:
+    """For a query that the caller runs now. With `...` the pool's option applies."""
+    if not _in_generators and not _entered.get():
+        return ...
+    seconds = _in_force().get(STALENESS, NO_SETTINGS).get(alias)
+    return ... if seconds is None else 0 if seconds == UNCERTAIN else float(seconds)
 
 
 def _in_force() -> ByAlias:
@@ -200,7 +210,34 @@ signals.request_started.connect(_note_request)
 signals.request_finished.connect(_end_request)
 
 
-class using_settings:
+class _Using:
+    def __init__(self, using: str, key: str, settings: Mapping[str, str]) -> None:
+        if not getattr(connections[using], "uses_pqpool", False):  # or its queries would run without them
+            name = type(self).__name__
+            raise ImproperlyConfigured(f"{name}() needs the ENGINE of database {using!r} to be pqpool.django")
+        self._alias, self._settings = key, settings
+        self._block: Block | None = None
+
+    def __enter__(self) -> None:
+        if self._block is not None:
+            raise RuntimeError(f"this block is in use already; call {type(self).__name__}() for each one")
+        outer = _in_force()
+        settings = {**outer, self._alias: {**outer.get(self._alias, {}), **self._settings}}
+        self._block = Block(settings, _owner_of(sys._getframe()))
+
+    def __exit__(self, *exception: object) -> None:
+        block, self._block = self._block, None
+        if block is not None:
+            block.leave()
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.__exit__()
+
+
+class using_settings(_Using):
     """A block, for `with` or `async with`, whose queries run with these server settings.
 
     Blocks nest. A query has the settings of the place where it is run, and not of where its `QuerySet` was built.
@@ -216,26 +253,21 @@ class using_settings:
     """
 
     def __init__(self, settings: driver.Settings, using: str = DEFAULT_DB_ALIAS) -> None:
-        if not getattr(connections[using], "uses_pqpool", False):  # or its queries would run without them
-            raise ImproperlyConfigured(f"using_settings() needs the ENGINE of database {using!r} to be pqpool.django")
-        self._settings = {name.lower(): value for name, value in driver.checked_settings(settings).items()}
-        self._alias = using
-        self._block: Block | None = None
+        super().__init__(using, using, {name.lower(): it for name, it in driver.checked_settings(settings).items()})
 
-    def __enter__(self) -> None:
-        if self._block is not None:
-            raise RuntimeError("this block is in use already; call using_settings() for each one")
-        outer = _in_force()
-        settings = {**outer, self._alias: {**outer.get(self._alias, {}), **self._settings}}
-        self._block = Block(settings, _owner_of(sys._getframe()))
 
-    def __exit__(self, *exception: object) -> None:
-        block, self._block = self._block, None
-        if block is not None:
-            block.leave()
+class allow_stale(_Using):
+    """A block, for `with` or `async with`, whose reads may be answered by a standby that is a little behind.
 
-    async def __aenter__(self) -> None:
-        self.__enter__()
+    Args:
+        seconds: How old an answer may be. With 0 it is never stale, whatever an outer block or the pool allows.
+        using: The alias of the database.
 
-    async def __aexit__(self, *exception: object) -> None:
-        self.__exit__()
+    Raises:
+        ImproperlyConfigured: That database does not use pqpool.
+        TypeError: `seconds` is no number and no `timedelta`.
+        ValueError: It is negative.
+    """
+
+    def __init__(self, seconds: float | timedelta, using: str = DEFAULT_DB_ALIAS) -> None:
+        super().__init__(using, STALENESS, {using: str(driver.seconds("seconds", seconds or 0, True))})

@@ -56,7 +56,7 @@ class Source:
             raise _refusal(recipe, NO_CURSOR_FACTORY)
         try:
             self._options = options = _options_of(recipe, recipe.own)
-            options["name"] = name or options["name"]
+            options["name"], self.has_standbys = name or options["name"], bool(options.get("standbys"))
             self.conninfo = pqpool.Conninfo().replace(**params)
             decoded = DECODED | {TIMESTAMPTZ} if recipe.decodes_moments else DECODED
             self.pool = driver.unopened_pool(self._fresh_conninfo, options, decoded)

@@ -28,6 +28,7 @@ from pqpool.driver import (
     let_go,
     quote_literal,
     set_lazy_transactions,
+    set_max_staleness,
 )
 from pqpool.sqlalchemy._arguments import in_our_words
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
@@ -36,7 +37,7 @@ from pqpool.sqlalchemy._source import wants_arguments
 from pqpool.sqlalchemy._types import COLSPECS, Compiler
 
 LIBPQS_TOO = ("password", "connect_timeout")
-SETTINGS_OPTION, LAZY_OPTION = "pqpool_settings", "pqpool_lazy"
+SETTINGS_OPTION, LAZY_OPTION, STALENESS_OPTION = "pqpool_settings", "pqpool_lazy", "pqpool_max_staleness"
 
 
 class _Settings(ConnectionCharacteristic):
@@ -117,9 +118,11 @@ def _check_out(raw_connection: Callable[[], PoolProxiedConnection], settings: An
 class _ExecutionContext(PGExecutionContext):
     def pre_exec(self) -> None:
         """No statement may run without the settings that its options name."""
+        stand_in: Any = self._dbapi_connection.dbapi_connection
+        set_max_staleness(stand_in.lease, self.execution_options.get(STALENESS_OPTION, ...))
         if not (wanted := self.execution_options.get(SETTINGS_OPTION)):
             return
-        stand_in = _stand_in(self._dbapi_connection.dbapi_connection)
+        stand_in = _stand_in(stand_in)
         # SQLAlchemy does not give a Connection's own options to a checkout that replaces an invalid one.
         if wanted != stand_in.settings:
             stand_in.apply_settings(self.root_connection.get_execution_options().get(SETTINGS_OPTION))

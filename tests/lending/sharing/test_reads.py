@@ -64,12 +64,24 @@ def test_reads_go_out_behind_one_another_unless_that_is_turned_off(admin, proxy,
     assert [read.result() for read in reads] == notes
 
 
-def test_they_do_not_while_a_connection_is_idle(server):
-    async def pids(pool):
-        return set(await asyncio.gather(*[pool.query_value("select pg_backend_pid()") for _ in range(4)]))
+def most_and_fewest_backends(server, sql):
+    async def count(pool):
+        return len(set(await asyncio.gather(*[pool.query_value(sql) for _ in range(4)])))
+
+    async def counts(pool):
+        return [await count(pool) for _ in range(40)][10:]
 
     with pqpool.Pool.create(server, size=4) as pool:
-        assert [len(asyncio.run(pids(pool.aio))) for _ in range(4)] == [4] * 4
+        found = asyncio.run(counts(pool.aio))
+    return max(found), min(found)
+
+
+def test_quick_reads_are_packed_though_connections_are_idle(server):
+    assert most_and_fewest_backends(server, "select pg_backend_pid()")[1] == 1
+
+
+def test_slow_ones_run_side_by_side(server):
+    assert most_and_fewest_backends(server, "select pg_backend_pid() from pg_sleep(0.005)") == (4, 4)
 
 
 def test_the_reads_of_one_turn_share_their_guard_and_keep_their_errors(server, proxy):

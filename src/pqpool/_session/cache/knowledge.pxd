@@ -27,6 +27,8 @@ cdef class Guards:
 cdef class Profile:
     cdef object verdict
     cdef bint can_be_kept, is_plain, is_plain_read, is_portable, draws, has_bodies  # see `Verdict`
+    cdef bint can_be_grouped, has_conflict_clause
+    cdef frozenset custom_settings
     cdef int harm, doubt
     cdef Trace trace
     cdef unsigned long changes  # the catalog's count of changed functions, when this was made
@@ -59,7 +61,13 @@ cdef class Usage:
     cdef double foreseen_until
     cdef unsigned long foreseen_refusals
     cdef Py_ssize_t weight
-    cdef double cost  # about how many seconds one run occupies a shared connection
+    cdef double cost  # about how many seconds one run occupies a shared connection; 0 until that is known
+    cdef int costly_runs  # how many in a row have been costly on the primary
+    cdef double unpacked_until
+
+    cdef void note_cost(self, double cost) noexcept
+    cdef void note_run_on_primary(self, bint was_costly) noexcept
+    cdef void note_holding_up(self, double until) noexcept
 
 
 @cython.final

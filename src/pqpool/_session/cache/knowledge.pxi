@@ -21,6 +21,7 @@ cdef enum:
     MOST_TYPINGS = 64  # how many sets of targets are kept for one statement
     MOST_MISSES = 12
 
+cdef double LEAST_COST = 0.000005
 cdef double SETTLED = 30.0  # if a profile is refused after this many seconds, we blame a migration and not a borrower
 
 
@@ -41,7 +42,14 @@ cdef class Profile:
 
 @cython.final
 cdef class Usage:
-    pass
+    cdef void note_cost(self, double cost) noexcept:
+        self.cost += (max(cost, LEAST_COST) - self.cost) / (8 if self.cost else 1)
+
+    cdef void note_run_on_primary(self, bint was_costly) noexcept:
+        self.costly_runs = min(self.costly_runs + 1, 100) * was_costly
+
+    cdef void note_holding_up(self, double until) noexcept:
+        self.unpacked_until = until
 
 
 @cython.final
@@ -54,6 +62,9 @@ cdef class Knowledge:
     def __cinit__(self):
         self.young, self.old, self.all_guards, self.refuted = {}, {}, {}, []
         self.credit, self.allowance = MOST_CREDIT, MOST_ALLOWANCE
+
+    def note_standby(self, bint shares_names):
+        self.shares_names |= shares_names
 
     def note_connection(self, catalog, Types first_types, Py_ssize_t capacity, bint shares_names, bint is_eager):
         self.catalog, self.first_types, self.capacity = self.catalog or catalog, first_types, capacity
@@ -205,6 +216,8 @@ cdef class Knowledge:
         profile.is_plain, profile.is_plain_read, profile.draws = verdict.is_plain, verdict.is_plain_read, verdict.draws
         profile.is_portable = verdict.is_portable and usage.statement.why_not_kept is None  # 'now' is not portable
         profile.harm, profile.doubt, profile.has_bodies = verdict.harm, verdict.doubt, verdict.has_bodies
+        profile.can_be_grouped, profile.has_conflict_clause = verdict.can_be_grouped, verdict.has_conflict_clause
+        profile.custom_settings = verdict.custom_settings
         profile.trace, profile.changes = verdict.trace, self.catalog.changes
         profile.types = self.catalog.types(self.first_types, facts.values()) if facts else None
         profile.typings, profile.made_at, profile.saving = {}, now(), HIT_EARNS

@@ -313,7 +313,7 @@ cdef class Session:
         await self.wire.settle(deadline, loop)
         if self.fault() is None and self.wire.is_settled():
             # A connection that has only just reached a read-only server would be replaced by another like it.
-            for_writes &= self.facts.wants_primary and (self.born_writable or now() - self.born > 1)
+            for_writes &= self.facts.servers.wants_primary and (self.born_writable or now() - self.born > 1)
             ping = self.send_own((plans.IS_READ_ONLY.encode() if for_writes else b"",), MAIN)
             await self.wire.wait(ping, deadline, loop)
         if self.fault() is not None or ping is None or not ping.is_done():
