@@ -3,25 +3,20 @@
 Arguments name other labels than the usual ones, such as `queries.tests`.
 """
 
-import os
 import re
-import subprocess
 import sys
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import django
+from side_by_side import BUILD, HERE, OURS, STOCK, fetch, has_unexpected, run_python
 
 from pqpool.testing import temporary_server
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parents[1] / "build/django"
+FOLDER = BUILD / "django"
 LABELS = """backends transactions queries aggregation expressions model_fields postgres_tests schema migrations
     introspection select_for_update async aggregation_regress annotations bulk_create db_functions db_utils
     expressions_case expressions_window extra_regress inspectdb lookup multiple_database ordering raw_query timezones
     transaction_hooks update"""
-STOCK, OURS = "django.db.backends.postgresql", "pqpool.django"
 # Tests of psycopg itself, and of how Django keeps its connections, by a part of their names.
 EXPECTED = {
     "ConnectionHealthChecksTests": "wants a connection to outlive its request; Django skips these with its pool too",
@@ -36,38 +31,16 @@ EXPECTED = {
 }
 
 
-def fetch_tests():
-    """From the source distribution of the Django that is installed."""
-    name = f"django-{django.__version__}"
-    if not (BUILD / name).exists():
-        download = [
-            "download",
-            "-q",
-            "--no-binary",
-            "django",
-            "--no-deps",
-            "-d",
-            BUILD,
-            f"django=={django.__version__}",
-        ]
-        subprocess.run([sys.executable, "-m", "pip", *download], check=True)
-        with tarfile.open(BUILD / f"{name}.tar.gz") as archive:
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)
-            archive.extractall(BUILD, [member for member in archive if member.name.startswith(f"{name}/tests/")])
-    return BUILD / name / "tests"
-
-
 def failures_on(engine, tests, labels):
-    log = BUILD / f"{engine}.log"
-    with temporary_server() as server, log.open("w") as output:
+    log = FOLDER / f"{engine}.log"
+    with temporary_server() as server:
         variables = {
             "DATABASE_URL": server,
             "DATABASE_ENGINE": engine,
             "DEFAULT_AUTO_FIELD": "django.db.models." + ("AutoField" if django.VERSION < (6,) else "BigAutoField"),
-            "PYTHONPATH": str(HERE),
         }
-        command = [sys.executable, "runtests.py", "--settings=django_settings", "--parallel=1", "--noinput", *labels]
-        subprocess.run(command, cwd=tests, env=os.environ | variables, stdout=output, stderr=output)
+        command = ["runtests.py", "--settings=django_settings", "--parallel=1", "--noinput", *labels]
+        run_python(command, tests, log, variables, [HERE])
     text = log.read_text()
     summary = re.search(r"^(Ran \d+ tests?).*\n\n(.*)", text, re.MULTILINE)
     if summary is None:
@@ -77,16 +50,11 @@ def failures_on(engine, tests, labels):
 
 
 def main(labels):
-    tests = fetch_tests()
+    tests = fetch("django", django.__version__, FOLDER, "tests/") / "tests"
     print(f"== Django {django.__version__}", flush=True)
     with ThreadPoolExecutor() as threads:
         theirs, ours = threads.map(lambda engine: failures_on(engine, tests, labels), (STOCK, OURS))
-    unexpected = 0
-    for test in sorted(f"{place}.{name}" for name, place in ours - theirs):
-        reason = next((reason for part, reason in EXPECTED.items() if part in test.split(".")), None)
-        print(f"{test}: {reason or 'FAILS ONLY ON PQPOOL'}")
-        unexpected += reason is None
-    return unexpected > 0
+    return has_unexpected([f"{place}.{name}" for name, place in ours - theirs], EXPECTED)
 
 
 if __name__ == "__main__":
