@@ -61,6 +61,7 @@ pgbouncer: needs-sources
 compliance: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-bench needs-server
 	$(BIN)/python tests/compliance/run.py pqpool pqpool_async psycopg psycopg_async $(ARGS)
 	$(BIN)/python tests/compliance/run_django.py
+	$(BIN)/python tests/compliance/run_libraries.py
 
 wheel: $(VENV)/.group-wheel needs-sources
 	sh vendor/build.sh libpq $(BUILT)/libpq18
