@@ -84,7 +84,7 @@ cdef Standby best_standby(Router router, double since):
 async def try_standby(
     Lender lender, loop, Request request, BorrowSettings settings, double since, bint is_strict, double duration
 ):
-    """The read, if a standby has answered it and the answer may be used. Otherwise None, with the request as it was."""
+    """The read, if a standby has answered it and the answer may be used."""
     cdef Router router = lender.router
     cdef Laziness laziness = request.laziness
     cdef SharedRead read = None
@@ -112,7 +112,6 @@ async def try_standby(
     if request.execution is not None:
         lender.facts.tally.add(FALLBACKS)
     request.place(True, laziness)
-    request.forget_run()
     return None
 
 

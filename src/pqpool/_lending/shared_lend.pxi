@@ -44,7 +44,7 @@ cdef class SharedRead:
     cdef SharedLend lend  # once it is a member
     cdef Execution execution
     cdef Signal signal  # the one that its caller last waited on
-    cdef double cost, seated_at, sent_at
+    cdef double cost, own_cost, seated_at, sent_at
     cdef double deadline
     cdef bint has_own_sync, has_twins, has_left, has_timed_out
     # On a standby
@@ -68,7 +68,7 @@ cdef class SharedLend(Attendant):
     cdef Py_ssize_t members  # the reads that have yet to leave; protected by the lender's guard
     cdef list unsent, sent  # the reads whose answers are due
     cdef Py_ssize_t due
-    cdef double backlog  # the sum of their costs
+    cdef double backlog, own_backlog  # the sums of their costs
     cdef double unpacked_until  # it has a read that is not known to be quick
     cdef double progress_at  # when the latest answer came; or the latest send, if none was due before it
     cdef SharedRead reader  # the read whose thread is reading the socket for all
@@ -103,17 +103,26 @@ cdef class SharedLend(Attendant):
     cdef bint is_near(self) noexcept:
         return self.wire.round_trip < NEAR
 
+    cdef bint has_room_for(self, double cost) noexcept:
+        """Behind a pooler another connection would have to claim a backend first, so it is worth waiting longer."""
+        return self.own_backlog + cost <= PACKED_BACKLOG * (3 if self.session.cache.shares_names else 1)
+
     cdef bint packs(self, SharedRead read, double moment) noexcept:
         """Whether the read is better off here than on a free connection. It must be known to be quick."""
         cdef Usage usage = read.request.usage
         if not self.is_near() or not usage.cost or moment < usage.unpacked_until or read.has_own_sync:
             return False
-        return self.backlog + read.cost <= PACKED_BACKLOG and moment >= self.unpacked_until
+        return self.has_room_for(read.own_cost) and moment >= self.unpacked_until
 
     cdef bint is_gathering(self) noexcept:
         """Among threads: whether the unsent reads had better wait, as another thread will soon send them with more."""
         is_sent_soon = self.woken is not None or len(self.sent) > 0
-        return is_sent_soon and self.is_near() and len(self.unsent) < FULL_WRITE and self.backlog <= PACKED_BACKLOG
+        return is_sent_soon and self.is_near() and len(self.unsent) < FULL_WRITE and self.has_room_for(0)
+
+    cdef void count(self, SharedRead read, int change) noexcept:
+        self.due += change
+        self.backlog += change * read.cost
+        self.own_backlog += change * read.own_cost
 
     cdef int seat(self, SharedRead read, double moment) except -1:
         guard_enter(&self.wire.guard)
@@ -123,9 +132,8 @@ cdef class SharedLend(Attendant):
                 read.move(READ_SEATED)
                 read.seated_at = read.sent_at = moment
                 if not self.due:
-                    self.progress_at, self.backlog = moment, 0
-                self.due += 1
-                self.backlog += read.cost
+                    self.progress_at, self.backlog, self.own_backlog = moment, 0, 0
+                self.count(read, 1)
                 self.unpacked_until = max(self.unpacked_until, read.request.usage.unpacked_until)
         finally:
             guard_leave(&self.wire.guard)
@@ -212,14 +220,13 @@ cdef class SharedLend(Attendant):
         cdef list ended = self.sent[:count]
         del self.sent[:count]
         cdef double moment = now()
-        cdef double began = max(self.progress_at, (<SharedRead>ended[0]).sent_at + JITTER * self.wire.round_trip)
-        cdef double cost = min(max(0.0, moment - began) / count, self.patience())
+        cdef double took = max(0.0, moment - (<SharedRead>ended[0]).sent_at - JITTER * self.wire.round_trip)
+        cdef double cost = min(min(took, moment - self.progress_at) / count, self.patience())
         self.progress_at = moment
-        self.due -= count
         for read in ended:
-            self.backlog -= read.cost
+            self.count(read, -1)
             if read.execution is not None and not read.execution.parses:
-                read.request.usage.note_cost(cost)
+                read.request.usage.note_cost(cost, took / count)
                 if read.standby is None:
                     read.request.usage.note_run_on_primary(cost > COSTLY)
             if read.state == READ_SEATED:
@@ -342,8 +349,7 @@ cdef class SharedLend(Attendant):
         try:
             if read.state == READ_SEATED and read in self.unsent:
                 self.unsent.remove(read)
-                self.due -= 1
-                self.backlog -= read.cost
+                self.count(read, -1)
             if read.state <= READ_SEATED:
                 read.move(READ_LEFT)
             read.has_left = True

@@ -195,7 +195,7 @@ cdef SharedRead new_read(Lender lender, Request request, BorrowSettings settings
         read.group = lender.groups.get(loop) or lender.groups.setdefault(loop, ReadGroup(loop))
     read.request, read.settings = request, settings
     request.place(True, request.laziness)
-    read.cost, read.deadline = request.usage.cost, INFINITY
+    read.cost, read.own_cost, read.deadline = request.usage.cost, request.usage.own_cost(), INFINITY
     return read
 
 
@@ -256,10 +256,10 @@ async def call_shared(
     """
     cdef double started = now(), moment, deadline = INFINITY
     cdef SharedRead read
-    cdef Slot slot
+    cdef Slot slot = None
     cdef int attempts = 0, stalls = 0
-    cdef bint needs_own_sync = False
-    while True:
+    cdef bint needs_own_sync = False, may_share = request.execution is None or renew(lender, request, settings, lazy)
+    while may_share:
         read = new_read(lender, request, settings, loop)
         read.has_own_sync, read.deadline = needs_own_sync, deadline
         try:
@@ -293,12 +293,8 @@ async def call_shared(
         if read.state == READ_LOST:
             lender.note_lost()
         try:
-            request.start_again()
-            if read.state == READ_REFUSED or stalls >= MOST_STALLS or attempts >= MOST_ATTEMPTS:
-                break
-            consult(lender, request, settings)
-            if not (may_be_shared if lazy is None else may_be_read_lazily)(lender, request, settings):
-                break
+            may_share = renew(lender, request, settings, lazy)
+            may_share &= read.state != READ_REFUSED and stalls < MOST_STALLS and attempts < MOST_ATTEMPTS
         except BaseException:
             if slot is not None:
                 lender.put_back(slot, None)
@@ -308,6 +304,13 @@ async def call_shared(
         return False
     timeout = None if duration == INFINITY else max(min(duration, deadline - now()), 1e-6)
     return await call_alone(lender, loop, request, wait, timeout, want, into, settings, started, slot)
+
+
+cdef bint renew(Lender lender, Request request, BorrowSettings settings, Lease lazy) except -1:
+    """Readies a read that has been sent, here or to a standby, to be sent again. True if it may still be shared."""
+    request.start_again()
+    consult(lender, request, settings)
+    return (may_be_shared if lazy is None else may_be_read_lazily)(lender, request, settings)
 
 
 cdef int note_shared_call(Lender lender, SharedRead read, double started, error) except -1:

@@ -74,7 +74,6 @@ cdef class Request:  # only request.pxi writes these fields
     cdef bint is_typed_by_profile(self) noexcept
     cdef void start(self, Execution execution) noexcept
     cdef int start_again(self) except -1
-    cdef void forget_run(self) noexcept
     cdef void refuse(self) noexcept
     cdef void want_retyping(self) noexcept
     cdef void note_lost(self) noexcept

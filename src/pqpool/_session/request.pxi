@@ -144,10 +144,6 @@ cdef class Request:
     cdef void start(self, Execution execution) noexcept:
         self.execution = execution
 
-    cdef void forget_run(self) noexcept:
-        """For a plain read whose answer is not used."""
-        self.execution = None
-
     cdef void refuse(self) noexcept:
         self.caching = REFUSED
 

@@ -141,6 +141,21 @@ def test_a_migration_is_seen_at_once(routed, cluster):
     until_moved(pool, lambda: pool.query(sql))
 
 
+def test_reads_that_a_migration_sends_back_keep_their_settings(cluster, tenants):
+    def read(tenant):
+        return pool.aio.query("select tenant from notes", settings={"role": "member", "app.tenant": tenant})
+
+    async def read_all():
+        return await asyncio.gather(*map(read, "abcd" * 4))
+
+    with pqpool.Pool.create(cluster.primary, size=1, standbys=cluster.standbys, max_staleness=5) as pool:
+        for number in range(3):
+            until_moved(pool, lambda: asyncio.run(read_all()))
+            run(cluster.primary, f"alter table notes add check (tenant <> '{number}')")
+            for _ in range(10):
+                assert asyncio.run(read_all()) == [[(tenant,)] for tenant in "abcd" * 4]
+
+
 def test_max_staleness_is_a_bound(routed, cluster, cleanup):
     def read(**options):
         return pool.query_value(LOOKUP, [1], **options)

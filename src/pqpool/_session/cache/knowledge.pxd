@@ -62,10 +62,12 @@ cdef class Usage:
     cdef unsigned long foreseen_refusals
     cdef Py_ssize_t weight
     cdef double cost  # about how many seconds one run occupies a shared connection; 0 until that is known
+    cdef double least_cost  # the same, in the best of its recent runs
     cdef int costly_runs  # how many in a row have been costly on the primary
     cdef double unpacked_until
 
-    cdef void note_cost(self, double cost) noexcept
+    cdef void note_cost(self, double cost, double at_most) noexcept
+    cdef double own_cost(self) noexcept
     cdef void note_run_on_primary(self, bint was_costly) noexcept
     cdef void note_holding_up(self, double until) noexcept
 

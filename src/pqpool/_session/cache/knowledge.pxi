@@ -20,6 +20,7 @@ cdef enum:
     KNOWLEDGE_BYTES = 8 * 1024 * 1024  # for each of two generations
     MOST_TYPINGS = 64  # how many sets of targets are kept for one statement
     MOST_MISSES = 12
+    MOST_INFLATION = 6  # if its runs take longer than so many times the best, some of its values are really slow
 
 cdef double LEAST_COST = 0.000005
 cdef double SETTLED = 30.0  # if a profile is refused after this many seconds, we blame a migration and not a borrower
@@ -42,8 +43,14 @@ cdef class Profile:
 
 @cython.final
 cdef class Usage:
-    cdef void note_cost(self, double cost) noexcept:
+    cdef void note_cost(self, double cost, double at_most) noexcept:
+        """`cost` is an estimate, and `at_most` a bound."""
+        self.least_cost = min(at_most, self.least_cost + (at_most - self.least_cost) / (64 if self.cost else 1))
         self.cost += (max(cost, LEAST_COST) - self.cost) / (8 if self.cost else 1)
+
+    cdef double own_cost(self) noexcept:
+        """Its cost without the waits for a busy machine, which only grow if its reads are spread over more backends."""
+        return min(self.cost, max(self.least_cost, self.cost / MOST_INFLATION))
 
     cdef void note_run_on_primary(self, bint was_costly) noexcept:
         self.costly_runs = min(self.costly_runs + 1, 100) * was_costly
