@@ -18,7 +18,19 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import pqpool
-from bench import application, cache, contenders, django_requests, growth, measure, overload, peers, report
+from bench import (
+    application,
+    cache,
+    contenders,
+    django_requests,
+    growth,
+    measure,
+    overload,
+    peers,
+    published,
+    report,
+    standbys,
+)
 from bench.backends import Backends
 from bench.contenders.base import SIZE
 from bench.contenders.statements import COUNT
@@ -28,9 +40,10 @@ from tests.support.helpers import ROOT
 from tests.support.servers import PASSWORD, pgbouncer, pgbouncer_version, secure_server
 
 OUTPUT = ROOT / "build/bench"
-PAGE, RESULTS = ROOT / "docs/performance.md", "## Results\n"
+PAGE = ROOT / "docs/performance.md"
+RESULTS = re.compile("(?<=<!-- results -->).*(?=<!-- end of results -->)", re.DOTALL)
 # Each has a server and a table of its own.
-SUITES = {"peers": peers, "cache": cache, "application": application, "django": django_requests}
+SUITES = {"peers": peers, "cache": cache, "application": application, "django": django_requests, "standbys": standbys}
 
 
 def compiled(name, *flags):
@@ -139,10 +152,13 @@ def continued(workload):
     return replace(workload, argument=lambda _: workload.argument(next(numbers)))
 
 
-def compare_case(case, url, backends, options):
-    def add_memory(samples):
-        for cls in case.entrants if has_memory else ():
-            samples[cls.name][-1]["memory"] = backends.megabytes(cls.__name__)
+def compare_case(case, url, server, backends, options):
+    def add_counts(samples):
+        for contender in entrants:
+            latest = samples[contender.name][-1]
+            latest |= contender.counts()
+            if has_memory:
+                latest["memory"] = backends.megabytes(type(contender).__name__)
 
     if url is None:
         return {}
@@ -157,7 +173,8 @@ def compare_case(case, url, backends, options):
     entrants = {
         cls(url + f"&application_name={cls.__name__}" * has_memory): continued(case.workload) for cls in case.entrants
     }
-    return take_turns(entrants, case.workload, backends, options, after_round=add_memory)
+    with case.beside(server, backends):
+        return take_turns(entrants, case.workload, backends, options, after_round=add_counts)
 
 
 def fill(server, admin, statements):
@@ -169,16 +186,10 @@ def fill(server, admin, statements):
 
 
 def run_suite(parser, options):
-    name, suite = options.suite, SUITES[options.suite]
-    start, end = f"<!-- {name} results -->", f"<!-- end of {name} results -->"
-    published = re.compile(f"{start}.*?{end}", re.DOTALL)
+    name, suite = options.suite, SUITES.get(options.suite, published)
     chosen = set(options.workloads or suite.CASES)
     if unknown := chosen - set(suite.CASES):
         parser.error(f"there is no workload {min(unknown)!r} with --{name}")
-    if options.publish and options.workloads:
-        parser.error(f"--{name} --publish rewrites the whole table, so it takes no workloads")
-    if options.publish and not published.search(PAGE.read_text().partition(RESULTS)[0]):
-        parser.error(f"{PAGE.name} needs the lines {start} and {end} above {RESULTS.strip()}")
     chosen |= {suite.CASES[key].relative_to for key in chosen}
     results = {}
     # An autovacuum worker would count as a backend, and its ANALYZE would discard plans.
@@ -195,27 +206,23 @@ def run_suite(parser, options):
         for key, case in suite.CASES.items():
             if key in chosen:
                 print(f"\n{key} ", end="", file=sys.stderr)
-                results[key] = compare_case(case, urls[case.network], backends, options)
+                results[key] = compare_case(case, urls[case.network], server, backends, options)
         print("\n", file=sys.stderr)
-        text = f"{setting(admin, options)}\n\n{report.table(report.TARGET_HEADER, cache.rows(suite.CASES, results))}"
+        header, rows = (published.HEADER, published.rows) if suite is published else (report.TARGET_HEADER, cache.rows)
+        text = f"{report.table(header, rows(suite.CASES, results))}\n{setting(admin, options)}\n"
     (OUTPUT / f"{name}.json").write_text(json.dumps(results, indent=1))
     (OUTPUT / f"{name}.md").write_text(text)
     print(text)
-    if options.publish:
-        PAGE.write_text(published.sub(lambda _: f"{start}\n\n{text}\n{end}", PAGE.read_text()))
+    if suite is published:
+        PAGE.write_text(RESULTS.sub(lambda _: f"\n\n{text}\n", PAGE.read_text()))
 
 
 def setting(admin, options):
-    drivers = ("asyncpg", "psycopg", "psycopg-pool", "psqlpy", "sqlalchemy", "uvloop")
-    fewer = {"cache": ("asyncpg", "uvloop"), "application": ("asyncpg", "psycopg", "sqlalchemy", "uvloop")}
-    fewer["django"] = ("django", "psycopg", "psycopg-binary", "psycopg-pool")
-    fewer["peers"] = ("asyncpg", *("fastpg",) * contenders.HAS_FASTPG, "uvloop")
-    drivers = fewer.get(options.suite, drivers + ("fastpg",) * contenders.HAS_FASTPG)
+    drivers = ("asyncpg", "django", *("fastpg",) * contenders.HAS_FASTPG, "psycopg", "sqlalchemy", "uvloop")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in drivers)
-    sharers = "client and server" if options.suite == "cache" else "client, server and relay"
-    also = "autovacuum off" if options.suite else f"PgBouncer {'.'.join(map(str, pgbouncer_version()))}"
+    also = f"PgBouncer {'.'.join(map(str, pgbouncer_version()))}" + "; autovacuum off" * bool(options.suite)
     return (
-        f"{os.cpu_count()} {platform.machine()} cores shared by {sharers}; {platform.system()};"
+        f"{os.cpu_count()} {platform.machine()} cores shared by client and servers; {platform.system()};"
         f" Python {platform.python_version()}; libpq {pqpool.libpq_version()};"
         f" server {admin.server_version}, fsync off unless it says so; {also};"
         f" {versions}."
@@ -229,7 +236,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.3, help="the length of one contender's turn")
     parser.add_argument("--network", default="", help="a pattern for the networks to use")
-    parser.add_argument("--publish", action="store_true", help="rewrite the tables in docs/ and the charts")
+    publish = "run the workloads of the table in docs/performance.md, and rewrite it"
+    parser.add_argument("--publish", dest="suite", action="store_const", const="publish", help=publish)
     for name, suite in SUITES.items():
         listed = f"run these workloads instead: {' '.join(suite.CASES)}"
         parser.add_argument(f"--{name}", dest="suite", action="store_const", const=name, help=listed)
@@ -277,11 +285,9 @@ def main():
     (OUTPUT / "results.md").write_text(report.in_full(run))
     print(report.in_full(run))
     if all(report.LOOPBACK in results.get(key, ()) for key in ("lookup", "lookups")):
-        report.chart(run, ROOT / "docs/chart.svg" if options.publish else OUTPUT / "chart.svg")
+        report.chart(run, OUTPUT / "chart.svg")
     if run["overload"]:
-        report.overload_chart(run, (ROOT / "docs" if options.publish else OUTPUT) / "overload.svg")
-    if options.publish:
-        PAGE.write_text(PAGE.read_text().partition(RESULTS)[0] + RESULTS + "\n" + report.in_brief(run))
+        report.overload_chart(run, OUTPUT / "overload.svg")
     print(f"These and the raw results are in {OUTPUT.relative_to(ROOT)}/.")
 
 

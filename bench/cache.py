@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import asyncpg
@@ -234,6 +235,11 @@ class Case:
     relative_to: str = ""  # the case of whose ratios the targets are shares
     network: str = "loopback"  # or "distant", where a round trip takes 1 ms; or "pooled", behind PgBouncer
     is_durable: bool = False  # with fsync on
+    beside: Callable = lambda server, backends: contextlib.nullcontext()  # what runs meanwhile
+
+    @property
+    def title(self):
+        return self.workload.title[0].upper() + self.workload.title[1:] + NETWORKS[self.network]
 
     def at_a_distance(self):
         times = tuple((*target[:3], None) for target in self.targets if target[0] == "time")
@@ -320,9 +326,8 @@ def rows(cases, results):
 
     for key, samples in results.items():
         case = cases[key]
-        title = case.workload.title[0].upper() + case.workload.title[1:] + NETWORKS[case.network]
         if not samples:
-            yield [title, f"not run: it needs {case.extension or 'PgBouncer 1.24'}", "", "", "", ""]
+            yield [case.title, f"not run: it needs {case.extension or 'PgBouncer 1.24'}", "", "", "", ""]
             continue
         for measure, ours, theirs, limit in case.targets:
             our, their = figures(key, measure, ours, theirs)
@@ -333,12 +338,4 @@ def rows(cases, results):
             if limit and not math.isnan(ratio):
                 target, _ = report.verdict(measure, ratio, limit)
             shown = [f"{cls.name}: {report.with_spread(samples[cls.name], measure)}" for cls in (ours, theirs)]
-            yield [
-                title,
-                (report.MEASURES | {"memory": "backend MB", "time": "µs a call", "both": "client and server CPU µs"})[
-                    measure
-                ],
-                *shown,
-                f"{ratio:.2f}",
-                target,
-            ]
+            yield [case.title, report.MEASURES[measure], *shown, f"{ratio:.2f}", target]

@@ -2,45 +2,24 @@
 
 import asyncio
 import contextlib
+import functools
+import importlib
 import time
 from dataclasses import replace
 
-import django
 import uvloop
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.conf import settings
-from django.db import connections, models, transaction
+from django.db import connections, transaction
 from django.utils import timezone
 
 import pqpool
 from bench.cache import Case
-from bench.contenders.base import SIZE, Contender
+from bench.contenders.base import Contender
+from bench.django_site import STOCK, Article
 from bench.workloads import Workload
 
 ARTICLES, PAGE, SERVICE = 10_000, 50, 0.05
-STOCK = "django.db.backends.postgresql"
-OPTIONS = {
-    "pqpool.django": {"pqpool": {"size": SIZE, "min_size": SIZE}},
-    STOCK: {"pool": {"min_size": SIZE, "max_size": SIZE}},
-}
-DATABASES = {engine: {"ENGINE": engine, "OPTIONS": own} for engine, own in OPTIONS.items()}
-TUNING = {"server_side_binding": True, "prepare_threshold": 2}
-DATABASES["tuned"] = {"ENGINE": STOCK, "OPTIONS": OPTIONS[STOCK] | TUNING}
-settings.configure(DATABASES={"default": {}} | DATABASES, LOGGING_CONFIG=None)
-django.setup()
-
-
-class Article(models.Model):
-    id = models.BigAutoField(primary_key=True)
-    title = models.CharField(max_length=100)
-    body = models.TextField()
-    views = models.IntegerField()
-    price = models.DecimalField(max_digits=8, decimal_places=2)
-    is_public = models.BooleanField()
-    created = models.DateTimeField()
-
-    class Meta:
-        app_label, db_table = "bench", "articles"
+pages = importlib.import_module("bench.django_pages")  # only once Django is set up
 
 
 def data():
@@ -72,6 +51,14 @@ class Stock(Contender):
             yield
         finally:
             self.end_request()
+
+    @functools.cached_property
+    def client(self):
+        return pages.editor(self.alias)
+
+    def visit(self, key):
+        with self.request():
+            return key if pages.visit(self.client, self.alias, key) else None
 
     def get(self, key):
         with self.request():
@@ -164,6 +151,7 @@ CASES = {
     "list": Case(work(f"a list of {PAGE}", "page"), cpu_and_time(0.85, 1)),
     "in_list": Case(work(f"`id__in`, with 1 to {PAGE} keys", "chosen"), cpu_and_time(None)),
     "threads": Case(work("a get, 32 threads", "get", 32), cpu_and_time(None)),
+    "pages": Case(work("whole pages of the admin", "visit"), (("server", Ours, Stock, None), *cpu_and_time(None))),
     "save": Case(SAVE, cpu_and_time(None, 1)),
     "save_1ms": Case(SAVE, (("time", Ours, Stock, 0.8),), network="distant"),
     "views": Case(

@@ -64,7 +64,12 @@ MEASURES = {
     "rate": "per second",
     "cpu": "client CPU µs",
     "server": "server CPU µs",
+    "time": "µs a call",
+    "both": "client and server CPU µs",
+    "memory": "backend MB",
+    "on_primary": "% on the primary",
 }
+COLUMNS = ("median", "p99", "worst", "rate", "cpu", "server")
 TARGET_HEADER = ["Work", "Measure", "Ours", "Theirs", "Ratio", "Target"]
 
 
@@ -142,31 +147,8 @@ def against_the_best(run, workload, network):
 
 
 def in_brief(run):
-    rows = [
-        against_the_best(run, workload, network)
-        for workload, networks in run["results"].items()
-        for network in networks
-        if (network in (LOOPBACK, POOLED) and BY_NAME not in networks[network])
-        or (network == RELAYED and workload in ("lookup", "lookups", "tenant", "blocks", "tpcb"))
-    ]
-    header = ["Work", "Measure", "asyncio", "Speed against the best peer", "Threads", "Speed against the best peer"]
-    parts = [run["setting"] + "\n", "![Latency and throughput of a lookup](chart.svg)\n", table(header, rows)]
-    parts += on_names(run)
-    judged = list(targets(run))
-    missed = [row for row, met in judged if not met]
-    parts += ["### Targets\n", f"{len(judged) - len(missed)} of the benchmark's {len(judged)} targets are met.\n"]
-    return "\n".join(parts + [table(TARGET_HEADER, missed)] * bool(missed) + on_overload(run))
-
-
-def on_names(run):
-    found = [middles(run, workload, LOOPBACK, "median") for workload in ("named", "attributes")]
-    if not all(found):
-        return []
-    parameter, column = (times[BY_NAME] / times[UVLOOP] for times in found)
-    return [
-        f"With `$email` a lookup takes {parameter:.2f} of its time with `$1`, and reading 1,000 rows as"
-        f" `row.email` takes {column:.2f} of `row[1]`'s.\n"
-    ]
+    rows = [against_the_best(run, work, network) for work, networks in run["results"].items() for network in networks]
+    return table(["Work", "Measure", "asyncio", "Speed against the best peer", "Threads", "The same"], rows)
 
 
 def on_overload(run):
@@ -179,13 +161,14 @@ def on_overload(run):
 
 def in_full(run):
     parts = [run["setting"] + "\n", "### Targets\n", table(TARGET_HEADER, [row for row, _ in targets(run)])]
+    parts += ["### In brief\n", in_brief(run)]
     for workload, networks in run["results"].items():
         rows = [
-            [network, name, run["cleans"][name], *(with_spread(samples, measure) for measure in MEASURES)]
+            [network, name, run["cleans"][name], *(with_spread(samples, measure) for measure in COLUMNS)]
             for network, contenders in networks.items()
             for name, samples in contenders.items()
         ]
-        header = ["Network", "Pool", "Cleans", *MEASURES.values()]
+        header = ["Network", "Pool", "Cleans", *map(MEASURES.get, COLUMNS)]
         parts += [f"### {title_of(run, workload, LOOPBACK)}\n", table(header, rows)]
     parts += on_overload(run)
     if run["growth"]:

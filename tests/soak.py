@@ -1,4 +1,4 @@
-"""Transfers, shared reads and lazy borrows, while backends die, the network stalls and load spikes.
+"""Transfers, grouped inserts, and reads with a standby, while backends die, the network stalls and load spikes.
 
 Run as `python -m tests.soak SECONDS [pgbouncer]`. It exits with an error unless every promise has held.
 """
@@ -43,8 +43,11 @@ AT_ONCE = """with entry as (insert into ledger values ($1, $2, $3, $4))
 # Nobody can see an account of another tenant, and every account has one.
 TENANT = "select id, current_setting('app.tenant')::int from owned where id = $1"
 READ = "select id, {}, (select sum(balance) from accounts) from accounts where id = $1"
+# It is costly enough to go to the standby.
+IS_ENTERED = "select count(*) from ledger where id = $1 and (select count(*) from generate_series(1, 15000)) > 0"
 IS_CLEAN = "select coalesce(current_setting('app.tenant', true), '') = '' and not has_currval()"
 DRAW = "select nextval('other') > 0"
+SETTINGS = {"deadlock_timeout": "50ms", "wal_keep_size": "256MB", "wal_retrieve_retry_interval": "100ms"}
 UNUSED, ACKNOWLEDGED, FAILED, UNKNOWN = range(4)
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 M_ARENA_MAX = -8
@@ -70,8 +73,8 @@ class Soak:
         self.stop = threading.Event()
 
     @contextlib.contextmanager
-    def transfer(self, rng):
-        entry = [next(self.numbers), *sorted(rng.sample(range(ACCOUNTS), 2)), rng.randint(-9, 9)]
+    def transfer(self, rng, most=9):
+        entry = [next(self.numbers), *sorted(rng.sample(range(ACCOUNTS), 2)), rng.randint(-most, most)]
         number, payer, payee, amount = entry
         form = draw_form(rng)
         try:  # each statement with its parameters, and its right answer
@@ -84,8 +87,9 @@ class Soak:
                     (MOVE.format(form), [amount, payee], [(payee, form)]),
                 ],
             )
-        except (pqpool.OperationalError, asyncio.TimeoutError) as error:
+        except (pqpool.OperationalError, pqpool.errors.NotNullViolation, asyncio.TimeoutError) as error:
             assert not isinstance(error, pqpool.errors.QueryCanceled), "a cancel hit another statement"
+            assert entry[1] is None or not isinstance(error, pqpool.IntegrityError), "it got another's error"
             check_in_step(error)
             self.errors[type(error).__name__] += 1
             was_cancelled = not isinstance(error, pqpool.Error)  # our own timeouts are TimeoutErrors too
@@ -115,6 +119,34 @@ class Soak:
         while not self.stop.is_set():
             with self.transfer(rng) as (_, statements):
                 await asyncio.wait_for(work(statements), 0.005 if rng.random() < 0.01 else None)
+
+    @contextlib.contextmanager
+    def entry(self, rng):
+        """A transfer of nothing, which needs only its row in the ledger. A few are refused by the server."""
+        answers = []
+        with self.transfer(rng, 0) as ((_, entry, _), _):
+            entry[1] = None if rng.random() < 0.01 else entry[1]
+            yield entry, answers
+            assert answers == [(entry[0], 0)], "a grouped insert got another's answer"
+
+    def grouping_thread(self, rng):
+        while not self.stop.wait(0.01):
+            with self.entry(rng) as (entry, answers):
+                answers += self.pool.execute(ENTER.format(0), entry, group=True)
+
+    async def grouping_task(self, rng):
+        async def enter():
+            with self.entry(rng) as (entry, answers):
+                call = self.pool.aio.execute(ENTER.format(0), entry, group=True)
+                answers += await asyncio.wait_for(call, 0.005 if rng.random() < 0.01 else None)
+            return entry[0]
+
+        while not self.stop.is_set():
+            await asyncio.sleep(0.05)
+            *_, number = await asyncio.gather(*[enter() for _ in range(4)])
+            with contextlib.suppress(pqpool.OperationalError):
+                found = await self.pool.aio.query_value(IS_ENTERED, [number])
+                assert found or self.outcomes[number] != ACKNOWLEDGED, "a read was stale"
 
     @contextlib.contextmanager
     def read(self, rng):
@@ -147,16 +179,14 @@ class Soak:
                 rows += await self.pool.aio.query(sql, params, settings=settings)
 
     async def tasks(self):
-        await asyncio.gather(
-            *[work(random.Random(100 + n)) for n in range(6) for work in (self.task, self.reading_task)]
-        )
+        kinds = self.task, self.reading_task, self.grouping_task
+        await asyncio.gather(*[work(random.Random(100 + n)) for n in range(6) for work in kinds])
 
     def run(self, seconds, faults):
         """Returns how often each fault was caused."""
         self.stop.clear()
-        workers = [
-            in_background(work, random.Random(n)) for n in range(6) for work in (self.thread, self.reading_thread)
-        ]
+        kinds = self.thread, self.reading_thread, self.grouping_thread
+        workers = [in_background(work, random.Random(n)) for n in range(6) for work in kinds]
         workers.append(in_background(asyncio.run, self.tasks()))
         caused, until = Counter(), time.monotonic() + seconds
         try:
@@ -182,7 +212,7 @@ class Soak:
         return round(resident_megabytes(), 1), open_descriptors(), threading.active_count()
 
 
-def faults_of(server, bouncer, proxy, pool):
+def faults_of(server, standby, bouncer, proxy, pool):
     def kill_backends():
         with pqpool.connect(server) as conn:
             terminate_all(conn)
@@ -191,6 +221,10 @@ def faults_of(server, bouncer, proxy, pool):
         proxy.freeze()
         time.sleep(0.8)
         proxy.thaw()
+
+    def pause_replay():
+        with pqpool.connect(standby) as conn:
+            conn.execute("select pg_wal_replay_pause(), pg_sleep(0.5), pg_wal_replay_resume()")
 
     async def crowd():
         """For a second, twice as much arrives as the pool can serve."""
@@ -210,6 +244,8 @@ def faults_of(server, bouncer, proxy, pool):
         "network stalled": stall,
         "network cut": proxy.cut,
         "connections expired": pool.expire,
+        "replay paused": pause_replay,
+        "standby crashed": lambda: standby.restart("immediate"),
         "crash": lambda: server.restart("immediate"),
     } | ({"PgBouncer restarted": bouncer.restart} if bouncer else {})
 
@@ -238,16 +274,19 @@ def main(seconds, is_pooled):
     if GLIBC:
         GLIBC.mallopt(M_ARENA_MAX, 1)  # freed memory stays at the top of each further arena, and would look like a leak
     with (
-        temporary_server({"deadlock_timeout": "50ms"}) as server,
+        temporary_server(SETTINGS) as server,
+        temporary_server(standby_of=server) as standby,
         pgbouncer(server, "transaction", 8) if is_pooled else contextlib.nullcontext() as bouncer,
         contextlib.closing(Proxy((bouncer or server).port)) as proxy,
     ):
         proxy.sent = None
-        with pqpool.Pool.create(proxy.conninfo, size=6, wait=1, timeout=0.5, max_lifetime=20) as pool:
+        with pqpool.Pool.create(
+            proxy.conninfo, size=6, wait=1, timeout=0.5, max_lifetime=20, standbys=[standby]
+        ) as pool:
             pool.execute(
                 f"""create table accounts as select generate_series(0, {ACCOUNTS - 1}) id, 0 balance;
                 alter table accounts add primary key (id);
-                create table ledger (id int primary key, payer int, payee int, amount int, position serial);
+                create table ledger (id int primary key, payer int not null, payee int, amount int, position serial);
                 create role member; create view owned as
                     select id from accounts where id % 7 = current_setting('app.tenant')::int;
                 grant select on owned to member;
@@ -256,13 +295,15 @@ def main(seconds, is_pooled):
                 create sequence other""",
                 timeout=None,
             )
-            soak, faults = Soak(pool, seconds), faults_of(server, bouncer, proxy, pool)
+            soak, faults = Soak(pool, seconds), faults_of(server, standby, bouncer, proxy, pool)
             caused = soak.run(seconds / 5, faults)
             early = soak.at_rest()
             caused += soak.run(seconds * 4 / 5, faults)
             late = soak.at_rest()
             print(f"faults: {dict(caused)}\nerrors: {dict(soak.errors)}\ndiscards: {dict(pool.stats().discards)}")
             print(f"reads: {soak.reads}, all right; threads' transfers that read with no connection: {soak.lazy_reads}")
+            print(f"statements: {(counts := dict(pool.stats().statements))}")
+            assert (counts["grouped"] and counts["standby"]) or (bouncer and not bouncer.keeps_names)
             print(f"megabytes, descriptors, threads: {early} after a fifth of the time, {late} at the end")
         with pqpool.connect(server) as conn:
             check_books(conn, soak.outcomes)

@@ -10,3 +10,7 @@ class Contender:
 
     def __init__(self, url):
         self.url = url
+
+    def counts(self):
+        """Further measures of the latest round."""
+        return {}

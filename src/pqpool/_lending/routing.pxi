@@ -6,9 +6,11 @@
 cdef enum:
     COSTLY_RUNS = 3  # in a row, before a read is worth a fetch of its own
     MOST_DOUBLINGS = 6  # so at least one run in 64 stays on the primary
-    CROWD = 16  # with so many calls under way, fetches are shared, and a cheap read moves too
 
-cdef double COSTLY = 0.0002, LONG = 0.005  # seconds. A long read is not begun before its proof is known to hold
+cdef double COSTLY = 0.0004, LONG = 0.005  # seconds. A long read is not begun before its proof is known to hold
+# A cheaper read moves if the calls that are under way would take the primary this long. They then share their fetches,
+# and wait no longer for a standby's replay than they would for each other.
+cdef double CROWDED = 0.002
 cdef double LONGEST_WAIT = 0.25  # for a connection, to fetch on or to a standby
 cdef double FETCH_DEADLINE = 1.0
 cdef double LONGEST_HOLD = 0.05  # of an answer, until the primary shows what the standby has
@@ -57,11 +59,10 @@ async def call_routed(
 
 cdef bint pays_to_move(Router router, Usage usage) noexcept:
     """Some runs stay, to show if it is still costly. Each that is halves their share, so a stall misleads little."""
-    if router.active >= CROWD:
-        return True
-    if usage.costly_runs < COSTLY_RUNS:
-        return False
-    return usage.cost > LONG or usage.uses % (2 << min(usage.costly_runs - COSTLY_RUNS, MOST_DOUBLINGS - 1)) != 0
+    cdef int doublings = min(usage.costly_runs - COSTLY_RUNS, MOST_DOUBLINGS - 1)
+    if router.active > 1 and router.active * usage.least_cost >= CROWDED:
+        doublings = MOST_DOUBLINGS - 1
+    return doublings >= 0 and (usage.least_cost > LONG or usage.uses % (2 << doublings) != 0)
 
 
 cdef void count_active(Router router, Standby standby, int change) noexcept:

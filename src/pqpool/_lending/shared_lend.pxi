@@ -103,21 +103,24 @@ cdef class SharedLend(Attendant):
     cdef bint is_near(self) noexcept:
         return self.wire.round_trip < NEAR
 
-    cdef bint has_room_for(self, double cost) noexcept:
+    cdef double most_packed(self) noexcept:
         """Behind a pooler another connection would have to claim a backend first, so it is worth waiting longer."""
-        return self.own_backlog + cost <= PACKED_BACKLOG * (3 if self.session.cache.shares_names else 1)
+        return PACKED_BACKLOG * (3 if self.session.cache.shares_names else 1)
 
     cdef bint packs(self, SharedRead read, double moment) noexcept:
         """Whether the read is better off here than on a free connection. It must be known to be quick."""
         cdef Usage usage = read.request.usage
         if not self.is_near() or not usage.cost or moment < usage.unpacked_until or read.has_own_sync:
             return False
-        return self.has_room_for(read.own_cost) and moment >= self.unpacked_until
+        if moment < self.unpacked_until or (self.sent and moment - self.progress_at > self.most_packed()):
+            return False
+        return self.own_backlog + read.own_cost <= self.most_packed()
 
     cdef bint is_gathering(self) noexcept:
         """Among threads: whether the unsent reads had better wait, as another thread will soon send them with more."""
         is_sent_soon = self.woken is not None or len(self.sent) > 0
-        return is_sent_soon and self.is_near() and len(self.unsent) < FULL_WRITE and self.has_room_for(0)
+        has_room = len(self.unsent) < FULL_WRITE and self.own_backlog <= self.most_packed()
+        return is_sent_soon and has_room and self.is_near()
 
     cdef void count(self, SharedRead read, int change) noexcept:
         self.due += change
@@ -225,7 +228,8 @@ cdef class SharedLend(Attendant):
         self.progress_at = moment
         for read in ended:
             self.count(read, -1)
-            if read.execution is not None and not read.execution.parses:
+            is_timed = read.witness is None or read.is_proven  # or else its proof may have slept
+            if is_timed and read.execution is not None and not read.execution.parses:
                 read.request.usage.note_cost(cost, took / count)
                 if read.standby is None:
                     read.request.usage.note_run_on_primary(cost > COSTLY)

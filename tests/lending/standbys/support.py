@@ -8,7 +8,7 @@ from pqpool.testing import Server, temporary_server
 from tests.support.helpers import eventually
 
 SCHEMA = "create table counter (id int primary key, n int); insert into counter select generate_series(0, 3), 0"
-COSTLY = "(select count(*) from generate_series(1, 6000)) > 0"
+COSTLY = "(select count(*) from generate_series(1, 15000)) > 0"
 READ = f"select n from counter where id = $1 and {COSTLY}"
 LOOKUP = "select n from counter where id = $1"
 ADD = "update counter set n = n + 1 where id = $1 returning n"

@@ -46,8 +46,8 @@ def test_a_lone_callers_lookup_stays_unless_it_may_be_stale(routed):
 def test_a_crowd_shares_its_fetches(cluster, make_proxy):
     async def crowd():
         async with pqpool.AsyncPool.create(proxy.conninfo, standbys=cluster.standbys) as pool:
-            for _ in range(20):
-                await asyncio.gather(*[pool.query(LOOKUP, [0]) for _ in range(64)])
+            for _ in range(10):
+                await asyncio.gather(*[pool.query(READ, [0]) for _ in range(64)])
             return pool.stats().statements["standby"]
 
     proxy = make_proxy(cluster.primary.port)
