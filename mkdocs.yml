@@ -80,4 +80,13 @@ nav:
       - reference/integrations.md
   - Background:
       - performance.md
-      - design.md
+      - Design:
+          - Overview: design.md
+          - design/query.md
+          - design/reset.md
+          - design/cache.md
+          - design/plain.md
+          - design/sharing.md
+          - design/standbys.md
+          - design/adapters.md
+          - design/states.md

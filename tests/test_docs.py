@@ -133,7 +133,7 @@ def test_each_diagram_shows_its_tables_transitions(owner, table):
     def label(state):
         return state.name.removeprefix(f"{owner.upper()}_").replace("_", "")
 
-    diagram = (ROOT / "docs/design.md").read_text().partition(f"### {owner}\n")[2].split("```")[1]
+    diagram = (ROOT / "docs/design/states.md").read_text().partition(f"## {owner}\n")[2].split("```")[1]
     drawn = set(re.findall(r"(\w+) --> (\w+)", diagram.upper()))
     assert drawn == {(label(state), label(to)) for state, targets in table.items() for to in targets}
 

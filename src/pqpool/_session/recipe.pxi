@@ -1,6 +1,6 @@
 # What is sent for a statement. `recipe_for` alone decides that, from a `Situation`, and does no I/O. `sending.pxi` then
 # queues each step that it has chosen, in the order below. recipe.pxd explains each step and each mode, and
-# "What is sent" in docs/design.md shows the usual sequences.
+# "What is sent" in docs/design/cache.md shows the usual sequences.
 #
 # A prepared statement can go wrong where a fresh parse would not: the server keeps the parameter types that it first
 # inferred, refuses a result that has changed, and does not notice a new object that hides an old one. What the pool
