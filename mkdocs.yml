@@ -58,6 +58,7 @@ nav:
       - types.md
       - clean-lends.md
       - plain-statements.md
+      - standbys.md
       - asyncio.md
       - failures.md
       - recipes.md

@@ -13,6 +13,7 @@ Fastest = contenders.Fastpg if contenders.HAS_FASTPG else Asyncpg
 
 def data():
     yield DATA
+    yield "alter function pg_sleep(float8) stable"  # so that a sleep is a plain read, and could be packed
 
 
 class Grouping(Tasks):

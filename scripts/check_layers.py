@@ -21,7 +21,7 @@ LAYERS = [
     ("_core", "_lending"),
     (
         *("_connection", "_connection_async", "_connection_methods", "_listener", "driver", "__init__"),
-        *("_pool", "_pool_async", "_pool_base", "_pool_methods"),
+        *("_pool", "_pool_async", "_pool_base", "_pool_methods", "_adapting"),
     ),
     ("dbapi", "django", "sqlalchemy", "otel", "prometheus", "testing"),
 ]
@@ -55,7 +55,7 @@ def faults_of(package: Path) -> list[str]:
             for name in [module or plain] if module or plain else re.findall(r"\w+", names):
                 if HEIGHT.get(name, HEIGHT["__init__"]) > HEIGHT[layer]:
                     faults.append(f"{path}: imports {name}, which is above it")
-                elif is_edge and name.startswith("_"):
+                elif is_edge and name.startswith("_") and name != "_adapting":
                     faults.append(f"{path}: imports the private {name}")
         if is_edge:
             body = re.sub(r"(?m)^\s*(from|import) .*", "", text)

@@ -32,7 +32,7 @@ from pqpool._stats import Diagnosis, Observer, Stats
 from pqpool._values import Codec, Gap, Interval, Json, Notification, Range
 from pqpool._wire.wire import Result, Row, libpq_version
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AsyncConnection",

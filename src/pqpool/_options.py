@@ -156,7 +156,7 @@ def refuse_unknown(given: Mapping[str, object], known: Iterable[str]) -> None:
 
 class ConnectOptions:
     def __init__(self, given: Mapping[str, Any], decoded: Collection[int] | None = None) -> None:
-        self.decoded = decoded  # see `driver.unopened_pool`
+        self.decoded = decoded  # see `_adapting.unopened_pool`
         self.timeout = seconds("timeout", given.get("timeout"))
         # Infinity here means that the conninfo decides.
         self.connect_timeout = seconds("connect_timeout", given.get("connect_timeout"))

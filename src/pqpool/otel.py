@@ -12,7 +12,7 @@ from opentelemetry import metrics, trace
 from opentelemetry.metrics import CallbackOptions, Observation
 
 import pqpool
-from pqpool import driver
+from pqpool import _adapting, driver
 
 __all__ = ["instrument"]
 
@@ -61,7 +61,7 @@ def _add_gauges(meter: metrics.Meter, provider: Callable[[], metrics.MeterProvid
         def callback(options: CallbackOptions) -> Iterator[Observation]:
             for observer in [observer for observer in _observers.copy() if observer.provider() is provider()]:
                 pool = observer.pool()
-                if pool is not None and not pool.closed and observer in driver.observers_of(pool):
+                if pool is not None and not pool.closed and observer in _adapting.observers_of(pool):
                     for key, value in read(pool).items():
                         yield Observation(value, observer.of_pool | ({label: key} if label else {}))
 
@@ -76,7 +76,11 @@ def _add_gauges(meter: metrics.Meter, provider: Callable[[], metrics.MeterProvid
     gauge, counter = meter.create_observable_up_down_counter, meter.create_observable_counter
     gauge("db.client.connection.count", observed(by_state, "db.client.connection.state"), "{connection}")
     gauge("db.client.connection.max", stat("size"), "{connection}")
-    gauge("db.client.connection.idle.min", observed(lambda pool: {"": driver.min_size_of(pool)}), "{connection}")
+    gauge(
+        "db.client.connection.idle.min",
+        observed(lambda pool: {"": _adapting.options_of(pool).min_size}),
+        "{connection}",
+    )
     gauge("db.client.connection.pending_requests", stat("waiting"), "{request}")
     # The conventions have no names for these.
     gauge("pqpool.abandoned", stat("abandoned"), "{connection}")
@@ -85,7 +89,7 @@ def _add_gauges(meter: metrics.Meter, provider: Callable[[], metrics.MeterProvid
     counter("pqpool.statements", observed(lambda pool: pool.stats().statements, "pqpool.kind"), "{statement}")
 
 
-@driver.bounded_cache(4, lambda start: 2 * len(start))
+@_adapting.bounded_cache(4, lambda start: 2 * len(start))
 def _summary(start: str) -> str:
     """The operations and their targets, as in `INSERT orders SELECT carts`."""
     parts: list[str] = []
@@ -116,7 +120,7 @@ class _Tracing(pqpool.Observer):
     ) -> None:
         def histogram(name: str) -> metrics.Histogram:
             return meter.create_histogram(
-                f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=driver.DURATION_BUCKETS
+                f"db.client.{name}", "s", explicit_bucket_boundaries_advisory=_adapting.DURATION_BUCKETS
             )
 
         self.pool = weakref.ref(pool)

@@ -15,7 +15,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 import pqpool
-from pqpool.driver import DURATION_BUCKETS, AnyPool
+from pqpool._adapting import DURATION_BUCKETS
+from pqpool.driver import AnyPool
 
 __all__ = ["PoolCollector", "register"]
 

@@ -1,7 +1,7 @@
 import pytest
 
 import pqpool
-from pqpool import driver, errors
+from pqpool import _adapting, driver, errors
 from tests.support.helpers import prepared, warm
 
 SCHEMA = """create table t (id serial primary key, note text); create view v as table t; create sequence runs;
@@ -97,5 +97,7 @@ def test_a_statement_that_cannot_be_parsed_raises(pool, sql, error):
 def test_adapters_can_ask_whether_it_is_plain(admin, server):
     admin.execute(SCHEMA)
     with pqpool.connect(server) as conn:
-        found = [driver.run(driver.is_plain(conn, it)) for it in ("table v", "table w", "delete from lines", "vacuum")]
+        found = [
+            driver.run(_adapting.is_plain(conn, it)) for it in ("table v", "table w", "delete from lines", "vacuum")
+        ]
     assert found == [True, False, True, False]

@@ -6,7 +6,7 @@ import zoneinfo
 import pytest
 
 import pqpool
-from pqpool import driver, errors
+from pqpool import _adapting, driver, errors
 from tests.support.helpers import eventually, in_background, sleeping
 
 
@@ -15,7 +15,7 @@ from tests.support.helpers import eventually, in_background, sleeping
     [
         (pqpool.Connection, TypeError, "comes from a pool"),
         (pqpool.Pool, TypeError, r"Pool\.create"),
-        (driver.Request, TypeError, "from a tracer"),
+        (_adapting.Request, TypeError, "from a tracer"),
         (lambda: driver.run(driver.begin(None)), TypeError, "lease"),
         (pqpool.quote_identifier, TypeError, "needs a name"),
         (lambda: pqpool.quote_identifier(1), TypeError, "must be a str"),
@@ -95,7 +95,7 @@ def test_a_copy_in_the_setup_is_refused(make_pool, table):
 
 def test_a_tracer_that_raises_fails_no_statement(server, table, caplog):
     with pqpool.connect(server) as conn:
-        driver.trace(conn, lambda request: 1 / 0)
+        _adapting.trace(conn, lambda request: 1 / 0)
         with conn.transaction():
             conn.execute("insert into t values (1)")
     assert (table(), "a tracer raised" in caplog.text) == ([1], True)

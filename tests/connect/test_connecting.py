@@ -148,11 +148,11 @@ def test_connect_timeout_bounds_the_lookup_and_each_connect_looks_up_again(face,
         face.connect(app, connect_timeout=0.05)
     answered.set()
     verified = app.replace(sslmode="verify-full", sslrootcert=secure.folder / "ca.crt", password=PASSWORD)
-    names["db.test"] = ["127.0.0.2"]
+    names["db.test"] = ["::1"]  # where the server does not listen
     with face.create(verified, min_size=0) as pool:
-        with pytest.raises(pqpool.PoolTimeout, match=r"127\.0\.0\.2"):
+        with pytest.raises(pqpool.PoolTimeout, match="::1"):
             pool.acquire(wait=0.3)
-        names["db.test"] = ["127.0.0.2", "127.0.0.1"]
+        names["db.test"] = ["::1", "127.0.0.1"]
         assert pool.query_one(WHO) == ("app", True)
 
 

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 import pqpool
-from pqpool import driver
+from pqpool import _adapting
 from pqpool.prometheus import PoolCollector
 from pqpool.testing import temporary_server
 from tests.support.helpers import backends, borrow_all, eventually, in_background, sleeping
@@ -130,7 +130,7 @@ def test_resize_serves_waiters_at_once_and_takes_nothing_from_a_borrower(admin, 
 def test_resize_keeps_a_min_size_that_was_given(make_pool):
     pool = make_pool(size=2, min_size=0)
     pool.resize(4)
-    assert (pool.stats().size, pool.stats().connects, driver.min_size_of(pool)) == (4, 0, 0)
+    assert (pool.stats().size, pool.stats().connects, _adapting.options_of(pool).min_size) == (4, 0, 0)
     pool.resize(4, min_size=2)
     eventually(lambda: pool.stats().open == 2)
     for size, min_size in [(0, None), (2, 3)]:

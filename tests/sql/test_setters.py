@@ -1,6 +1,6 @@
 import pytest
 
-from pqpool.driver import settings_set_by
+from pqpool._adapting import settings_set_by
 
 
 @pytest.mark.parametrize(

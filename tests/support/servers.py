@@ -22,22 +22,35 @@ host all all 127.0.0.1/32 scram-sha-256
 """
 
 
-def make_certificate(folder, name, subject, *signing):
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
-    command = ["openssl", "req", "-x509", *key, "-out", f"{name}.crt", "-subj", f"/CN={subject}", *signing]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+def openssl(folder, command, *more):
+    subprocess.run(["openssl", *command.split(), *more], cwd=folder, check=True, capture_output=True)
+
+
+def make_key(folder, name, subject, output):
+    key = f"-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout {name}.key"
+    openssl(folder, f"req {key} {output}", "-subj", f"/CN={subject}")
+
+
+def make_authority(folder, name, subject):
+    make_key(folder, name, subject, f"-x509 -out {name}.crt")
+
+
+def make_certificate(folder, name, subject, *extensions):
+    """`req` can sign by itself only from OpenSSL 3 on."""
+    make_key(folder, name, subject, f"-out {name}.csr")
+    (folder / f"{name}.ext").write_text("\n".join(["basicConstraints=CA:FALSE", *extensions]))
+    signed = "-CA ca.crt -CAkey ca.key -CAcreateserial"
+    openssl(folder, f"x509 -req -in {name}.csr {signed} -extfile {name}.ext -out {name}.crt")
 
 
 @contextlib.contextmanager
 def secure_server(settings=None):
     """Its certificate, signed by `ca.crt` in its folder, is for db.test and localhost."""
     with temporary_server(settings) as server:
-        signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
-        make_certificate(server.folder, "ca", "test authority")
-        make_certificate(server.folder, "other", "another authority")
-        make_certificate(server.folder, "client", "certified", *signed)
-        names = "subjectAltName=DNS:db.test,DNS:localhost"
-        make_certificate(server.folder, "server", "db.test", *signed, "-addext", names)
+        make_authority(server.folder, "ca", "test authority")
+        make_authority(server.folder, "other", "another authority")
+        make_certificate(server.folder, "client", "certified")
+        make_certificate(server.folder, "server", "db.test", "subjectAltName=DNS:db.test,DNS:localhost")
         os.chown(server.folder / "server.key", server.folder.stat().st_uid, -1)
         (server.folder / "data/pg_hba.conf").write_text(RULES)
         with pqpool.connect(server) as conn:

@@ -74,7 +74,7 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
     if transaction.has_failed_lazily and first.statement.text != FAILS:
         await fail_transaction(lease, deadline, loop)
         session, just_lent = lease.session, False
-    if session.may_have_leftovers() and any([request.statement.prepares for request in requests + (lease.setup or [])]):
+    if session.may_have_leftovers() and any_prepares(requests, lease.setup):
         await drop_leftovers(lease, deadline, loop)
     if first.shape == SIMPLE and not is_ready_for_script(lease):
         await perform_own(lease, "", deadline, loop)  # carries what is due in front, such as BEGIN, as a script cannot
@@ -138,6 +138,11 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
     except MemoryError as error:
         raise out_of_memory(lease, requests) from error
     return settled
+
+
+cdef bint any_prepares(list requests, list setup) except -1:
+    cdef list statements = [(<Request>request).statement for request in requests] + (setup or [])
+    return any([(<Statement>statement).prepares for statement in statements])
 
 
 cdef bint survive_loss(Lease lease, list requests) except -1:

@@ -121,7 +121,7 @@ cdef class Lease:
     cdef Conversions conversions
     cdef Transaction transaction
     cdef Activity activity
-    cdef list setup  # requests that run in front of the first statement
+    cdef list setup  # statements that run in front of the first statement
     cdef BorrowSettings settings
     cdef bint may_have_stored  # it may have committed work, other than by the COMMIT of a transaction block
     cdef object tracer  # if set, is given each request that has succeeded

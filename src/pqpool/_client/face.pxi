@@ -131,11 +131,7 @@ def set_up(Lease conn, statements):
 
     If one of them fails, the borrower's statement does not run.
     """
-    cdef list commands = list(statements)
-    conn.actual().setup = [
-        new_request(command, (), ONCE, NO_CONVERSIONS) if isinstance(command, str) else <Request?>command
-        for command in ("begin", *commands, "commit")
-    ] if commands else None
+    conn.actual().setup = [statement_for(sql) for sql in ("begin", *statements, "commit")] if statements else None
 
 
 def apply_settings(Lease conn, settings):

@@ -13,7 +13,7 @@ cdef tuple ROLL_BACK = (b"rollback",), ROLL_BACK_TO = (b"rollback to pqpool_chec
 cdef int begin_request(Session session, Request request, list setup, list leading, Link link) except -1:
     """Opens the request's exchange, and chooses its recipe.
 
-    The borrow's `setup` requests, where they are due, and the `leading` SQL, such as BEGIN, are sent in front.
+    The borrow's `setup` statements, where they are due, and the `leading` SQL, such as BEGIN, are sent in front.
     """
     cdef Wire wire = session.wire
     cdef Execution execution = new_execution(session, request, setup, leading, link)
@@ -95,13 +95,11 @@ cdef bint queue_steps(Session session, Request request, bint busy) except -1:
 cdef int queue_opening_step(Session session, Request request, Step step) except -1:
     cdef Wire wire = session.wire
     cdef Execution execution = request.execution
-    cdef Request command
+    cdef Statement command
     if step == STEP_ENTER:
         session.queue_entry(request)
         for command in execution.setup or ():  # as CLEANING, so that a failure stops the caller's statement
-            for row in range(command.params.rows):
-                wire.load(command.params, row)
-                wire.queue_loaded_own(None, command.statement.sql, CLEANING)
+            wire.queue_sql(command.sql, CLEANING)
     elif step == STEP_DISCARD_PLANS:
         wire.queue_sql(DISCARD_PLANS[session.plpgsql_is_public], LEADING)
     elif step == STEP_COMMIT_THAT:

@@ -22,6 +22,7 @@ from pqpool import (
     ProgrammingError,
     Result,
     Row,
+    _adapting,
     driver,
 )
 from pqpool.dbapi._copy import Copy
@@ -116,12 +117,12 @@ class _Column(NamedTuple):
     null_ok: None = None
 
 
-@driver.bounded_cache(2, lambda names, oids: 200 * len(names))
+@_adapting.bounded_cache(2, lambda names, oids: 200 * len(names))
 def _description(names: tuple[str, ...], oids: tuple[int, ...]) -> tuple[_Column, ...]:
     return tuple(map(_Column, names, oids))
 
 
-@driver.bounded_cache(2, lambda sql: 2 * len(sql))
+@_adapting.bounded_cache(2, lambda sql: 2 * len(sql))
 def _with_our_placeholders(sql: str) -> str:
     """SQL that has only psycopg's, as callers of `pandas.read_sql` write it. Any other stays as it is."""
     bare = driver.statement_for(sql).without_literals
@@ -256,7 +257,7 @@ class Connection:
 
     def close_cursor(self, name: str) -> None:
         """Closes a cursor of the server's, if it is still open."""
-        self.wait(driver.close_cursor(self.lease, name))
+        self.wait(_adapting.close_cursor(self.lease, name))
 
     def _roll_back(self, wait: bool) -> None:
         if transaction := self._take_transaction("rollback"):

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pqpool import driver
+from pqpool import _adapting, driver
 
 if TYPE_CHECKING:
     from pqpool.dbapi import Connection
@@ -45,9 +45,9 @@ class Copy:
     async def _run(self) -> int:
         await self._connection.prepare_for(self._sql)
         if self._is_outwards:
-            return await driver.copy_rows_to(self._connection.lease, self._sql, self._data)
+            return await _adapting.copy_rows_to(self._connection.lease, self._sql, self._data)
         chunks = iter(functools.partial(self._data.read, CHUNK), b"")
-        return (await driver.copy_from(self._connection.lease, self._sql, chunks)).rowcount
+        return (await _adapting.copy_from(self._connection.lease, self._sql, chunks)).rowcount
 
     def write(self, buffer: Any) -> None:
         """Adds bytes or text, in the format that the statement names."""
@@ -55,7 +55,7 @@ class Copy:
 
     def write_row(self, row: Sequence[Any]) -> None:
         """Adds a row of values. The statement must name no format."""
-        self.write(driver.copy_line(self._connection.lease, tuple(row)))
+        self.write(_adapting.copy_line(self._connection.lease, tuple(row)))
 
     def read(self) -> bytes:
         """The data of the next row; nothing at the end."""

@@ -17,7 +17,7 @@ import psycopg
 from psycopg import adapt, pq
 
 import pqpool
-from pqpool import Result, dbapi, driver
+from pqpool import Result, _adapting, dbapi, driver
 from pqpool.django._cursor import Cursor, NamedCursor
 from pqpool.django._errors import as_psycopgs
 from pqpool.django._info import Info
@@ -40,7 +40,7 @@ class Connection(dbapi.Connection):
     _notify_handlers: tuple[Callable[[psycopg.Notify], None], ...] = ()
 
     def __init__(self, source: Source, values: Values, is_patient: bool) -> None:
-        super().__init__(self.wait(driver.acquire_lazily(source.pool, True, is_patient=is_patient)))
+        super().__init__(self.wait(_adapting.acquire_lazily(source.pool, True, is_patient=is_patient)))
         self.source, self.process = source, os.getpid()
         self._values, self.zone = values, values.zone
         self._adapters: adapt.AdaptersMap | None = None
@@ -91,7 +91,7 @@ class Connection(dbapi.Connection):
 
     def fileno(self) -> int:
         self.wait(driver.hold(self.lease))
-        return driver.socket_of(self.lease)
+        return _adapting.socket_of(self.lease)
 
     def add_notify_handler(self, callback: Callable[[psycopg.Notify], None]) -> None:
         self._notify_handlers += (callback,)
@@ -101,7 +101,7 @@ class Connection(dbapi.Connection):
 
     def notifies(self, *, timeout: float | None = None, stop_after: int | None = None) -> Iterator[psycopg.Notify]:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        received = iter(lambda: self.wait(driver.next_notification(self.lease, deadline - time.monotonic())), None)
+        received = iter(lambda: self.wait(_adapting.next_notification(self.lease, deadline - time.monotonic())), None)
         return itertools.starmap(psycopg.Notify, itertools.islice(received, stop_after))
 
     def __getattr__(self, name: str) -> Any:
@@ -170,8 +170,8 @@ class Connection(dbapi.Connection):
         if not params and ABOUT_A_DATABASE(sql):  # which fails while a pool has a connection to that
             registry.rest(sql)
         if not params and "pg_cursors" in sql:  # which would list this very statement, unless it is part of a script
-            return (await driver.execute_each(self.lease, f"{sql}\n;select", (), True, values.decoders))[:-1]
-        return await driver.execute_each(self.lease, sql, params, True, values.decoders)
+            return (await _adapting.execute_each(self.lease, f"{sql}\n;select", (), True, values.decoders))[:-1]
+        return await _adapting.execute_each(self.lease, sql, params, True, values.decoders)
 
     def on_the_sessions_clock(self, values: Values) -> Values:
         """The values that read a statement which has just run.
@@ -181,13 +181,13 @@ class Connection(dbapi.Connection):
         """
         if (zone := self._switch.time_zone) is not None:
             return values.on_clock(zone) if self.zone[0] is None else values
-        return values if (zone := driver.time_zone_of(self.lease)) is None else values.on_clock(zone)
+        return values if (zone := _adapting.time_zone_of(self.lease)) is None else values.on_clock(zone)
 
     async def prepare_for(self, sql: str) -> None:
         """Has the statement run with the settings that are wanted, and in a transaction if it should."""
         if self._switch.is_due():
             await self._switch.before(sql)
         if self.source.has_standbys:
-            driver.set_max_staleness(self.lease, allowed_staleness(self.source.recipe.alias))
+            _adapting.set_max_staleness(self.lease, allowed_staleness(self.source.recipe.alias))
         if not self._autocommit:
             await super().prepare_for(sql)

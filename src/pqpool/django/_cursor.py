@@ -11,7 +11,7 @@ import psycopg
 from psycopg import adapt
 
 import pqpool
-from pqpool import Result, driver
+from pqpool import Result, _adapting, driver
 from pqpool.django._copy import Copy
 from pqpool.django._placeholders import literal_template, template_of
 from pqpool.django._values import Values
@@ -113,7 +113,7 @@ class Cursor:
                     results.append(await driver.execute_many(lease, sql, rows))
                     continue
                 for params in rows:
-                    results += await driver.execute_each(lease, sql, params, True, read_by.decoders)
+                    results += await _adapting.execute_each(lease, sql, params, True, read_by.decoders)
         except BaseException:
             if own is not None:
                 await own.rollback()
@@ -184,7 +184,7 @@ class Cursor:
         result = self._result
         if result is None or not _has_rows(result):
             return None
-        columns = zip(result.columns, result.type_oids, driver.column_sizes(result), strict=True)
+        columns = zip(result.columns, result.type_oids, _adapting.column_sizes(result), strict=True)
         return [_column(self._read_by.adapters, name, oid, *sizes) for name, oid, sizes in columns]
 
     @property

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import psycopg
 
-from pqpool import driver
+from pqpool import _adapting
 
 LONGEST_BOUND_SQL = 32768
 LONGEST_BOUND_LIST = 256
@@ -174,7 +174,7 @@ def literal_template(sql: str) -> Template:
     return Template(texts, names, [Place.LITERAL] * (len(texts) - 1))
 
 
-@driver.bounded_cache(4, lambda sql: 2 * len(sql) + 70 * sql.count("%"))
+@_adapting.bounded_cache(4, lambda sql: 2 * len(sql) + 70 * sql.count("%"))
 def _short_template(sql: str) -> Template:
     literal = literal_template(sql)
     tokens = _tokens(literal.texts) if literal.places else []

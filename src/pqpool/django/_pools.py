@@ -13,7 +13,7 @@ import threading
 import time
 
 import pqpool
-from pqpool import driver
+from pqpool import _adapting
 from pqpool.django import _observing
 from pqpool.django._source import Recipe, Source
 
@@ -49,7 +49,7 @@ class _Registry:
         """Threads that come meanwhile wait for this one."""
         key = hash((recipe.alias, recipe.params.get("dbname"))) % 1024
         made, lock = Source(recipe, password), self._opening.setdefault(key, threading.Lock())
-        if not lock.acquire(timeout=min(driver.wait_of(made.pool), threading.TIMEOUT_MAX)):
+        if not lock.acquire(timeout=min(_adapting.options_of(made.pool).wait, threading.TIMEOUT_MAX)):
             raise pqpool.PoolTimeout(f"pool {made.pool.name!r} is still making its first connection")
         try:
             if source := self._find(recipe):
@@ -67,11 +67,11 @@ class _Registry:
     def _add(self, made: Source) -> None:
         """A closed pool that has observers goes on as the new one of its name, so that they stay."""
         with self._lock:
-            kept = [it for it in self._sources if not it.pool.closed or driver.observers_of(it.pool)]
+            kept = [it for it in self._sources if not it.pool.closed or _adapting.observers_of(it.pool)]
             if earlier := next((it for it in kept if it.pool.closed and it.pool.name == made.pool.name), None):
                 self._sources = kept = [it for it in kept if it is not earlier]
                 self._latest.pop(earlier.recipe.alias, None)
-                driver.renew_pool(earlier.pool, made.pool)
+                _adapting.renew_pool(earlier.pool, made.pool)
                 made.pool = earlier.pool
             unused = sorted((it for it in kept if it.is_resting or it.pool.closed), key=lambda it: it.used_at)
             for source in unused[: max(0, len(kept) + 1 - MOST_POOLS)]:

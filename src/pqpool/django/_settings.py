@@ -24,7 +24,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 
 import pqpool
-from pqpool import driver
+from pqpool import _adapting, driver
 
 NO_SETTINGS: Mapping[str, str] = MappingProxyType({})
 UNCERTAIN = "\0"  # a value that no setting can have
@@ -253,7 +253,7 @@ class using_settings(_Using):
     """
 
     def __init__(self, settings: driver.Settings, using: str = DEFAULT_DB_ALIAS) -> None:
-        super().__init__(using, using, {name.lower(): it for name, it in driver.checked_settings(settings).items()})
+        super().__init__(using, using, {name.lower(): it for name, it in _adapting.checked_settings(settings).items()})
 
 
 class allow_stale(_Using):
@@ -270,4 +270,4 @@ class allow_stale(_Using):
     """
 
     def __init__(self, seconds: float | timedelta, using: str = DEFAULT_DB_ALIAS) -> None:
-        super().__init__(using, STALENESS, {using: str(driver.seconds("seconds", seconds or 0, True))})
+        super().__init__(using, STALENESS, {using: str(_adapting.seconds("seconds", seconds or 0, True))})

@@ -11,7 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.postgresql import base as stock
 
 import pqpool
-from pqpool import driver
+from pqpool import _adapting, driver
 from pqpool.django._values import DECODED, TIMESTAMPTZ
 
 # Django's own backend sets no limit. An idle borrow seldom holds a connection, so this many go far.
@@ -59,7 +59,7 @@ class Source:
             options["name"], self.has_standbys = name or options["name"], bool(options.get("standbys"))
             self.conninfo = pqpool.Conninfo().replace(**params)
             decoded = DECODED | {TIMESTAMPTZ} if recipe.decodes_moments else DECODED
-            self.pool = driver.unopened_pool(self._fresh_conninfo, options, decoded)
+            self.pool = _adapting.unopened_pool(self._fresh_conninfo, options, decoded)
         except (TypeError, ValueError) as error:
             raise _refusal(recipe, str(error)) from None
 
@@ -71,7 +71,7 @@ class Source:
         return self.conninfo.replace(password=self.password)
 
     def open(self) -> None:
-        driver.run(driver.open_pool(self.pool, True, 1))
+        driver.run(_adapting.open_pool(self.pool, True, 1))
         try:
             with self.pool.connection() as conn:
                 self.server_version = conn.server_version
@@ -132,7 +132,7 @@ def _options_of(recipe: Recipe, own: Mapping[str, Any]) -> dict[str, Any]:
     given |= own
     if isinstance(least := given.get("min_size"), int):
         given.setdefault("size", max(least, DEFAULTS["size"] or 0))
-    settings = {**recipe.settings, **driver.checked_settings(given.get("settings"))}
+    settings = {**recipe.settings, **_adapting.checked_settings(given.get("settings"))}
     for name in recipe.settings:
         if sum(other.lower() == name.lower() for other in settings) > 1 or settings[name] != recipe.settings[name]:
             raise ValueError(f"settings cannot name {name!r}, as Django sets it, from TIME_ZONE or assume_role")

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import pqpool
-from pqpool import driver
+from pqpool import _adapting, driver
 from pqpool.django import _settings
 from pqpool.django._source import Source
 
@@ -64,7 +64,7 @@ class Switch:
         if driver.is_lazy(self._lease):  # as one that held a connection could wait for itself
             self._source.learn_defaults(wanted)
         are_known = wanted.keys() <= defaults.keys()
-        if driver.replace_settings(self._lease, wanted if are_known else None):
+        if _adapting.replace_settings(self._lease, wanted if are_known else None):
             self._state = State(wanted, {name: defaults[name] for name in wanted}) if are_known else NOTHING_SET
             if are_known:
                 return
@@ -78,7 +78,7 @@ class Switch:
     async def _set(self, wanted: Mapping[str, str], outside: Mapping[str, str], is_local: bool) -> dict[str, str]:
         """Returns the values to put back later."""
         new = [name for name in wanted if name not in outside]
-        pairs = driver.switch_to({**outside, **wanted})
+        pairs = _adapting.switch_to({**outside, **wanted})
         calls = [f"pg_catalog.current_setting({driver.quote_literal(name)}, true)" for name in new] + [
             f"pg_catalog.set_config({driver.quote_literal(name)}, ${number}, {is_local})"
             for number, (name, _) in enumerate(pairs, 1)

@@ -19,7 +19,7 @@ from psycopg.abc import Buffer
 from psycopg.types.datetime import TimestamptzLoader
 from psycopg.types.numeric import Int2, Int4, Int8
 
-from pqpool import Result, driver
+from pqpool import Result, _adapting, driver
 from pqpool.django._placeholders import Place, Template
 
 TEXT, TIMESTAMP, TIMESTAMPTZ, INTERVAL = 25, 1114, 1184, 1186
@@ -59,7 +59,7 @@ class _IntervalLoader(adapt.Loader):
     """psycopg's own needs a connection, to know the IntervalStyle."""
 
     def load(self, data: Buffer) -> timedelta:
-        span = driver.decode(INTERVAL, bytes(data))
+        span = _adapting.decode(INTERVAL, bytes(data))
         return timedelta(span.days, span.seconds, span.microseconds)
 
 
@@ -115,12 +115,12 @@ class Values:
     def __init__(self, adapters: adapt.AdaptersMap, zone_name: str | None, decodes_moments: bool) -> None:
         self.adapters, self._zone_name, self._decodes_moments = adapters, zone_name, decodes_moments
         self._transformer = adapt.Transformer(adapters)
-        self._converters = driver.bounded_cache(1, lambda oids: 100 * len(oids))(self._find_converters)
+        self._converters = _adapting.bounded_cache(1, lambda oids: 100 * len(oids))(self._find_converters)
         self._other_clock: Values | None = None
         # A loader of the user's must get the server's own text, so pqpool must not decode that type.
         in_pool = DECODED | {TIMESTAMPTZ} if decodes_moments else DECODED
         self._decoded = {oid for oid in in_pool if _is_default(oid, adapters.get_loader(oid, pq.Format.TEXT))}
-        self.decoders = None if self._decoded == in_pool else driver.decoders_of(self._decoded)
+        self.decoders = None if self._decoded == in_pool else _adapting.decoders_of(self._decoded)
         self._sent_as_they_are = {
             cls
             for cls in (str, int, bool, Int2, Int4, Int8)

@@ -18,7 +18,7 @@ from sqlalchemy import exc
 from sqlalchemy.util import await_only
 from sqlalchemy.util.concurrency import in_greenlet
 
-from pqpool import PoolTimeout, dbapi, driver
+from pqpool import PoolTimeout, _adapting, dbapi, driver
 from pqpool.sqlalchemy._set_up import NOTE_SESSION, SetUp, session_part
 from pqpool.sqlalchemy._source import raise_as_checkout
 from pqpool.sqlalchemy._waiting import await_eagerly
@@ -33,7 +33,7 @@ class EngineConnection(dbapi.Connection):
         super().__init__(connection)
         self.set_up = SetUp()
         self._was_bared = False  # a `connect` handler has asked for `driver_connection`
-        self._journal: list[driver.Request] | None = None
+        self._journal: list[_adapting.Request] | None = None
         self._is_wiped = False  # false if the pool beneath has reset=False
         self.settings: dict[str, Any] = {}  # of this checkout
 
@@ -74,14 +74,14 @@ class EngineConnection(dbapi.Connection):
         driver.apply_settings(self.lease, self.set_up.settings | wanted)
         self.settings = wanted
 
-    def _record_into(self, journal: list[driver.Request] | None) -> None:
+    def _record_into(self, journal: list[_adapting.Request] | None) -> None:
         self._journal = journal
-        driver.trace(self.lease, None if journal is None else journal.append)
+        _adapting.trace(self.lease, None if journal is None else journal.append)
 
     def start_recording(self, pool: driver.AnyPool) -> None:
-        self._is_wiped = driver.reset_of(pool)
+        self._is_wiped = _adapting.options_of(pool).reset
         if self._is_wiped:
-            driver.set_up(self.lease, [NOTE_SESSION])
+            _adapting.set_up(self.lease, [NOTE_SESSION])
         self._record_into([])
 
     @contextlib.contextmanager
@@ -105,7 +105,7 @@ class EngineConnection(dbapi.Connection):
             self.set_up = self.set_up._replace(is_portable=False)
         # This replaces the listing from NOTE_SESSION, if that is still unsent. Behind a pooler, the next transaction
         # may need the set-up.
-        driver.set_up(self.lease, self.set_up.steps)
+        _adapting.set_up(self.lease, self.set_up.steps)
         self.attach(self.lease)
         return True
 
@@ -113,7 +113,7 @@ class EngineConnection(dbapi.Connection):
         self.attach(connection)
         self.settings = {}
         if self.set_up.steps:
-            driver.set_up(connection, self.set_up.steps)
+            _adapting.set_up(connection, self.set_up.steps)
         if self.set_up.settings:
             driver.apply_settings(connection, self.set_up.settings)
 

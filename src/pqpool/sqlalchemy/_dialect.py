@@ -18,18 +18,8 @@ from sqlalchemy.util import await_only
 
 import pqpool
 from pqpool import dbapi
-from pqpool.driver import (
-    ConnectKeywords,
-    PoolKeywords,
-    check_lone_user,
-    close,
-    is_draining,
-    is_lazy,
-    let_go,
-    quote_literal,
-    set_lazy_transactions,
-    set_max_staleness,
-)
+from pqpool._adapting import check_lone_user, set_lazy_transactions, set_max_staleness
+from pqpool.driver import ConnectKeywords, PoolKeywords, close, is_draining, is_lazy, let_go, quote_literal
 from pqpool.sqlalchemy._arguments import in_our_words
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._pool import EnginePool, wants_lazy

@@ -20,7 +20,7 @@ from sqlalchemy.pool import Pool as SQLAlchemyPool
 from sqlalchemy.pool.base import _ConnectionRecord
 from sqlalchemy.util.concurrency import in_greenlet
 
-from pqpool import AsyncPool, Pool, driver
+from pqpool import AsyncPool, Pool, _adapting, driver
 from pqpool.sqlalchemy._connection import AsyncEngineConnection, EngineConnection
 from pqpool.sqlalchemy._source import Source
 from pqpool.sqlalchemy._waiting import await_eagerly
@@ -43,14 +43,14 @@ class _Original(NamedTuple):
 class _Record(_ConnectionRecord):
     pool: EnginePool
     borrowed: driver.AnyConnection | None = None
-    session: driver.Session
+    session: _adapting.Session
     is_copy = is_lazy = False
 
     def get_connection(self) -> Any:
         connection: Any = super().get_connection()
         if connection.stop_recording():  # a `connect` event is over
             self.pool.note_connected(self)
-        driver.set_lazy_transactions(connection.lease, wants_lazy.get() is True)
+        _adapting.set_lazy_transactions(connection.lease, wants_lazy.get() is True)
         return connection
 
 
@@ -79,8 +79,8 @@ class EnginePool(SQLAlchemyPool):
     ) -> None:
         # pre_ping and use_lifo ask for nothing that pqpool does not do already.
         super().__init__(self._new_connection, **kw)
-        self._idle: dict[driver.Session, _Record] = {}
-        self._originals: dict[driver.Session, _Original] = {}
+        self._idle: dict[_adapting.Session, _Record] = {}
+        self._originals: dict[_adapting.Session, _Original] = {}
         self._serves_once = recycle == 0  # each checkout must have a new connection
         # False once a `connect` handler has done something that holds only on its connection.
         self._may_be_lazy = not self._serves_once
@@ -111,7 +111,7 @@ class EnginePool(SQLAlchemyPool):
         if record.borrowed is None or record.borrowed.closed:  # a `checkout` handler has refused the first
             record.borrowed = self._source.borrow(driver.acquire)
         connection = (AsyncEngineConnection if self._dialect.is_async else EngineConnection)(record.borrowed)
-        record.session, record.is_copy = driver.session_of(connection.driver_connection), False
+        record.session, record.is_copy = _adapting.session_of(connection.driver_connection), False
         connection.is_reset = True
         connection.start_recording(self.pqpool)
         return connection
@@ -142,7 +142,7 @@ class EnginePool(SQLAlchemyPool):
         return record
 
     def _lazy_record(self) -> _Record:
-        while driver.is_lazy(borrowed := self._source.borrow(driver.acquire_lazily, self._originals)):
+        while driver.is_lazy(borrowed := self._source.borrow(_adapting.acquire_lazily, self._originals)):
             for session in [*self._idle, *self._originals]:
                 if record := self._known_record(session):
                     record.borrowed = borrowed
@@ -152,7 +152,7 @@ class EnginePool(SQLAlchemyPool):
         return self._record_of(borrowed)
 
     def _record_of(self, borrowed: driver.AnyConnection) -> _Record:
-        record = self._known_record(driver.session_of(borrowed))
+        record = self._known_record(_adapting.session_of(borrowed))
         if record is None:
             try:
                 self._sweep()
@@ -163,7 +163,7 @@ class EnginePool(SQLAlchemyPool):
         record.borrowed = borrowed
         return record
 
-    def _known_record(self, session: driver.Session) -> _Record | None:
+    def _known_record(self, session: _adapting.Session) -> _Record | None:
         original = self._originals.get(session)
         if original is None or self._is_stale(session, original):
             return None
@@ -181,7 +181,7 @@ class EnginePool(SQLAlchemyPool):
         record.pool = self
         return record
 
-    def _is_stale(self, session: driver.Session, original: _Original) -> bool:
+    def _is_stale(self, session: _adapting.Session, original: _Original) -> bool:
         return session.closed or self._invalidate_time > original.starttime
 
     def _do_return_conn(self, record: ConnectionPoolEntry) -> None:
@@ -201,7 +201,7 @@ class EnginePool(SQLAlchemyPool):
         if record.is_lazy:
             is_kept = not (is_spent or record.session.closed)
         else:  # until its first statement has run, a borrow may move to another connection
-            is_kept = not borrowed.closed and driver.session_of(borrowed) is record.session
+            is_kept = not borrowed.closed and _adapting.session_of(borrowed) is record.session
         is_kept &= not self._is_disposed and self._is_original(record)
         if is_kept:
             self._idle[record.session] = record
@@ -270,10 +270,10 @@ class EnginePool(SQLAlchemyPool):
     # The counts that monitoring code reads from a QueuePool.
 
     def size(self) -> int:
-        return self._source.pool_size or driver.min_size_of(self.pqpool)
+        return self._source.pool_size or _adapting.options_of(self.pqpool).min_size
 
     def timeout(self) -> float:
-        return driver.wait_of(self.pqpool)
+        return _adapting.options_of(self.pqpool).wait
 
     def checkedin(self) -> int:
         return self.pqpool.stats().idle

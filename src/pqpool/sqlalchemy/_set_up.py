@@ -14,7 +14,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
-from pqpool import driver
+from pqpool import _adapting, driver
 from pqpool.errors import InsufficientPrivilege
 
 # The session as JSON rows of kind, name and value. It lacks custom settings, which no view lists.
@@ -43,14 +43,14 @@ class SetUp(NamedTuple):
     is_complete: bool = True  # the handlers cannot have left any other state
 
 
-async def session_part(conn: driver.AnyConnection, journal: Sequence[driver.Request], is_wiped: bool) -> SetUp:
+async def session_part(conn: driver.AnyConnection, journal: Sequence[_adapting.Request], is_wiped: bool) -> SetUp:
     """What the journal's statements have done to the session."""
     names: set[str] = set()
     is_portable, has_set = True, False
     for request in journal:
         for sql in driver.split_statements(request.sql):
             statement = driver.statement_for(sql)
-            if (made := driver.settings_set_by(sql, request.runs)) is not None:
+            if (made := _adapting.settings_set_by(sql, request.runs)) is not None:
                 names.update(made)
                 has_set = True
             elif IS_LISTED(statement.without_literals):
@@ -86,17 +86,17 @@ async def _restoring(conn: driver.AnyConnection, names: set[str], is_wiped: bool
     steps += [f"listen {name}" for kind, name, _ in after - before if kind == "channel"]
     steps += [f"unlisten {name}" for kind, name, _ in before - after if kind == "channel"]
     had_role = ("setting", "role", "none") not in before
-    if not settings or (is_wiped and not steps and not had_role and all(map(driver.can_be_local, settings))):
+    if not settings or (is_wiped and not steps and not had_role and all(map(_adapting.can_be_local, settings))):
         return SetUp(settings, tuple(steps), is_portable)
     settings["role"] = next(value for kind, name, value in after if (kind, name) == ("setting", "role"))
-    pairs = [", ".join(map(driver.quote_literal, pair)) for pair in driver.switch_to(settings)]
+    pairs = [", ".join(map(driver.quote_literal, pair)) for pair in _adapting.switch_to(settings)]
     steps.append("select " + ", ".join(f"pg_catalog.set_config({pair}, false)" for pair in pairs))
     return SetUp({}, tuple(steps), is_portable)
 
 
 async def _is_plain(conn: driver.AnyConnection, sql: str) -> bool:
     async with _reading(conn):
-        return await driver.is_plain(conn, sql)
+        return await _adapting.is_plain(conn, sql)
 
 
 @contextlib.asynccontextmanager

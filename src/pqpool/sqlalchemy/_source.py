@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from sqlalchemy import exc
 from sqlalchemy.util.concurrency import in_greenlet
 
-from pqpool import Conninfo, Pool, PoolClosed, PoolTimeout, driver
+from pqpool import Conninfo, Pool, PoolClosed, PoolTimeout, _adapting, driver
 from pqpool.sqlalchemy._waiting import await_eagerly
 
 # SQLAlchemy gives a pool only a function that connects. While this is set, the dialect's `connect` answers
@@ -62,12 +62,12 @@ class Source:
         if self._pool is not None:
             options["name"] = self._pool.name
         rotates = self._dialect._has_events  # a do_connect handler is how applications rotate credentials
-        fresh = driver.unopened_pool((lambda: self._arguments()[0]) if rotates else conninfo, options)
+        fresh = _adapting.unopened_pool((lambda: self._arguments()[0]) if rotates else conninfo, options)
         with self._lock:
             if self._pool is None:
                 self._pool, self._needs_opening = fresh, True
             elif self._pool.closed:
-                driver.renew_pool(self._pool, fresh)
+                _adapting.renew_pool(self._pool, fresh)
                 self._needs_opening = True
             return self._pool
 
@@ -81,7 +81,7 @@ class Source:
                 pool = self._renew()
             if self._needs_opening and (blocking or in_greenlet()):  # or else the borrow raises SQLAlchemy's error
                 with self._lock:
-                    opening = driver.open_pool(pool, blocking, 1) if self._needs_opening else None
+                    opening = _adapting.open_pool(pool, blocking, 1) if self._needs_opening else None
                     self._needs_opening = False
             try:
                 if opening is not None:

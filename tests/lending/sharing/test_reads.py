@@ -73,6 +73,7 @@ def most_and_fewest_backends(server, sql):
 
     with pqpool.Pool.create(server, size=4) as pool:
         found = asyncio.run(counts(pool.aio))
+        assert pool.diagnose(sql).is_plain
     return max(found), min(found)
 
 
@@ -81,7 +82,8 @@ def test_quick_reads_are_packed_though_connections_are_idle(server):
 
 
 def test_slow_ones_run_side_by_side(server):
-    assert most_and_fewest_backends(server, "select pg_backend_pid() from pg_sleep(0.005)") == (4, 4)
+    slow = "select pg_backend_pid() where (select count(*) from generate_series(1, 50000)) > 0"
+    assert most_and_fewest_backends(server, slow) == (4, 4)
 
 
 def test_the_reads_of_one_turn_share_their_guard_and_keep_their_errors(server, proxy):

@@ -49,10 +49,10 @@ cdef class Residue:
         return self.may_be_others or (self.planned_for is not None and self.planned_for != user)
 
     cdef int note_run(self, Session session, Execution execution, bint runs_unknown_code) except -1:
-        cdef Request command
+        cdef Statement command
         self.chores |= DEALLOCATE * execution.statement.prepares
         for command in execution.setup or ():
-            self.chores |= DEALLOCATE * command.statement.prepares
+            self.chores |= DEALLOCATE * command.prepares
         if runs_unknown_code:
             self.chores |= LOOK | DEALLOCATE * self.may_prepare
         self.may_be_others &= not execution.discards_plans
