@@ -249,13 +249,14 @@ def test_close_during_a_call_ends_it(admin, face, server):
         conn.execute("select 1")
 
 
-def test_a_pickle_of_format_version_1_opens_whole():
-    result = pickle.loads((ROOT / "tests/data/version-1.pickle").read_bytes())
+@pytest.mark.parametrize(("version", "days"), [(1, -3), (2, -2)])  # the second's interval also has 30 hours
+def test_a_pickle_of_each_format_opens_whole(version, days):
+    result = pickle.loads((ROOT / f"tests/data/version-{version}.pickle").read_bytes())
     (row,) = result
     assert (type(result), result.columns, result.type_oids) == (pqpool.Result, tuple(row.keys()), (23, 25, 3904, 1186))
     assert (result.tag, result.rowcount, type(row)) == ("SELECT 1", 1, pqpool.Row)
     assert (row["id"], row["name"], row["span"]) == (1, "Zoë", pqpool.Range(1, 3))
-    assert (row["age"].months, row["age"].rest.days, row["age"].calendar_days) == (14, -3, -3)
+    assert (row["age"].months, row["age"].rest.days, row["age"].calendar_days) == (14, days, -3)
 
 
 def test_a_pickle_names_no_module_that_may_move(admin):

@@ -93,7 +93,7 @@ def test_the_reads_of_one_turn_share_their_guard_and_keep_their_errors(server, p
     async def read(pool):
         return await asyncio.gather(*[pool.query_value(READ, [f"note-{n}"]) for n in range(20)])
 
-    proxy.delay = 0.02
+    proxy.delay = 0.1  # so that no read loses patience on a busy machine
     with pqpool.Pool.create(proxy.conninfo, size=1) as pool:
         warmed(pool)
         before = len(proxy.sent)
