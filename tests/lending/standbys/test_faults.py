@@ -138,11 +138,16 @@ def test_a_primary_without_the_wal_functions_serves_alone(cluster, caplog):
             assert is_left_out(pool, caplog, "cannot tell its position")
 
 
+def until_most_move(pool):
+    """Sooner than the server would write to a quiet WAL by itself, which it does every 15 seconds."""
+    eventually(lambda: sum(is_moved(pool, lambda: pool.query(READ, [3])) for _ in range(20)) >= 18, within=5)
+
+
 def test_an_open_transaction_on_a_quiet_primary_keeps_no_read_away(cluster):
     with pqpool.Pool.create(cluster.primary, standbys=cluster.standbys) as pool, pool.transaction() as conn:
         until_moved(pool)
         conn.execute(ADD, [3])
-        assert sum(is_moved(pool, lambda: pool.query(READ, [3])) for _ in range(20)) >= 18
+        until_most_move(pool)
 
 
 def test_nor_does_a_new_file_of_the_wal(cluster):
@@ -150,4 +155,4 @@ def test_nor_does_a_new_file_of_the_wal(cluster):
         conn.execute(ADD, [3])  # and a later transaction ends, so only the position can show that a standby is ready
         pool.execute(ADD, [2])
         pool.execute("select pg_switch_wal()")
-        eventually(lambda: sum(is_moved(pool, lambda: pool.query(READ, [3])) for _ in range(20)) >= 18, within=5)
+        until_most_move(pool)
