@@ -1,6 +1,7 @@
 """Inserts that share a transaction, by `group=True`."""
 
 import asyncio
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,8 @@ SCHEMA = """create role member; create table t (position serial, id int primary 
     who text default current_setting('app.who', true), at timestamptz); grant all on t, t_position_seq to member"""
 INSERT = "insert into t (id) values ($1) returning id"
 KEYS = range(100, 132)
+TRIGGER = """create table u (name text); create function fill() returns trigger language plpgsql as
+    $$ begin {} return new; end $$; create trigger fill before insert on t for each row execute function fill()"""
 
 
 @pytest.fixture(params=["tasks", "threads"])
@@ -120,6 +123,14 @@ def test_after_a_migration_each_is_stored_once(together, admin, migration):
             "alter table t alter at set default current_timestamp",
             "insert into t (id) values ($1) on conflict do nothing",
         ),
+        (
+            "alter table t alter at set default 'now'::text::timestamptz, add unique (at)",
+            "insert into t (id) values ($1) on conflict do nothing",
+        ),
+        ("select", "insert into t (id, at) select $1, now() where not exists (select from t where at = now())"),
+        (TRIGGER.format("new.at = now(); new.who = (select count(*) from t where at = new.at);"), INSERT),
+        (TRIGGER.format("begin new.who = (table u); exception when others then null; end;"), INSERT),
+        ("select", "insert into t (id, who) values ($1, current_setting('lock_timeout'))"),
         ("select", "insert into t (id, who) values ($1, random()) returning id"),
         ("select", f"with new as ({INSERT}) table new"),
     ],
@@ -128,6 +139,12 @@ def test_these_run_alone(together, admin, change, sql):
     admin.execute(change)
     together(KEYS, sql)
     assert (stored(admin), transactions(admin)) == (list(KEYS), len(KEYS))
+
+
+def test_a_trigger_may_read_the_clock_and_another_table(together, admin):
+    admin.execute(TRIGGER.format("new.at = now(); new.who = (table u); if new.id < 0 then raise exception ''; end if;"))
+    together(KEYS)
+    assert stored(admin) == list(KEYS) and transactions(admin) < 8
 
 
 def test_a_lost_connection_is_unknown_to_each_member_and_nothing_is_sent_again(together, admin, proxy):
@@ -183,3 +200,71 @@ def test_a_busy_pool_times_each_member_out(admin, warm_pool):
     for conn in held:
         conn.release()
     assert (stored(admin), warm_pool.query_value(INSERT, [1], group=True)) == ([], 1)
+
+
+def test_a_late_member_has_its_own_wait(admin, warm_pool):
+    async def insert(key, after):
+        await asyncio.sleep(after)
+        return await warm_pool.aio.query_value(INSERT, [key], group=True, wait=1)
+
+    async def calls():
+        first, leader, late = [asyncio.ensure_future(insert(*it)) for it in [(1, 0), (2, 0), (3, 0.7)]]
+        failures = await asyncio.gather(first, leader, return_exceptions=True)
+        for conn in held:
+            conn.release()
+        return [*map(type, failures), await late]
+
+    held = [warm_pool.acquire() for _ in range(4)]
+    assert asyncio.run(calls()) == [pqpool.PoolTimeout, pqpool.PoolTimeout, 3]
+
+
+SLOW = "insert into t (id, who) select $1, count(*) from (select generate_series(1, $2::int)) it returning id"
+
+
+def test_only_a_slow_member_runs_out_of_time(admin, warm_pool):
+    async def calls(counts):
+        calls = [warm_pool.aio.query_value(SLOW, it, group=True, timeout=1) for it in enumerate(counts, 100)]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    for key in range(6):
+        warm_pool.query(SLOW, [key, 1])
+    *quick, slow = asyncio.run(calls([1, 1, 1, 10**9]))
+    assert quick == [100, 101, 102] and isinstance(slow, pqpool.QueryTimeout)
+
+
+def test_a_group_stops_once_all_its_callers_are_cancelled(admin, warm_pool):
+    async def calls():
+        calls = asyncio.gather(*[warm_pool.aio.query(SLOW, [key, 10**9], group=True) for key in (100, 101, 102)])
+        while len(backends(admin, "state = 'active' and query like 'insert%'")) < 2:
+            await asyncio.sleep(0.01)
+        calls.cancel()
+        await asyncio.gather(calls, return_exceptions=True)
+
+    for key in range(6):
+        warm_pool.query(SLOW, [key, 1])
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(calls())
+    eventually(lambda: not backends(admin, "state = 'active' and query like 'insert%'"))
+    eventually(lambda: warm_pool.stats().in_use == 0)
+
+
+def test_a_group_whose_task_never_starts_holds_nobody_up(admin, warm_pool):
+    async def calls():
+        callers = [asyncio.ensure_future(warm_pool.aio.query_value(INSERT, [key], group=True)) for key in KEYS]
+        await asyncio.sleep(0)
+        (group,) = asyncio.all_tasks() - {asyncio.current_task(), *callers}
+        group.cancel()
+        return await asyncio.wait_for(asyncio.gather(*callers), 10)
+
+    assert asyncio.run(calls()) == stored(admin) == list(KEYS)
+
+
+def test_closing_lets_a_group_finish(admin, warm_pool):
+    async def calls():
+        calls = asyncio.gather(*[warm_pool.aio.query_value(INSERT, [key], group=True) for key in KEYS])
+        await asyncio.sleep(0)
+        await warm_pool.aio.close(wait=30)
+        assert stored(admin) == list(KEYS)
+        return await calls
+
+    assert asyncio.run(calls()) == list(KEYS)

@@ -9,6 +9,7 @@ from pqpool._catalog.effects import CLOCK_WORDS, subject_of
 from pqpool._catalog.facts import Function
 from pqpool._catalog.reach import Part, Reach, body_of
 from pqpool._quoting import FIRST_OWN_OID
+from pqpool._sql.bodies import catches_errors
 
 # The functions that depend on the transaction or the backend, although the catalog marks them parallel safe.
 READS_ITS_PLACE = re.compile("now|transaction_timestamp|(mxid_)?age|pg_.*|txid_.*").fullmatch
@@ -34,6 +35,8 @@ def why_on_the_primary(reach: Reach) -> Iterator[str]:
             yield "it reads the clock, and a standby has its own"
         if not all(map(IS_CUSTOM, _settings(part))):
             yield "it may read a setting that is the server's own"
+        if any(name in ("cmin", "cmax") for _, name in part.mentions.names):
+            yield "it reads cmin or cmax, which the WAL does not carry"
         for facts in part.named.values():
             yield from (f"{name} is unlogged, a sequence or a catalog" for name in facts.local_relations)
     for call in reach.calls:
@@ -53,14 +56,19 @@ def custom_settings(reach: Reach) -> frozenset[str]:
 
 
 def can_be_grouped(reach: Reach) -> bool:
-    """For a plain INSERT. A group shares its commit, and now(), which could make a conflict where there is none."""
-    own = reach.parts[0]
-    relations = [facts.relation for facts in own.written.values() if facts.relation]
-    if any(relation.deferrable_events & own.events for relation in relations):
+    """For a plain INSERT, which must not be able to tell that it shares a commit, now() and a short lock_timeout."""
+    own, *bodies = reach.parts
+    written = [facts.relation for facts in own.written.values() if facts.relation]
+    if any(relation.deferrable_events & own.events for relation in written):
         return False
+    sources = {part.owner.function.source or "" for part in bodies if part.owner}
+    if any(map(catches_errors, sources)) or not all(IS_CUSTOM(it) for part in reach.parts for it in _settings(part)):
+        return False
+    read = {oid for part in bodies for facts in part.named.values() for oid in facts.relations}
+    may_meet_the_others = bool({"conflict", "select"} & own.words) or any(it.oid in read for it in written)
     built_in = [call.function.name for call in reach.calls if call.function.oid < FIRST_OWN_OID]
     reads_the_clock = any(map(_reads_the_clock, reach.parts)) or any(map(READS_ITS_PLACE, built_in))
-    return not (reads_the_clock and "conflict" in own.words)
+    return not (reads_the_clock and may_meet_the_others)
 
 
 def _reads_the_clock(part: Part) -> bool:

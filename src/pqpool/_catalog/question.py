@@ -57,9 +57,12 @@ _TREE = """case part_class when 2618 then (select ev_action::@text from @pg_rewr
     when 1255 then (select proargdefaults::@text from @pg_proc where oid = part_id)
     when 3381 then (select stxexprs::@text from @pg_statistic_ext where oid = part_id)
     when 1259 then (select @concat(indexprs, indpred) from @pg_index where indexrelid = part_id) end"""
-# A call; a FOR UPDATE or the like, which gets class 0; the RETURNING type of a JSON expression; or a keyword such as
-# CURRENT_DATE, which counts as now().
-_IN_TREE = "(?:funcid|fnoid) ([0-9]+)|(hasForUpdate true)|:typid ([0-9]{5,})|VALUEFUNCTION :op [0-8] "
+# A call; a FOR UPDATE or the like, which gets class 0; the RETURNING type of a JSON expression; or what counts as
+# now(): a keyword such as CURRENT_DATE, or a cast such as 'now'::text::date.
+_IN_TREE = (
+    "(?:funcid|fnoid) ([0-9]+)|(hasForUpdate true)|:typid ([0-9]{5,})"
+    "|VALUEFUNCTION :op [0-8] |[]][}] :resulttype 1(?:08[23]|114|184|266) "
+)
 # A call of current_setting, with the bytes of its first argument if that is a constant.
 _SETTING_IN_TREE = "funcid (?:2077|3294) [^{]*(?:[{]CONST [^[}]*[[] ([-0-9 ]*))?"
 # A call of a user-defined function, unless its first argument that is not a constant is a column. In an index or a
@@ -106,7 +109,7 @@ ABOUT_THE_DATABASE = _part(
         union all table in_families
     ) used (name, source, target, id), lateral (select from @pg_proc p where oid = id and case name when ''
         then prolang not in (12, 13) else not ({_IS_HARMLESS}) or (prolang = 14 or provolatile = 'i')
-        and not ({IS_TRUSTED} and {IS_PUBLIC}) end offset 0) p)""",
+        and not ({IS_TRUSTED} and {IS_PUBLIC}) or oid < @own and provolatile <> 'i' end offset 0) p)""",
     "database",
     f"""@json_build_array(({guards.CASTS}), ({guards.OPERATORS}),
         array(select @json_build_array(name, source::@int8, target::@int8, id::@int8) from implicit),

@@ -25,7 +25,7 @@ cdef class Owner:
     cdef double timeout
     cdef bint wipes  # the pool resets the session after each borrow
     cdef Conversions conversions
-    cdef set lazy_leases  # the ids of the lazy leases that may still take a connection
+    cdef set late_callers  # the ids of the lazy leases and the requests that may still take a connection
 
     cdef int take_back(self, Slot slot, str reason, double since) except -1
     cdef int recover(self, Slot slot) except -1
@@ -35,7 +35,7 @@ cdef class Owner:
     cdef bint has_standbys(self) noexcept
     cdef bint has_equal_connections(self) noexcept
     cdef bint note_lazy_again(self, Lease lease) except -1
-    cdef int note_lazy_over(self, Lease lease) except -1
+    cdef int stop_keeping_open_for(self, caller) except -1
     cdef Py_ssize_t size(self) noexcept
     cdef bint is_busy(self) except -1
     cdef int report_query(self, Session session, Request request, double took, error) except -1

@@ -48,7 +48,7 @@ async def take_connection(Lease lease, loop, bint is_for_query=False):
     if lease.will is not None:  # the lease's finalizer has run, and its will must now cover the connection
         lease.will.revoke()
         lease.will = Will(_recover, lease.session, lease.slot, lease.owner)
-    lease.owner.note_lazy_over(lease)
+    lease.owner.stop_keeping_open_for(lease)
     lease.check_live()
     if transaction.has_read_lazily and not is_for_query:
         transaction.defer(b"select")  # so that the server refuses SET TRANSACTION, as it would after the reads

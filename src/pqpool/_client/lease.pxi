@@ -27,7 +27,7 @@ cdef class Lease:
         if self.session is not None:
             self.will = Will(_recover, self.session, self.slot, self.owner)
         elif self.is_lazy:
-            self.will = Will(self.owner.lazy_leases.discard, id(self))
+            self.will = Will(self.owner.late_callers.discard, id(self))
 
     # What the caller sees. The other face of a connection (`.aio` or `.sync`) passes everything on to its `main` lease.
 
@@ -285,7 +285,7 @@ cdef class Lease:
         loss = None if activity is None else activity.abandon()
         if self.is_lazy:
             self.is_lazy = False
-            self.owner.note_lazy_over(self)
+            self.owner.stop_keeping_open_for(self)
         if session is None or session.wire.is_inherited():
             self.forget_session()
         elif self.ending == CLOSE:

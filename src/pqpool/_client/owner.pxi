@@ -41,7 +41,7 @@ cdef class Owner:
         """Called before a lease gives its connection back and goes on. False if it might not get another."""
         raise NotImplementedError
 
-    cdef int note_lazy_over(self, Lease lease) except -1:
+    cdef int stop_keeping_open_for(self, caller) except -1:
         """Called when a lazy lease has taken its connection, or has ended."""
         raise NotImplementedError
 

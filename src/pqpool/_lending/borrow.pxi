@@ -22,7 +22,7 @@ cdef object begin_borrow(Lender lender, Lease lease, double wait, loop, bint laz
         lender.start_afresh()
     lease.begin_borrow(lender, loop is None, wait)
     lease.is_lazy = lease.is_passing = lease.has_lazy_transactions = True
-    lender.lazy_leases.add(id(lease))
+    lender.keep_open_for(lease)
     if lender.is_closing:
         lease.end(RELEASE)
         lender.check_open()

@@ -11,7 +11,7 @@ cdef enum:
 cdef double LONGEST_GATHERING = 0.01  # seconds; what is running may be waiting for a lock
 cdef dict BRIEF_LOCKS = {"lock_timeout": "10ms"}  # also ends a deadlock between two groups
 cdef BorrowSettings ONLY_BRIEF_LOCKS = BorrowSettings(BRIEF_LOCKS)
-cdef set running_groups = set()  # a loop keeps only weak references to its tasks
+cdef double LONGEST_MEMBER = 0.1  # seconds, for callers with a timeout
 
 
 @cython.final
@@ -28,9 +28,49 @@ cdef class Lane:
     """The calls that may be grouped with each other. The lender's guard protects it."""
 
     cdef tuple key
-    cdef list gathering  # the members of the next group; None if there is none
+    cdef Group gathering  # the next group; None if there is none
     cdef Signal turn  # which that group waits for
     cdef Py_ssize_t running, users
+
+
+@cython.final
+cdef class Group:
+    cdef Lender lender
+    cdef Lane lane
+    cdef list members
+    cdef object task  # None among threads, where the first member runs the group
+    cdef Py_ssize_t cancelled  # members
+    cdef bint is_running, is_over
+
+    def __cinit__(self, Lender lender, Lane lane):
+        self.lender, self.lane, self.members = lender, lane, []
+
+    cdef void stop_gathering(self) noexcept:
+        guard_enter(&self.lender.guard)
+        if self.lane.gathering is self:
+            self.lane.gathering = None
+        guard_leave(&self.lender.guard)
+
+    cdef int note_cancelled_member(self) except -1:
+        """Once nobody waits for the group, it is stopped, as a lone insert would be."""
+        self.cancelled += 1
+        if self.cancelled == len(self.members) and self.task is not None and not self.task.get_loop().is_closed():
+            self.stop_gathering()
+            self.task.cancel()
+        return 0
+
+    def end(self, task=None):
+        """Its task calls this too when it is done, since one that is cancelled at once runs none of its code."""
+        cdef Member member
+        if self.is_over:
+            return
+        self.is_over, self.task = True, None
+        self.stop_gathering()
+        try:
+            leave_lane(self.lender, self.lane, self.is_running)
+        finally:
+            for member in self.members:
+                member.signal.set()
 
 
 cdef bint may_be_grouped(Lender lender, Request request, BorrowSettings settings) except -1:
@@ -50,7 +90,7 @@ async def call_grouped(
     cdef double started = now()
     cdef Member member = Member.__new__(Member)
     cdef Lane lane = Lane.__new__(Lane)
-    cdef list members = None
+    cdef Group group = None
     cdef bint leads = False
     timeout = None if duration == INFINITY else duration
     member.request, member.signal = request, Signal(loop)
@@ -59,72 +99,73 @@ async def call_grouped(
     try:
         lane = lender.lanes.setdefault(lane.key, lane)
         if lane.users:
-            if leads := lane.gathering is None or len(lane.gathering) >= MOST_MEMBERS:
-                lane.gathering = []
-            members = lane.gathering
-            members.append(member)
-        lane.users += leads or members is None
-        lane.running += members is None
+            if leads := lane.gathering is None or len(lane.gathering.members) >= MOST_MEMBERS:
+                lane.gathering = Group(lender, lane)
+            group = lane.gathering
+            group.members.append(member)
+        lane.users += leads or group is None
+        lane.running += group is None
     finally:
         lender.leave()
-    if members is None:  # a lone caller waits for nothing
+    if group is None:  # a lone caller waits for nothing
         try:
             return await call_alone(lender, loop, request, wait, timeout, want, into, settings, 0, None)
         finally:
             leave_lane(lender, lane, True)
+    lender.keep_open_for(request)
     try:
         if leads and loop is None:
-            await run_group(lender, None, lane, members, settings, wait, duration)
+            await run_group(group, None, settings, wait, duration)
         elif leads:  # in a task of its own, so that a caller who is cancelled leaves the others alone
-            work = run_group(lender, loop, lane, members, settings, wait, duration)
-            running_groups.add(task := contextvars.Context().run(loop.create_task, work))
-            task.add_done_callback(running_groups.discard)
-        await member.signal.wait(INFINITY)  # the group has the same deadlines
+            group.task = contextvars.Context().run(loop.create_task, run_group(group, loop, settings, wait, duration))
+            group.task.add_done_callback(group.end)
+        try:
+            await member.signal.wait(INFINITY)  # the group has the same deadlines
+        except BaseException:
+            group.note_cancelled_member()
+            raise
+        if not member.is_stored and member.error is None:
+            started = started if request.execution is None else now()  # one that was not sent has been waiting so far
+            request.start_again()
+            return await call_alone(lender, loop, request, wait, timeout, want, into, settings, started, None)
     finally:
         member.has_left = True
-    if not member.is_stored and member.error is None:
-        request.start_again()
-        return await call_alone(lender, loop, request, wait, timeout, want, into, settings, now(), None)
-    if lender.observers:
+        lender.stop_keeping_open_for(request)
+    if lender.observers and member.session is not None:
         lender.report_query(member.session, request, now() - started, member.error)
     if member.error is not None:
         raise member.error
     return request.answer(want, into)
 
 
-async def run_group(
-    Lender lender, loop, Lane lane, list members, BorrowSettings settings, double wait, double duration
-):
+async def run_group(Group group, loop, BorrowSettings settings, double wait, double duration):
     """Gives each member its outcome. A member that gets none runs alone."""
+    cdef Lender lender = group.lender
+    cdef Lane lane = group.lane
     cdef Lease lease = Lease.__new__(Lease)
     cdef Member member
-    cdef bint is_running = False
     try:
-        lease.settings = ONLY_BRIEF_LOCKS if settings is None else BorrowSettings(with_brief_locks(settings.by_name))
+        lease.settings = settings_of_a_group(settings, duration)
         if lane.running >= MOST_RUNNING:
             lane.turn = turn = Signal(loop)
             await (<Signal>turn).wait(now() + LONGEST_GATHERING * (lane.running >= MOST_RUNNING))
         guard_enter(&lender.guard)
-        lane.running, is_running = lane.running + 1, True
+        lane.running, group.is_running = lane.running + 1, True
         guard_leave(&lender.guard)
         await lender.lend(lease, wait, loop, False)
-        stop_gathering(lender, lane, members)
-        present = [member for member in members if not (member.has_left or member.signal.is_cancelled())]
+        group.stop_gathering()
+        present = [member for member in group.members if not (member.has_left or member.signal.is_cancelled())]
         if present and lease.session.can_be_shared():
             await send_group(lender, lease, present, duration)
     except (PoolTimeout, PoolClosed) as error:
-        stop_gathering(lender, lane, members)
-        for member in members:
-            member.error = copy.copy(error)
+        (<Member>group.members[0]).error = error  # the others came later, and may have time left
     finally:
-        stop_gathering(lender, lane, members)
+        group.stop_gathering()
         try:
             if lease.owner is not None:
                 lease.end(RELEASE_AFTER_ERROR)
         finally:
-            leave_lane(lender, lane, is_running)
-            for member in members:
-                member.signal.set()
+            group.end()
 
 
 async def send_group(Lender lender, Lease lease, list members, double duration):
@@ -161,15 +202,15 @@ cdef object unknown_commit(cause):
     return error
 
 
-cdef dict with_brief_locks(dict settings):
-    return {name: value for name, value in settings.items() if name.lower() not in BRIEF_LOCKS} | BRIEF_LOCKS
-
-
-cdef void stop_gathering(Lender lender, Lane lane, list members) noexcept:
-    guard_enter(&lender.guard)
-    if lane.gathering is members:
-        lane.gathering = None
-    guard_leave(&lender.guard)
+cdef BorrowSettings settings_of_a_group(BorrowSettings settings, double duration):
+    """The server must stop a slow member before the group's time is up, which would leave every outcome unknown."""
+    cdef dict limits = BRIEF_LOCKS
+    if duration != INFINITY:
+        limits = limits | {"statement_timeout": 1 + int(1000 * min(duration / 4, LONGEST_MEMBER))}
+    elif settings is None:
+        return ONLY_BRIEF_LOCKS
+    given = {} if settings is None else settings.by_name
+    return BorrowSettings({name: value for name, value in given.items() if name.lower() not in limits} | limits)
 
 
 cdef int leave_lane(Lender lender, Lane lane, bint was_running) except -1:

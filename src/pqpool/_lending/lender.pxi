@@ -36,7 +36,7 @@ cdef class Lender(Owner):
     cdef Router router  # None without standbys
     cdef Signal opening
     cdef object opening_error
-    cdef bint is_closing  # it takes no new borrow, and closes once no lazy lease can ask for a connection
+    cdef bint is_closing  # it takes no new borrow, and closes once no caller can still ask for a connection
     cdef list closers  # a Signal for each call of `close` that waits for borrowers
     cdef unsigned long long borrows, timeouts
     cdef double wait_time, hold_time
@@ -63,7 +63,7 @@ cdef class Lender(Owner):
             lenders = [Lender(options.for_a_standby(), each, start_housekeeping, (), self) for each in standbys]
             self.router = Router(lenders, options.max_staleness)
         self.observers = ()
-        self.closers, self.lazy_leases = [], set()
+        self.closers, self.late_callers = [], set()
         self.groups = {} if options.share and connector.options.statement_cache else None
         self.policy = self.new_policy()
         self.forks = io.forks
@@ -105,7 +105,7 @@ cdef class Lender(Owner):
             self.groups, groups = groups, self.groups
             self.lanes, lanes = lanes, self.lanes
             self.router, router = router, self.router
-            self.lazy_leases.clear()
+            self.late_callers.clear()
             self.facts.count_afresh(tally)
             self.has_housekeeping = False
             self.borrows = self.timeouts = self.quick_ticks = 0
@@ -362,14 +362,18 @@ cdef class Lender(Owner):
         return [] if self.router is None else [(<Standby>standby).lender for standby in self.router.standbys]
 
     cdef bint note_lazy_again(self, Lease lease) except -1:
-        self.lazy_leases.add(id(lease))  # first, so that `close` either waits for it or is seen here
+        self.keep_open_for(lease)  # first, so that `close` either waits for it or is seen here
         if not self.is_closing:
             return True
-        self.note_lazy_over(lease)
+        self.stop_keeping_open_for(lease)
         return False
 
-    cdef int note_lazy_over(self, Lease lease) except -1:
-        self.lazy_leases.discard(id(lease))
+    cdef int keep_open_for(self, caller) except -1:
+        self.late_callers.add(id(caller))
+        return 0
+
+    cdef int stop_keeping_open_for(self, caller) except -1:
+        self.late_callers.discard(id(caller))
         return self.close_if_due()
 
     cdef Py_ssize_t size(self) noexcept:
@@ -403,7 +407,7 @@ cdef class Lender(Owner):
         return 0
 
     cdef int close_if_due(self) except -1:
-        if self.is_closing and not self.lazy_leases and not self.policy.closed:
+        if self.is_closing and not self.late_callers and not self.policy.closed:
             self.tell("close", (now(),))
             self.wake_closers()
         return 0

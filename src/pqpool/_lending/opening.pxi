@@ -27,7 +27,7 @@ cdef int begin_closing(Lender lender) except -1:
     cdef Signal opening = lender.opening
     lender.is_closing = True
     lender.close_if_due()
-    if not lender.policy.closed:  # lazy borrowers may finish, on connections that are opened as they need them
+    if not lender.policy.closed:  # late callers may finish, on connections that are opened as they need them
         lender.tell("resize", (lender.policy.size, 0, now()))
         lender.expire()
     for standby in lender.standby_lenders():

@@ -8,6 +8,7 @@ the lexer, and are never sent.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from pqpool._sql.sql import tokens_of
 
@@ -23,6 +24,10 @@ def statements_in(body: str, language: str = "plpgsql") -> list[str]:
     reader = _Reader(body)
     found = reader.statements() if language == "plpgsql" else reader.sql_statements()
     return [" ".join(tokens) for tokens in found if tokens not in (["select"], [])]
+
+
+def catches_errors(body: str) -> bool:
+    return ("exception", "when") in pairwise(token.lower() for token in tokens_of(body))
 
 
 class _Reader:
