@@ -44,13 +44,17 @@ async def call_routed(
         lender.post(None)  # so that the checks begin
     router.wanted_at = started
     count_active(router, None, 1)
+    cdef bint moves = since != INFINITY or pays_to_move(router, request.usage), is_strict = since == INFINITY
     try:
-        if since != INFINITY or pays_to_move(router, request.usage):
-            read = await try_standby(lender, loop, request, settings, min(since, started), since == INFINITY, duration)
+        if moves:
+            lender.keep_open_for(request)  # which may yet need the primary
+            read = await try_standby(lender, loop, request, settings, min(since, started), is_strict, wait, duration)
         if read is None:
             return await call_shared(lender, loop, request, settings, wait, duration, want, into, lazy)
     finally:
         count_active(router, None, -1)
+        if moves:
+            lender.stop_keeping_open_for(request)
     lender.facts.tally.add_statement(request.execution)
     lender.facts.tally.add(ON_A_STANDBY)
     note_shared_call(lender, read, started, None)
@@ -83,7 +87,8 @@ cdef Standby best_standby(Router router, double since):
 
 
 async def try_standby(
-    Lender lender, loop, Request request, BorrowSettings settings, double since, bint is_strict, double duration
+    Lender lender, loop, Request request, BorrowSettings settings, double since, bint is_strict, double wait,
+    double duration,
 ):
     """The read, if a standby has answered it and the answer may be used."""
     cdef Router router = lender.router
@@ -92,7 +97,8 @@ async def try_standby(
     if best_standby(router, since) is None or not lender.has_equal_connections():
         return None
     router.watch_settings(request.profile.custom_settings)
-    position = await fetch_since(lender, loop, since)
+    wait = min(wait, LONGEST_WAIT)
+    position = await fetch_since(lender, loop, since, wait, duration)
     cdef Standby standby = best_standby(router, since)
     if position is None or standby is None:
         return None
@@ -101,14 +107,14 @@ async def try_standby(
     request.place(True, MOVED)
     count_active(router, standby, 1)
     try:
-        read = await read_on(lender, standby, loop, request, settings, position, is_strict, duration)
+        read = await read_on(lender, standby, loop, request, settings, position, is_strict, wait, duration)
     except (PoolTimeout, PoolClosed) as error:
         if error.__cause__ is not None:
             standby.note_unsound(lender, str(error.__cause__))
     finally:
         count_active(router, standby, -1)
     if read is not None:
-        if not is_strict or await primary_shows(lender, loop, read.witness.answer(FIRST_VALUE, None)):
+        if not is_strict or await primary_shows(lender, loop, read.witness.answer(FIRST_VALUE, None), wait, duration):
             return read
     if request.execution is not None:
         lender.facts.tally.add(FALLBACKS)
@@ -118,19 +124,19 @@ async def try_standby(
 
 async def read_on(
     Lender primary, Standby standby, loop, Request request, BorrowSettings settings, position, bint is_strict,
-    double duration,
+    double wait, double duration,
 ):
     """The read, if it has succeeded and its proof holds."""
     cdef SharedRead read
     cdef bint is_proven = request.usage.cost > LONG
-    if is_proven and not await probe(primary, standby, position, loop, LONGEST_WAIT):
+    if is_proven and not await probe(primary, standby, position, loop, wait):
         return None
     for stalls in range(MOST_STALLS):
         read = new_read(standby.lender, request, settings, loop)
         read.standby, read.position, read.has_own_sync, read.is_proven = standby, position, stalls > 0, is_proven
         read.proof = own_read(replication.PROOF, position.proof_parameters())
         read.witness = own_read(replication.WITNESS, position.witness_parameters()) if is_strict else None
-        await attempt_own(standby.lender, read, LONGEST_WAIT, duration)
+        await attempt_own(standby.lender, read, wait, duration)
         if read.state not in (READ_LEFT, READ_SKIPPED) or read.has_timed_out or not standby.may_serve(INFINITY):
             break
     if read.state == READ_LOST:
@@ -155,7 +161,7 @@ async def attempt_own(Lender lender, SharedRead read, double wait, double durati
     return read.state == READ_ANSWERED
 
 
-async def primary_shows(Lender lender, loop, committed):
+async def primary_shows(Lender lender, loop, committed, double wait, double duration):
     """Waits a little until these transactions have ended on the primary. With None, there were too many to list."""
     cdef double deadline = now() + LONGEST_HOLD, pause = 0
     position = lender.router.latest
@@ -163,13 +169,13 @@ async def primary_shows(Lender lender, loop, committed):
         if now() >= deadline:
             return False
         await Signal(loop).wait(now() + pause)
-        if (position := await fetch_since(lender, loop, now())) is None:
+        if (position := await fetch_since(lender, loop, now(), wait, duration)) is None:
             return False
         pause = 2 * pause or 0.001
     return committed is not None
 
 
-async def fetch_since(Lender lender, loop, double since):
+async def fetch_since(Lender lender, loop, double since, double wait, double duration):
     """A position that was asked for at that time or later; None if there is none to be had.
 
     One fetch at a time is under way for each loop, and one for all threads. The next serves all who came meanwhile.
@@ -177,7 +183,8 @@ async def fetch_since(Lender lender, loop, double since):
     cdef Router router = lender.router
     cdef Signal signal
     cdef list waiting
-    cdef double deadline = now() + LONGEST_WAIT + FETCH_DEADLINE
+    duration = min(duration, FETCH_DEADLINE)
+    cdef double deadline = now() + wait + duration
     while (position := router.position_since(since)) is None and router.retry_at <= now() < deadline:
         signal = Signal(loop)
         guard_enter(&router.guard)
@@ -190,7 +197,7 @@ async def fetch_since(Lender lender, loop, double since):
             await signal.wait(deadline)
             continue
         try:
-            return await fetch(lender, loop)
+            return await fetch(lender, loop, wait, duration)
         finally:
             guard_enter(&router.guard)
             router.fetching.pop(loop, None)
@@ -200,13 +207,13 @@ async def fetch_since(Lender lender, loop, double since):
     return position
 
 
-async def fetch(Lender lender, loop):
+async def fetch(Lender lender, loop, double wait, double duration):
     cdef Router router = lender.router
     cdef tuple names = router.custom_settings
     cdef double asked_at = now()
     cdef SharedRead read = new_read(lender, own_read(replication.FETCH, (replication.as_array(names),)), None, loop)
     try:
-        is_answered = await attempt_own(lender, read, LONGEST_WAIT, FETCH_DEADLINE)
+        is_answered = await attempt_own(lender, read, wait, duration)
     except (PoolTimeout, PoolClosed):
         return None
     if lender.facts.cannot_share:

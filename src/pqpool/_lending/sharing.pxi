@@ -10,6 +10,7 @@ cdef enum:
 
 cdef double PATIENCE_TICK = 0.004
 cdef double STANDBY_SLICE = 0.1  # how often a read on a standby looks whether that is still in use
+cdef double LONGEST_STALL = 2.0  # of a standby's replay, that a long read there sits out
 cdef double ISOLATION_RETRY = 10.0  # seconds without lazy reads in transactions, after another default level was seen
 
 
@@ -242,7 +243,9 @@ cdef bint has_lost_its_standby(SharedRead read) noexcept:
     cdef Standby standby = read.standby
     if standby is None or read.proof is None or now() < read.sent_at + STANDBY_SLICE:
         return False
-    return not standby.is_sound or (standby.misses >= MOST_MISSES and not read.is_proven)
+    if not standby.is_sound or standby.misses < MOST_MISSES:
+        return not standby.is_sound
+    return not read.is_proven or now() > standby.advanced_at + LONGEST_STALL
 
 
 async def call_shared(

@@ -22,7 +22,7 @@ cdef class Standby:
     cdef bint is_sound  # it answers, and is a copy of the primary
     cdef int misses
     cdef double reached_at  # it has all that was committed before this time
-    cdef double answered_at
+    cdef double answered_at, advanced_at
     cdef Py_ssize_t active, uses  # reads; under the router's guard
     cdef bint is_being_checked, lagged_at_check
     cdef double checked_at
@@ -58,10 +58,10 @@ cdef class Standby:
             self.note_unsound(primary, cause)
             return False
         self.is_sound, self.misses = True, 0 if proof.has_come else self.misses + 1
-        if proof.has_come:
-            self.reached_at = max(self.reached_at, position.asked_at)
-        else:
-            self.reached_at = primary.router.time_reached(proof)
+        cdef double reached = position.asked_at if proof.has_come else primary.router.time_reached(proof)
+        if proof.has_come or reached > self.reached_at:
+            self.advanced_at = self.answered_at
+        self.reached_at = max(self.reached_at, reached) if proof.has_come else reached
         return proof.has_come
 
 
@@ -161,6 +161,8 @@ async def open_standbys(Lender primary, loop):
     for standby in primary.router.standbys:
         await standby.first_check.wait(deadline)
         if (error := standby.lender.policy.last_failure) is not None and is_misconfigured(error):
+            error = copy.copy(error)
+            error.args = (f"a standby refuses the pool: {error}",)
             raise error
 
 
@@ -174,7 +176,7 @@ async def check_standby(Lender primary, Standby standby):
     """Blocks."""
     cdef Router router = primary.router
     try:
-        position = await fetch_since(primary, None, now() - POSITION_SPACING)
+        position = await fetch_since(primary, None, now() - POSITION_SPACING, LONGEST_WAIT, FETCH_DEADLINE)
         if position is not None:
             has_come = await probe(primary, standby, position, None, CONNECT_PATIENCE)
             if standby.is_sound and not has_come and standby.misses:

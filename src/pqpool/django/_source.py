@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db.backends.base.base import NO_DB_ALIAS
 from django.db.backends.postgresql import base as stock
 
 import pqpool
@@ -130,6 +131,8 @@ def _options_of(recipe: Recipe, own: Mapping[str, Any]) -> dict[str, Any]:
     for name in own.keys() & ABOUT_VALUES:
         raise TypeError(f"{name!r} does not apply, as Django's fields and psycopg's adapters convert the values")
     given |= own
+    if recipe.alias == NO_DB_ALIAS:  # it connects to another database than the standbys do
+        given.pop("standbys", None)
     if isinstance(least := given.get("min_size"), int):
         given.setdefault("size", max(least, DEFAULTS["size"] or 0))
     settings = {**recipe.settings, **_adapting.checked_settings(given.get("settings"))}

@@ -7,8 +7,10 @@ import pytest
 import pqpool
 from pqpool.testing import temporary_server
 from tests.lending.standbys.support import ADD, READ, SCHEMA, cluster_of, configure, is_moved, run, until_moved
-from tests.support.helpers import backends, eventually
+from tests.support.helpers import backends, eventually, in_background
 from tests.support.servers import PASSWORD
+
+LONG_READ = f"{READ} and (select count(*) from (select generate_series(1, $2)) it) > 0"
 
 
 def warnings_in(caplog):
@@ -93,6 +95,64 @@ def test_a_read_does_not_wait_for_a_lock_that_a_paused_standby_still_holds(clust
         assert is_right(pool)
 
 
+def test_nor_does_a_long_read_for_good(cluster):
+    def read():
+        return pool.query_value(LONG_READ, [0, 200_000])
+
+    standby = cluster.standbys[0]
+    with pqpool.Pool.create(cluster.primary, standbys=[standby]) as pool, contextlib.ExitStack() as stack:
+        for _ in range(5):
+            until_moved(pool, read)
+        with pool.transaction() as conn:
+            conn.execute("lock counter")
+            run(cluster.primary, "select pg_switch_wal()")  # so that the lock is sent
+            eventually(lambda: run(standby, "select from pg_locks where mode = 'AccessExclusiveLock'"))
+            blocked = in_background(read)
+            eventually(
+                lambda: any(run(it, "select from pg_locks where not granted") for it in (standby, cluster.primary))
+            )
+            stack.enter_context(paused(standby, None))
+            written = conn.query_value(ADD, [0])
+        assert blocked.result(20) == written
+
+
+def test_closing_lets_a_read_on_a_standby_finish(cluster):
+    standby = cluster.standbys[0]
+    with pqpool.Pool.create(cluster.primary, standbys=[standby]) as pool:
+        for _ in range(5):
+            until_moved(pool, lambda: pool.query(LONG_READ, [0, 200_000]))
+        read = in_background(lambda: pool.query(LONG_READ, [0, 5_000_000]))
+        eventually(lambda: run(standby, "select from pg_locks where relation = 'counter'::regclass"))
+        run(cluster.primary, ADD.replace("$1", "1"))  # so that its answer needs another fetch
+        pool.close(wait=30)
+        assert len(read.result(1)) == 1
+
+
+def test_a_fetch_keeps_to_the_calls_wait(cluster):
+    def call_often():
+        for _ in range(200):
+            with pytest.raises(pqpool.PoolTimeout):
+                pool.query(READ, [0], wait=0)
+
+    with pqpool.Pool.create(cluster.primary, size=1, standbys=cluster.standbys) as pool:
+        until_moved(pool)
+        with pool.connection():
+            in_background(call_often).result(20)  # a wait of the fetch's own would add up to 50 s
+        assert pool.stats().timeouts == 200
+
+
+def test_a_read_that_replay_cancels_runs_on_the_primary(own_cluster):
+    (standby,) = own_cluster.standbys
+    configure(standby, "max_standby_streaming_delay", 0)
+    with pqpool.Pool.create(own_cluster.primary, standbys=[standby]) as pool:
+        until_moved(pool, lambda: pool.query(LONG_READ, [0, 1]))
+        before = pool.stats().statements["fallback"]
+        read = in_background(lambda: pool.query_value(LONG_READ, [0, 10_000_000], max_staleness=60))
+        eventually(lambda: run(standby, "select from pg_locks where relation = 'counter'::regclass"))
+        run(own_cluster.primary, "begin", "lock counter", ADD.replace("$1", "0"), "commit")
+        assert (read.result(), pool.stats().statements["fallback"] - before) == (1, 1)
+
+
 def test_one_that_is_promoted(own_cluster, caplog):
     with pqpool.Pool.create(own_cluster.primary, standbys=own_cluster.standbys) as pool:
         until_moved(pool)
@@ -126,7 +186,7 @@ def test_one_that_is_down_does_not_fail_create(own_cluster, caplog):
 @pytest.mark.parametrize("wrong", [{"password": "wr0ng"}, {"password": None}, {"dbname": "nosuch"}])
 def test_a_wrong_password_or_database_does(cluster, secure, wrong):
     standby = pqpool.Conninfo.parse(secure).replace(**{"user": "app", "password": PASSWORD} | wrong)
-    with pytest.raises(pqpool.ConnectError, match=r"password|nosuch") as refused:
+    with pytest.raises(pqpool.ConnectError, match=r"(?s)a standby refuses.*(password|nosuch)") as refused:
         pqpool.Pool.create(cluster.primary, standbys=[standby])
     assert "wr0ng" not in str(refused.value)
 

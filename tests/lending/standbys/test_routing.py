@@ -60,6 +60,7 @@ TENANTS = f"""create role member; create table notes as select chr(n) tenant fro
     create function tenant() returns text stable return current_setting('app.tenant');
     create policy own on notes using (tenant = tenant() and current_setting('app.is_off', true) is distinct from 'on');
     create unlogged table scratch as select 1 n; create sequence numbers;
+    create view today as select 'now'::text::date; create operator #@# (function = current_setting, rightarg = text);
     create view ports as select current_setting('port') n; create view costly as select {COSTLY}"""
 
 
@@ -110,6 +111,9 @@ def test_a_custom_setting_that_differs_there_keeps_reads_away(routed, cluster, t
         ("select now()", "now() may depend on the server"),
         ("select clock_timestamp()", "clock_timestamp() may depend on the server"),
         ("select current_date", "it reads the clock"),
+        ("table today", "now(), which today uses, may depend on the server"),
+        ("select #@# 'port'", "current_setting(), behind an operator or a cast, may depend on the server"),
+        ("select c.cmin from counter c", "it reads cmin or cmax"),
         ("select n from counter for share", "it is not a plain read"),
         ("select nextval('numbers')", "it is not a plain read"),
     ],
@@ -258,9 +262,13 @@ def test_under_django(cluster, cleanup):
             with allow_stale(0):
                 print(read() - before)
         print(read() - before)
+
+        connection.settings_dict["OPTIONS"]["pqpool"]["standbys"] = [sys.argv[2] + "_nosuch"]
+        with connection._nodb_cursor() as cursor:  # on which the test runner makes its database
+            print(cursor.db.alias)
     """
     cleanup.callback(run, cluster.standbys[0], "select pg_wal_replay_resume()")
-    assert run_program(program, cluster.primary.port, cluster.standbys[0]).split() == ["0", "1", "1"]
+    assert run_program(program, cluster.primary.port, cluster.standbys[0]).split() == ["0", "1", "1", "__no_db__"]
 
 
 def test_a_child_of_a_fork_routes_too(cluster):
