@@ -16,7 +16,8 @@ def run(driver, arguments):
         with pqpool.connect(server) as conn:
             conn.execute("create schema test_schema; create schema test_schema_2")
         url = server.replace("postgresql", f"postgresql+{driver}")
-        command = [sys.executable, "-m", "pytest", "-c", "setup.cfg", "--confcutdir=.", "--dburi", url, *arguments]
+        command = [sys.executable, "-m", "pytest", "-c", "setup.cfg", "--confcutdir=.", "--ignore=libraries"]
+        command += ["--dburi", url, *arguments]
         return subprocess.call(command, cwd=Path(__file__).parent)
 
 
