@@ -8,9 +8,9 @@ cdef enum:
     MOST_DOUBLINGS = 6  # so at least one run in 64 stays on the primary
 
 cdef double COSTLY = 0.0004, LONG = 0.005  # seconds. A long read is not begun before its proof is known to hold
-# A cheaper read moves if the calls that are under way would take the primary this long. They then share their fetches,
-# and wait no longer for a standby's replay than they would for each other.
-cdef double CROWDED = 0.002
+# A cheaper read moves if the calls that are under way would take the primary CROWDED. They then share their fetches,
+# and wait no longer for a standby's replay than they would for each other. A CHEAP one costs less than its checks.
+cdef double CROWDED = 0.002, CHEAP = 0.0001
 cdef double LONGEST_WAIT = 0.25  # for a connection, to fetch on or to a standby
 cdef double FETCH_DEADLINE = 1.0
 cdef double LONGEST_HOLD = 0.05  # of an answer, until the primary shows what the standby has
@@ -62,11 +62,20 @@ async def call_routed(
 
 
 cdef bint pays_to_move(Router router, Usage usage) noexcept:
-    """Some runs stay, to show if it is still costly. Each that is halves their share, so a stall misleads little."""
-    cdef int doublings = min(usage.costly_runs - COSTLY_RUNS, MOST_DOUBLINGS - 1)
-    if router.active > 1 and router.active * usage.least_cost >= CROWDED:
-        doublings = MOST_DOUBLINGS - 1
-    return doublings >= 0 and (usage.least_cost > LONG or usage.uses % (2 << doublings) != 0)
+    """Samples of its runs stay, to show if it is still costly, and each doubles the way to the next.
+
+    A sample comes first, so a stall misleads little. It takes in all the callers: beside reads that have moved,
+    and that keep the client busy, a single run would always look costly.
+    """
+    cdef bint is_crowded = router.active > 1 and router.active * usage.least_cost >= CROWDED
+    cdef unsigned long runs = 2 * router.active - 1
+    if usage.least_cost < CHEAP or (usage.costly_runs < COSTLY_RUNS and not is_crowded):
+        usage.samples = max(usage.samples - 1, 0)
+        return False
+    if not usage.samples or usage.uses >= usage.sample_at_use:
+        usage.samples = min(usage.samples + 1, MOST_DOUBLINGS)
+        usage.move_at_use, usage.sample_at_use = usage.uses + runs, usage.uses + (runs << usage.samples)
+    return usage.least_cost > LONG or usage.uses >= usage.move_at_use
 
 
 cdef void count_active(Router router, Standby standby, int change) noexcept:

@@ -43,6 +43,22 @@ def test_a_lone_callers_lookup_stays_unless_it_may_be_stale(routed):
     until_moved(pool, lambda: pool.query(LOOKUP, [0], max_staleness=5))
 
 
+def test_a_crowd_of_lookups_comes_back_to_the_primary(cluster):
+    async def crowd():
+        async def caller():
+            for _ in range(20):
+                await pool.query(LOOKUP, [0])
+
+        async with pqpool.AsyncPool.create(cluster.primary, standbys=cluster.standbys) as pool:
+            moved = [0]
+            while len(moved) < 5 or (moved[-1] - moved[-2] > 400 and len(moved) < 15):
+                await asyncio.gather(*[caller() for _ in range(200)])
+                moved.append(pool.stats().statements["standby"])
+            return moved[-1] - moved[-2]
+
+    assert asyncio.run(crowd()) <= 400  # of 4,000. A busy machine may make them look costly for a while
+
+
 def test_a_crowd_shares_its_fetches(cluster, make_proxy):
     async def crowd():
         async with pqpool.AsyncPool.create(proxy.conninfo, standbys=cluster.standbys) as pool:

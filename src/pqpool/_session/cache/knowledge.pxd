@@ -64,6 +64,8 @@ cdef class Usage:
     cdef double cost  # about how many seconds one run occupies a shared connection; 0 until that is known
     cdef double least_cost  # the same, in the best of its recent runs
     cdef int costly_runs  # how many in a row have been costly on the primary
+    cdef int samples  # with the next two, the state of `pays_to_move`
+    cdef unsigned long move_at_use, sample_at_use
     cdef double unpacked_until
 
     cdef void note_cost(self, double cost, double at_most) noexcept
