@@ -5,6 +5,7 @@ from django.contrib.postgres import signals
 from django.db import connections
 
 import pqpool
+from pqpool.django import _pools
 from tests.django.support import ONE
 from tests.support.servers import pgbouncer
 
@@ -24,6 +25,8 @@ def disconnect():
         wrapper.close()
         wrapper.close_pool()
         del connections[wrapper.alias]
+    for source in _pools.registry._sources:  # those of aliases that a test has made up
+        source.pool.close()
     signals.get_hstore_oids.cache_clear()
     signals.get_citext_oids.cache_clear()
 

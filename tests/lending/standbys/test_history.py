@@ -13,7 +13,7 @@ import pytest
 import pqpool
 from pqpool._catalog import replication
 from tests.lending.standbys.support import ADD, LOOKUP, READ, cluster_of, configure, run, until_moved
-from tests.support.helpers import PYTHON, in_background
+from tests.support.helpers import PYTHON, eventually, in_background
 
 WRITERS = 2
 # It shows each value that has been acknowledged in its own cell of a shared file.
@@ -116,6 +116,7 @@ def wrong_reads(tmp_path, faults, seed=0):
             in_background(asyncio.run, history.tasks(seed)),
         ]
         try:
+            eventually(lambda: all(history.seen))
             for fault in faults:
                 until_moved(pool)
                 if history.wrong:
@@ -126,7 +127,6 @@ def wrong_reads(tmp_path, faults, seed=0):
             history.is_over.set()
             for reader in readers:
                 reader.result()
-        assert min(history.seen) > 0
         return set(history.wrong), pool.stats().statements["standby"]
 
 

@@ -11,7 +11,7 @@ import pqpool
 from pqpool import driver
 from tests.lending.standbys.support import ADD, COSTLY, LOOKUP, READ, RELOAD, configure, is_moved, run, until_moved
 from tests.sqlalchemy.support import url_of
-from tests.support.helpers import eventually, run_program
+from tests.support.helpers import SANITIZER, eventually, run_program
 from tests.support.servers import keeps_names, pgbouncer
 
 
@@ -43,6 +43,7 @@ def test_a_lone_callers_lookup_stays_unless_it_may_be_stale(routed):
     until_moved(pool, lambda: pool.query(LOOKUP, [0], max_staleness=5))
 
 
+@pytest.mark.skipif(bool(SANITIZER), reason="the sanitizer slows the client so much that lookups look costly")
 def test_a_crowd_of_lookups_comes_back_to_the_primary(cluster):
     async def crowd():
         async def caller():

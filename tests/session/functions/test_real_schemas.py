@@ -1,5 +1,7 @@
 """Policies with helpers and tables with triggers take the fast path, and what is doubtful slows only itself."""
 
+import time
+
 import pytest
 
 import pqpool
@@ -199,7 +201,7 @@ def test_a_read_is_plain_however_many_others_come_between_its_uses(admin, server
 
 def test_a_changed_function_takes_no_further_connection(admin, server):
     admin.execute("create role app login connection limit 1")
-    with pqpool.Pool.create(server.replace("postgres@", "app@"), size=1) as pool:
+    with pqpool.Pool.create(server.replace("postgres@", "app@"), size=1, idle_check=0.2) as pool:
         log = server.folder / "log"
         before = len(log.read_text())
         for number in range(5):
@@ -208,8 +210,12 @@ def test_a_changed_function_takes_no_further_connection(admin, server):
             )
             assert pool.execute(f"select; select f{number}()") == [(1,)]
             assert warm(pool, f"select f{number}()") == [(1,)]
+        time.sleep(0.3)  # for some ticks of housekeeping
         assert len(backends(admin)) == 1
-    assert "too many connections" not in log.read_text()[before:]
+        stats = pool.stats()
+    assert stats.connects == 1 + stats.replaced
+    # A replacement is refused once in a while, if it gets there before the backend that it replaces has exited.
+    assert log.read_text()[before:].count("too many connections") == stats.connect_failures
 
 
 MARK = "language plpgsql immutable as $$ begin perform set_config('app.mark', 'left', false); return {}; end $$"
