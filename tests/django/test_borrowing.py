@@ -18,7 +18,7 @@ from psycopg import IsolationLevel, pq
 import pqpool
 from tests.django.models import Author, Book
 from tests.django.support import ONE, in_use, request, rows, value, warm_up
-from tests.support.helpers import backends, eventually, terminate_all
+from tests.support.helpers import SANITIZER, backends, eventually, terminate_all
 from tests.support.servers import PASSWORD
 
 STATE = """select current_setting('search_path'), to_regclass('scratch')::text,
@@ -239,6 +239,7 @@ def test_only_the_server_lets_a_password_in(configure, secure, wrong):
     assert (value("select current_user"), connection.pool) == ("app", pool)
 
 
+@pytest.mark.skipif(bool(SANITIZER), reason="tracemalloc leaks its own records, with our frames in their stacks")
 def test_many_shapes_of_statement_take_bounded_memory(library):
     tracemalloc.start()
     try:
