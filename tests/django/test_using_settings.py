@@ -1,4 +1,6 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import pytest
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
@@ -179,6 +181,19 @@ def test_each_task_has_its_own_settings(tenants):
         return await asyncio.gather(*map(view, [30, 41] * 5))
 
     assert asyncio.run(all_views()) == [[2, 2], [1, 1]] * 5
+
+
+def test_a_worker_thread_does_not_keep_the_settings_of_the_block_that_started_it(tenants):
+    def job():
+        with request():
+            return names()
+
+    with ThreadPoolExecutor(1) as executor:
+        with tenant(30):
+            assert executor.submit(copy_context().run, job).result() == ["Ann", "Cy"]
+        with tenant(41):
+            assert executor.submit(copy_context().run, job).result() == ["Bo"]
+        assert executor.submit(job).result() == ["Ann", "Bo", "Cy"]
 
 
 def test_using_settings_refuses_what_would_not_take_effect(configure):

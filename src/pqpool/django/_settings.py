@@ -31,6 +31,7 @@ UNCERTAIN = "\0"  # a value that no setting can have
 STALENESS = "\0"  # stands for an alias, under which the blocks of `allow_stale` keep their seconds by alias
 GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 ENTER_FOR_THEIR_CALLER = ("__enter__", "__aenter__", "enter_context", "enter_async_context")
+THREADS_INHERIT = getattr(sys.flags, "thread_inherit_context", False)  # the default without a GIL, from Python 3.14
 CANNOT_TELL = (
     "this task or thread was started after a generator had entered using_settings(), so it is not certain whether that"
     " block's settings are meant for it. Enter using_settings() there too, or keep the block out of the generator"
@@ -49,6 +50,8 @@ class Block:
         self.inside = _generators_block() if frame and _in_generators else None
         self.entered_by = _task_or_thread() if self.is_a_generators else None
         _entered.set((*_entered.get(), self))
+        if THREADS_INHERIT:
+            _keep_from_new_threads()
         if self.is_a_generators:
             _in_generators[frame] = (*_in_generators.get(frame, ()), self)
             if isinstance(self.entered_by, asyncio.Task):
@@ -162,6 +165,25 @@ def _follow_sync_to_async() -> None:
     SyncToAsync.__call__ = noting_caller  # type: ignore[method-assign]
 
 
+def _forget_blocks() -> None:
+    _entered.set(())
+    _caller.set(_Caller())
+
+
+@functools.cache
+def _keep_from_new_threads() -> None:
+    """Or an executor's worker would run all later jobs with the settings of the block that happened to start it."""
+    start: Any = threading.Thread.start
+
+    @functools.wraps(start)
+    def starting_outside(thread: threading.Thread) -> None:
+        context = copy_context()
+        context.run(_forget_blocks)
+        context.run(start, thread)
+
+    threading.Thread.start = starting_outside  # type: ignore[method-assign, assignment]
+
+
 class _TaskFactory(NamedTuple):
     """Gives a new task the settings of the place that starts it. Its context alone may not show them."""
 
@@ -173,8 +195,7 @@ class _TaskFactory(NamedTuple):
     def _start(self, loop: asyncio.AbstractEventLoop, work: Any, keywords: dict[str, Any]) -> Any:
         if _in_generators or _entered.get():
             settings = _in_force()
-            _entered.set(())
-            _caller.set(_Caller())
+            _forget_blocks()
             Block(settings, None)
         return self.earlier(loop, work, **keywords) if self.earlier else asyncio.Task(work, loop=loop, **keywords)
 
