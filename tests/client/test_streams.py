@@ -106,7 +106,7 @@ def test_leaving_a_locking_stream_early_keeps_its_locks(admin, pool, table):
 
 @pytest.mark.parametrize("ending", [None, Mine, GeneratorExit, KeyboardInterrupt])
 @pytest.mark.parametrize("borrow", ["connection", "transaction"])
-def test_the_work_behind_every_row_handed_out_is_kept(pool, table, charges, borrow, ending):
+def test_the_work_behind_every_row_handed_out_is_kept(charges, pool, table, borrow, ending):
     with getattr(pool, borrow)() as conn:
         conn.execute(INSERT, [1])
         with contextlib.suppress(ending or Mine), conn.stream(CHARGING) as rows:

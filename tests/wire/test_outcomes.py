@@ -168,6 +168,9 @@ for number in range(150):
             said = "unknown"
         except (MemoryError, pqpool.ConnectionLost):
             said = "failed"
+        except SystemError:
+            assert number == 0  # Python 3.14 sets no exception if it cannot allocate the arguments of a long call
+            said = "failed"
         assert gc.isenabled(), "a guard was not released"
         assert pool.query_value("select 1") == 1, number
         print(said)

@@ -99,8 +99,8 @@ class History:
         await asyncio.gather(*[self.task(random.Random(seed + n)) for n in range(3)])
 
 
-def wrong_reads(tmp_path, faults, seed=0):
-    """Returns the kinds of wrong read, and how many reads the standbys have answered."""
+def wrong_reads(tmp_path, faults, seed=0, until=None):
+    """Returns the kinds of wrong read, and how many reads the standbys have answered. It stops at the kind `until`."""
     rng, shared = random.Random(seed), tmp_path / "acknowledged"
     shared.write_bytes(bytes(4 * WRITERS))
     with contextlib.ExitStack() as stack:
@@ -119,7 +119,7 @@ def wrong_reads(tmp_path, faults, seed=0):
             eventually(lambda: all(history.seen))
             for fault in faults:
                 until_moved(pool)
-                if history.wrong:
+                if until in history.wrong:
                     break
                 for _ in fault(cluster, rng.choice(cluster.standbys)):
                     time.sleep(rng.uniform(0.5, 0.9))
@@ -166,4 +166,4 @@ def without_the_identity(patch):
 )
 def test_some_do_without_any_one_check(tmp_path, monkeypatch, change, faults, expected):
     change(monkeypatch.setattr)
-    assert expected in wrong_reads(tmp_path, faults)[0]
+    assert expected in wrong_reads(tmp_path, faults, until=expected)[0]
