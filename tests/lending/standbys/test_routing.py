@@ -63,8 +63,10 @@ def test_a_crowd_of_lookups_comes_back_to_the_primary(cluster):
 def test_a_crowd_shares_its_fetches(cluster, make_proxy):
     async def crowd():
         async with pqpool.AsyncPool.create(proxy.conninfo, standbys=cluster.standbys) as pool:
-            for _ in range(10):
+            for _ in range(100):
                 await asyncio.gather(*[pool.query(READ, [0]) for _ in range(64)])
+                if pool.stats().statements["standby"] > 300:
+                    break
             return pool.stats().statements["standby"]
 
     proxy = make_proxy(cluster.primary.port)
