@@ -153,6 +153,8 @@ def test_memory_that_runs_out_at_any_allocation(admin, server, table):
     program = """
 import _testcapi, gc, sys, time, pqpool
 sys.setswitchinterval(10)  # other threads keep out of the way
+shared = [found for found in gc.get_objects() if type(found).__name__ == "Type"]
+references = list(map(sys.getrefcount, shared))
 for number in range(150):
     with pqpool.Pool.create(sys.argv[1], size=1, warn_hold=None) as pool:
         pool.execute("select 1")
@@ -174,6 +176,9 @@ for number in range(150):
         assert gc.isenabled(), "a guard was not released"
         assert pool.query_value("select 1") == 1, number
         print(said)
+del pool
+gc.collect()
+assert shared and all(map(int.__le__, references, map(sys.getrefcount, shared))), "a reference was dropped twice"
 """
     said = run_program(program, server).split()
     eventually(lambda: not backends(admin))
