@@ -98,6 +98,6 @@ def test_adapters_can_ask_whether_it_is_plain(admin, server):
     admin.execute(SCHEMA)
     with pqpool.connect(server) as conn:
         found = [
-            driver.run(_adapting.is_plain(conn, it)) for it in ("table v", "table w", "delete from lines", "vacuum")
+            driver.run(_adapting.ask_if_plain(conn, it)) for it in ("table v", "table w", "delete from lines", "vacuum")
         ]
     assert found == [True, False, True, False]

@@ -257,7 +257,7 @@ def _may_be_used(name: str, source: int, target: int, own_types: set[int], part:
     return name in part.mentions.operators
 
 
-def known_reach(
+def gather_reach(
     catalog: Catalog, path: str | None, mentions: Mentions, oids: Iterable[int], own: dict[Name, Facts]
 ) -> Reach:
     """A statement's reach by the pool's facts. `oids` has types to know as well, and `own` its attributes' facts."""

@@ -119,7 +119,7 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
                 transaction.note_carrier(None)
                 continue
             if not last.execution.is_ready():
-                raise failure(session, requests)
+                raise end_wait(session, requests)
             settled = take_outcomes(lease, requests)
             if not settled:
                 requests = [first]
@@ -128,7 +128,7 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
             if request.failed():
                 note_failure(lease, request)
             elif request.execution.outcome == NOT_RUN:
-                raise failure(session, requests)
+                raise end_wait(session, requests)
             elif request.is_done() and request.shape != STREAM:
                 if request.shape == SIMPLE and request.execution.sequel == HOLDS:
                     pass  # another statement would roll it back, so its follow-up comes after its commit
@@ -136,7 +136,7 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
                     await follow_up(lease, request, deadline, loop)
                 note_success(session, request)
     except MemoryError as error:
-        raise out_of_memory(lease, requests) from error
+        raise abandon_for_memory(lease, requests) from error
     return settled
 
 
@@ -164,7 +164,7 @@ async def outwait_drain(Lease lease, double deadline, loop):
     if session.is_draining():
         raise QueryTimeout("an earlier statement that was given up has not stopped yet, so this one was not sent")
     if session.fault() is not None:
-        raise failure(session, [])
+        raise end_wait(session, [])
 
 
 cdef bint is_ready_for_script(Lease lease) except -1:
@@ -257,9 +257,9 @@ async def get_ready_for(Lease lease, Request request, double deadline, loop):
         if session.fault() is None:
             await session.wire.settle(deadline, loop)
             if not session.wire.is_settled() and session.fault() is None:
-                raise failure(session, [])
+                raise end_wait(session, [])
         elif (swapping := lease.swap(deadline, loop)) is None:
-            raise failure(session, [])
+            raise end_wait(session, [])
         else:
             await swapping
             session = lease.session
@@ -282,7 +282,7 @@ async def write_out(Session session, list requests, double deadline, loop):
     cdef Wire wire = session.wire
     await wire.wait(wire.output, deadline, loop)
     if wire.writing or wire.interruption is not None or now() >= deadline:
-        raise failure(session, requests)
+        raise end_wait(session, requests)
 
 
 async def drop_leftovers(Lease lease, double deadline, loop):
@@ -336,8 +336,8 @@ async def wait_for_answer(Session session, Request request, double deadline, loo
         raise
 
 
-cdef object failure(Session session, list requests, bint in_doubt=False):
-    """The error for a wait that ended without its answer. The wire is left to be drained or closed."""
+cdef object end_wait(Session session, list requests, bint in_doubt=False):
+    """For a wait that got no answer. Leaves the wire to be drained or closed, and returns the caller's error."""
     cdef Request request
     for request in requests:
         if request.is_done():
@@ -360,7 +360,7 @@ cdef object no_answer(str cause, str sqlstate, bint in_doubt):
     return error
 
 
-cdef object out_of_memory(Lease lease, list requests):
+cdef object abandon_for_memory(Lease lease, list requests):
     """Gives up the connection, as part of the requests may have been sent. Returns the error for the caller."""
     cdef Request request
     cdef bint in_doubt = False
@@ -369,4 +369,4 @@ cdef object out_of_memory(Lease lease, list requests):
     lease.session.wire.abandon(NO_MEMORY)
     for request in requests:
         in_doubt |= request.execution is not None and request.execution.effect == COMMITS
-    return failure(lease.session, [], in_doubt)
+    return end_wait(lease.session, [], in_doubt)

@@ -24,11 +24,11 @@ async def copy_in(Lease face, sql, chunks, timeout, bint is_file):
             try:
                 await feed(lease.session, request, chunks, is_file, deadline, loop)
             except MemoryError as error:
-                raise out_of_memory(lease, [request]) from error
+                raise abandon_for_memory(lease, [request]) from error
         if request.execution.state == EXCHANGE_COPYING_OUT:
             raise ProgrammingError("copy_in() takes one COPY ... FROM STDIN statement")
         if not request.is_done():
-            raise failure(lease.session, [request])
+            raise end_wait(lease.session, [request])
         digest(lease.session, request)
         await commit_held_script(lease, request, deadline, loop)
         result = request.answer(ALL_ROWS, None)
@@ -107,7 +107,7 @@ async def put_chunk(Session session, Request request, bytes data, double deadlin
         if wire.unsent >= CHUNK:
             await wire.wait(wire.output, deadline, loop)
         if not wire.is_ready() or now() >= deadline:
-            raise failure(session, [request])
+            raise end_wait(session, [request])
 
 
 def copy_line(Lease conn, row):

@@ -24,7 +24,7 @@ def copy_out(Lease lease, sql, params, timeout):
     if len(request.rows[0]) or request.statement.params > 0:
         if not len(request.rows[0]):
             raise ProgrammingError(f"the statement takes {request.statement.params} parameter(s), but 0 were given")
-        sql = request.statement.with_literals(request.params.literals(request.rows[0]))
+        sql = request.statement.with_literals(request.params.encode_as_literals(request.rows[0]))
         request = new_request(sql, (), SIMPLE, NO_CONVERSIONS)
     check_copy(request.statement, b"stdout")
     return CopyOut(lease, request, None, timeout)
@@ -91,7 +91,7 @@ cdef class CopyOut(Stream):
             return
         while not request.is_done():
             if session.wire.is_lost() or not await cancel(session.wire, deadline, loop) or now() >= deadline:
-                raise failure(session, [request])
+                raise end_wait(session, [request])
             await self._drain(10 * NEARLY_DONE, loop)
         if request.execution.sqlstate() == "57014":
             request.execution.forgive()

@@ -56,7 +56,7 @@ async def explain_planning(Lease lease, Statement statement, verdict, double dea
     return [] if finding is None or finding.reason is None else [f"it is planned each time: {finding.reason}"]
 
 
-async def is_plain(Lease conn, sql):
+async def ask_if_plain(Lease conn, sql):
     """Whether the catalog shows that a statement leaves its session alone. It costs a round trip or two."""
     cdef Lease lease = conn.actual()
     cdef Statement statement = statement_for(sql)

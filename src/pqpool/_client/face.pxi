@@ -72,7 +72,7 @@ async def next_notification(Lease face, double deadline, bint may_be_borrowed=Fa
         if wire.notifications.received:
             return wire.notifications.received.popleft()
         if lease.session.fault() is not None:
-            raise failure(lease.session, [])
+            raise end_wait(lease.session, [])
     finally:
         lease.leave()
 
@@ -87,9 +87,9 @@ cdef int refuse_borrowed(Lease lease, str method) except -1:
     return 0
 
 
-def socket_of(Lease conn):
+def hold_socket(Lease conn):
     """The descriptor of the connection's socket, to wait for a notification on. A lazy borrow keeps its connection."""
-    return held_session(conn).wire.descriptor()
+    return hold_session(conn).wire.descriptor()
 
 
 def wait_for_input(Lease lease, Bell bell, double deadline):
@@ -163,9 +163,12 @@ def replace_settings(Lease conn, settings):
     return True
 
 
-def session_of(Lease conn):
-    """An object that identifies the server connection across borrows. Its `closed` says when that has ended."""
-    return held_session(conn)
+def keep_session(Lease conn):
+    """Has a lazy borrow keep its connection, and returns an object that identifies that across borrows.
+
+    The object's `closed` says when the connection has ended.
+    """
+    return hold_session(conn)
 
 
 def is_draining(Lease conn):

@@ -124,7 +124,7 @@ async def hold(Lease conn, bint may_await=True):
         lease.leave()
 
 
-cdef Session held_session(Lease face):
+cdef Session hold_session(Lease face):
     """The session, for callers that cannot await. If a lazy lease has to take one, this blocks even under asyncio."""
     if face.actual().is_lazy or face.actual().is_passing:
         run_to_end(hold(face, False))

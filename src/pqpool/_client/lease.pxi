@@ -48,13 +48,13 @@ cdef class Lease:
 
     @property
     def backend_pid(self):
-        """The process id that the server gave when we connected."""
-        return held_session(self).wire.backend_pid()
+        """The process id that the server gave when we connected. A lazy borrow then keeps its connection."""
+        return hold_session(self).wire.backend_pid()
 
     @property
     def server_version(self):
-        """The server's version, as it numbers it: 150008 is 15.8."""
-        return held_session(self).wire.server_version()
+        """The server's version, as it numbers it: 150008 is 15.8. A lazy borrow then keeps its connection."""
+        return hold_session(self).wire.server_version()
 
     @property
     def in_transaction(self):
@@ -83,7 +83,7 @@ cdef class Lease:
     def detach(self):
         """Takes the connection out of its pool for good, and returns it. The caller must close it."""
         cdef Lease lease = self.actual()
-        held_session(self)
+        hold_session(self)
         cdef Owner owner = lease.owner
         lease.enter(False)
         try:

@@ -127,7 +127,7 @@ cdef class Pipeline(Activity):
         cdef Answer answer
         cdef double started
         while self.unsent:
-            batch = self.next_batch()
+            batch = self.take_batch()
             started = self.lease.start_timing()
             try:
                 settled = await perform(self.lease, [answer.request for answer in batch], deadline, loop)
@@ -152,7 +152,7 @@ cdef class Pipeline(Activity):
             self.settle(answer, request.exception(), False)
         return self.lease.report(request, started, answer.error)
 
-    cdef list next_batch(self):
+    cdef list take_batch(self):
         """Takes as many queued statements as can be sent without knowing each other's outcome."""
         cdef list batch = [self.unsent.popleft()]
         cdef Session session = self.lease.session

@@ -156,7 +156,7 @@ cdef class Stream(Activity):
         self.in_flight = False  # so that an interruption abandons the statement
         await wait_for_answer(session, self.request, deadline, loop)
         if not execution.is_ready() or (now() >= deadline and not execution.is_done()):
-            raise failure(session, [self.request])
+            raise end_wait(session, [self.request])
         self.in_flight = True
 
     cdef bint is_complete(self) except -1:
@@ -290,13 +290,13 @@ cdef class Stream(Activity):
         self.owns_transaction = False
         if self.commit is None:
             if was_open and not self.request.failed():
-                raise failure(session, [])
+                raise end_wait(session, [])
             return
         await session.wire.wait(self.commit, now() + self.budget, loop)
         if self.request.failed():
             return
         if not self.commit.is_done():
-            raise failure(session, [], True)
+            raise end_wait(session, [], True)
         if self.commit.failed():
             raise self.commit.exception()
 

@@ -80,7 +80,7 @@ cdef class Inference:
                     await self._keep_text_if_spelt(position, not statement.uses_once(position))
         elif len(positions) > 1:
             if self.sqlstate == "42P18" and all([is_float(kinds[position]) for position in positions]):
-                if await self._accepts(positions, TID_OID):  # as jsonb_build_object does, which wants no type
+                if await self._try_type(positions, TID_OID):  # as jsonb_build_object does, which wants no type
                     return True
             half = len(positions) // 2
             return await self._infer(positions[:half]) and await self._infer(positions[half:])
@@ -93,14 +93,14 @@ cdef class Inference:
 
         An assignment does that. So does || if its other side is text, which shows in its refusing an array.
         """
-        is_spelt = await self._accepts([position], TID_OID)
+        is_spelt = await self._try_type([position], TID_OID)
         if not is_spelt:
             is_spelt = if_in_doubt
         elif not self.request.statement.assigns:
-            is_spelt = not await self._accepts([position], TIDS_OID) and self.sqlstate == "42883"
+            is_spelt = not await self._try_type([position], TIDS_OID) and self.sqlstate == "42883"
         self.targets[position] = BUILT_IN.get(TEXT_OID) if is_spelt else None
 
-    async def _accepts(self, list positions, unsigned int oid):
+    async def _try_type(self, list positions, unsigned int oid):
         await self._describe(positions, oid)
         return self.sqlstate is None
 

@@ -11,7 +11,7 @@ cdef object IDLE = State.IDLE, LENT = State.LENT, CHECKING = State.CHECKING, CLO
 cdef object DRAINING = State.DRAINING
 
 
-cdef str fault_at_lend(Session session, double moment, bint looks):
+cdef str hold_and_check(Session session, double moment, bint looks):
     cdef Wire wire = session.wire
     wire.hold(True)
     if not wire.holds_back and (looks or moment - wire.answered_at > JUST_NOW):
@@ -234,7 +234,7 @@ cdef class Lender(Owner):
                 slot = policy.take(PyThread_get_thread_ident(), moment)
             finally:
                 self.leave()
-            if (fault := fault_at_lend(slot.session, moment, looks)) is None:
+            if (fault := hold_and_check(slot.session, moment, looks)) is None:
                 return slot
             self.discard(slot, fault)
 
@@ -244,7 +244,7 @@ cdef class Lender(Owner):
         cdef double moment
         while (slot := await wait_in_line(self, started, wait, loop, first, read, is_patient)) is not None:
             moment = now()
-            fault = fault_at_lend(slot.session, moment, True)
+            fault = hold_and_check(slot.session, moment, True)
             if fault is None and self.policy.needs_check(slot, moment):
                 try:
                     patience = min(CHECK_DEADLINE, max(started + wait - moment, CHECK_DEADLINE / 4))

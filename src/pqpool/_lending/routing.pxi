@@ -5,7 +5,6 @@
 
 cdef enum:
     COSTLY_RUNS = 3  # in a row, before a read is worth a fetch of its own
-    MOST_DOUBLINGS = 6  # so at least one run in 64 stays on the primary
 
 cdef double COSTLY = 0.0004, LONG = 0.005  # seconds. A long read is not begun before its proof is known to hold
 # A cheaper read moves if the calls that are under way would take the primary CROWDED. They then share their fetches,
@@ -44,7 +43,11 @@ async def call_routed(
         lender.post(None)  # so that the checks begin
     router.wanted_at = started
     count_active(router, None, 1)
-    cdef bint moves = since != INFINITY or pays_to_move(router, request.usage), is_strict = since == INFINITY
+    cdef bint is_strict = since == INFINITY, moves = True
+    if is_strict:
+        moves = pays_to_move(router, request.usage)
+        request.usage.plan_samples(moves, router.active)
+        moves = moves and (request.usage.least_cost > LONG or not request.usage.is_in_sample())
     try:
         if moves:
             lender.keep_open_for(request)  # which may yet need the primary
@@ -62,20 +65,8 @@ async def call_routed(
 
 
 cdef bint pays_to_move(Router router, Usage usage) noexcept:
-    """Samples of its runs stay, to show if it is still costly, and each doubles the way to the next.
-
-    A sample comes first, so a stall misleads little. It takes in all the callers: beside reads that have moved,
-    and that keep the client busy, a single run would always look costly.
-    """
     cdef bint is_crowded = router.active > 1 and router.active * usage.least_cost >= CROWDED
-    cdef unsigned long runs = 2 * router.active - 1
-    if usage.least_cost < CHEAP or (usage.costly_runs < COSTLY_RUNS and not is_crowded):
-        usage.samples = max(usage.samples - 1, 0)
-        return False
-    if not usage.samples or usage.uses >= usage.sample_at_use:
-        usage.samples = min(usage.samples + 1, MOST_DOUBLINGS)
-        usage.move_at_use, usage.sample_at_use = usage.uses + runs, usage.uses + (runs << usage.samples)
-    return usage.least_cost > LONG or usage.uses >= usage.move_at_use
+    return usage.least_cost >= CHEAP and (usage.costly_runs >= COSTLY_RUNS or is_crowded)
 
 
 cdef void count_active(Router router, Standby standby, int change) noexcept:
@@ -123,7 +114,7 @@ async def try_standby(
     finally:
         count_active(router, standby, -1)
     if read is not None:
-        if not is_strict or await primary_shows(lender, loop, read.witness.answer(FIRST_VALUE, None), wait, duration):
+        if not is_strict or await wait_for_ends(lender, loop, read.witness.answer(FIRST_VALUE, None), wait, duration):
             return read
     if request.execution is not None:
         lender.facts.tally.add(FALLBACKS)
@@ -170,7 +161,7 @@ async def attempt_own(Lender lender, SharedRead read, double wait, double durati
     return read.state == READ_ANSWERED
 
 
-async def primary_shows(Lender lender, loop, committed, double wait, double duration):
+async def wait_for_ends(Lender lender, loop, committed, double wait, double duration):
     """Waits a little until these transactions have ended on the primary. With None, there were too many to list."""
     cdef double deadline = now() + LONGEST_HOLD, pause = 0
     position = lender.router.latest

@@ -185,7 +185,7 @@ async def check_standby(Lender primary, Standby standby):
                     standby.warn(primary, LAGS)
             standby.lagged_at_check = standby.is_sound and standby.misses > 0
     except PoolTimeout as error:
-        if error.__cause__ is not None or not answers_elsewhere(standby):
+        if error.__cause__ is not None or not try_new_connection(standby):
             standby.note_unsound(primary, str(error.__cause__ or IS_SILENT))
     except PoolClosed:
         pass
@@ -195,7 +195,7 @@ async def check_standby(Lender primary, Standby standby):
             standby.first_check.set()
 
 
-cdef bint answers_elsewhere(Standby standby) except -1:
+cdef bint try_new_connection(Standby standby) except -1:
     """For one that has had no free connection. Blocks. They may all be busy with long reads, or it may have frozen."""
     cdef Lender lender = standby.lender
     cdef Attempt attempt = Attempt(now())

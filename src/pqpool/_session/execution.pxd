@@ -34,7 +34,7 @@ cdef class SessionExchange(Exchange):  # only execution.pxi writes these fields
 
 
 @cython.final
-cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
+cdef class Execution(SessionExchange):  # only execution.pxi writes these fields; _wire/ owns those of Exchange
     # Where it stands, which is fixed when it is made
     cdef Statement statement
     cdef Standing standing
@@ -45,12 +45,12 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef bint is_counted, is_shared  # for the statistics
     cdef bint is_first_twin, is_last_twin  # among the callers' requests under its Sync. One that has no twin is both
     cdef BorrowSettings inherited_settings  # that the twin before it has made for their transaction
-    # What has been decided: `use_entry`, `carry`, `adopt`, `follow` and `end_with`
+    # What has been decided: `new_execution`, `use_entry`, `carry`, `adopt`, `follow` and `end_with`
     cdef Entry entry
     cdef bytes types  # of the first row's parameters
     cdef PlanQuestion plan_question  # that rides with it
     cdef Naming naming
-    cdef Effect effect
+    cdef Effect effect  # `distrust` assumes the worst of it
     cdef Check check
     cdef bint skips_reset, discards_plans
     cdef Profile profile  # the one that it relies on, if any
@@ -62,7 +62,7 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef double sent_at
     cdef Params params
     cdef BorrowSettings settings
-    # How far it has been queued: `take_step`, `take_row`, `bind_as` and the `note_` methods
+    # How far it has been queued. The decision starts these; `take_step`, `take_row`, `bind_as` and `note_*` go on
     cdef unsigned int steps_due
     cdef Py_ssize_t next_row
     cdef bytes name  # the prepared name to bind

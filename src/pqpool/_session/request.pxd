@@ -32,15 +32,15 @@ cdef class Request:  # only request.pxi writes these fields
     cdef bint takes_over_hold  # behind a pooler, it ends or continues the transaction in which a script has just run
     cdef bytes trial  # for a description: what stands in for its Parse; see _catalog/trial.py
     cdef PlanQuestion plan_question  # that it is sent only to carry
-    # How it is sent next: `place`, `become` and `ask`
+    # How it is sent next: `place`, `become`, `ask` and `start_again`
     cdef bint last  # it is the last of its borrow, so the reset can be sent with it
     cdef Laziness laziness
     cdef Shape shape
     cdef bytes cursor  # the name of a cursor to declare for the statement, and to fetch from
     cdef Py_ssize_t batch  # the rows to fetch, from that cursor or an earlier one
     cdef Question question  # to ask in front of it
-    # What the pool knows of it, and its parameters as that has them encoded: `consult`, `take_targets`, `refuse`
-    # and `start_again`
+    # What the pool knows of it, and its parameters as that has them encoded: `consult`, `encode`, `drop_encoding`,
+    # `kinds`, `take_targets`, `refuse`, `want_retyping` and `start_again`
     cdef Caching caching
     cdef Usage usage
     cdef bint is_judged_by_core  # so it is not the text that its profile would have prepared

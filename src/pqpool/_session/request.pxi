@@ -52,7 +52,7 @@ cdef class Request:
                 self.caching = self.caching if self.statement.kind == QUERY else max(self.caching, TYPES_ONLY)
         if self.typing >= BY_SERVER or (self.profile is not None and self.is_encoded):
             return 0
-        self.profile = knowledge.fetch_profile(self.usage) if self.caching <= TYPES_ONLY else None
+        self.profile = knowledge.refresh_profile(self.usage) if self.caching <= TYPES_ONLY else None
         if self.is_encoded and (self.profile is None or not self.profile.typings):
             return 0
         targets = None if self.profile is None else self.profile.typings.get(self.kinds())
@@ -122,7 +122,7 @@ cdef class Request:
     cdef list drop_encoding(self):
         """Returns the types that the values have by themselves."""
         self.is_encoded = False
-        return self.params.own_types(self.rows)
+        return self.params.encode_for_types(self.rows)
 
     cdef int keep_values(self) except -1:
         """Copies the parameters, as the caller goes on before the request is sent, and may change them."""

@@ -109,7 +109,7 @@ cdef int queue_opening_step(Session session, Request request, Step step) except 
         queue_settings(session)
     elif step == STEP_LEADING:
         for sql in execution.leading or ():
-            wire.queue_own(session.cache.command(wire, sql, LEADING) if sql == b"begin" else None, sql, LEADING)
+            wire.queue_own(session.cache.use_command(wire, sql, LEADING) if sql == b"begin" else None, sql, LEADING)
     elif step == STEP_FLOATS_FIRST:
         wire.queue_sql(FLOAT_PROBE, LEADING, FLOAT_DIGITS)
     elif step == STEP_WRAP:
@@ -136,7 +136,7 @@ cdef int queue_checking_step(Session session, Request request, Step step) except
     elif step == STEP_ASK_PLANNER:
         execution.plan_question.queue(session)
     elif step == STEP_PARSE_RECHECK:
-        execution.note_recheck(cache.helper(wire, execution.profile.guards.recheck, GUARD).name)
+        execution.note_recheck(cache.use_helper(wire, execution.profile.guards.recheck, GUARD).name)
         if cache.shares_names and execution.recheck_name is not None:  # so that a pooler loses it now, if at all
             wire.queue_describe(execution.recheck_name, GUARD)
     elif step == STEP_PARSE:
@@ -160,7 +160,7 @@ cdef int queue_closing_step(Session session, Request request, Step step, bint bu
     elif step == STEP_FLOATS_LAST:
         wire.queue_sql(FLOAT_PROBE, TRAILING, FLOAT_DIGITS)
     elif step == STEP_ASK_ISOLATION:
-        name = session.cache.command(wire, ISOLATION_PROBE, TRAILING)
+        name = session.cache.use_command(wire, ISOLATION_PROBE, TRAILING)
         wire.queue_own(name, ISOLATION_PROBE, TRAILING, IS_READ_COMMITTED)
     elif step == STEP_LABEL_AGAIN:
         wire.queue_parse(b"", request.statement.label, TRAILING)
@@ -173,7 +173,7 @@ cdef int queue_closing_step(Session session, Request request, Step step, bint bu
 
 cdef int queue_locks(Session session, list locks, bint afresh) except -1:
     for sql in locks:
-        if afresh or (name := session.cache.helper(session.wire, sql, GUARD).name) is None:
+        if afresh or (name := session.cache.use_helper(session.wire, sql, GUARD).name) is None:
             session.wire.queue_parse(b"", sql, GUARD)
         else:
             session.wire.queue_describe(name, GUARD)
@@ -182,7 +182,7 @@ cdef int queue_locks(Session session, list locks, bint afresh) except -1:
 
 cdef bint queue_command(Session session, bytes sql, Role role) except -1:
     """Queues one of our fixed commands. True if it runs as a prepared statement."""
-    cdef bytes name = session.cache.command(session.wire, sql, role)
+    cdef bytes name = session.cache.use_command(session.wire, sql, role)
     session.wire.queue_own(name, sql, role)
     return name is not None
 
@@ -194,7 +194,7 @@ cdef int queue_parse(Session session, Request request) except -1:
     # COMMIT runs by name only in a clean session. A borrower that is not plain may have dropped our statements, and a
     # COMMIT that fails cannot be sent again.
     if request.ends_block and session.state != SESSION_DIRTY:
-        execution.bind_as(session.cache.command(wire, request.statement.sql, PARSE) or b"")
+        execution.bind_as(session.cache.use_command(wire, request.statement.sql, PARSE) or b"")
         if execution.name:
             return 0
     if request.trial is not None:

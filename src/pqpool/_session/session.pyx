@@ -41,7 +41,7 @@ from pqpool._catalog.guards import PROVEN_IN_THE_PAST
 from pqpool._catalog.planner import AFTER_PLANNER, ASK_PLANNER, BEFORE_PLANNER, PASS_ON, QUOTED
 from pqpool._catalog.question import ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, AFTER_QUESTION, BEFORE_QUESTION
 from pqpool._catalog.effects import Doubt, Harm
-from pqpool._catalog.reach import known_reach
+from pqpool._catalog.reach import gather_reach
 from pqpool._catalog.trial import OUTCOME
 from pqpool._session.holding import plan as plans
 from pqpool._sql.sql import SHAPES_PLANS

@@ -143,7 +143,7 @@ cdef class Params(Encoder):
                 found[position] = UNTYPED
         return bytes(kinds)
 
-    cdef list own_types(self, rows):
+    cdef list encode_for_types(self, rows):
         """For each column, the own type of its first value that is not NULL; 0 if that has none."""
         cdef list types = [0] * len(rows[0])
         for position in range(len(types)):
@@ -158,7 +158,7 @@ cdef class Params(Encoder):
                 pass  # a target may give it a form; if not, encoding it again will raise
         return types
 
-    cdef list literals(self, row):
+    cdef list encode_as_literals(self, row):
         """Each value as SQL, cast to its own type. A str has none, so the SQL around it says how it is read."""
         cdef int kind, position
         cdef list literals = []

@@ -93,8 +93,8 @@ cdef class Params(Encoder):
     cdef unsigned int add_container(self, value, int kind, Type target, int position, int* format) except? 0
     cdef int refuse_as_text(self, value, int position, bint is_cast, bint is_stored) except -1
     cdef bytes kinds_of(self, rows)
-    cdef list own_types(self, rows)
-    cdef list literals(self, row)
+    cdef list encode_for_types(self, rows)
+    cdef list encode_as_literals(self, row)
     cdef int declare(self, list types, bint ascii) except -1
 
 

@@ -109,7 +109,7 @@ cdef class Answers(Awaited):
     cdef str catalog_answer
     cdef tuple param_types  # of a statement that was described
     cdef bint utf8  # whether the session's encoding was UTF8
-    cdef Columns columns
+    cdef Columns columns  # set by answers.pxi, unless the exchange's maker knows them
 
     cdef long long probe(self, Probe asked) noexcept
     cdef void set_probe(self, Probe asked, long long answer) noexcept
@@ -147,7 +147,7 @@ cdef class Exchange(Answers):
     cdef PGresult* error  # the first error
     cdef Role failed_role
     cdef Py_ssize_t failed_position
-    cdef bytes own_text  # what was sent in front of the caller's own SQL, in the same string
+    cdef bytes own_text  # what was sent in front of the caller's own SQL, in the same string; its sender sets it
 
     cdef int move(self, ExchangeState to) except -1
     cdef int add(self, Role role, Probe probe, Action action, Verb verb) except -1

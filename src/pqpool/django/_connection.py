@@ -91,7 +91,7 @@ class Connection(dbapi.Connection):
 
     def fileno(self) -> int:
         self.wait(driver.hold(self.lease))
-        return _adapting.socket_of(self.lease)
+        return _adapting.hold_socket(self.lease)
 
     def add_notify_handler(self, callback: Callable[[psycopg.Notify], None]) -> None:
         self._notify_handlers += (callback,)

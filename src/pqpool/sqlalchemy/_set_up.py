@@ -96,7 +96,7 @@ async def _restoring(conn: driver.AnyConnection, names: set[str], is_wiped: bool
 
 async def _is_plain(conn: driver.AnyConnection, sql: str) -> bool:
     async with _reading(conn):
-        return await _adapting.is_plain(conn, sql)
+        return await _adapting.ask_if_plain(conn, sql)
 
 
 @contextlib.asynccontextmanager

@@ -64,13 +64,15 @@ cdef class Usage:
     cdef double cost  # about how many seconds one run occupies a shared connection; 0 until that is known
     cdef double least_cost  # the same, in the best of its recent runs
     cdef int costly_runs  # how many in a row have been costly on the primary
-    cdef int samples  # with the next two, the state of `pays_to_move`
+    cdef int samples  # with the next two, the state of `plan_samples`
     cdef unsigned long move_at_use, sample_at_use
     cdef double unpacked_until
 
     cdef void note_cost(self, double cost, double at_most) noexcept
     cdef double own_cost(self) noexcept
     cdef void note_run_on_primary(self, bint was_costly) noexcept
+    cdef void plan_samples(self, bint pays_to_move, Py_ssize_t callers) noexcept
+    cdef bint is_in_sample(self) noexcept
     cdef void note_holding_up(self, double until) noexcept
 
 
@@ -98,7 +100,7 @@ cdef class Knowledge:
     cdef bint can_afford_preparing(self) noexcept
     cdef void add_allowance(self, double took) noexcept
     cdef bint pay_for_asking(self, double price, double reserve) noexcept
-    cdef Profile fetch_profile(self, Usage usage)
+    cdef Profile refresh_profile(self, Usage usage)
     cdef Profile judge_for_typing(self, Usage usage)
     cdef Profile swap_profile(self, Usage usage, Profile profile, bint replaces)
     cdef object gather(self, Usage usage)

@@ -20,6 +20,7 @@ cdef enum:
     KNOWLEDGE_BYTES = 8 * 1024 * 1024  # for each of two generations
     MOST_TYPINGS = 64  # how many sets of targets are kept for one statement
     MOST_MISSES = 12
+    MOST_DOUBLINGS = 6  # of the way between samples, so at least one run in 64 stays on the primary
     MOST_INFLATION = 6  # if its runs take longer than so many times the best, some of its values are really slow
 
 cdef double LEAST_COST = 0.000005
@@ -54,6 +55,22 @@ cdef class Usage:
 
     cdef void note_run_on_primary(self, bint was_costly) noexcept:
         self.costly_runs = min(self.costly_runs + 1, 100) * was_costly
+
+    cdef void plan_samples(self, bint pays_to_move, Py_ssize_t callers) noexcept:
+        """Samples of its runs stay on the primary, to show if it is still costly. Each doubles the way to the next.
+
+        A sample comes first, so a stall misleads little. It takes in all the callers: beside reads that have moved,
+        and that keep the client busy, a single run would always look costly.
+        """
+        cdef unsigned long runs = 2 * callers - 1
+        if not pays_to_move:
+            self.samples = max(self.samples - 1, 0)
+        elif not self.samples or self.uses >= self.sample_at_use:
+            self.samples = min(self.samples + 1, MOST_DOUBLINGS)
+            self.move_at_use, self.sample_at_use = self.uses + runs, self.uses + (runs << self.samples)
+
+    cdef bint is_in_sample(self) noexcept:
+        return self.uses < self.move_at_use
 
     cdef void note_holding_up(self, double until) noexcept:
         self.unpacked_until = until
@@ -137,8 +154,11 @@ cdef class Knowledge:
         self.allowance -= price
         return True
 
-    cdef Profile fetch_profile(self, Usage usage):
-        """Judges the statement if that is due. None if it has no profile, or its guard's proof cannot be afforded."""
+    cdef Profile refresh_profile(self, Usage usage):
+        """Takes in the planner's answer, and judges the statement if that is due.
+
+        Returns None if it has no profile, or its guard's proof cannot be afforded.
+        """
         if usage.planning is not None and usage.planning.has_answer and usage.planning.learn():
             usage.spoilt += 1
             self.swap_profile(usage, None, True)
@@ -173,7 +193,7 @@ cdef class Knowledge:
             except IndexError:  # another thread has taken it
                 break
             self.catalog.drop(refuted.path, refuted.facts)
-        return known_reach(self.catalog, usage.path, usage.statement.mentions(), sorted(usage.oids), usage.attributes)
+        return gather_reach(self.catalog, usage.path, usage.statement.mentions(), sorted(usage.oids), usage.attributes)
 
     cdef bint has_foreseen(self, Usage usage) noexcept:
         return usage.foreseen_refusals == self.refusals and now() < usage.foreseen_until
@@ -332,11 +352,11 @@ cdef class Question:
         self.exchange = wire.tail
         queue_command(session, BEFORE_QUESTION, GUARD)
         if name_facts.DATABASE in self.names:
-            wire.queue_own(session.cache.helper(wire, ABOUT_THE_DATABASE, GUARD).name, ABOUT_THE_DATABASE, GUARD)
-        cdef bytes name = session.cache.helper(wire, ABOUT_NAMES, GUARD).name
+            wire.queue_own(session.cache.use_helper(wire, ABOUT_THE_DATABASE, GUARD).name, ABOUT_THE_DATABASE, GUARD)
+        cdef bytes name = session.cache.use_helper(wire, ABOUT_NAMES, GUARD).name
         wire.load(self.params, 0)
         wire.queue_loaded_own(name, ABOUT_NAMES, GUARD)
-        wire.queue_own(session.cache.helper(wire, ABOUT_THE_REST, GUARD).name, ABOUT_THE_REST, GUARD, CATALOG)
+        wire.queue_own(session.cache.use_helper(wire, ABOUT_THE_REST, GUARD).name, ABOUT_THE_REST, GUARD, CATALOG)
         return queue_command(session, AFTER_QUESTION, GUARD)
 
     cdef dict facts(self):

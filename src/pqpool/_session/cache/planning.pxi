@@ -31,7 +31,7 @@ cdef class PlanQuestion:
         cdef bytes kept = b""
         if self.entry is not None and self.entry.name is not None:
             kept = b"?" if session.cache.shares_names else self.entry.name  # a pooler has its own name for it
-        cdef bytes name = session.cache.command(wire, BEFORE_PLANNER, GUARD)
+        cdef bytes name = session.cache.use_command(wire, BEFORE_PLANNER, GUARD)
         if self.params is not None:
             wire.load(self.params, 0)
         types = [(self.params is not None and wire.types[i]) or UNKNOWN_OID for i in range(self.width)]
@@ -44,7 +44,7 @@ cdef class PlanQuestion:
         if self.settings is not None:
             queue_passing(wire, b"settings", self.settings.params)
         wire.queue_sql(ASK_PLANNER, GUARD)
-        return wire.queue_own(session.cache.helper(wire, AFTER_PLANNER, GUARD).name, AFTER_PLANNER, GUARD, CATALOG)
+        return wire.queue_own(session.cache.use_helper(wire, AFTER_PLANNER, GUARD).name, AFTER_PLANNER, GUARD, CATALOG)
 
 
 cdef int queue_passing(Wire wire, bytes name, Params params) except -1:

@@ -45,8 +45,8 @@ cdef class StatementCache:
     cdef bint is_covered(self, Execution execution, checked) except -1
     cdef int note_checks(self, Execution execution) except -1
     cdef int queue_guard(self, Wire wire, Execution execution) except -1
-    cdef Entry helper(self, Wire wire, bytes sql, Role role)
-    cdef bytes command(self, Wire wire, bytes sql, Role role)
+    cdef Entry use_helper(self, Wire wire, bytes sql, Role role)
+    cdef bytes use_command(self, Wire wire, bytes sql, Role role)
     cdef int note_unparsed(self, Entry entry, bytes name) except -1
     cdef int queue_evictions(self, Wire wire) except -1
     cdef int forget_all(self) except -1

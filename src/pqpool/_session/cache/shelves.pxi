@@ -150,11 +150,11 @@ cdef class StatementCache:
     cdef int queue_guard(self, Wire wire, Execution execution) except -1:
         cdef Guards guards = execution.profile.guards
         cdef bint has_casts = execution.check == CHECK_ALL
-        cdef Entry entry = self.helper(wire, guards.sql[has_casts], GUARD)
+        cdef Entry entry = self.use_helper(wire, guards.sql[has_casts], GUARD)
         execution.note_stamps(guards.stamps[has_casts] if self.shares_names or entry.name is None else entry.stamps)
         return wire.queue_with_value(entry.name, guards.sql[has_casts], execution.stamps[0], GUARD, STAMP)
 
-    cdef Entry helper(self, Wire wire, bytes sql, Role role):
+    cdef Entry use_helper(self, Wire wire, bytes sql, Role role):
         """The entry for one of our own statements, which stays prepared if there is room. Queues its Parse if due."""
         cdef Execution execution = <Execution>wire.tail
         cdef Entry entry = self.helpers.note_use(sql, b"")
@@ -164,13 +164,13 @@ cdef class StatementCache:
             execution.note_parse(entry)
         return entry
 
-    cdef bytes command(self, Wire wire, bytes sql, Role role):
+    cdef bytes use_command(self, Wire wire, bytes sql, Role role):
         """The prepared name of one of our fixed commands, such as BEGIN; None behind a pooler.
 
         Such a text has no salt (see `Knowledge.new_profile`), so a pooler that lost the statement could not be made to
         parse it again.
         """
-        return None if self.shares_names else self.helper(wire, sql, role).name
+        return None if self.shares_names else self.use_helper(wire, sql, role).name
 
     cdef int note_unparsed(self, Entry entry, bytes name) except -1:
         """Takes `name` back from the entry, because the Parse that was to prepare it failed or was skipped."""

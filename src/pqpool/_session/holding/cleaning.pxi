@@ -30,14 +30,14 @@ cdef list in_front_of_script(Session session, Request script):
     return [DISCARD_PLANS[session.plpgsql_is_public]] if script.execution.discards_plans else []
 
 
-cdef str cause_of_taint(Session session, SessionExchange failed):
+cdef int taint_by_reset(Session session, SessionExchange failed) except -1:
     """A look fails once the functions have changed, or may no longer be read. New connections then take a survey."""
     message = failed.error_message()
     if survey.CHANGED not in message and not (failed.chores & LOOK and failed.sqlstate() == "42501"):
-        return message
+        return session.mark_tainted(message)
     if session.facts.survey is session.plan.survey:
         session.facts.note_survey(None)
-    return FUNCTIONS_CHANGED
+    return session.mark_tainted(FUNCTIONS_CHANGED)
 
 
 cdef int add_reset(Session session, SessionExchange exchange, bint fenced) except -1:

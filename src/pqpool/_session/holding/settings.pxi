@@ -54,7 +54,7 @@ cdef tuple setters(Py_ssize_t count):
 
 
 cdef int queue_setter(Session session, bytes sql) except -1:
-    name = session.cache.command(session.wire, sql, SETTING)
+    name = session.cache.use_command(session.wire, sql, SETTING)
     session.wire.load(session.settings.params, 0)
     return session.wire.queue_loaded_own(name, sql, SETTING)
 

@@ -99,7 +99,7 @@ cdef class Session:
         return True
 
     cdef tuple end_transaction_with(self, tuple statements):
-        """What to send in place of our `statements`, which may end the borrower's transaction but not the borrow."""
+        """Notes that our `statements` may end the borrower's transaction but not the borrow. Returns what to send."""
         return statements
 
     cdef int seal_own(self, tuple statements) except -1:
@@ -328,7 +328,7 @@ cdef class Session:
             if finished.turns_fence:
                 self.reset.turn_fence()  # back to the one that still stands
         elif finished.cleaning_failed():
-            self.mark_tainted(cause_of_taint(self, finished))
+            taint_by_reset(self, finished)
         if finished.probe(TEMP_SCHEMA) != NOT_PROBED:
             self.has_temp = finished.probe(TEMP_SCHEMA) != 0
         self.residue.learn(finished)
