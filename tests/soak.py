@@ -201,15 +201,21 @@ class Soak:
             for worker in workers:
                 worker.result()
 
-    def at_rest(self):
-        """Megabytes, descriptors and threads, once the pool has healed."""
+    def at_rest(self, standby):
+        """Megabytes, descriptors and threads, once the pool has healed.
+
+        It connects to the standby only as needed, so those connections are bounded apart from the other descriptors.
+        """
         eventually(lambda: not any(thread.name == "pqpool-worker" for thread in threading.enumerate()), 30)
         borrow_all(self.pool)
         time.sleep(0.5)
+        with pqpool.connect(standby) as conn:
+            to_standby = conn.query_value("select count(*) - 1 from pg_stat_activity where datname is not null")
+        assert to_standby <= 2 * self.pool.stats().size
         gc.collect()
         if GLIBC:
             GLIBC.malloc_trim(0)
-        return round(resident_megabytes(), 1), open_descriptors(), threading.active_count()
+        return round(resident_megabytes(), 1), open_descriptors() - to_standby, threading.active_count()
 
 
 def faults_of(server, standby, bouncer, proxy, pool):
@@ -297,9 +303,9 @@ def main(seconds, is_pooled):
             )
             soak, faults = Soak(pool, seconds), faults_of(server, standby, bouncer, proxy, pool)
             caused = soak.run(seconds / 5, faults)
-            early = soak.at_rest()
+            early = soak.at_rest(standby)
             caused += soak.run(seconds * 4 / 5, faults)
-            late = soak.at_rest()
+            late = soak.at_rest(standby)
             print(f"faults: {dict(caused)}\nerrors: {dict(soak.errors)}\ndiscards: {dict(pool.stats().discards)}")
             print(f"reads: {soak.reads}, all right; threads' transfers that read with no connection: {soak.lazy_reads}")
             print(f"statements: {(counts := dict(pool.stats().statements))}")

@@ -67,7 +67,7 @@ def test_a_connection_in_steady_use_is_not_pinged(proxy, make_pool):
 
 def test_connections_above_min_size_close_when_idle(make_pool):
     pool = make_pool(size=4, min_size=1, max_idle=0.5, max_lifetime=0.2)
-    borrow_all(pool)
+    eventually(lambda: borrow_all(pool) and pool.stats().open == 4)  # a slow borrow may outlast a connection's life
     eventually(lambda: pool.execute("select 1") and pool.stats().open == 1)
     assert pool.stats().discards["idle"] >= 3
 

@@ -191,8 +191,12 @@ def test_a_collected_lease_is_recovered_with_a_warning(server, table, caplog):
 @pytest.mark.parametrize(("limit", "logged"), [(0.01, 1), (None, 0)])
 def test_slow_waits_and_long_holds_are_logged_once(make_pool, caplog, limit, logged):
     pool = make_pool(warn_wait=limit, warn_hold=limit, name="busy")
-    for work in [in_background(pool.execute, "select pg_sleep(0.05)") for _ in range(4)]:
-        work.result()
+    with pool.connection() as conn:
+        waiters = [in_background(pool.execute, "select pg_sleep(0.05)") for _ in range(3)]
+        eventually(lambda: pool.stats().waiting == 3)
+        conn.execute("select pg_sleep(0.05)")
+    for waiter in waiters:
+        waiter.result()
     messages = [record.message for record in caplog.records if record.name == "pqpool.pool"]
     assert sum("'busy': a borrower waited" in message for message in messages) == logged
     assert sum("'busy': a connection was held" in message for message in messages) == logged

@@ -97,11 +97,13 @@ def test_each_tenant_gets_its_own_rows_there(routed, tenants, way):
         with (pool.connection if way == "lazy borrow" else pool.transaction)(lazy=True, settings=settings) as conn:
             return conn.query_value(sql)
 
+    def moved_in_a_round():
+        before = pool.stats().statements["standby"]
+        assert [read(tenant) for tenant in "abcd" * 5] == list("abcd" * 5)
+        return pool.stats().statements["standby"] - before
+
     pool = routed()
-    until_moved(pool, lambda: read("a"))
-    before = pool.stats().statements["standby"]
-    assert [read(tenant) for tenant in "abcd" * 5] == list("abcd" * 5)
-    assert pool.stats().statements["standby"] > before + 10
+    eventually(lambda: moved_in_a_round() > 10)
 
 
 def test_a_custom_setting_that_differs_there_keeps_reads_away(routed, cluster, tenants, cleanup, caplog):
