@@ -90,7 +90,7 @@ def test_under_sqlalchemy(meter, server):
     engine = sa.create_engine(url_of(server))
 
     def run(account):
-        with engine.connect() as conn:
+        with engine.begin() as conn:  # the plan is logged at the transaction's end, and a rollback is not waited for
             conn.execute(sa.text(sql.replace("$1", ":account")), {"account": account})
 
     for _ in range(14):
