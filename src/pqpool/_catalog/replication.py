@@ -59,7 +59,7 @@ class Position(NamedTuple):
     custom_settings: tuple[str, ...]  # the names that `likeness` covers
     lsn: int
     next_xid: int  # it and all later transactions were unfinished
-    running: frozenset[int]  # the earlier ones that were
+    running: frozenset[int] | None  # the earlier ones that were; None in an outline
     cluster: int
     timeline: int
     isolation: str
@@ -72,6 +72,7 @@ class Position(NamedTuple):
         return str(self.next_xid), as_array(self.running)
 
     def shows(self, committed: Sequence[int]) -> bool:
+        assert self.running is not None
         return all(xid < self.next_xid and xid not in self.running for xid in committed)
 
 
@@ -106,6 +107,12 @@ def position_from(row: Sequence[Any], asked_at: float, custom_settings: tuple[st
     running = frozenset(map(int, filter(None, running.split(","))))
     timeline = int(file[:8], 16)
     return Position(asked_at, custom_settings, lsn, int(next_xid), running, cluster, timeline, isolation, likeness)
+
+
+def outline(position: Position, earlier: Position | None) -> Position:
+    """A small copy for a history of thousands. It is enough for a proof, but not for a witness."""
+    likeness = earlier.likeness if earlier and earlier.likeness == position.likeness else position.likeness
+    return position._replace(running=None, likeness=likeness)
 
 
 def why_unsound(proof: Proof, position: Position) -> str | None:

@@ -98,7 +98,7 @@ async def try_standby(
         return None
     router.watch_settings(request.profile.custom_settings)
     wait = min(wait, LONGEST_WAIT)
-    position = await fetch_since(lender, loop, since, wait, duration)
+    position = await fetch_since(lender, loop, since, is_strict, wait, duration)
     cdef Standby standby = best_standby(router, since)
     if position is None or standby is None:
         return None
@@ -169,13 +169,13 @@ async def wait_for_ends(Lender lender, loop, committed, double wait, double dura
         if now() >= deadline:
             return False
         await Signal(loop).wait(now() + pause)
-        if (position := await fetch_since(lender, loop, now(), wait, duration)) is None:
+        if (position := await fetch_since(lender, loop, now(), True, wait, duration)) is None:
             return False
         pause = 2 * pause or 0.001
     return committed is not None
 
 
-async def fetch_since(Lender lender, loop, double since, double wait, double duration):
+async def fetch_since(Lender lender, loop, double since, bint is_whole, double wait, double duration):
     """A position that was asked for at that time or later; None if there is none to be had.
 
     One fetch at a time is under way for each loop, and one for all threads. The next serves all who came meanwhile.
@@ -185,7 +185,7 @@ async def fetch_since(Lender lender, loop, double since, double wait, double dur
     cdef list waiting
     duration = min(duration, FETCH_DEADLINE)
     cdef double deadline = now() + wait + duration
-    while (position := router.position_since(since)) is None and router.retry_at <= now() < deadline:
+    while (position := router.position_since(since, is_whole)) is None and router.retry_at <= now() < deadline:
         signal = Signal(loop)
         guard_enter(&router.guard)
         try:

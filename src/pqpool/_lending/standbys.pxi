@@ -72,7 +72,7 @@ cdef class Router:
     cdef double max_staleness
     cdef tuple custom_settings  # that the reads which have moved may use
     cdef object latest  # position
-    cdef list positions, times  # some earlier ones, for reads that may be stale; and when each was asked for
+    cdef list positions, times  # outlines of earlier ones, for reads that may be stale; and when each was asked for
     cdef dict fetching  # for each loop, or None, that has a fetch under way: the signals of those who wait for it
     cdef Py_ssize_t active  # calls that may move, wherever they run
     cdef double wanted_at
@@ -90,25 +90,29 @@ cdef class Router:
 
     cdef int note_position(self, position) except -1:
         cdef double asked_at = position.asked_at
+        outline = replication.outline(position, next(reversed(self.positions), None))
         guard_enter(&self.guard)
         try:
             if position.custom_settings is not self.custom_settings or (self.times and asked_at < self.times[-1]):
                 return 0
             self.latest, self.unfit_primary = position, None
             if not self.times or asked_at > self.times[-1] + POSITION_SPACING:
-                self.positions.append(position)
+                self.positions.append(outline)
                 self.times.append(asked_at)
                 del self.positions[:-MOST_POSITIONS], self.times[:-MOST_POSITIONS]
         finally:
             guard_leave(&self.guard)
         return 0
 
-    cdef object position_since(self, double since):
-        """The oldest that was asked for at that time or later, which a standby is likeliest to have; or None."""
+    cdef object position_since(self, double since, bint is_whole):
+        """One that was asked for at that time or later, or None.
+
+        If an outline will do, it is the oldest, which a standby is likeliest to have.
+        """
         guard_enter(&self.guard)
         try:
             at = bisect.bisect_left(self.times, since)
-            position = self.positions[at] if at < len(self.times) else self.latest
+            position = self.positions[at] if at < len(self.times) and not is_whole else self.latest
         finally:
             guard_leave(&self.guard)
         return position if position is not None and position.asked_at >= since else None
@@ -176,7 +180,7 @@ async def check_standby(Lender primary, Standby standby):
     """Blocks."""
     cdef Router router = primary.router
     try:
-        position = await fetch_since(primary, None, now() - POSITION_SPACING, LONGEST_WAIT, FETCH_DEADLINE)
+        position = await fetch_since(primary, None, now() - POSITION_SPACING, False, LONGEST_WAIT, FETCH_DEADLINE)
         if position is not None:
             has_come = await probe(primary, standby, position, None, CONNECT_PATIENCE)
             if standby.is_sound and not has_come and standby.misses:

@@ -1,6 +1,7 @@
 """Which reads move to a standby, and what operators see of that."""
 
 import asyncio
+import gc
 import time
 
 import pytest
@@ -9,6 +10,8 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import pqpool
 from pqpool import driver
+from pqpool._catalog.replication import Position
+from pqpool._io.io import clock
 from tests.lending.standbys.support import ADD, COSTLY, LOOKUP, READ, RELOAD, configure, is_moved, run, until_moved
 from tests.sqlalchemy.support import url_of
 from tests.support.helpers import SANITIZER, eventually, run_program
@@ -72,6 +75,19 @@ def test_a_crowd_shares_its_fetches(cluster, make_proxy):
     proxy = make_proxy(cluster.primary.port)
     moved = asyncio.run(crowd())
     assert moved > 300 and proxy.sent.count(b"\0\0\0\2{}") < moved / 4  # the parameter of a fetch
+
+
+def test_the_history_of_positions_keeps_no_lists_of_transactions(cluster):
+    def history():
+        pool.query(READ, [0])
+        found = [it for it in gc.get_objects() if type(it) is Position and it.asked_at > started]
+        return found if len(found) > 12 else None
+
+    started = clock()
+    with pqpool.Pool.create(cluster.primary, standbys=cluster.standbys) as pool:
+        positions = eventually(history, 60)
+    assert sum(position.running is not None for position in positions) <= 4  # the latest, and those in use
+    assert len({id(position.likeness) for position in positions}) <= 5
 
 
 TENANTS = f"""create role member; create table notes as select chr(n) tenant from generate_series(97, 100) n;
