@@ -117,12 +117,17 @@ def test_nor_does_a_long_read_for_good(cluster):
 
 
 def test_closing_lets_a_read_on_a_standby_finish(cluster):
+    def start_there():
+        """On a busy machine, any one read may stay on the primary."""
+        read = in_background(lambda: pool.query(LONG_READ, [0, 5_000_000]))
+        eventually(lambda: read.done() or run(standby, "select from pg_locks where relation = 'counter'::regclass"), 60)
+        return None if read.done() else read
+
     standby = cluster.standbys[0]
     with pqpool.Pool.create(cluster.primary, standbys=[standby]) as pool:
         for _ in range(5):
             until_moved(pool, lambda: pool.query(LONG_READ, [0, 200_000]))
-        read = in_background(lambda: pool.query(LONG_READ, [0, 5_000_000]))
-        eventually(lambda: run(standby, "select from pg_locks where relation = 'counter'::regclass"))
+        read = eventually(start_there, 60)
         run(cluster.primary, ADD.replace("$1", "1"))  # so that its answer needs another fetch
         pool.close(wait=30)
         assert len(read.result(1)) == 1
