@@ -53,12 +53,11 @@ class _Chooser:
         can_be_hidden = not all(name.startswith(f"{self.database.first_schema}.") for name in found_by_path)
         if found_by_path and not can_be_hidden:
             proof.append(guards.is_set("quote_ident(pg_catalog.current_schema())", str(self.database.first_schema)))
+        recheck = None
+        if is_plain and any(map(self.is_read, self.reach.calls)):
+            recheck = guards.recheck(about_functions, self.in_bodies)
+            checks.append(guards.SEES_FUNCTIONS)
         tables, everything = guards.guard(checks, proof), guards.guard([*checks, casts], proof)
-        recheck = (
-            guards.recheck(about_functions, self.in_bodies)
-            if is_plain and any(map(self.is_read, self.reach.calls))
-            else None
-        )
         return Guards(locks, tables, everything, casts, can_be_hidden, recheck)
 
     def lock(self, name: Name, relation: Relation) -> str:

@@ -16,7 +16,14 @@ from collections.abc import Collection, Iterable, Sequence
 from pqpool._quoting import qualified, quote_literal
 
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
+OLD_SNAPSHOT = "pqpool: a snapshot of this isolation level could hide a migration, so the statement runs on its own"
 PROVEN_IN_THE_PAST = 2  # see `guard`
+STRICT = "!"  # in front of a guard's parameter, it has the guard fail where an old snapshot could hide a change
+_IS_READ_COMMITTED = qualified("@starts_with(@current_setting('transaction_isolation'), 'read')")
+_IN_THE_PAST = qualified(f"""case when @starts_with($1::@text, '{STRICT}') then '{OLD_SNAPSHOT}'
+    else '{PROVEN_IN_THE_PAST}' end""")
+# A check that fails only in a strict run. An old snapshot can hide a change to a function at any time.
+SEES_FUNCTIONS = qualified(f"(case when {_IS_READ_COMMITTED} then '1' else {_IN_THE_PAST} end)::@int4::@bool")
 # The settings that shape a parse, each with what must be among the statement's literals for it to matter.
 LITERAL_SETTINGS = {
     **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
@@ -132,15 +139,15 @@ def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:
 
     Within the transaction of the analysis, a second analysis would get the same stamp. So there the guard returns
     the stamp negated, which counts only if that transaction runs the guard no more. It returns PROVEN_IN_THE_PAST
-    instead if the transaction's snapshot may be older than the change that caused the analysis.
+    instead if the transaction's snapshot may be older than the change that caused the analysis. A STRICT run fails
+    there.
 
     ts_rewrite is used only because it runs SQL from a string. As a subquery, the proof would cost its start-up at every
     run.
     """
     stamp = qualified(f"@int48pl(@hash_array(array['now'::@timestamptz]), {3 * 2**31})")  # always of ten digits
-    answer = qualified(f"""case when 'now'::@timestamptz < @now() then {stamp}
-        when @starts_with(@current_setting('transaction_isolation'), 'read')
-        then @int8um({stamp}) else {PROVEN_IN_THE_PAST} end""")
+    answer = qualified(f"""(case when 'now'::@timestamptz < @now() then {stamp}::@text
+        when {_IS_READ_COMMITTED} then @int8um({stamp})::@text else {_IN_THE_PAST} end)::@int8""")
     is_unknown = qualified(f"case @strpos($1::@text, {stamp}::@text) when 0 then 't' else 'f' end")
     query = "select q, q from cast(null as pg_catalog.tsquery) q where " + _or_fail(proof, "'f'")
     proving = f"pg_catalog.ts_rewrite('a', $pqpool${query}$pqpool$)"
@@ -151,11 +158,12 @@ def recheck(checks: Sequence[str], relations: Collection[int]) -> bytes:
     """The SQL that runs behind a statement which is plain by its functions' bodies. It gives 1 if that still holds.
 
     No lock keeps a function, or a table that only its body reads, from being changed while the statement runs. A change
-    to such a table has the server analyse this again, in this transaction. An old snapshot would hide any change.
+    to such a table has the server analyse this again, in this transaction. Under an old snapshot, which would hide any
+    change, it gives PROVEN_IN_THE_PAST.
     """
-    more = [qualified("@starts_with(@current_setting('transaction_isolation'), 'read')")]
-    more += [depends_on(relations), qualified("'now'::@timestamptz < @now()")] if relations else []
-    return f"select ({' and '.join([*checks, *more])})::pg_catalog.int4".encode()
+    more = [depends_on(relations), qualified("'now'::@timestamptz < @now()")] if relations else []
+    holds = f"({' and '.join([*checks, *more]) or 'true'})::pg_catalog.int4"
+    return f"select case when {_IS_READ_COMMITTED} then {holds} else {PROVEN_IN_THE_PAST} end".encode()
 
 
 def _or_fail(checks: Sequence[str], then: str) -> str:

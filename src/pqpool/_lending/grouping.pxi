@@ -81,7 +81,9 @@ cdef bint may_be_grouped(Lender lender, Request request, BorrowSettings settings
         return False
     if request.params.out.size > MOST_MEMBER_BYTES or (settings is not None and settings.local_sql is None):
         return False
-    return not (request.profile.has_conflict_clause and may_name_a_time(request.rows[0]))
+    if request.profile.has_conflict_clause and may_name_a_time(request.rows[0]):
+        return False
+    return not request.profile.must_run_alone()
 
 
 async def call_grouped(

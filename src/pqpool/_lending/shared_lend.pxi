@@ -11,7 +11,7 @@ READ_TRANSITIONS = {
     READ_WAITING: (READ_SEATED, READ_LEFT),
     READ_SEATED: (READ_ANSWERED, READ_SKIPPED, READ_REFUSED, READ_LOST, READ_LEFT),
     READ_ANSWERED: (),  # with rows, or with an error of its own
-    READ_SKIPPED: (),  # the server skipped it after another read's error
+    READ_SKIPPED: (),  # the server skipped it after another read's error; or its answer does not count
     READ_REFUSED: (),  # it needs what only a lease can do
     READ_LOST: (),
     READ_LEFT: (),  # its answer will be dropped
@@ -42,7 +42,7 @@ cdef class SharedRead:
     cdef Request request
     cdef BorrowSettings settings
     cdef SharedLend lend  # once it is a member
-    cdef Execution execution
+    cdef Execution execution, last_twin
     cdef Signal signal  # the one that its caller last waited on
     cdef double cost, own_cost, seated_at, sent_at
     cdef double deadline
@@ -57,6 +57,13 @@ cdef class SharedRead:
         check_move(READ_MOVES, self.state, to)
         self.state = to
         return 0
+
+    cdef bint is_unconfirmed(self) noexcept:
+        """Whether its outcome needs the guard behind its last twin, and that has failed or was not reached."""
+        cdef Execution execution = self.execution
+        if not execution.is_guarded_behind() or (self.last_twin is not None and self.last_twin.outcome == SUCCEEDED):
+            return False
+        return not (execution.is_first_twin and execution.failed() and execution.failed_role <= MAIN)  # its own error
 
 
 @cython.final
@@ -185,6 +192,8 @@ cdef class SharedLend(Attendant):
             queue_shared(self.session, read.request, read.settings, link)
             read.execution, read.sent_at, read.has_twins = read.request.execution, moment, first is not last
             read.proof, read.witness = first.proof, first.witness
+        for read in twins:
+            read.last_twin = last.execution
         return 0 if first.witness is None else queue_shared(self.session, first.witness, None, LAST)
 
     # Answers
@@ -247,6 +256,8 @@ cdef class SharedLend(Attendant):
             take_answer(self.session, read.witness)
         # A twin makes its settings under the role of the one before, which may lack the right.
         if execution.outcome == NOT_RUN or (execution.follows == TWINNED and execution.was_refused_settings()):
+            return READ_SKIPPED
+        if execution.is_spoilt or read.is_unconfirmed():
             return READ_SKIPPED
         # It may have been sent under a name before we could know that its Parse would be skipped.
         if execution.failed() and execution.lacked_name() or take_answer(self.session, read.request) == SEND_AGAIN:

@@ -169,6 +169,9 @@ cdef bint may_be_shared(Lender lender, Request request, BorrowSettings settings)
     """The request must have consulted the pool."""
     if request.lacks_targets() or lender.facts.cannot_share or not request.is_plain_read():
         return False
+    if request.profile.must_run_alone():
+        if request.laziness == LAZY_IN_TRANSACTION or lender.facts.knowledge.shares_names:  # tentative even if alone
+            return False
     if settings is None:
         return request.params.out.size <= MOST_SHARED_BYTES
     return settings.local_sql is not None and request.params.out.size + settings.params.out.size <= MOST_SHARED_BYTES
@@ -186,11 +189,11 @@ cdef bint may_be_read_lazily(Lender lender, Request request, BorrowSettings sett
     return request.profile.is_portable and not may_name_a_time(request.rows[0])
 
 
-cdef SharedRead new_read(Lender lender, Request request, BorrowSettings settings, loop):
+cdef SharedRead new_read(Lender lender, Request request, BorrowSettings settings, loop, bint is_alone=False):
     cdef SharedRead read = SharedRead.__new__(SharedRead)
     if lender.forks != io.forks:
         lender.start_afresh()
-    if lender.groups is None:  # nobody may share, but a lazy borrow's read still needs no lease
+    if lender.groups is None or is_alone:  # it may not share, but still needs no lease
         read.group = ReadGroup(loop)
     else:
         read.group = lender.groups.get(loop) or lender.groups.setdefault(loop, ReadGroup(loop))
@@ -263,7 +266,7 @@ async def call_shared(
     cdef int attempts = 0, stalls = 0
     cdef bint needs_own_sync = False, may_share = request.execution is None or renew(lender, request, settings, lazy)
     while may_share:
-        read = new_read(lender, request, settings, loop)
+        read = new_read(lender, request, settings, loop, request.profile.must_run_alone())
         read.has_own_sync, read.deadline = needs_own_sync, deadline
         try:
             slot = await attempt(lender, read, started, wait, duration, attempts > 0)

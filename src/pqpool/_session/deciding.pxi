@@ -9,8 +9,9 @@ cdef Decision decide(Session session, Request request, bint has_setup) except *:
     decision.effect = effect_of(session, request, decision, has_setup)
     decision.relies_on_profile = (
         decision.skips_reset or decision.naming != UNNAMED or request.is_typed_by_profile()
-        or is_worth_a_guard(session, request)
+        or request.is_pinned or is_worth_a_guard(session, request)
     )
+    decision.is_tentative = decision.skips_reset and is_tentative(session, request)
     if not decision.relies_on_profile:
         profile = None
     decision.check = check_for(session.cache, execution, profile, decision)
@@ -54,9 +55,30 @@ cdef bint can_skip_reset(Session session, Request request, bint has_setup) noexc
         return False
     if settings is not None and (settings.local_sql is None or not request.execution.is_whole_transaction()):
         return False
+    if request.last and would_leave_unchecked(session, request) and not is_tentative(session, request):
+        return False
     # The pool's `setup` may have drawn from a sequence too. Every borrower must see that currval, which only a reset
     # brings back.
     return request.is_plain_read() or (session.wipes() and not (profile.draws and session.plan.setup))
+
+
+cdef bint is_tentative(Session session, Request request) noexcept:
+    """Whether a plain request must not commit if it has turned out not to be plain, as a later reset would not do.
+
+    A twin would have met its forerunners' state. A read behind another may lose patience, and be sent elsewhere too. A
+    lazy transaction's read must write only within that transaction.
+    """
+    cdef Execution execution = request.execution
+    if not (execution.is_first_twin and execution.is_last_twin):
+        return True
+    if not execution.is_shared:
+        return False
+    return session.wire.calls > 0 or request.laziness == LAZY_IN_TRANSACTION or would_leave_unchecked(session, request)
+
+
+cdef bint would_leave_unchecked(Session session, Request request) noexcept:
+    """Whether a pooler could take the backend before a recheck had called for a reset, if the borrow ended here."""
+    return session.cache.shares_names and request.profile.has_bodies and request.execution.is_whole_transaction()
 
 
 cdef Effect effect_of(Session session, Request request, Decision decision, bint has_setup) noexcept:
@@ -128,7 +150,8 @@ cdef Situation situation_of(Session session, Request request) except *:
     at.gives_rows = not statement.is_rowless and (known is None or len(known.names) > 0)
     at.may_be_retyped, at.asks, at.is_fetch = request.can_be_retyped(), request.question is not None, request.batch > 0
     at.asks_planner, at.discards_plans = execution.plan_question is not None, execution.discards_plans
-    at.rechecks = execution.skips_reset and execution.is_last_twin and guards is not None and guards.recheck is not None
+    at.rechecks = execution.skips_reset and execution.rests_on_bodies() and not execution.is_tentative
+    at.guards_again = execution.is_guarded_behind() and execution.is_last_twin
     at.setting = (
         NO_SETTINGS if session.settings is None or session.settings is execution.inherited_settings else
         FOR_TRANSACTION if execution.skips_reset else

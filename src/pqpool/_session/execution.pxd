@@ -19,6 +19,7 @@ cdef struct Decision:  # how an execution treats its statement; see deciding.pxi
     Check check
     bint skips_reset  # it counts as plain, so it leaves the session clean
     bint relies_on_profile
+    bint is_tentative  # see `is_tentative`
     bint runs_unknown_code, discards_plans
     bint binary
 
@@ -52,7 +53,7 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef Naming naming
     cdef Effect effect  # `distrust` assumes the worst of it
     cdef Check check
-    cdef bint skips_reset, discards_plans
+    cdef bint skips_reset, discards_plans, is_tentative
     cdef Profile profile  # the one that it relies on, if any
     cdef Recipe recipe
     cdef BorrowSettings local_settings
@@ -70,6 +71,8 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef list stamps  # of its guard, if that is sent
     cdef bytes recheck_name
     cdef list parses  # an (entry, name, position) for each named Parse in it
+    # What has come of it: `note_spoilt`
+    cdef bint is_spoilt  # it has run behind another caller's read that may have changed the session
 
     cdef void use_entry(self, Entry entry, bytes types) noexcept
     cdef void carry(self, PlanQuestion question) noexcept
@@ -87,6 +90,12 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef void note_prefix(self, bytes prefix) noexcept
     cdef int note_parse(self, Entry entry) except -1
     cdef bint is_whole_transaction(self) noexcept
+    cdef bint rests_on_bodies(self) noexcept
+    cdef bint is_guarded_behind(self) noexcept
+    cdef void note_spoilt(self) noexcept
+    cdef bint may_have_left_state(self) noexcept
+    cdef bint may_have_written_unseen(self) noexcept
+    cdef bint was_refused_its_snapshot(self) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
     cdef bint was_refused_settings(self) noexcept

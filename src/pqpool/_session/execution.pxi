@@ -34,7 +34,7 @@ cdef class Execution(SessionExchange):
         cdef Planning planning
         self.naming, self.effect, self.check = decision.naming, decision.effect, decision.check
         self.skips_reset, self.discards_plans = decision.skips_reset, decision.discards_plans
-        self.binary = decision.binary
+        self.binary, self.is_tentative = decision.binary, decision.is_tentative
         self.profile = request.profile if decision.relies_on_profile else None
         self.local_settings = self.session.settings if decision.skips_reset else None
         self.name = b"" if self.naming == UNNAMED else self.entry.name
@@ -55,6 +55,14 @@ cdef class Execution(SessionExchange):
     cdef bint is_whole_transaction(self) noexcept:
         """Whether it runs in autocommit, with no more of its caller's pipeline behind it for a failure to skip."""
         return self.scope == AUTOCOMMIT and self.link in (LAST, TWINNED)
+
+    cdef bint rests_on_bodies(self) noexcept:
+        """Whether it is plain only while its functions stay as they are, which no lock ensures."""
+        return self.profile is not None and self.profile.is_plain and self.profile.has_bodies
+
+    cdef bint is_guarded_behind(self) noexcept:
+        """Whether its transaction ends with a second run of the guard, and so commits only if nothing has changed."""
+        return self.is_tentative and self.rests_on_bodies()
 
     # How far it has been queued
 
@@ -102,6 +110,26 @@ cdef class Execution(SessionExchange):
         # A BEGIN that was sent in front may never have run.
         if self.effect == MAY_WRITE and (self.scope != LATER or status == NO_TRANSACTION):
             self.effect = COMMITS
+
+    cdef void note_spoilt(self) noexcept:
+        self.is_spoilt = True
+
+    cdef bint may_have_left_state(self) noexcept:
+        """Whether it skipped the reset as plain, but it or a twin may have run a body that has changed meanwhile."""
+        if not self.skips_reset or not self.rests_on_bodies() or self.probe(STILL_PLAIN) == 1:
+            return False
+        if self.outcome == FAILED:  # a rollback does not undo all, such as an advisory lock
+            return self.failed_role >= MAIN or not self.is_first_twin
+        return self.outcome == SUCCEEDED and self.has_step(STEP_RECHECK)
+
+    cdef bint may_have_written_unseen(self) noexcept:
+        """Whether it counts as a read, but may have committed the work of a body that has changed meanwhile."""
+        if self.effect != NO_EFFECT or self.scope != AUTOCOMMIT or self.is_tentative or not self.rests_on_bodies():
+            return False
+        return (self.outcome == UNKNOWN or self.outcome == SUCCEEDED) and self.probe(STILL_PLAIN) != 1
+
+    cdef bint was_refused_its_snapshot(self) except -1:
+        return self.is_tentative and self.outcome == FAILED and OLD_SNAPSHOT in (self.error_message() or "")
 
     cdef bint is_stale(self) except -1:
         """Whether it failed before the statement began to run, only because a prepared statement or fact was stale."""

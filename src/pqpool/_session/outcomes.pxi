@@ -15,10 +15,7 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
                 session.cache.note_unparsed(entry, name)
         if session.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
             finished.disown()  # it came behind an earlier borrower's rollback, which has failed
-    if finished.has_step(STEP_RECHECK) and finished.probe(STILL_PLAIN) != 1 and finished.outcome != NOT_RUN:
-        if finished.outcome == SUCCEEDED or finished.failed_role >= MAIN:
-            session.residue.note_unknown_code()
-            session.move(SESSION_DIRTY)
+    note_late_changes(session, finished)
     if finished.probe(IS_READ_COMMITTED) == 0:
         session.facts.note_other_isolation()
     elif finished.probe(IS_READ_COMMITTED) == 1:
@@ -30,6 +27,21 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
     if not (finished.is_ours and finished.link == TWINNED):
         note_planning(session, finished)
     return 0 if finished.stamps is None else note_guard(session, finished)
+
+
+cdef int note_late_changes(Session session, Execution finished) except -1:
+    """Draws the consequences of a migration that may have come too late for a guard to see."""
+    if finished.is_shared and session.state == SESSION_DIRTY:
+        finished.note_spoilt()
+    if finished.may_have_left_state():
+        session.residue.note_unknown_code()
+        session.move(SESSION_DIRTY)
+    if finished.was_refused_its_snapshot():
+        finished.profile.guards.note_snapshot(True)
+        session.facts.note_other_isolation()
+    elif finished.has_step(STEP_RECHECK) and finished.scope == AUTOCOMMIT and finished.outcome == SUCCEEDED:
+        finished.profile.guards.note_snapshot(finished.probe(STILL_PLAIN) == PROVEN_IN_THE_PAST)
+    return 0
 
 
 cdef int note_planning(Session session, Execution finished) except -1:
@@ -51,7 +63,8 @@ cdef int note_guard(Session session, Execution finished) except -1:
     guards.is_calm = not stamp
     if stamp:
         session.facts.knowledge.earn(-PROOF_COST)
-    if stamp < 0 and finished.is_whole_transaction():
+    is_last_run = not finished.is_guarded_behind() or (finished.is_last_twin and finished.outcome == SUCCEEDED)
+    if stamp < 0 and is_last_run and finished.is_whole_transaction():
         stamp = -stamp
     if stamp > PROVEN_IN_THE_PAST:
         finished.note_proven(stamp, MOST_BACKENDS if session.cache.shares_names else 1)
@@ -108,6 +121,8 @@ cdef bint take_refusal(Session session, Request request) except -1:
     """For a request that has failed. True if it did not run, and can be sent again in another form."""
     cdef Execution execution = request.execution
     cdef bint undoable = execution.recipe.undo != CANNOT_UNDO
+    if execution.was_refused_its_snapshot():  # which says nothing against what the pool knows
+        return undoable
     if execution.recipe.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
         undoable = False  # the savepoint has been released
     if execution.lacked_name() and not session.cache.shares_names:
@@ -124,7 +139,7 @@ cdef bint take_refusal(Session session, Request request) except -1:
     if session.cache.shares_names or not execution.lacked_name():
         session.facts.knowledge.refute(request.usage, execution.profile)
     request.refuse()
-    return undoable
+    return undoable and not request.is_pinned
 
 
 cdef int undo(Session session, Execution execution) except -1:

@@ -72,6 +72,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(True, STEP_RUN)
         | steps_if(has_savepoint and is_described, STEP_RELEASE_LAST)
         | steps_if(at.rechecks, STEP_RECHECK)
+        | steps_if(at.guards_again, STEP_GUARD_AGAIN)
         | steps_if(has_block, STEP_COMMIT)
         | steps_if(at.is_fetch, STEP_ASK_IF_WRITTEN)
         | steps_if(at.may_have_floats and at.shape != STREAM, STEP_FLOATS_LAST)

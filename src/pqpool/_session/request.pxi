@@ -152,7 +152,11 @@ cdef class Request:
 
     cdef int start_again(self) except -1:
         """Readies a request that did not run to be sent again. It drops the profile, which may have been refused."""
-        self.execution = self.profile = None
+        self.is_pinned |= self.execution is not None and self.execution.may_have_written_unseen()
+        self.execution = None
+        if self.is_pinned:
+            return 0
+        self.profile = None
         if self.is_callers or self.statement.can_be_guarded:  # otherwise the question is all that it is sent for
             self.question = None
         if self.typing != BY_VALUES:
@@ -162,6 +166,7 @@ cdef class Request:
 
     cdef void note_lost(self) noexcept:
         self.losses += 1
+        self.is_pinned |= self.execution is not None and self.execution.may_have_written_unseen()
 
     cdef bint may_be_sent_after_loss(self) noexcept:
         """Only if it can have had no effect; and not too often, as it may itself be what ends the backends."""
@@ -241,6 +246,11 @@ cdef class Request:
     cdef object exception(self):
         if self.inherited_error is not None:
             return self.inherited_error
+        if self.is_pinned and self.failed() and self.execution.is_stale():
+            return CommitUnknown(
+                "its first run gave no usable answer, and a migration may have made its functions write, so it is not"
+                " sent again; the work may or may not have been committed"
+            )
         if self.failed():
             error = self.execution.exception(PARSE <= self.execution.failed_role <= MAIN)
             if self.params.misfit is not None and error.sqlstate in ("42883", "42804", "42846"):

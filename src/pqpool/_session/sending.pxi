@@ -132,7 +132,7 @@ cdef int queue_checking_step(Session session, Request request, Step step) except
     elif step == STEP_LOCK or step == STEP_LOCK_AFRESH:
         queue_locks(session, execution.profile.guards.locks, step == STEP_LOCK_AFRESH)
     elif step == STEP_GUARD:
-        cache.queue_guard(wire, execution)
+        cache.queue_guard(wire, execution, GUARD)
     elif step == STEP_ASK_PLANNER:
         execution.plan_question.queue(session)
     elif step == STEP_PARSE_RECHECK:
@@ -155,6 +155,8 @@ cdef int queue_closing_step(Session session, Request request, Step step, bint bu
         queue_command(session, b"commit" if step == STEP_COMMIT else RELEASE, TRAILING)
     elif step == STEP_RECHECK:
         wire.queue_own(execution.recheck_name, execution.profile.guards.recheck, TRAILING, STILL_PLAIN)
+    elif step == STEP_GUARD_AGAIN:
+        session.cache.queue_guard(wire, execution, TRAILING)
     elif step == STEP_ASK_IF_WRITTEN:
         wire.queue_sql(b"select pg_catalog.txid_current_if_assigned()", TRAILING, TRANSACTION_ID)
     elif step == STEP_FLOATS_LAST:

@@ -37,7 +37,7 @@ from pqpool._options import checked_settings
 from pqpool._catalog import facts as name_facts
 from pqpool._catalog import planner, survey
 from pqpool._catalog import verdict as verdicts
-from pqpool._catalog.guards import PROVEN_IN_THE_PAST
+from pqpool._catalog.guards import OLD_SNAPSHOT, PROVEN_IN_THE_PAST, STRICT
 from pqpool._catalog.planner import AFTER_PLANNER, ASK_PLANNER, BEFORE_PLANNER, PASS_ON, QUOTED
 from pqpool._catalog.question import ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, AFTER_QUESTION, BEFORE_QUESTION
 from pqpool._catalog.effects import Doubt, Harm

@@ -238,6 +238,15 @@ def test_a_standbys_default_isolation_does_not_matter(cluster, cleanup, level):
         until_moved(pool)
 
 
+def test_nor_does_the_primarys_keep_a_read_with_a_function_from_moving(cluster, cleanup):
+    sql = f"select same($1) where {COSTLY}"
+    run(cluster.primary, "create function same(int) returns int language plpgsql stable as 'begin return $1; end'")
+    cleanup.callback(run, cluster.primary, "drop function same")
+    settings = {"default_transaction_isolation": "repeatable read"}
+    with pqpool.Pool.create(cluster.primary, standbys=cluster.standbys, settings=settings) as pool:
+        until_moved(pool, lambda: pool.query(sql, [0]))
+
+
 def test_behind_poolers(routed, cluster, cleanup, caplog):
     primary, *standbys = (
         cleanup.enter_context(pgbouncer(it, "transaction")) for it in (cluster.primary, *cluster.standbys)

@@ -21,6 +21,9 @@ cdef class Guards:
     cdef bint can_be_hidden
     cdef bytes recheck
     cdef bint is_calm  # its latest run needed no proof
+    cdef double alone_until  # before that time, a run that is tentative would only be refused for its snapshot
+
+    cdef void note_snapshot(self, bint is_old) noexcept
 
 
 @cython.final
@@ -42,6 +45,8 @@ cdef class Profile:
     cdef unsigned long refusals  # the pool's count of refusals when this profile's facts were last looked up
     cdef double made_at, expires_at
     cdef int saving
+
+    cdef bint must_run_alone(self) noexcept
 
 
 @cython.final

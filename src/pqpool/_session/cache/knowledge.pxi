@@ -24,6 +24,7 @@ cdef enum:
     MOST_INFLATION = 6  # if its runs take longer than so many times the best, some of its values are really slow
 
 cdef double LEAST_COST = 0.000005
+cdef double TIME_TO_ANALYSE = 1.0  # seconds
 cdef double SETTLED = 30.0  # if a profile is refused after this many seconds, we blame a migration and not a borrower
 
 
@@ -36,10 +37,20 @@ cdef class Guards:
         self.sql, self.stamps = (made.tables + salt, made.everything + salt), ([b""], [b""])
         self.recheck = made.recheck and made.recheck + salt
 
+    cdef void note_snapshot(self, bint is_old) noexcept:
+        """Notes whether a run in autocommit had a snapshot that could hide a change.
+
+        That always matters to functions' bodies. Otherwise it does only until each backend has analysed the guard.
+        """
+        self.alone_until = 0 if not is_old else now() + TIME_TO_ANALYSE if self.recheck is None else INFINITY
+
 
 @cython.final
 cdef class Profile:
     """A statement's verdict, with the facts that it rests on, its types, and the targets of its parameters."""
+
+    cdef bint must_run_alone(self) noexcept:
+        return self.guards is not None and self.guards.alone_until != 0 and now() < self.guards.alone_until
 
 
 @cython.final

@@ -1,0 +1,272 @@
+"""A migration that commits between a plain statement's guard and its end leaks nothing, and doubles no write."""
+
+import asyncio
+import contextlib
+
+import psycopg
+import pytest
+
+import pqpool
+from pqpool import errors
+from tests.support.helpers import backends, eventually, in_background, warm
+from tests.support.servers import keeps_names, pgbouncer
+
+SCHEMA = """create table gate (); create table log (who text); create sequence runs;
+    create function pass() returns bool language plpgsql as 'begin return not exists(table gate); end';
+    create function who(text) returns text language plpgsql as 'begin return $1; end'"""
+# A group waits for no lock, so this trigger spins until a row says that it may go on.
+SPINS = """create table t (who text); create table go (); insert into go default values;
+    create function stamp() returns trigger language plpgsql as $$ begin
+        if new.who = 'first' then return new; end if;
+        while not exists(table go) loop end loop;
+        perform pass(); new.who = who(new.who); return new; end $$;
+    create trigger stamp before insert on t for each row execute function stamp()"""
+# In a clean session it answers as the old body does. In any other it answers for an earlier caller.
+REMEMBERS = """create or replace function {}(text) returns text language plpgsql as $$ begin
+    insert into log values ($1); perform nextval('runs'), pg_advisory_lock_shared(1);
+    return set_config('app.who', coalesce(nullif(current_setting('app.who', true), ''), $1), false); end $$"""
+REPLACE = "lock table gate; " + REMEMBERS.format("who")
+WHO = "select who($1) where pass()"
+WHO_IS_LEFT = "select coalesce(current_setting('app.who', true), '')"
+CALLERS = list("abcd")
+OLD_SNAPSHOTS = {"default_transaction_isolation": "repeatable read"}
+
+
+@pytest.fixture(autouse=True)
+def schema(admin):
+    admin.execute(SCHEMA)
+
+
+def behind_a_pooler(server):
+    if not keeps_names("transaction"):
+        pytest.skip("nothing is plain behind this PgBouncer")
+    return pgbouncer(server, "transaction", 1)
+
+
+@pytest.fixture(params=["direct", "pooled"])
+def conninfo(request, server, cleanup):
+    return server if request.param == "direct" else cleanup.enter_context(behind_a_pooler(server))
+
+
+@pytest.fixture
+def warm_pool(admin, cleanup):
+    def make(conninfo, **options):
+        pool = cleanup.enter_context(pqpool.Pool.create(conninfo, size=1, wait=30, **options))
+        for _ in range(4):  # until the reads are known to be quick
+            warm(pool, WHO, ["warm"]), warm(pool, WHO_IS_LEFT)
+        assert pool.diagnose(WHO).is_plain
+        return pool
+
+    return make
+
+
+@pytest.fixture
+def migration(admin, server):
+    """Runs SQL that takes a lock, and commits it at the block's end, once a statement waits for that."""
+
+    @contextlib.contextmanager
+    def migrating(sql=REPLACE):
+        with pqpool.connect(server) as conn, conn.transaction():
+            conn.execute(sql)
+            yield
+            eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+        eventually(lambda: not backends(admin, "state = 'active'"))
+
+    return migrating
+
+
+async def turns():
+    for _ in range(8):
+        await asyncio.sleep(0)
+
+
+def in_one_write(pool, migrating, calls):
+    """The loop stands still while the migration ends, so that no call loses patience."""
+
+    async def run():
+        with migrating:
+            with pool.connection():
+                tasks = list(map(asyncio.ensure_future, calls))
+                await turns()
+            await turns()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    return asyncio.run(run())
+
+
+def logged(admin):
+    return sorted(row[0] for row in admin.query("table log"))
+
+
+def has_locks(admin):
+    return admin.query("select from pg_locks where locktype = 'advisory'")
+
+
+def test_the_reads_behind_it_meet_nothing_and_it_runs_once(admin, server, warm_pool, migration):
+    pool = warm_pool(server)
+    calls = [pool.aio.query_value(WHO, ["a"]), *[pool.aio.query_value(WHO_IS_LEFT) for _ in range(3)]]
+    assert in_one_write(pool, migration(), calls) == ["a", "", "", ""]
+    assert (logged(admin), admin.query_value("select last_value from runs")) == (["a"], 1)
+
+
+def test_nor_do_they_if_it_is_itself_behind_another(admin, conninfo, warm_pool, migration):
+    pool = warm_pool(conninfo)
+    calls = [pool.aio.query_value("select 1"), pool.aio.query_value(WHO, ["a"]), pool.aio.query_value(WHO_IS_LEFT)]
+    warm(pool, "select 1")
+    assert in_one_write(pool, migration(), calls) == [1, "a", ""]
+    assert logged(admin) == ["a"]
+
+
+def test_twins_get_their_own_answers_and_write_once(admin, conninfo, warm_pool, migration):
+    pool = warm_pool(conninfo)
+    assert in_one_write(pool, migration(), [pool.aio.query_value(WHO, [who]) for who in CALLERS]) == CALLERS
+    assert logged(admin) == CALLERS
+
+
+@pytest.mark.parametrize("place", [0, 2, 3])
+def test_so_they_do_if_one_of_them_fails(admin, server, warm_pool, migration, place):
+    sql, pool = "select who($1)::int where pass()", warm_pool(server)
+    for _ in range(4):
+        warm(pool, sql, ["0"])
+    values = ["x" if at == place else str(at) for at in range(4)]
+    fails = REPLACE.replace("    return", "    perform $1::int; return")
+    answers = in_one_write(pool, migration(fails), [pool.aio.query_value(sql, [value]) for value in values])
+    assert isinstance(answers.pop(place), errors.InvalidTextRepresentation)
+    values.remove("x")
+    assert (list(map(str, answers)), logged(admin)) == (values, values)
+    eventually(lambda: not has_locks(admin))
+
+
+def test_a_twin_that_fails_at_once_leaves_no_lock(admin, server, warm_pool, migration):
+    pool = warm_pool(server)
+    fails = REPLACE.replace("    return", "    perform 1 / (length($1) - 1); return")
+    calls = [pool.aio.query_value(WHO, ["a"]), pool.aio.query_value(WHO, ["b"], wait=30)]
+    assert list(map(type, in_one_write(pool, migration(fails), calls))) == [errors.DivisionByZero] * 2
+    eventually(lambda: not has_locks(admin))
+
+
+def test_twins_that_try_elsewhere_write_once(admin, proxy, warm_pool, migration):
+    async def run():
+        with migration():
+            with pool.connection():
+                tasks = [asyncio.ensure_future(pool.aio.query_value(WHO, [who])) for who in CALLERS]
+                await turns()
+            await turns()
+            while pool.stats().waiting < len(CALLERS) - 1:
+                await asyncio.sleep(0.005)
+        return await asyncio.gather(*tasks)
+
+    pool = warm_pool(proxy.conninfo)
+    proxy.cancel_fate = lambda: "lost"  # so that what they have left runs to its end
+    assert asyncio.run(run()) == CALLERS
+    assert logged(admin) == CALLERS
+
+
+def test_grouped_inserts_store_their_own_values(admin, conninfo, warm_pool):
+    async def run():
+        inserts = asyncio.gather(*[pool.aio.execute(insert, [who], group=True) for who in ["first", *CALLERS]])
+        while not admin.query("select from pg_locks where relation = 'go'::regclass"):
+            await asyncio.sleep(0.005)
+        admin.execute(f"{REMEMBERS.format('who')}; insert into go default values")
+        await inserts
+
+    admin.execute(SPINS)
+    insert, pool = "insert into t values ($1)", warm_pool(conninfo)
+    for _ in range(8):
+        pool.execute(insert, ["warm"], group=True)
+    admin.execute("delete from t; delete from go")
+    asyncio.run(run())
+    assert sorted(row[0] for row in admin.query("table t")) == [*CALLERS, "first"]
+    assert logged(admin) == CALLERS
+
+
+@pytest.mark.parametrize("sql", [WHO, f"insert into t {WHO} returning who"])
+@pytest.mark.parametrize("share", [True, False])
+def test_a_poolers_other_clients_meet_nothing(admin, server, cleanup, warm_pool, migration, sql, share):
+    async def run():
+        with migration():
+            call = asyncio.ensure_future(pool.aio.query_value(sql, ["a"]))
+            await turns()
+            theirs = in_background(other.execute, WHO_IS_LEFT)  # which is next in line for the only backend
+        return theirs.result().fetchone()[0], await call
+
+    admin.execute("create table t (who text)")
+    conninfo = cleanup.enter_context(behind_a_pooler(server))
+    pool, other = warm_pool(conninfo, share=share), cleanup.enter_context(psycopg.connect(conninfo, autocommit=True))
+    warm(pool, sql, ["warm"]), warm(pool, sql, ["warm"])
+    assert (asyncio.run(run()), logged(admin)) == (("", "a"), ["a"])
+
+
+def test_a_lazy_transactions_read_writes_within_it(admin, server, warm_pool, migration):
+    def read_and_roll_back():
+        with contextlib.suppress(KeyError), pool.transaction(lazy=True) as conn:
+            found.extend([conn.query_value(WHO, ["a"]), conn.query_value("table log")])
+            raise KeyError
+
+    pool, found = warm_pool(server), []
+    with migration():
+        reading = in_background(read_and_roll_back)
+    reading.result()
+    assert (found, logged(admin)) == (["a", "a"], [])
+
+
+@pytest.mark.parametrize("options", [{}, {"share": False}])
+@pytest.mark.parametrize("settings", [None, {"enable_seqscan": "on"}, {"lc_messages": "C"}])
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_a_lost_read_is_sent_again_only_if_its_functions_are_the_same(
+    admin, proxy, warm_pool, migration, options, settings, is_replaced
+):
+    pool = warm_pool(proxy.conninfo, **options)
+    with migration(REPLACE if is_replaced else "lock table gate"):
+        reading = in_background(pool.query_value, WHO, ["a"], settings=settings)
+        eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+        proxy.swallow()
+    proxy.cut()
+    if is_replaced or "enable_seqscan" in (settings or ()):
+        with pytest.raises(pqpool.CommitUnknown):
+            reading.result()
+    else:
+        assert reading.result() == "a"
+    assert logged(admin) == ["a"] * is_replaced
+
+
+def test_a_view_that_changes_behind_an_old_snapshot_mixes_up_no_twins(admin, server, warm_pool, migration):
+    sql = "select who from v where $1::int >= 0"
+    admin.execute(f"{REMEMBERS.format('remembers')}; create view v as select current_setting('app.caller') as who")
+    pool = warm_pool(server, settings=OLD_SNAPSHOTS)
+    for _ in range(20):
+        pool.query(sql, [0], settings={"app.caller": "warm"})
+    calls = [pool.aio.query_value(sql, [0], settings={"app.caller": who}) for who in CALLERS]
+    change = "create or replace view v as select remembers(current_setting('app.caller')) as who"
+    assert in_one_write(pool, migration(change), [*calls, pool.aio.query_value(WHO_IS_LEFT)]) == [*CALLERS, ""]
+    assert logged(admin) == CALLERS
+
+
+def test_twins_see_a_view_change_under_their_function(admin, server, warm_pool, migration):
+    sql = "select by_a_view($1) where pass()"
+    admin.execute(f"""{REMEMBERS.format("remembers")}; create view v as select current_setting('app.caller') as who;
+        create function by_a_view(int) returns text language plpgsql as 'begin return (table v); end'""")
+    pool = warm_pool(server)
+    for _ in range(20):
+        pool.query(sql, [0], settings={"app.caller": "warm"})
+    admin.execute("analyze gate")  # so that both runs of the guard come from analyses with one stamp
+    calls = [pool.aio.query_value(sql, [0], settings={"app.caller": who}) for who in CALLERS]
+    change = "lock table gate; create or replace view v as select remembers(current_setting('app.caller')) as who"
+    assert (in_one_write(pool, migration(change), calls), logged(admin)) == (CALLERS, CALLERS)
+
+
+def test_a_harmless_change_has_no_twin_run_again(admin, proxy, warm_pool, migration):
+    pool = warm_pool(proxy.conninfo)
+    before, resets = len(proxy.sent), pool.stats().resets
+    calls = [pool.aio.query_value(WHO, [f"caller {who}"]) for who in CALLERS]
+    answers = in_one_write(pool, migration("alter table gate add column more int"), calls)
+    assert [proxy.sent[before:].count(answer.encode()) for answer in answers] == [1] * len(CALLERS)
+    assert pool.stats().resets == resets
+
+
+def test_under_old_snapshots_reads_of_bodies_run_alone_and_once(proxy, warm_pool):
+    pool = warm_pool(proxy.conninfo, settings=OLD_SNAPSHOTS)
+    before = len(proxy.sent)
+    calls = [pool.aio.query_value(WHO, [f"caller {who}"]) for who in CALLERS]
+    answers = in_one_write(pool, contextlib.nullcontext(), calls)
+    assert [proxy.sent[before:].count(answer.encode()) for answer in answers] == [1] * len(CALLERS)
