@@ -163,14 +163,6 @@ def replace_settings(Lease conn, settings):
     return True
 
 
-def keep_session(Lease conn):
-    """Has a lazy borrow keep its connection, and returns an object that identifies that across borrows.
-
-    The object's `closed` says when the connection has ended.
-    """
-    return hold_session(conn)
-
-
 def is_draining(Lease conn):
     """Whether the last call was given up, and its statement is being stopped. If so, `let_go` is enough to clean up."""
     cdef Session session = conn.actual().session

@@ -124,8 +124,11 @@ async def hold(Lease conn, bint may_await=True):
         lease.leave()
 
 
-cdef Session hold_session(Lease face):
-    """The session, for callers that cannot await. If a lazy lease has to take one, this blocks even under asyncio."""
-    if face.actual().is_lazy or face.actual().is_passing:
-        run_to_end(hold(face, False))
-    return face.actual().live_session()
+cpdef Session hold_session(Lease conn):
+    """As `hold`, for callers that cannot await: it blocks even under asyncio.
+
+    The session that it returns identifies the connection across borrows, and its `closed` says when that has ended.
+    """
+    if conn.actual().is_lazy or conn.actual().is_passing:
+        run_to_end(hold(conn, False))
+    return conn.actual().live_session()

@@ -124,7 +124,7 @@ class Subscription:
         def execute(sql: str) -> None:
             run(client.query(conn, sql, (), self._patience, False, Want.ALL_ROWS, None, True))
 
-        if isinstance(client.keep_session(conn), UnheldSession):
+        if isinstance(client.hold_session(conn), UnheldSession):
             self._check_delivery(conn, execute)
         listening: frozenset[str] = frozenset()
         heard_at = clock()

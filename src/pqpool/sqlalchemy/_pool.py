@@ -111,7 +111,7 @@ class EnginePool(SQLAlchemyPool):
         if record.borrowed is None or record.borrowed.closed:  # a `checkout` handler has refused the first
             record.borrowed = self._source.borrow(driver.acquire)
         connection = (AsyncEngineConnection if self._dialect.is_async else EngineConnection)(record.borrowed)
-        record.session, record.is_copy = _adapting.keep_session(connection.driver_connection), False
+        record.session, record.is_copy = _adapting.hold_session(connection.driver_connection), False
         connection.is_reset = True
         connection.start_recording(self.pqpool)
         return connection
@@ -152,7 +152,7 @@ class EnginePool(SQLAlchemyPool):
         return self._record_of(borrowed)
 
     def _record_of(self, borrowed: driver.AnyConnection) -> _Record:
-        record = self._known_record(_adapting.keep_session(borrowed))
+        record = self._known_record(_adapting.hold_session(borrowed))
         if record is None:
             try:
                 self._sweep()
@@ -201,7 +201,7 @@ class EnginePool(SQLAlchemyPool):
         if record.is_lazy:
             is_kept = not (is_spent or record.session.closed)
         else:  # until its first statement has run, a borrow may move to another connection
-            is_kept = not borrowed.closed and _adapting.keep_session(borrowed) is record.session
+            is_kept = not borrowed.closed and _adapting.hold_session(borrowed) is record.session
         is_kept &= not self._is_disposed and self._is_original(record)
         if is_kept:
             self._idle[record.session] = record
