@@ -31,8 +31,10 @@ ONLY_IN = {
     "_wire": (r"\blibpq\.h|libpq-fe|import libpq\b|\.libpq\b|\bPQ[a-z]\w+\(", "calls libpq"),
     "_io": (r"^\s*(import|from) (asyncio|select|selectors|gevent|posix\.\w+)\b|<poll\.h>|register_at_fork", "waits"),
 }
-# By the name that a variable of its class has, the one file that may write an object's fields.
-OWNERS = {"request": "request.pxi", "execution": "execution.pxi", "facts": "pool_facts.pxi"}
+# The one file that may write an object's fields, and the name that the object usually has.
+OWNERS = {"Request": "request.pxi", "Execution": "execution.pxi", "PoolFacts": "pool_facts.pxi"}
+USUAL_NAMES = {"request": "Request", "execution": "Execution", "facts": "PoolFacts"}
+DECLARED = re.compile(rf"\b({'|'.join(OWNERS)}) (\w+(?: = [^,\n]*)?(?:, [a-z_]+(?: = [^,\n]*)?(?=,|$))*)", re.M)
 IMPORT = re.compile(r"^\s*(?:from pqpool\.(\w+)|from pqpool c?import (\([^)]*\)|.*)|import pqpool\.(\w+))", re.M)
 
 
@@ -65,9 +67,11 @@ def faults_of(package: Path) -> list[str]:
         for owner, (pattern, deed) in ONLY_IN.items():
             if layer != owner and re.search(pattern, text, re.M):
                 faults.append(f"{path}: {deed} by itself, which is for {owner}")
-        for name, field in re.findall(rf"\b({'|'.join(OWNERS)})\.(\w+)(?:, [\w.]+)* [-+|&^*]?= ", text):
-            if path.name != OWNERS[name]:
-                faults.append(f"{path}: writes {name}.{field}, which is for {OWNERS[name]}")
+        declared = {it.split()[0]: kind for kind, names in DECLARED.findall(text) for it in names.split(", ")}
+        kinds = declared | USUAL_NAMES
+        for name, field in re.findall(rf"\b({'|'.join(kinds)})\.(\w+)(?:, [\w.]+)* [-+|&^*]?= ", text):
+            if path.name != (owner := OWNERS[kinds[name]]):
+                faults.append(f"{path}: writes {name}.{field}, which is for {owner}")
         for included in re.findall(r'^include "(.*)/', text, re.M):
             if HEIGHT.get(included, HEIGHT[layer]) != HEIGHT[layer]:
                 faults.append(f"{path}: includes a file of another layer")

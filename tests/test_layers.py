@@ -19,6 +19,7 @@ faults_of = runpy.run_path(ROOT / "scripts/check_layers.py")["faults_of"]
         ("_client/client.pyx", 'include "_wire/rows.pxi"', "another layer"),
         ("dbapi.py", "from pqpool._sql.sql import statement_for", "imports the private"),
         ("sqlalchemy/_pool.py", "pool._lender.close()", "uses the private _lender"),
+        ("_client/call.pxi", "cdef Execution one = None, other\nother.name = None", "writes other.name"),
         ("_extra.py", "", "no layer"),
     ],
 )

@@ -18,7 +18,7 @@ from pqpool._quoting import qualified, quote_literal
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
 OLD_SNAPSHOT = "pqpool: a snapshot of this isolation level could hide a migration, so the statement runs on its own"
 PROVEN_IN_THE_PAST = 2  # see `guard`
-STRICT = "!"  # in front of a guard's parameter, it has the guard fail where an old snapshot could hide a change
+STRICT = "!"  # a prefix for a guard's parameter. With it, the guard fails if an old snapshot could hide a change
 _IS_READ_COMMITTED = qualified("@starts_with(@current_setting('transaction_isolation'), 'read')")
 _IN_THE_PAST = qualified(f"""case when @starts_with($1::@text, '{STRICT}') then '{OLD_SNAPSHOT}'
     else '{PROVEN_IN_THE_PAST}' end""")

@@ -48,12 +48,12 @@ cdef class Lease:
 
     @property
     def backend_pid(self):
-        """The process id that the server gave when we connected. A lazy borrow then keeps its connection."""
+        """The process id that the server gave when we connected. A lazy borrow blocks for a connection, to keep."""
         return hold_session(self).wire.backend_pid()
 
     @property
     def server_version(self):
-        """The server's version, as it numbers it: 150008 is 15.8. A lazy borrow then keeps its connection."""
+        """The server's version, as a number: 150008 is 15.8. A lazy borrow blocks for a connection, to keep."""
         return hold_session(self).wire.server_version()
 
     @property

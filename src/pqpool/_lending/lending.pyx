@@ -15,13 +15,14 @@ from pqpool._policy cimport Attempt, Policy, Slot, Waiter
 from pqpool._python cimport Guard, guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
     FALLBACKS, GROUPED, LAST, LAZY, LAZY_IN_TRANSACTION, MANY, MOVED, ON_A_STANDBY, SEND_AGAIN, SIMPLE, TWINNED,
-    WITNESSED, BorrowSettings, Execution, Laziness, Link, PoolFacts, Request, Session, Tally, Usage, hold_back_rollback,
-    lacks_types, new_request, own_read, queue_shared, request_for, serves_lazily, take_answer, tend, want_types,
+    UNANSWERED, WITNESSED, BorrowSettings, Execution, Fate, Laziness, Link, PoolFacts, Request, Session, Tally, Usage,
+    hold_back_rollback, lacks_types, new_request, own_read, queue_shared, request_for, serves_lazily, take_answer, tend,
+    want_types,
 )
 from pqpool._sql.sql cimport INSERT_VERB, Statement, may_name_a_time
 from pqpool._states cimport check_move, moves_of
 from pqpool._wire.wire cimport (
-    ALL_ROWS, FIRST_ROW, FIRST_VALUE, MAIN, NOT_RUN, SUCCEEDED, Want, Wire, log_notices, no_rows,
+    ALL_ROWS, FIRST_ROW, FIRST_VALUE, MAIN, NOT_RUN, SUCCEEDED, Exchange, Want, Wire, log_notices, no_rows,
 )
 
 import bisect

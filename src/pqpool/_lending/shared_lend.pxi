@@ -43,6 +43,8 @@ cdef class SharedRead:
     cdef BorrowSettings settings
     cdef SharedLend lend  # once it is a member
     cdef Execution execution, last_twin
+    # The last exchange that was queued for it. Were a reset left unanswered, a pooler might never get its backend back.
+    cdef Exchange awaited
     cdef Signal signal  # the one that its caller last waited on
     cdef double cost, own_cost, seated_at, sent_at
     cdef double deadline
@@ -178,11 +180,11 @@ cdef class SharedLend(Attendant):
         self.unsent = []
         for i in range(len(reads)):
             if i + 1 == len(reads) or kin_of(reads[i]) != kin_of(reads[i + 1]):
-                self.queue_twins(reads[first:i + 1], moment)
+                self.queue_twins(reads[first:i + 1], moment, i + 1 == len(reads))
                 first = i + 1
         return 0
 
-    cdef int queue_twins(self, list twins, double moment) except -1:
+    cdef int queue_twins(self, list twins, double moment, bint ends_write) except -1:
         cdef SharedRead read, first = twins[0], last = twins[-1]
         cdef Link link
         if first.proof is not None:
@@ -192,9 +194,13 @@ cdef class SharedLend(Attendant):
             queue_shared(self.session, read.request, read.settings, link)
             read.execution, read.sent_at, read.has_twins = read.request.execution, moment, first is not last
             read.proof, read.witness = first.proof, first.witness
+        if first.witness is not None:
+            queue_shared(self.session, first.witness, None, LAST)
+        if ends_write:
+            self.session.end_shared_write()
         for read in twins:
-            read.last_twin = last.execution
-        return 0 if first.witness is None else queue_shared(self.session, first.witness, None, LAST)
+            read.last_twin, read.awaited = last.execution, self.wire.tail
+        return 0
 
     # Answers
 
@@ -225,7 +231,7 @@ cdef class SharedLend(Attendant):
             self.sent += self.unsent
             self.unsent = []
             count = len(self.sent)
-        while count < len(self.sent) and (<SharedRead>self.sent[count]).execution.is_done():
+        while count < len(self.sent) and (<SharedRead>self.sent[count]).awaited.is_done():
             count += 1
         if not count:
             return None
@@ -251,16 +257,15 @@ cdef class SharedLend(Attendant):
         if execution is None or not execution.is_done():
             return READ_LOST
         if read.proof is not None:
-            take_answer(self.session, read.proof)
+            take_shared_answer(self.session, read.proof)
         if read.witness is not None:
-            take_answer(self.session, read.witness)
+            take_shared_answer(self.session, read.witness)
         # A twin makes its settings under the role of the one before, which may lack the right.
         if execution.outcome == NOT_RUN or (execution.follows == TWINNED and execution.was_refused_settings()):
             return READ_SKIPPED
         if execution.is_spoilt or read.is_unconfirmed():
             return READ_SKIPPED
-        # It may have been sent under a name before we could know that its Parse would be skipped.
-        if execution.failed() and execution.lacked_name() or take_answer(self.session, read.request) == SEND_AGAIN:
+        if take_shared_answer(self.session, read.request) == SEND_AGAIN:
             return READ_REFUSED
         if execution.failed():
             return READ_ANSWERED
@@ -412,6 +417,11 @@ cdef class SharedLend(Attendant):
             if read.signal is not None:
                 read.signal.forsake()
         return 0
+
+
+cdef Fate take_shared_answer(Session session, Request request) except? UNANSWERED:
+    """A missing name is no sign that the server has dropped our statements: an earlier Parse may have been skipped."""
+    return SEND_AGAIN if request.failed() and request.execution.lacked_name() else take_answer(session, request)
 
 
 cdef inline object kin_of(SharedRead read):

@@ -169,9 +169,8 @@ cdef bint may_be_shared(Lender lender, Request request, BorrowSettings settings)
     """The request must have consulted the pool."""
     if request.lacks_targets() or lender.facts.cannot_share or not request.is_plain_read():
         return False
-    if request.profile.must_run_alone():
-        if request.laziness == LAZY_IN_TRANSACTION or lender.facts.knowledge.shares_names:  # tentative even if alone
-            return False
+    if request.laziness == LAZY_IN_TRANSACTION and request.profile.must_run_alone():  # it is tentative even if alone
+        return False
     if settings is None:
         return request.params.out.size <= MOST_SHARED_BYTES
     return settings.local_sql is not None and request.params.out.size + settings.params.out.size <= MOST_SHARED_BYTES

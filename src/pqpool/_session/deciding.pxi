@@ -55,30 +55,22 @@ cdef bint can_skip_reset(Session session, Request request, bint has_setup) noexc
         return False
     if settings is not None and (settings.local_sql is None or not request.execution.is_whole_transaction()):
         return False
-    if request.last and would_leave_unchecked(session, request) and not is_tentative(session, request):
-        return False
     # The pool's `setup` may have drawn from a sequence too. Every borrower must see that currval, which only a reset
     # brings back.
     return request.is_plain_read() or (session.wipes() and not (profile.draws and session.plan.setup))
 
 
 cdef bint is_tentative(Session session, Request request) noexcept:
-    """Whether a plain request must not commit if it has turned out not to be plain, as a later reset would not do.
+    """Whether the run must be rolled back if a migration has made it not plain, as a reset would come too late.
 
-    A twin would have met its forerunners' state. A read behind another may lose patience, and be sent elsewhere too. A
-    lazy transaction's read must write only within that transaction.
+    A twin would have seen the state of those before it. A read that waits too long behind another is sent elsewhere
+    too. A lazy transaction's read would write outside that transaction.
     """
     cdef Execution execution = request.execution
     if not (execution.is_first_twin and execution.is_last_twin):
         return True
-    if not execution.is_shared:
-        return False
-    return session.wire.calls > 0 or request.laziness == LAZY_IN_TRANSACTION or would_leave_unchecked(session, request)
-
-
-cdef bint would_leave_unchecked(Session session, Request request) noexcept:
-    """Whether a pooler could take the backend before a recheck had called for a reset, if the borrow ended here."""
-    return session.cache.shares_names and request.profile.has_bodies and request.execution.is_whole_transaction()
+    cdef bint is_behind_another = session.wire.calls > 0 or session.state == SESSION_DIRTY
+    return execution.is_shared and (is_behind_another or request.laziness == LAZY_IN_TRANSACTION)
 
 
 cdef Effect effect_of(Session session, Request request, Decision decision, bint has_setup) noexcept:

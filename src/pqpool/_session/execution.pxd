@@ -35,7 +35,8 @@ cdef class SessionExchange(Exchange):  # only execution.pxi writes these fields
 
 
 @cython.final
-cdef class Execution(SessionExchange):  # only execution.pxi writes these fields; _wire/ owns those of Exchange
+cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
+    # It also sets up Exchange's `mode`, `is_call`, `keeps_each`, `columns`, `promised` and `own_text` for _wire/.
     # Where it stands, which is fixed when it is made
     cdef Statement statement
     cdef Standing standing
@@ -63,7 +64,7 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef double sent_at
     cdef Params params
     cdef BorrowSettings settings
-    # How far it has been queued. The decision starts these; `take_step`, `take_row`, `bind_as` and `note_*` go on
+    # How far it has been queued. `new_execution`, `adopt`, `follow`, `take_step`, `take_row`, `bind_as` and `note_*`
     cdef unsigned int steps_due
     cdef Py_ssize_t next_row
     cdef bytes name  # the prepared name to bind

@@ -129,7 +129,9 @@ cdef class Execution(SessionExchange):
         return (self.outcome == UNKNOWN or self.outcome == SUCCEEDED) and self.probe(STILL_PLAIN) != 1
 
     cdef bint was_refused_its_snapshot(self) except -1:
-        return self.is_tentative and self.outcome == FAILED and OLD_SNAPSHOT in (self.error_message() or "")
+        """Whether its guard failed only because an old snapshot could have hidden a change."""
+        has_failed_its_guard = self.stamps is not None and self.outcome == FAILED and self.failed_role == GUARD
+        return self.is_tentative and has_failed_its_guard and OLD_SNAPSHOT in self.error_message()
 
     cdef bint is_stale(self) except -1:
         """Whether it failed before the statement began to run, only because a prepared statement or fact was stale."""

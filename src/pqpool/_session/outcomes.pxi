@@ -135,7 +135,8 @@ cdef bint take_refusal(Session session, Request request) except -1:
     if execution.profile is not None and execution.profile.has_bodies:
         session.residue.note_refused_bodies()
     # Unless it was our own guard that refused, a pooler may hold a stale statement under this text.
-    request.usage.spoilt += session.cache.shares_names and execution.sqlstate() != "22P02"
+    if session.cache.shares_names and execution.sqlstate() != "22P02":
+        request.usage.note_spoilt()
     if session.cache.shares_names or not execution.lacked_name():
         session.facts.knowledge.refute(request.usage, execution.profile)
     request.refuse()

@@ -53,7 +53,7 @@ cdef class Request:  # only request.pxi writes these fields
     # What has come of it
     cdef Execution execution  # the latest
     cdef int losses
-    cdef bint is_pinned  # to its profile: it may run again only if the same guard shows that its first run only read
+    cdef bint is_pinned  # an earlier run may have written, so it keeps its profile; a refusal raises CommitUnknown
     cdef list pieces  # the requests that a script was split into, if it was
     cdef Columns columns  # of a stream, which must be known beforehand
     cdef str problem  # why its rows cannot be read

@@ -151,7 +151,7 @@ cdef class Request:
         self.retyping = WANTS_RETYPING
 
     cdef int start_again(self) except -1:
-        """Readies a request that did not run to be sent again. It drops the profile, which may have been refused."""
+        """Readies it to be sent again. It drops the profile, which may have been refused, unless it is pinned."""
         self.is_pinned |= self.execution is not None and self.execution.may_have_written_unseen()
         self.execution = None
         if self.is_pinned:
@@ -169,7 +169,7 @@ cdef class Request:
         self.is_pinned |= self.execution is not None and self.execution.may_have_written_unseen()
 
     cdef bint may_be_sent_after_loss(self) noexcept:
-        """Only if it can have had no effect; and not too often, as it may itself be what ends the backends."""
+        """Only if it counts as a read (see `is_pinned`); and not too often, as it may itself end the backends."""
         return (self.execution is None or self.execution.effect == NO_EFFECT) and self.losses <= MOST_LOSSES
 
     cdef bint can_be_retyped(self) noexcept:

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import time
 
 import psycopg
 import pytest
 
 import pqpool
 from pqpool import errors
+from pqpool._catalog import guards
 from tests.support.helpers import backends, eventually, in_background, warm
 from tests.support.servers import keeps_names, pgbouncer
 
@@ -28,6 +30,7 @@ REMEMBERS = """create or replace function {}(text) returns text language plpgsql
 REPLACE = "lock table gate; " + REMEMBERS.format("who")
 WHO = "select who($1) where pass()"
 WHO_IS_LEFT = "select coalesce(current_setting('app.who', true), '')"
+LOCKS = "select from pg_locks where locktype = 'advisory'"
 CALLERS = list("abcd")
 OLD_SNAPSHOTS = {"default_transaction_isolation": "repeatable read"}
 
@@ -99,7 +102,7 @@ def logged(admin):
 
 
 def has_locks(admin):
-    return admin.query("select from pg_locks where locktype = 'advisory'")
+    return admin.query(LOCKS)
 
 
 def test_the_reads_behind_it_meet_nothing_and_it_runs_once(admin, server, warm_pool, migration):
@@ -181,20 +184,22 @@ def test_grouped_inserts_store_their_own_values(admin, conninfo, warm_pool):
 
 
 @pytest.mark.parametrize("sql", [WHO, f"insert into t {WHO} returning who"])
-@pytest.mark.parametrize("share", [True, False])
-def test_a_poolers_other_clients_meet_nothing(admin, server, cleanup, warm_pool, migration, sql, share):
+@pytest.mark.parametrize(("share", "callers"), [(True, ["a"]), (False, ["a"]), (True, CALLERS)])
+def test_a_poolers_other_clients_meet_nothing(admin, server, cleanup, warm_pool, migration, sql, share, callers):
     async def run():
         with migration():
-            call = asyncio.ensure_future(pool.aio.query_value(sql, ["a"]))
+            with pool.connection():
+                calls = asyncio.gather(*[pool.aio.query_value(sql, [who]) for who in callers])
+                await turns()
             await turns()
-            theirs = in_background(other.execute, WHO_IS_LEFT)  # which is next in line for the only backend
-        return theirs.result().fetchone()[0], await call
+            theirs = in_background(other.execute, f"{WHO_IS_LEFT}, exists({LOCKS})")  # next in line for the backend
+        return theirs.result().fetchone(), await calls
 
     admin.execute("create table t (who text)")
     conninfo = cleanup.enter_context(behind_a_pooler(server))
     pool, other = warm_pool(conninfo, share=share), cleanup.enter_context(psycopg.connect(conninfo, autocommit=True))
     warm(pool, sql, ["warm"]), warm(pool, sql, ["warm"])
-    assert (asyncio.run(run()), logged(admin)) == (("", "a"), ["a"])
+    assert (asyncio.run(run()), logged(admin)) == ((("", False), callers), callers)
 
 
 def test_a_lazy_transactions_read_writes_within_it(admin, server, warm_pool, migration):
@@ -270,3 +275,33 @@ def test_under_old_snapshots_reads_of_bodies_run_alone_and_once(proxy, warm_pool
     calls = [pool.aio.query_value(WHO, [f"caller {who}"]) for who in CALLERS]
     answers = in_one_write(pool, contextlib.nullcontext(), calls)
     assert [proxy.sent[before:].count(answer.encode()) for answer in answers] == [1] * len(CALLERS)
+
+
+def test_a_read_that_is_sent_on_a_session_known_to_be_spoilt_gets_no_error(admin, server, warm_pool, migration):
+    async def run():
+        with migration("lock table gate; alter function who cost 1"):
+            first = asyncio.ensure_future(pool.aio.query_value("select other()"))
+            await asyncio.sleep(0)
+            time.sleep(0.002)  # so that its answer is read after the second has its seat, and before that is sent
+            second = asyncio.ensure_future(pool.aio.query_value(WHO, ["b"]))
+            while not backends(admin, "wait_event_type = 'Lock'"):
+                await asyncio.sleep(0.001)
+        return await first, await second
+
+    admin.execute("""create table read (); create function other() returns bool language plpgsql as
+        'begin return exists(table read); end'""")
+    pool = warm_pool(server)
+    warm(pool, "select other()"), warm(pool, "select other()")
+    admin.execute("alter table read add column more int")  # so that its recheck calls for a reset
+    assert asyncio.run(run()) == (False, "b")
+
+
+def test_a_callers_error_that_quotes_the_guards_is_its_own(server, warm_pool):
+    pool = warm_pool(server)
+    for _ in range(4):
+        warm(pool, "select $1::int", ["0"])
+    calls = [pool.aio.query_value("select $1::int", [value]) for value in (guards.OLD_SNAPSHOT, "1")]
+    error, answer = in_one_write(pool, contextlib.nullcontext(), calls)
+    assert (type(error), answer) == (errors.InvalidTextRepresentation, 1)
+    with pool.transaction(lazy=True) as conn:  # which would take a connection, had the pool met an old snapshot
+        assert (conn.query_value("select $1::int", ["2"]), pool.stats().in_use) == (2, 0)

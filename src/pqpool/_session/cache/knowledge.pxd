@@ -78,6 +78,7 @@ cdef class Usage:
     cdef void note_run_on_primary(self, bint was_costly) noexcept
     cdef void plan_samples(self, bint pays_to_move, Py_ssize_t callers) noexcept
     cdef bint is_in_sample(self) noexcept
+    cdef void note_spoilt(self) noexcept
     cdef void note_holding_up(self, double until) noexcept
 
 

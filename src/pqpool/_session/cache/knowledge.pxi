@@ -40,7 +40,8 @@ cdef class Guards:
     cdef void note_snapshot(self, bint is_old) noexcept:
         """Notes whether a run in autocommit had a snapshot that could hide a change.
 
-        That always matters to functions' bodies. Otherwise it does only until each backend has analysed the guard.
+        If so, the guard's statements run alone for a while, so that other backends can analyse it. If it covers
+        functions' bodies, they do until a recheck sees READ COMMITTED.
         """
         self.alone_until = 0 if not is_old else now() + TIME_TO_ANALYSE if self.recheck is None else INFINITY
 
@@ -50,6 +51,7 @@ cdef class Profile:
     """A statement's verdict, with the facts that it rests on, its types, and the targets of its parameters."""
 
     cdef bint must_run_alone(self) noexcept:
+        """Whether the primary would refuse a tentative run. A standby always runs under READ COMMITTED."""
         return self.guards is not None and self.guards.alone_until != 0 and now() < self.guards.alone_until
 
 
@@ -82,6 +84,9 @@ cdef class Usage:
 
     cdef bint is_in_sample(self) noexcept:
         return self.uses < self.move_at_use
+
+    cdef void note_spoilt(self) noexcept:
+        self.spoilt += 1
 
     cdef void note_holding_up(self, double until) noexcept:
         self.unpacked_until = until
@@ -171,7 +176,7 @@ cdef class Knowledge:
         Returns None if it has no profile, or its guard's proof cannot be afforded.
         """
         if usage.planning is not None and usage.planning.has_answer and usage.planning.learn():
-            usage.spoilt += 1
+            usage.note_spoilt()
             self.swap_profile(usage, None, True)
         cdef Profile profile = self.swap_profile(usage, None, False)
         if not self.capacity:

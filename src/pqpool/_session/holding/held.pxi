@@ -52,6 +52,7 @@ cdef class HeldSession(Session):
     cdef bint has_deallocated  # what other clients' PREPARE has left on the claimed backend
     cdef bint is_lifted  # the server's transaction timeouts are turned off for the hold
     cdef bint is_plain_hold  # the hold follows a plain statement in autocommit, so it has the default isolation
+    cdef bint owes_reset  # the backend is to be let go before we can know whether a function has changed under a run
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
     cdef tuple lifts, all_lifts, restore, restore_locally
     cdef bint restores_for_session  # the pool's settings cannot be made local to one transaction
@@ -88,17 +89,19 @@ cdef class HeldSession(Session):
     # What goes in front of a statement
 
     cdef int queue_entry(self, Request request) except -1:
+        cdef Execution execution = request.execution
         # AND CHAIN keeps the isolation level and the like, which only plain statements are sure to have left alone.
         self.chains = self.has_hold and self.is_plain_hold and self.is_wrapped(request)
-        self.chains &= request.execution.link == LAST
+        self.chains &= execution.link == LAST
         self.chains &= self.settings is None
         if self.chains or request.takes_over_hold:
             self.end_hold()
         elif self.is_claimed:
             for sql in self.return_to_backend(request):
                 self.wire.queue_sql(sql, LEADING if sql is ROLL_BACK[0] else CLEANING)
-        elif request.execution.follows != TWINNED:
+        elif execution.follows != TWINNED:
             self.queue_claim(request)
+        self.owes_reset |= request.last and self.wipes() and execution.skips_reset and execution.rests_on_bodies()
         return 0
 
     cdef int queue_claim(self, Request request) except -1:
@@ -117,6 +120,7 @@ cdef class HeldSession(Session):
             # Another pool may have left plans of functions that are newer than our survey.
             chores = DEALLOCATE * self.has_deallocated | LOOK * (not is_final)
             self.reset.queue(wire, chores, False, True, marking)
+            self.owes_reset = False
         elif not is_final:
             wire.queue_sql(b"begin", CLEANING)
             if self.reset is not None and self.reset.stash is not None:
@@ -191,8 +195,12 @@ cdef class HeldSession(Session):
         cdef Wire wire = self.wire
         cdef Execution execution = request.execution
         cdef Statement statement = request.statement
-        cdef bint is_wrapped = self.is_wrapped(request), has_drawn = self.has_drawn
-        cdef bint leaves_state = has_drawn or self.state == SESSION_DIRTY
+        cdef bint is_wrapped = self.is_wrapped(request)
+        if self.owes_reset and wire.attendant is not None:  # the next read's claim will do, or else `end_shared_write`
+            wire.write_with_next()
+            return wire.seal()
+        cdef bint must_clean = self.take_owed_reset() or self.has_drawn
+        cdef bint leaves_state = must_clean or self.state == SESSION_DIRTY
         cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
         if lets_go and (self.reset is None or not leaves_state):
             execution.end_with(LETS_GO)
@@ -203,7 +211,7 @@ cdef class HeldSession(Session):
             return wire.seal()
         if not self.is_claimed:
             wire.seal()
-            return self.let_go_behind(False) if has_drawn else 0
+            return self.let_go_behind(False) if must_clean else 0
         for sql in self.end_in_hold(request, is_wrapped):
             wire.queue_sql(sql, TRAILING)
         may_end_outside = is_outside(execution) or request.ends_block or IS_SOUND_COMMIT(statement.without_literals)
@@ -216,6 +224,17 @@ cdef class HeldSession(Session):
             return wire.seal()
         wire.seal()
         return self.let_go_behind(True) if lets_go else self.back_up(execution.sequel == HOLDS)
+
+    cdef int end_shared_write(self) except -1:
+        return self.let_go_behind(False) if self.take_owed_reset() else 0
+
+    cdef bint take_owed_reset(self) except -1:
+        """True if one was owed. The session then counts as dirty, so that it is sent."""
+        if not self.owes_reset:
+            return False
+        self.owes_reset = False
+        self.move(SESSION_DIRTY)
+        return True
 
     cdef int let_go_behind(self, bint roll_back) except -1:
         """Queues an exchange that cleans the backend, however the borrow's last one, which was just sealed, ends."""

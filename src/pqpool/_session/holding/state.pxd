@@ -43,6 +43,7 @@ cdef class Session:
     cdef bint needs_setup(self, Execution execution) noexcept
     cdef int queue_opening(self, Request request) except -1
     cdef int seal_request(self, Request request, bint busy) except -1
+    cdef int end_shared_write(self) except -1
     cdef int send_script(self, Request request) except -1
     cdef bint can_fail_outside_a_block(self) noexcept
     cdef bint has_backend(self) noexcept

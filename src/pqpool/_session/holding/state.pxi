@@ -75,6 +75,10 @@ cdef class Session:
         add_reset(self, request.execution, False)
         return self.wire.seal()
 
+    cdef int end_shared_write(self) except -1:
+        """Queues what has to follow the shared reads that have just been queued."""
+        return 0
+
     cdef int send_script(self, Request request) except -1:
         return self.wire.send_script(request.execution, in_front_of_script(self, request), request.statement, ())
 
