@@ -33,7 +33,7 @@ def recipe(words):
         ("UNNAMED NO_CHECK", "parse run", "UNDO_ALL"),
         ("UNNAMED NO_CHECK asks may_have_floats", "ask parse run floats_last", "UNDO_ALL"),
         ("FOR_SESSION OPENING", "settings label lock guard run", "UNDO_ALL"),
-        ("FOR_TRANSACTION asks_isolation", "local_settings label lock guard run ask_isolation", "UNDO_ALL"),
+        ("FOR_TRANSACTION asks_isolation", "local_settings ask_isolation label lock guard run", "UNDO_ALL"),
         ("discards_plans OPENING", "discard_plans label lock guard run", "UNDO_ALL"),
         ("discards_plans OPENING begins_with_options NO_CHECK", "discard_plans commit_that run", "UNDO_ALL"),
         ("discards_plans UNNAMED NO_CHECK -is_query", "discard_plans commit_that parse run", "UNDO_ALL"),

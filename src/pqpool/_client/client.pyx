@@ -12,12 +12,12 @@ from pqpool._io.io cimport Bell, loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    CHAINED, COMMITS, CONTROL, DESCRIBE, HOLDS, LAST, LAZY, LAZY_IN_TRANSACTION, MANY, ONCE, OWN_SYNC, REFUSED,
-    SEND_AGAIN, SESSION_DIRTY, SHARED_SYNC, SIMPLE, STREAM, TWINNED, TYPES_ONLY, UNDO_ALL, UNDO_OWN_TRANSACTION,
-    WANTS_RETYPING, BorrowSettings, Knowledge, Link, PlanQuestion, PoolFacts, Profile, Question, aborted_transaction,
-    begin_request, commit_request, description_of, digest, lacks_types, learn_types, new_request, note_committed,
-    note_success, open_positions, own_request, queue_steps, request_for, reset_if_used, take_answer,
-    take_question_for_batch, targets_by_cast, undo, want_types,
+    CHAINED, COMMITS, CONTROL, DESCRIBE, HOLDS, LAST, LAZY, LAZY_IN_TRANSACTION, MANY, ONCE, ONE_SNAPSHOT, OWN_SYNC,
+    REFUSED, SEND_AGAIN, SESSION_DIRTY, SHARED_SYNC, SIMPLE, STREAM, TWINNED, TYPES_ONLY, UNDO_ALL,
+    UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge, Link, PlanQuestion, PoolFacts, Profile, Question,
+    aborted_transaction, begin_request, commit_request, description_of, digest, isolation_of, lacks_types, learn_types,
+    new_request, note_committed, note_success, open_positions, own_request, queue_steps, request_for, reset_if_used,
+    take_answer, take_question_for_batch, targets_by_cast, undo, want_types,
 )
 from pqpool._sql.sql cimport COMMIT, QUERY, Statement, new_statement, statement_for
 from pqpool._states cimport check_move, moves_of

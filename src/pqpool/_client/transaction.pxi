@@ -62,9 +62,7 @@ cdef class Transaction:
 
     cdef bint allows_lazy_read(self) except -1:
         """Whether a transaction that is still unsent has no savepoint, has not failed, and keeps no snapshot."""
-        cdef bytes begin = self.leading[0]
-        is_read_committed = begin is PLAIN_BEGIN or not (b"repeatable" in begin or b"serializable" in begin)
-        return is_read_committed and len(self.leading) == 1 and not self.has_failed_lazily
+        return isolation_of(self.leading[0]) != ONE_SNAPSHOT and len(self.leading) == 1 and not self.has_failed_lazily
 
     cdef void drop_leading(self) noexcept:
         self.leading = None

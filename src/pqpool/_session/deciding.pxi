@@ -55,9 +55,28 @@ cdef bint can_skip_reset(Session session, Request request, bint has_setup) noexc
         return False
     if settings is not None and (settings.local_sql is None or not request.execution.is_whole_transaction()):
         return False
+    if session.isolation == ONE_SNAPSHOT and needs_new_snapshot(request.execution, profile):
+        return False
     # The pool's `setup` may have drawn from a sequence too. Every borrower must see that currval, which only a reset
     # brings back.
     return request.is_plain_read() or (session.wipes() and not (profile.draws and session.plan.setup))
+
+
+cdef Isolation isolation_of(bytes begin) except? BY_DEFAULT:
+    return SNAPSHOT_FOR_EACH if b"level read" in begin else ONE_SNAPSHOT if b"level" in begin else BY_DEFAULT
+
+
+cdef bint needs_new_snapshot(Execution execution, Profile profile) noexcept:
+    """Whether its guard, under its transaction's first snapshot, could miss new code that the statement would run."""
+    return execution.scope >= BEHIND_OPENING and profile.guards is not None
+
+
+cdef bint counts_on_default_isolation(Session session, Request request) noexcept:
+    cdef Execution execution = request.execution
+    if request.laziness == LAZY_IN_TRANSACTION:
+        return True
+    is_guarded_as_plain = execution.skips_reset and execution.check != NO_CHECK
+    return is_guarded_as_plain and session.isolation == BY_DEFAULT and needs_new_snapshot(execution, request.profile)
 
 
 cdef bint is_tentative(Session session, Request request) noexcept:
@@ -151,7 +170,9 @@ cdef Situation situation_of(Session session, Request request) except *:
         FOR_SESSION
     )
     at.begins_with_options = bool(execution.leading) and execution.leading[0] != b"begin"
-    at.asks_isolation = request.laziness == LAZY_IN_TRANSACTION and now() - session.read_committed_at > ISOLATION_LASTS
+    at.asks_isolation = counts_on_default_isolation(session, request) and (
+        now() - session.read_committed_at > ISOLATION_LASTS
+    )
     at.may_have_floats = at.gives_rows and (known is None or (known.may_have_floats() and not execution.binary))
     if request.shape != STREAM:
         at.may_have_floats = request.shape != DESCRIBE and (

@@ -36,6 +36,8 @@ cdef int note_late_changes(Session session, Execution finished) except -1:
     if finished.may_have_left_state():
         session.residue.note_unknown_code()
         session.move(SESSION_DIRTY)
+    if finished.probe(IS_READ_COMMITTED) == 0 and finished.scope >= BEHIND_OPENING:  # see `needs_new_snapshot`
+        session.move(SESSION_DIRTY)
     if finished.was_refused_its_snapshot():
         finished.profile.guards.note_snapshot(True)
         session.facts.note_other_isolation()

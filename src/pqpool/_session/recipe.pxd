@@ -42,6 +42,7 @@ cpdef enum Step:  # in the order in which they are sent
     STEP_FLOATS_FIRST  # STEP_FLOATS_LAST for a stream, whose rows are read before its exchange ends
     STEP_WRAP  # behind a pooler, a BEGIN that keeps the backend even if the statement fails
     STEP_LOCAL_SETTINGS  # the borrow's settings, local to this statement's transaction, so that no reset is needed
+    STEP_ASK_ISOLATION  # for a run that counts on the server's default being READ COMMITTED
     STEP_BEGIN, STEP_SAVEPOINT  # see `Undo`
     STEP_ASK  # the catalog question, about the statement's names that have no facts yet
     STEP_LABEL  # a Parse of the statement's text as a comment, so that pg_stat_activity shows it during a lock wait
@@ -60,7 +61,6 @@ cpdef enum Step:  # in the order in which they are sent
     STEP_COMMIT
     STEP_ASK_IF_WRITTEN  # asks, behind a cursor's FETCH, whether the transaction has written
     STEP_FLOATS_LAST  # shows extra_float_digits, which the server does not report, and which can round floats in text
-    STEP_ASK_ISOLATION  # a lazy transaction's read counts only if the server's default is READ COMMITTED
     STEP_LABEL_AGAIN  # so that pg_stat_activity shows the caller's statement in an open transaction, and not ours
     STEP_SHARE_SYNC
     STEP_SEAL  # the Sync. The reset may go with it; or, behind a pooler, the commands that begin the hold

@@ -58,6 +58,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(at.may_have_floats and at.shape == STREAM, STEP_FLOATS_FIRST)
         | steps_if(not is_followed, STEP_WRAP)
         | steps_if(at.setting == FOR_TRANSACTION, STEP_LOCAL_SETTINGS)
+        | steps_if(at.asks_isolation, STEP_ASK_ISOLATION)
         | steps_if(has_block, STEP_BEGIN)
         | steps_if(has_savepoint, STEP_SAVEPOINT)
         | steps_if(at.asks, STEP_ASK)
@@ -76,7 +77,6 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(has_block, STEP_COMMIT)
         | steps_if(at.is_fetch, STEP_ASK_IF_WRITTEN)
         | steps_if(at.may_have_floats and at.shape != STREAM, STEP_FLOATS_LAST)
-        | steps_if(at.asks_isolation, STEP_ASK_ISOLATION)
         | steps_if(asks_behind and in_transaction, STEP_LABEL_AGAIN)
         | steps_if(True, STEP_SHARE_SYNC if shares_sync else STEP_SEAL),
         undo,

@@ -55,6 +55,8 @@ cdef int apply(Session session, Request request, Decision decision) except -1:
     session.cache.note_naming(request, decision.naming)
     execution.adopt(decision, request)
     session.cache.note_checks(execution)
+    if execution.scope == OPENING:
+        session.isolation = isolation_of(execution.leading[0])
     session.has_written |= decision.effect != NO_EFFECT
     session.has_drawn |= decision.skips_reset and request.profile.draws
     if not leaves_state:
@@ -116,6 +118,9 @@ cdef int queue_opening_step(Session session, Request request, Step step) except 
         session.queue_opening(request)
     elif step == STEP_LOCAL_SETTINGS:
         queue_setter(session, session.settings.local_sql)
+    elif step == STEP_ASK_ISOLATION:
+        name = session.cache.use_command(wire, ISOLATION_PROBE, LEADING)
+        wire.queue_own(name, ISOLATION_PROBE, LEADING, IS_READ_COMMITTED)
     else:
         queue_command(session, b"begin" if step == STEP_BEGIN else SAVEPOINT, LEADING)
     return 0
@@ -161,9 +166,6 @@ cdef int queue_closing_step(Session session, Request request, Step step, bint bu
         wire.queue_sql(b"select pg_catalog.txid_current_if_assigned()", TRAILING, TRANSACTION_ID)
     elif step == STEP_FLOATS_LAST:
         wire.queue_sql(FLOAT_PROBE, TRAILING, FLOAT_DIGITS)
-    elif step == STEP_ASK_ISOLATION:
-        name = session.cache.use_command(wire, ISOLATION_PROBE, TRAILING)
-        wire.queue_own(name, ISOLATION_PROBE, TRAILING, IS_READ_COMMITTED)
     elif step == STEP_LABEL_AGAIN:
         wire.queue_parse(b"", request.statement.label, TRAILING)
     elif step == STEP_SHARE_SYNC:

@@ -36,6 +36,7 @@ include "holding/state.pxd"
 # From the other files
 cdef list targets_by_cast(Request request)
 cdef list open_positions(Request request)
+cdef Isolation isolation_of(bytes begin) except? BY_DEFAULT
 cdef int begin_request(Session session, Request request, list setup, list leading, Link link) except -1
 cdef bint queue_steps(Session session, Request request, bint busy) except -1
 cdef int queue_shared(Session session, Request request, BorrowSettings settings, Link link) except -1

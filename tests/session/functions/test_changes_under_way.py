@@ -305,3 +305,23 @@ def test_a_callers_error_that_quotes_the_guards_is_its_own(server, warm_pool):
     assert (type(error), answer) == (errors.InvalidTextRepresentation, 1)
     with pool.transaction(lazy=True) as conn:  # which would take a connection, had the pool met an old snapshot
         assert (conn.query_value("select $1::int", ["2"]), pool.stats().in_use) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("level", "settings"), [("repeatable read", None), ("serializable", None), (None, OLD_SNAPSHOTS), (None, None)]
+)
+@pytest.mark.parametrize("value", ["1", "which fails"])
+def test_a_constraint_that_a_snapshot_hides_leaves_nothing(admin, server, warm_pool, level, settings, value):
+    def cast_after(change, value):
+        with contextlib.suppress(errors.InvalidTextRepresentation), pool.transaction(level) as conn:
+            conn.query(WHO_IS_LEFT)
+            admin.execute(change)
+            conn.query("select $1::text::checked::int", [value])
+
+    admin.execute(f"{REMEMBERS.format('remembers')}; create domain checked as text")
+    pool = warm_pool(server, settings=settings)
+    for _ in range(10):
+        cast_after("select", "0")
+    cast_after("alter domain checked add check (remembers(value) is not null)", value)
+    assert admin.query_value("select is_called from runs"), "the trick must work"
+    assert (pool.query_value(WHO_IS_LEFT), pool.query(LOCKS)) == ("", [])

@@ -67,7 +67,7 @@ def test_everyday_reads_need_no_reset(admin, proxy, make_pool):
             conn.query("select * from users where email = $1", ["a@b"])
             conn.query("select $1::int", ["x"])
 
-    ways = [by_shortcut, by_block, lambda: by_block(lambda: pool.transaction("serializable")), by_failure]
+    ways = [by_shortcut, by_block, lambda: by_block(lambda: pool.transaction("read committed")), by_failure]
     for way in [by_shortcut] * 3 + ways * 2:
         resets_during(proxy, way)
     assert [resets_during(proxy, way) for way in ways] == [0, 0, 0, 0]

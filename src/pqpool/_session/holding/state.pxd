@@ -1,6 +1,9 @@
 cpdef enum SessionState:
     SESSION_CLEAN, SESSION_DIRTY, SESSION_RESETTING, SESSION_TAINTED
 
+cdef enum Isolation:  # of a transaction, as its BEGIN gives it
+    BY_DEFAULT, SNAPSHOT_FOR_EACH, ONE_SNAPSHOT
+
 
 cdef class Session:
     cdef readonly Wire wire
@@ -27,6 +30,7 @@ cdef class Session:
     cdef double answered_at  # when the latest call was answered
     cdef bint has_written  # the borrow has run more than plain reads
     cdef bint has_drawn  # a plain write may have left values for currval and lastval
+    cdef Isolation isolation  # of the latest transaction that we have begun for a caller
     cdef double read_committed_at  # when READ COMMITTED was last seen to be the default isolation level
     cdef readonly bint is_standby
     cdef bint has_temp  # the backend has a temporary schema, which it then keeps for life
