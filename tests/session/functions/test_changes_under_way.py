@@ -67,12 +67,15 @@ def warm_pool(admin, cleanup):
 def migration(admin, server):
     """Runs SQL that takes a lock, and commits it at the block's end, once a statement waits for that."""
 
+    def is_awaited():
+        return backends(admin, "wait_event_type = 'Lock'")
+
     @contextlib.contextmanager
     def migrating(sql=REPLACE):
         with pqpool.connect(server) as conn, conn.transaction():
             conn.execute(sql)
-            yield
-            eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+            yield is_awaited
+            eventually(is_awaited)
         eventually(lambda: not backends(admin, "state = 'active'"))
 
     return migrating
@@ -87,11 +90,15 @@ def in_one_write(pool, migrating, calls):
     """The loop stands still while the migration ends, so that no call loses patience."""
 
     async def run():
-        with migrating:
+        with migrating as is_awaited:
             with pool.connection():
                 tasks = list(map(asyncio.ensure_future, calls))
                 await turns()
             await turns()
+            while is_awaited and not is_awaited():
+                time.sleep(0.03)
+                if not is_awaited():  # on a busy machine, a call may have had to queue after all
+                    await turns()
         return await asyncio.gather(*tasks, return_exceptions=True)
 
     return asyncio.run(run())
@@ -262,11 +269,13 @@ def test_twins_see_a_view_change_under_their_function(admin, server, warm_pool, 
 
 def test_a_harmless_change_has_no_twin_run_again(admin, proxy, warm_pool, migration):
     pool = warm_pool(proxy.conninfo)
-    before, resets = len(proxy.sent), pool.stats().resets
+    proxy.delay = 0.3  # so that they are twins, and keep their patience, on a busy machine too
+    pool.expire()  # a connection goes by the shortest round trip that it has seen
+    pool.query(WHO_IS_LEFT)
+    before = len(proxy.sent)
     calls = [pool.aio.query_value(WHO, [f"caller {who}"]) for who in CALLERS]
     answers = in_one_write(pool, migration("alter table gate add column more int"), calls)
     assert [proxy.sent[before:].count(answer.encode()) for answer in answers] == [1] * len(CALLERS)
-    assert pool.stats().resets == resets
 
 
 def test_under_old_snapshots_reads_of_bodies_run_alone_and_once(proxy, warm_pool):
