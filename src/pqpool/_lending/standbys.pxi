@@ -90,13 +90,15 @@ cdef class Router:
 
     cdef int note_position(self, position) except -1:
         cdef double asked_at = position.asked_at
-        outline = replication.outline(position, next(reversed(self.positions), None))
+        earlier = next(reversed(self.positions), None)
+        is_due = earlier is None or asked_at > earlier.asked_at + POSITION_SPACING
+        outline = replication.outline(position, earlier) if is_due else None
         guard_enter(&self.guard)
         try:
             if position.custom_settings is not self.custom_settings or (self.times and asked_at < self.times[-1]):
                 return 0
             self.latest, self.unfit_primary = position, None
-            if not self.times or asked_at > self.times[-1] + POSITION_SPACING:
+            if is_due and (not self.times or asked_at > self.times[-1] + POSITION_SPACING):  # or another thread won
                 self.positions.append(outline)
                 self.times.append(asked_at)
                 del self.positions[:-MOST_POSITIONS], self.times[:-MOST_POSITIONS]

@@ -78,6 +78,7 @@ cdef class Request:  # only request.pxi writes these fields
     cdef void refuse(self) noexcept
     cdef void want_retyping(self) noexcept
     cdef void note_lost(self) noexcept
+    cdef void pin_if_in_doubt(self) noexcept
     cdef bint may_be_sent_after_loss(self) noexcept
     cdef bint can_be_retyped(self) noexcept
     cdef bint wants_rows(self) noexcept

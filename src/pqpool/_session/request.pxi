@@ -152,7 +152,7 @@ cdef class Request:
 
     cdef int start_again(self) except -1:
         """Readies it to be sent again. It drops the profile, which may have been refused, unless it is pinned."""
-        self.is_pinned |= self.execution is not None and self.execution.may_have_written_unseen()
+        self.pin_if_in_doubt()
         self.execution = None
         if self.is_pinned:
             return 0
@@ -166,6 +166,9 @@ cdef class Request:
 
     cdef void note_lost(self) noexcept:
         self.losses += 1
+        self.pin_if_in_doubt()
+
+    cdef void pin_if_in_doubt(self) noexcept:
         self.is_pinned |= self.execution is not None and self.execution.may_have_written_unseen()
 
     cdef bint may_be_sent_after_loss(self) noexcept:
