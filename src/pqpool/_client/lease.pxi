@@ -48,12 +48,18 @@ cdef class Lease:
 
     @property
     def backend_pid(self):
-        """The process id that the server gave when we connected. A lazy borrow blocks for a connection, to keep."""
+        """The process id that the server gave when we connected.
+
+        A lazy borrow blocks until it has a connection, and then keeps it.
+        """
         return hold_session(self).wire.backend_pid()
 
     @property
     def server_version(self):
-        """The server's version, as a number: 150008 is 15.8. A lazy borrow blocks for a connection, to keep."""
+        """The server's version, as a number: 150008 is 15.8.
+
+        A lazy borrow blocks until it has a connection, and then keeps it.
+        """
         return hold_session(self).wire.server_version()
 
     @property

@@ -43,7 +43,8 @@ cdef class SharedRead:
     cdef BorrowSettings settings
     cdef SharedLend lend  # once it is a member
     cdef Execution execution, last_twin
-    # The last exchange that was queued for it. Were a reset left unanswered, a pooler might never get its backend back.
+    # The last exchange that was queued for it, which may be a reset. A pooler takes its backend back only when no
+    # answer is due, so the read waits for this one too.
     cdef Exchange awaited
     cdef Signal signal  # the one that its caller last waited on
     cdef double cost, own_cost, seated_at, sent_at

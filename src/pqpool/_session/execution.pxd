@@ -64,7 +64,7 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef double sent_at
     cdef Params params
     cdef BorrowSettings settings
-    # How far it has been queued. `new_execution`, `adopt`, `follow`, `take_step`, `take_row`, `bind_as` and `note_*`
+    # How far it has been queued: `new_execution`, `adopt`, `follow`, `take_step`, `take_row`, `bind_as` and `note_*`
     cdef unsigned int steps_due
     cdef Py_ssize_t next_row
     cdef bytes name  # the prepared name to bind

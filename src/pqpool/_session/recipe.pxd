@@ -57,7 +57,7 @@ cpdef enum Step:  # in the order in which they are sent
     STEP_RUN  # a run for each row of parameters; or the statement's Describe; or a cursor's first FETCH
     STEP_RELEASE_LAST  # the RELEASE comes after a Describe, whose errors are expected and must be undone
     STEP_RECHECK  # asks whether its functions are still as the guard found them
-    STEP_GUARD_AGAIN  # in place of that if the execution is tentative: it fails, so that the server rolls back
+    STEP_GUARD_AGAIN  # replaces the recheck in a tentative run: after a change it fails, and the server rolls back
     STEP_COMMIT
     STEP_ASK_IF_WRITTEN  # asks, behind a cursor's FETCH, whether the transaction has written
     STEP_FLOATS_LAST  # shows extra_float_digits, which the server does not report, and which can round floats in text

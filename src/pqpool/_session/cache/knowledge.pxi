@@ -24,7 +24,7 @@ cdef enum:
     MOST_INFLATION = 6  # if its runs take longer than so many times the best, some of its values are really slow
 
 cdef double LEAST_COST = 0.000005
-cdef double TIME_TO_ANALYSE = 1.0  # seconds
+cdef double TIME_TO_ANALYSE = 1.0  # seconds; see `Guards.note_snapshot`
 cdef double SETTLED = 30.0  # if a profile is refused after this many seconds, we blame a migration and not a borrower
 
 

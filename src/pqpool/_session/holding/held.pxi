@@ -52,7 +52,7 @@ cdef class HeldSession(Session):
     cdef bint has_deallocated  # what other clients' PREPARE has left on the claimed backend
     cdef bint is_lifted  # the server's transaction timeouts are turned off for the hold
     cdef bint is_plain_hold  # the hold follows a plain statement in autocommit, so it has the default isolation
-    cdef bint owes_reset  # the backend is to be let go before we can know whether a function has changed under a run
+    cdef bint owes_reset  # the borrow's last statement rests on bodies, and the backend goes before its check is read
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
     cdef tuple lifts, all_lifts, restore, restore_locally
     cdef bint restores_for_session  # the pool's settings cannot be made local to one transaction
