@@ -87,6 +87,7 @@ nav:
           - design/reset.md
           - design/cache.md
           - design/plain.md
+          - design/late-migrations.md
           - design/sharing.md
           - design/standbys.md
           - design/adapters.md

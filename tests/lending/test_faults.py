@@ -218,6 +218,7 @@ def test_after_a_failover_one_refused_write_moves_the_whole_pool(face):
                 conn.execute("alter system set default_transaction_read_only = on")
                 conn.execute("select pg_reload_conf()")
                 eventually(lambda: conn.query_value("show transaction_read_only") == "on")
+            pqpool.connect(old).close()  # the server takes no connection until it has signalled every backend
             with pytest.raises(errors.ReadOnlySqlTransaction):
                 pool.execute("create table t (id int)")
             pool.execute("create table t (id int)")

@@ -42,6 +42,7 @@ ONLY_DIRECT = {
     "test_a_pipeline_does_what_its_statements_would_do_one_by_one",
     # The reset is sent in front as well, fails otherwise, or is run as another role.
     "test_a_borrow_that_sends_nothing_needs_no_reset",
+    "test_everyday_writes_need_no_reset",
     "test_dropped_statements_are_prepared_again",
     "test_after_a_failed_reset_nothing_runs_on_the_dirty_connection",
     "test_a_reset_that_always_fails_is_refused_by_create_or_else_gives_clean_lends",

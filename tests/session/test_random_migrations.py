@@ -185,13 +185,14 @@ def test_nor_do_those_of_one_kind_in_quick_succession(admin, server, theme):
 def test_they_do_show_without_any_one_check(admin, server, monkeypatch, theme, sign):
     """The check is the one whose SQL has that sign. With None, what is parsed afresh is kept instead."""
 
-    def guard(*parts, whole=guards.guard):
-        return whole(*[[check for check in part if sign not in check] for part in parts])
+    def without_it(whole):
+        return lambda *parts: whole(*[[check for check in part if sign not in check] or ["true"] for part in parts])
 
     # A connection that is replaced for a changed function would hide the gap.
     monkeypatch.setattr(survey, "survey_from", lambda *_: survey.Survey(False, False, None))
     if sign is None:
         monkeypatch.setattr(verdict, "_why_not_kept", lambda _: ())
     else:
-        monkeypatch.setattr(guards, "guard", guard)
+        monkeypatch.setattr(guards, "guard", without_it(guards.guard))
+        monkeypatch.setattr(guards, "rechecks", without_it(guards.rechecks))
     assert first_difference(admin, server, 0, [theme], 25) is not None

@@ -8,7 +8,7 @@ from pqpool._session.session import Check, Link, Naming, Scope, Setting, Shape, 
 
 MODES = {"shape": Shape, "naming": Naming, "check": Check, "scope": Scope, "link": Link, "setting": Setting}
 FLAGS = """is_query has_tables can_be_hidden gives_rows may_have_floats is_fetch may_be_retyped asks asks_isolation
-    asks_planner discards_plans rechecks guards_again begins_with_options shares_names"""
+    asks_planner discards_plans parses_recheck rechecks begins_with_options shares_names"""
 USUAL = "ONCE CACHED CHECK_ALL AUTOCOMMIT LAST NO_SETTINGS is_query has_tables gives_rows"
 
 
@@ -37,8 +37,9 @@ def recipe(words):
         ("discards_plans OPENING", "discard_plans label lock guard run", "UNDO_ALL"),
         ("discards_plans OPENING begins_with_options NO_CHECK", "discard_plans commit_that run", "UNDO_ALL"),
         ("discards_plans UNNAMED NO_CHECK -is_query", "discard_plans commit_that parse run", "UNDO_ALL"),
-        ("rechecks", "label lock guard parse_recheck run recheck", "UNDO_ALL"),
-        ("guards_again", "label lock guard run guard_again", "UNDO_ALL"),
+        ("parses_recheck rechecks", "label lock guard parse_recheck run recheck label_again", "UNDO_ALL"),
+        ("parses_recheck TWINNED", "label lock guard parse_recheck run share_sync", "UNDO_ALL"),
+        ("parses_recheck rechecks LATER NO_CHECK", "run recheck label_again", "CANNOT_UNDO"),
         ("TWINNED", "label lock guard run share_sync", "UNDO_ALL"),
         ("LATER", "savepoint label lock guard check_result release run", "UNDO_TO_SAVEPOINT"),
         ("LATER -gives_rows", "savepoint label lock guard release run", "UNDO_TO_SAVEPOINT"),

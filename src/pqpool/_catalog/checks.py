@@ -24,12 +24,12 @@ class Guards(NamedTuple):
     everything: bytes
     casts: str  # the check of casts alone
     can_be_hidden: bool  # the locks do not stop a table of the same name from being made earlier in the search path
-    recheck: bytes | None  # runs behind a statement that is plain by its functions' bodies
+    rechecks: tuple[bytes, bytes]  # the usual one and the strict one, for new code that the locks do not keep out
 
 
-def guards_for(reach: Reach, is_plain: bool, is_understood: bool) -> Guards:
+def guards_for(reach: Reach, is_understood: bool) -> Guards:
     """`is_understood` says that all the code that it can run is known."""
-    return _Chooser(reach).guards(is_plain, is_understood)
+    return _Chooser(reach).guards(is_understood)
 
 
 class _Chooser:
@@ -40,11 +40,12 @@ class _Chooser:
         self.composites = [it for _, it in sorted(self.types.items()) if it["relation"]]
         self.reached = {oid: version for facts in self.named.values() for oid, version in facts.relations.items()}
         self.relations = {name: facts.relation for name, facts in self.own.named.items() if facts.relation}
-        self.in_bodies = {oid for part in reach.parts[1:] for facts in part.named.values() for oid in facts.relations}
 
-    def guards(self, is_plain: bool, is_understood: bool) -> Guards:
-        about_functions = sorted(self.about_functions())
-        checks = sorted({*self.about_names(), *self.about_values(is_understood)}) + about_functions
+    def guards(self, is_understood: bool) -> Guards:
+        about_code = {*self.about_names(), *self.about_functions()}
+        if is_understood and (domains := self.versions_of("domain")):
+            about_code.add(guards.has_versions(guards.DOMAIN_CHECKS, domains))
+        checks = sorted({*about_code, *self.about_schemas(), *self.about_values()})
         proof, casts = self.proof(), guards.has_version(guards.CASTS, self.database.casts)
         names = [Name("relation", *name) for name in self.own.mentions.lock_order]
         relations = [(name, self.relations[name]) for name in names if name in self.relations]
@@ -53,12 +54,13 @@ class _Chooser:
         can_be_hidden = not all(name.startswith(f"{self.database.first_schema}.") for name in found_by_path)
         if found_by_path and not can_be_hidden:
             proof.append(guards.is_set("quote_ident(pg_catalog.current_schema())", str(self.database.first_schema)))
-        recheck = None
-        if is_plain and any(map(self.is_read, self.reach.calls)):
-            recheck = guards.recheck(about_functions, self.in_bodies)
-            checks.append(guards.SEES_FUNCTIONS)
+        locked = {name: it for name, it in relations if it.kind in LOCKABLE and (name.schema or not can_be_hidden)}
+        behind = [*sorted(about_code - set(map(self.finds, locked))), casts]
+        behind += [guards.depends_on(it.oid for it in locked.values())] if locked else []
+        rechecks = guards.rechecks(behind, proof)
+        proof += self.about_columns()
         tables, everything = guards.guard(checks, proof), guards.guard([*checks, casts], proof)
-        return Guards(locks, tables, everything, casts, can_be_hidden, recheck)
+        return Guards(locks, tables, everything, casts, can_be_hidden, rechecks)
 
     def lock(self, name: Name, relation: Relation) -> str:
         """A statement whose Describe locks the relation.
@@ -71,14 +73,19 @@ class _Chooser:
         locks_rows = self.own.mentions.locks_rows and relation.kind in "rp"
         return f"select from {relation.qualified_name}" + " for key share" * locks_rows
 
+    def finds(self, name: Name) -> str:
+        """A check that a relation's name still means the same."""
+        facts = self.named[name]
+        if facts.relation is not None and name.schema is None:
+            return guards.is_visible(facts.relation.oid)
+        return guards.resolves("to_regclass", facts.quoted, facts.relation and facts.relation.oid)
+
     def about_names(self) -> Iterator[str]:
         unnamed = {*self.reached, *(type_["relation"] for type_ in self.composites)}
         for name, facts in self.named.items():
-            if name.kind == "relation" and facts.relation is not None and name.schema is None:
-                unnamed.discard(facts.relation.oid)
-                yield guards.is_visible(facts.relation.oid)
-            elif name.kind == "relation":
-                yield guards.resolves("to_regclass", facts.quoted, facts.relation and facts.relation.oid)
+            if name.kind == "relation":
+                unnamed.discard(facts.relation and facts.relation.oid)
+                yield self.finds(name)
             elif facts.type is not None:
                 yield guards.resolves("to_regtype", facts.quoted, facts.type)
         if unnamed:
@@ -90,15 +97,14 @@ class _Chooser:
                 found = {n.name: found[n.name] for n, it in self.named.items() if n.name in found and it.types}
             if found:
                 yield guards.has_versions(query, {name: version for name, (version, _) in found.items()})
-        # The server checks the right to use a schema only when it parses.
+
+    def about_schemas(self) -> Iterator[str]:
+        """The server checks the right to use a schema only when it parses."""
         for part in self.reach.parts:
             for (schema, _), uses in part.mentions.names.items():
                 is_unchecked = uses & (Use.CALLED | Use.CALLED_ON_A_NAME | Use.TYPE | Use.RELATION * bool(part.owner))
                 if is_unchecked and schema not in (None, "", "pg_catalog"):
                     yield guards.may_use(part.place.role, schema)
-
-    def is_read(self, call: Call) -> bool:
-        return not call.function.is_harmless and call.function.oid not in self.reach.unread
 
     def is_relied_on(self, call: Call) -> bool:
         """Whether the function could be replaced without the server noticing, and that would matter.
@@ -128,13 +134,11 @@ class _Chooser:
             guards.may_execute(it.part.place.role, it.function.oid) for it, _, _ in held if not it.function.is_public
         }
 
-    def about_values(self, is_understood: bool) -> Iterator[str]:
+    def about_values(self) -> Iterator[str]:
         planned = [part for part in self.reach.parts if part.place.is_inlined]
         literals = SIMPLE_INTERVAL.sub("", " ".join(part.mentions.literals for part in planned))
         if any(part.mentions.literals for part in planned) and (enums := self.versions_of("enum")):
             yield guards.has_versions(guards.LABELS, enums)
-        if is_understood and (domains := self.versions_of("domain")):
-            yield guards.has_versions(guards.DOMAIN_CHECKS, domains)
         # The settings that the statement's parse or plan may depend on
         settings = [setting for setting, sign in guards.LITERAL_SETTINGS.items() if re.search(sign, literals)]
         settings += ["transform_null_equals"] * any(part.mentions.equals_null for part in planned)
@@ -147,17 +151,20 @@ class _Chooser:
         by_path = [it for name, it in self.named.items() if name.kind in ("function", "attribute")]
         if self.database.operators or any(count for it in by_path for _, count in it.overloads.values()):
             proof.append(guards.is_set("current_schemas(false)", self.reach.found[DATABASE].search_path))
-        for name, relation in sorted(self.relations.items(), key=lambda item: item[1].oid):
-            proof.append(guards.resolves("to_regclass", self.named[name].quoted, relation.oid))
-            if relation.kind in LOCKABLE and self.own.uses[name] & Use.RELATION:
-                proof.append(guards.has_columns(relation.qualified_name, [column[:2] for column in relation.columns]))
-        own_types = {oid for name, facts in self.own.named.items() if name.kind != "trigger" for oid in facts.types}
-        for type_ in self.composites:
-            if type_["oid"] in own_types:
-                proof.append(guards.has_columns(type_["name"], zip(type_["fields"], type_["parts"], strict=True)))
         if self.reached:
             proof.append(guards.has_versions(guards.ATTACHED, self.reached))
         return proof
+
+    def about_columns(self) -> Iterator[str]:
+        """The rest of the guard's proof. A recheck needs none of it, as a column alone runs no code."""
+        for name, relation in sorted(self.relations.items(), key=lambda item: item[1].oid):
+            yield guards.resolves("to_regclass", self.named[name].quoted, relation.oid)
+            if relation.kind in LOCKABLE and self.own.uses[name] & Use.RELATION:
+                yield guards.has_columns(relation.qualified_name, [column[:2] for column in relation.columns])
+        own_types = {oid for name, facts in self.own.named.items() if name.kind != "trigger" for oid in facts.types}
+        for type_ in self.composites:
+            if type_["oid"] in own_types:
+                yield guards.has_columns(type_["name"], zip(type_["fields"], type_["parts"], strict=True))
 
     def versions_of(self, kind: str) -> dict[int, int]:
         return {oid: type_["version"] for oid, type_ in self.types.items() if type_["kind"] == kind}

@@ -28,6 +28,7 @@ IS_SETTLED_NAME = re.compile(
 # The built-in functions that make a value of another type from values of those.
 IS_UNSETTLING = re.compile("make_.*|to_(date|time.*)|date.*|time.*|interval|money|reg[a-df-z].*").fullmatch
 IS_UNSEEN = re.compile("random|pg_(sleep.*|notify|(try_)?advisory_xact_lock.*|current_xact_id)|txid_current").fullmatch
+STAYS_IN_THE_SESSION = re.compile("nextval|currval|lastval|set_config|setseed|pg_(try_)?advisory_.*").fullmatch
 OVERLOADED = {"length", "numeric", "generate_series"}  # these are stable only for other types
 
 
@@ -85,6 +86,13 @@ def obstacles(reach: Reach) -> Iterator[Obstacle]:
         # Such a plan is not even for the same borrower's next statement.
         harm = Harm.SETS if doubt == Doubt.VALUES and call.part.place.is_shifted else Harm.UNSEEN
         yield Obstacle(f"{subject_of(call)} {why}, so the function's plans must not outlast that", harm)
+
+
+def can_be_undone(reach: Reach) -> bool:
+    """Whether a rollback and a reset undo all that it can do, except that a sequence keeps its gap."""
+    unread = {call.function.name for call in reach.calls if call.function.oid in reach.unread}
+    is_known = all(obstacle.harm < Harm.UNKNOWN for obstacle in obstacles(reach))
+    return is_known and all(IS_UNSEEN(name) or STAYS_IN_THE_SESSION(name) for name in unread)
 
 
 def _about_unread(call: Call) -> Obstacle:

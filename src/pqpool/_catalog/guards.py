@@ -4,6 +4,8 @@ A guard has two parts. Its *checks* run every time, and cover what can change wi
 resolves to, functions, casts, enum labels and settings. Its *proof* covers the tables' columns, the objects attached to
 the tables, and operators. The proof is slow, so it runs only after the server has analysed the guard again, which the
 server does after any change that could break the proof.
+
+Some changes need no lock, and so can commit between the guard and the statement. The *recheck* runs behind, for those.
 """
 
 from __future__ import annotations
@@ -11,19 +13,15 @@ from __future__ import annotations
 import hashlib
 import json
 import struct
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from pqpool._quoting import qualified, quote_literal
 
 CHANGED = "pqpool: what this statement relied on has changed, so it is parsed again"
 OLD_SNAPSHOT = "pqpool: a snapshot of this isolation level could hide a migration, so the statement runs on its own"
 PROVEN_IN_THE_PAST = 2  # see `guard`
-STRICT = "!"  # a prefix for a guard's parameter. With it, the guard fails if an old snapshot could hide a change
 _IS_READ_COMMITTED = qualified("@starts_with(@current_setting('transaction_isolation'), 'read')")
-_IN_THE_PAST = qualified(f"""case when @starts_with($1::@text, '{STRICT}') then '{OLD_SNAPSHOT}'
-    else '{PROVEN_IN_THE_PAST}' end""")
-# A check that fails only in a strict run. An old snapshot can hide a change to a function at any time.
-SEES_FUNCTIONS = qualified(f"(case when {_IS_READ_COMMITTED} then '1' else {_IN_THE_PAST} end)::@int4::@bool")
+_WAS_ANALYSED_EARLIER = qualified("'now'::@timestamptz < @now()")  # than in this transaction
 # The settings that shape a parse, each with what must be among the statement's literals for it to matter.
 LITERAL_SETTINGS = {
     **dict.fromkeys(("TimeZone", "DateStyle", "IntervalStyle", "timezone_abbreviations", "lc_monetary"), r"\d"),
@@ -139,31 +137,34 @@ def guard(checks: Sequence[str], proof: Sequence[str]) -> bytes:
 
     Within the transaction of the analysis, a second analysis would get the same stamp. So there the guard returns
     the stamp negated, which counts only if that transaction runs the guard no more. It returns PROVEN_IN_THE_PAST
-    instead if the transaction's snapshot may be older than the change that caused the analysis. A STRICT run fails
-    there.
-
-    ts_rewrite is used only because it runs SQL from a string. As a subquery, the proof would cost its start-up at every
-    run.
+    instead if the transaction's snapshot may be older than the change that caused the analysis.
     """
     stamp = qualified(f"@int48pl(@hash_array(array['now'::@timestamptz]), {3 * 2**31})")  # always of ten digits
-    answer = qualified(f"""(case when 'now'::@timestamptz < @now() then {stamp}::@text
-        when {_IS_READ_COMMITTED} then @int8um({stamp})::@text else {_IN_THE_PAST} end)::@int8""")
+    answer = qualified(f"""case when {_WAS_ANALYSED_EARLIER} then {stamp}
+        when {_IS_READ_COMMITTED} then @int8um({stamp}) else {PROVEN_IN_THE_PAST} end""")
     is_unknown = qualified(f"case @strpos($1::@text, {stamp}::@text) when 0 then 't' else 'f' end")
     query = "select q, q from cast(null as pg_catalog.tsquery) q where " + _or_fail(proof, "'f'")
-    proving = f"pg_catalog.ts_rewrite('a', $pqpool${query}$pqpool$)"
-    return f"select {answer}, {proving} where {_or_fail(checks, is_unknown)}".encode()
+    return f"select {answer}, {_rewritten_by(query)} where {_or_fail(checks, is_unknown)}".encode()
 
 
-def recheck(checks: Sequence[str], relations: Collection[int]) -> bytes:
-    """The SQL that runs behind a statement which is plain by its functions' bodies. It gives 1 if that still holds.
+def rechecks(checks: Sequence[str], proof: Sequence[str]) -> tuple[bytes, bytes]:
+    """The SQL of two rechecks, which give 1 if the statement in front of them can have run no new code.
 
-    No lock keeps a function, or a table that only its body reads, from being changed while the statement runs. A change
-    to such a table has the server analyse this again, in this transaction. Under an old snapshot, which would hide any
-    change, it gives PROVEN_IN_THE_PAST.
+    Otherwise the first gives 0, or no row if an old snapshot would hide any change. The second fails, so that the
+    server rolls the statement back. Each runs the proof only in the transaction in which the server has analysed it.
     """
-    more = [depends_on(relations), qualified("'now'::@timestamptz < @now()")] if relations else []
-    holds = f"({' and '.join([*checks, *more]) or 'true'})::pg_catalog.int4"
-    return f"select case when {_IS_READ_COMMITTED} then {holds} else {PROVEN_IN_THE_PAST} end".encode()
+    query = qualified("select 'a'::@tsquery, 'b'::@tsquery where ") + f"({' and '.join(proof)}) is not true"
+    holds = " and ".join([*checks, f"({_WAS_ANALYSED_EARLIER} or pg_catalog.tsquery_eq({_rewritten_by(query)}, 'a'))"])
+    strictly = f"case when not {_IS_READ_COMMITTED} then '{OLD_SNAPSHOT}' when {holds} then '1' else '{CHANGED}' end"
+    return (
+        f"select ({holds})::pg_catalog.int4 where {_IS_READ_COMMITTED}".encode(),
+        f"select ({strictly})::pg_catalog.int4".encode(),
+    )
+
+
+def _rewritten_by(query: str) -> str:
+    """ts_rewrite is used only because it runs SQL from a string. A subquery would cost its start-up at every run."""
+    return f"pg_catalog.ts_rewrite('a', $pqpool${query}$pqpool$)"
 
 
 def _or_fail(checks: Sequence[str], then: str) -> str:

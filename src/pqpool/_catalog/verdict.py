@@ -64,7 +64,7 @@ def judge(reach: Reach) -> Verdict | None:
     is_read = not harm and reach.parts[0].mentions.is_plain_select and not draws and not locks_by_a_view
     planned = {name for part in reach.parts if part.place.is_inlined for name, it in part.named.items() if it.relations}
     return Verdict(
-        guards_for(reach, not harm, harm < Harm.UNKNOWN) if reach.found else None,
+        guards_for(reach, harm < Harm.UNKNOWN) if reach.found else None,
         not any(_why_not_kept(reach)),
         not harm,
         is_read,
@@ -95,6 +95,13 @@ def unguarded_trace(reach: Reach) -> Trace:
             return Trace.STATE
     harm = max((obstacle.harm for obstacle in effects.obstacles(reach)), default=0)
     return Trace.STATE if own.mentions.hides_types else _trace(reach, harm)
+
+
+def may_run_again(reach: Reach, may_have_committed: bool) -> bool:
+    """For a statement that was sent as plain, but may have run what a migration has made it reach since."""
+    if may_have_committed:
+        return (verdict := judge(reach)) is not None and verdict.is_plain_read
+    return effects.can_be_undone(reach)
 
 
 def _trace(reach: Reach, harm: int) -> Trace:

@@ -81,6 +81,9 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
     try:
         while not settled:
             last = requests[-1]
+            if first.past != NOTHING_IN_DOUBT and not first.is_pinned():
+                await check_past(lease, first, deadline, loop)
+                just_lent = False
             first.consult(session.facts.knowledge, session.search_path)
             is_passing = lease.is_passing and first.is_callers and first.can_be_judged()
             if is_passing and first.profile is None and not session.facts.knowledge.has_foreseen(first.usage):
@@ -138,6 +141,17 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
     except MemoryError as error:
         raise abandon_for_memory(lease, requests) from error
     return settled
+
+
+async def check_past(Lease lease, Request request, double deadline, loop):
+    """For a request whose earlier run may have met a migration. Raises unless the catalog shows that to be harmless."""
+    reach = await fetch_reach(lease, request.usage.statement, deadline, loop)
+    if not may_run_again(reach, request.past == MAY_HAVE_COMMITTED):
+        raise CommitUnknown(
+            "its run gave no usable answer, and a migration has since made it call code that can have an effect, so it"
+            " is not sent again; that effect may or may not have taken place"
+        )
+    request.clear_past()
 
 
 cdef bint any_prepares(list requests, list setup) except -1:

@@ -12,10 +12,11 @@ from pqpool._io.io cimport Bell, loop_for, now
 from pqpool._policy cimport Attempt
 from pqpool._python cimport guard_enter, guard_leave, run_to_end
 from pqpool._session.session cimport (
-    CHAINED, COMMITS, CONTROL, DESCRIBE, HOLDS, LAST, LAZY, LAZY_IN_TRANSACTION, MANY, ONCE, ONE_SNAPSHOT, OWN_SYNC,
+    CHAINED, COMMITS, CONTROL, DESCRIBE, HOLDS, LAST, LAZY, LAZY_IN_TRANSACTION, MANY, MAY_HAVE_COMMITTED,
+    NOTHING_IN_DOUBT, ONCE, OWN_SYNC,
     REFUSED, SEND_AGAIN, SESSION_DIRTY, SHARED_SYNC, SIMPLE, STREAM, TWINNED, TYPES_ONLY, UNDO_ALL,
     UNDO_OWN_TRANSACTION, WANTS_RETYPING, BorrowSettings, Knowledge, Link, PlanQuestion, PoolFacts, Profile, Question,
-    aborted_transaction, begin_request, commit_request, description_of, digest, isolation_of, lacks_types, learn_types,
+    aborted_transaction, begin_request, commit_request, description_of, digest, lacks_types, learn_types,
     new_request, note_committed, note_success, open_positions, own_request, queue_steps, request_for, reset_if_used,
     take_answer, take_question_for_batch, targets_by_cast, undo, want_types,
 )
@@ -51,7 +52,7 @@ from pqpool._catalog.facts import Name
 from pqpool._catalog.placement import why_on_the_primary
 from pqpool._catalog.reach import Reach
 from pqpool._catalog.trial import trial
-from pqpool._catalog.verdict import explain, judge
+from pqpool._catalog.verdict import explain, judge, may_run_again
 from pqpool._stats import Diagnosis
 from pqpool._types.types import CopyEncoder
 from pqpool._wire.wire import cancel

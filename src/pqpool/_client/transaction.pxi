@@ -62,7 +62,8 @@ cdef class Transaction:
 
     cdef bint allows_lazy_read(self) except -1:
         """Whether a transaction that is still unsent has no savepoint, has not failed, and keeps no snapshot."""
-        return isolation_of(self.leading[0]) != ONE_SNAPSHOT and len(self.leading) == 1 and not self.has_failed_lazily
+        cdef bint keeps_snapshot = b"level" in self.leading[0] and b"level read" not in self.leading[0]
+        return not keeps_snapshot and len(self.leading) == 1 and not self.has_failed_lazily
 
     cdef void drop_leading(self) noexcept:
         self.leading = None

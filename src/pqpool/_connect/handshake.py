@@ -35,7 +35,8 @@ FIRST_QUESTIONS = qualified(f"""select @pg_backend_pid(), @inet_client_port(), @
     @pg_is_in_recovery() or @current_setting('default_transaction_read_only')::@bool,
     (select array[@has_language_privilege(oid, 'usage'), @has_language_privilege('public', oid, 'usage')]
         from @pg_language where @nameeq(lanname, 'plpgsql')),
-    @current_setting('extra_float_digits'), @current_setting('{WATCH_SETTING}', true)""")
+    @current_setting('default_transaction_isolation'), @current_setting('extra_float_digits'),
+    @current_setting('{WATCH_SETTING}', true)""")
 # Turns on WATCH_SETTING, but only on a backend that is our own, and only on Linux, where every server version that has
 # the setting can honour it.
 START_WATCH = qualified(f""", case when @int4eq(@pg_backend_pid(), {{}}) and @textlike(@version(), '%linux%')
@@ -79,9 +80,11 @@ class Handshake:
                 f"pqpool needs the system catalog of PostgreSQL 14 or later, and cannot read it here: {error}",
             )
             raise
-        pid, port, self._is_standby, self._read_only, has_plpgsql = first[:5]
+        pid, port, self._is_standby, self._read_only, has_plpgsql, isolation = first[:6]
         self._has_plpgsql, self._plpgsql_is_public = map(bool, has_plpgsql or (False, False))
-        self._float_digits, self._watch, self._sets_watch = first[5:]
+        self._float_digits, self._watch, self._sets_watch = first[6:]
+        if not isolation.startswith("read"):  # so that no tentative run has to be rolled back to show it
+            facts.note_default_isolation(False)
         self._may_have_a_proxy = port != wire.local_port()
         self._is_behind_pooler = pid != wire.backend_pid() if options.pooler is None else options.pooler
         # Some proxies pin a client to a backend when they see a session statement.

@@ -83,7 +83,7 @@ cdef bint may_be_grouped(Lender lender, Request request, BorrowSettings settings
         return False
     if request.profile.has_conflict_clause and may_name_a_time(request.rows[0]):
         return False
-    return not request.profile.must_run_alone()
+    return not must_run_alone(lender, request)
 
 
 async def call_grouped(

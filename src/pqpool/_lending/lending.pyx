@@ -22,7 +22,7 @@ from pqpool._session.session cimport (
 from pqpool._sql.sql cimport INSERT_VERB, Statement, may_name_a_time
 from pqpool._states cimport check_move, moves_of
 from pqpool._wire.wire cimport (
-    ALL_ROWS, FIRST_ROW, FIRST_VALUE, MAIN, NOT_RUN, SUCCEEDED, Exchange, Want, Wire, log_notices, no_rows,
+    ALL_ROWS, FIRST_ROW, FIRST_VALUE, MAIN, NOT_RUN, SUCCEEDED, Want, Wire, log_notices, no_rows,
 )
 
 import bisect

@@ -43,9 +43,6 @@ cdef class SharedRead:
     cdef BorrowSettings settings
     cdef SharedLend lend  # once it is a member
     cdef Execution execution, last_twin
-    # The last exchange that was queued for it, which may be a reset. A pooler takes its backend back only when no
-    # answer is due, so the read waits for this one too.
-    cdef Exchange awaited
     cdef Signal signal  # the one that its caller last waited on
     cdef double cost, own_cost, seated_at, sent_at
     cdef double deadline
@@ -62,9 +59,9 @@ cdef class SharedRead:
         return 0
 
     cdef bint is_unconfirmed(self) noexcept:
-        """Whether its outcome needs the guard behind its last twin, and that has failed or was not reached."""
+        """Whether its outcome needs the recheck behind its last twin, and that has failed or was not reached."""
         cdef Execution execution = self.execution
-        if not execution.is_guarded_behind() or (self.last_twin is not None and self.last_twin.outcome == SUCCEEDED):
+        if not execution.is_tentative or (self.last_twin is not None and self.last_twin.outcome == SUCCEEDED):
             return False
         return not (execution.is_first_twin and execution.failed() and execution.failed_role <= MAIN)  # its own error
 
@@ -159,6 +156,8 @@ cdef class SharedLend(Attendant):
         try:
             if not self.unsent or (self.loop is None and self.is_gathering()):
                 return 0
+            if self.sent and self.session.lingers():  # a claim would fail in that block
+                return 0
             try:
                 self.queue_unsent()
                 self.wire.flush()
@@ -181,26 +180,24 @@ cdef class SharedLend(Attendant):
         self.unsent = []
         for i in range(len(reads)):
             if i + 1 == len(reads) or kin_of(reads[i]) != kin_of(reads[i + 1]):
-                self.queue_twins(reads[first:i + 1], moment, i + 1 == len(reads))
+                self.queue_twins(reads[first:i + 1], moment, i + 1 < len(reads))
                 first = i + 1
         return 0
 
-    cdef int queue_twins(self, list twins, double moment, bint ends_write) except -1:
+    cdef int queue_twins(self, list twins, double moment, bint is_followed) except -1:
         cdef SharedRead read, first = twins[0], last = twins[-1]
         cdef Link link
         if first.proof is not None:
-            queue_shared(self.session, first.proof, None, TWINNED)
+            queue_shared(self.session, first.proof, None, TWINNED, is_followed)
         for read in twins:
             link = TWINNED if read is not last else LAST if first.witness is None else WITNESSED
-            queue_shared(self.session, read.request, read.settings, link)
+            queue_shared(self.session, read.request, read.settings, link, is_followed)
             read.execution, read.sent_at, read.has_twins = read.request.execution, moment, first is not last
             read.proof, read.witness = first.proof, first.witness
         if first.witness is not None:
-            queue_shared(self.session, first.witness, None, LAST)
-        if ends_write:
-            self.session.end_shared_write()
+            queue_shared(self.session, first.witness, None, LAST, is_followed)
         for read in twins:
-            read.last_twin, read.awaited = last.execution, self.wire.tail
+            read.last_twin = last.execution
         return 0
 
     # Answers
@@ -216,10 +213,11 @@ cdef class SharedLend(Attendant):
                 self.wire.lose(NO_MEMORY)
             settled = self.collect()
             notices = self.wire.take_notices()
+            has_waited = len(self.unsent) > 0 and self.session.cache.shares_names
         finally:
             guard_leave(&self.wire.guard)
         self.wake(settled, self.loop is not None)
-        if self.loop is None:
+        if self.loop is None or has_waited:
             self.send()
         return 0 if notices is None else log_notices(notices)
 
@@ -232,7 +230,7 @@ cdef class SharedLend(Attendant):
             self.sent += self.unsent
             self.unsent = []
             count = len(self.sent)
-        while count < len(self.sent) and (<SharedRead>self.sent[count]).awaited.is_done():
+        while count < len(self.sent) and (<SharedRead>self.sent[count]).last_twin.is_done():
             count += 1
         if not count:
             return None
@@ -358,11 +356,12 @@ cdef class SharedLend(Attendant):
         """Wakes the reads that have waited too long behind another. The loop's timer calls this."""
         cdef SharedRead read
         cdef double sent_by = moment - self.patience()
-        if not self.wire.lifted_timeout and (len(self.sent) < 2 or (<SharedRead>self.sent[1]).sent_at > sent_by):
+        cdef list due = self.sent + self.unsent
+        if not self.wire.lifted_timeout and (len(due) < 2 or (<SharedRead>due[1]).sent_at > sent_by):
             return 0
         self.attend()  # it may be the loop that is late
-        running = self.first()
-        return self.wake([read for read in self.sent if read is not running and read.sent_at <= sent_by], False)
+        running, due = self.first(), self.sent + self.unsent
+        return self.wake([read for read in due if read is not running and read.sent_at <= sent_by], False)
 
     cdef int unseat(self, SharedRead read) except -1:
         cdef Signal successor = None

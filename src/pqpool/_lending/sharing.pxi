@@ -11,7 +11,6 @@ cdef enum:
 cdef double PATIENCE_TICK = 0.004
 cdef double STANDBY_SLICE = 0.1  # how often a read on a standby looks whether that is still in use
 cdef double LONGEST_STALL = 2.0  # of a standby's replay, that a long read there sits out
-cdef double ISOLATION_RETRY = 10.0  # seconds without lazy reads in transactions, after another default level was seen
 
 
 cdef inline Py_ssize_t worth_of_a_write(SharedLend lend) noexcept:
@@ -165,11 +164,16 @@ cdef inline int consult(Lender lender, Request request, BorrowSettings settings)
     return request.consult(lender.facts.knowledge, None if settings is None else settings.search_path)
 
 
+cdef inline bint must_run_alone(Lender lender, Request request) noexcept:
+    """Whether the recheck would roll back a tentative run. A standby always runs under READ COMMITTED."""
+    return lender.facts.has_old_snapshots and request.profile.guards is not None
+
+
 cdef bint may_be_shared(Lender lender, Request request, BorrowSettings settings) except -1:
     """The request must have consulted the pool."""
     if request.lacks_targets() or lender.facts.cannot_share or not request.is_plain_read():
         return False
-    if request.laziness == LAZY_IN_TRANSACTION and request.profile.must_run_alone():  # it is tentative even if alone
+    if request.laziness == LAZY_IN_TRANSACTION and lender.facts.has_old_snapshots:
         return False
     if settings is None:
         return request.params.out.size <= MOST_SHARED_BYTES
@@ -178,12 +182,7 @@ cdef bint may_be_shared(Lender lender, Request request, BorrowSettings settings)
 
 cdef bint may_be_read_lazily(Lender lender, Request request, BorrowSettings settings) except -1:
     """Whether any of the pool's connections would answer the read as the borrower's own would, as far as is known."""
-    cdef PoolFacts facts = lender.facts
-    if not lender.has_equal_connections():
-        return False
-    if request.laziness == LAZY_IN_TRANSACTION and now() - facts.isolation_differed_at < ISOLATION_RETRY:
-        return False
-    if not may_be_shared(lender, request, settings):
+    if not lender.has_equal_connections() or not may_be_shared(lender, request, settings):
         return False
     return request.profile.is_portable and not may_name_a_time(request.rows[0])
 
@@ -265,7 +264,7 @@ async def call_shared(
     cdef int attempts = 0, stalls = 0
     cdef bint needs_own_sync = False, may_share = request.execution is None or renew(lender, request, settings, lazy)
     while may_share:
-        read = new_read(lender, request, settings, loop, request.profile.must_run_alone())
+        read = new_read(lender, request, settings, loop, must_run_alone(lender, request))
         read.has_own_sync, read.deadline = needs_own_sync, deadline
         try:
             slot = await attempt(lender, read, started, wait, duration, attempts > 0)

@@ -1,5 +1,8 @@
 # Deciding how a request is sent. Nothing here changes anything: `begin_request` applies what has been decided.
 
+cdef int MOST_RECHECKS = 16  # in one transaction. Past that it is cheaper to assume the worst, and to reset
+
+
 cdef Decision decide(Session session, Request request, bint has_setup) except *:
     cdef Execution execution = request.execution
     cdef Profile profile = request.profile
@@ -9,13 +12,14 @@ cdef Decision decide(Session session, Request request, bint has_setup) except *:
     decision.effect = effect_of(session, request, decision, has_setup)
     decision.relies_on_profile = (
         decision.skips_reset or decision.naming != UNNAMED or request.is_typed_by_profile()
-        or request.is_pinned or is_worth_a_guard(session, request)
+        or request.is_pinned() or is_worth_a_guard(session, request)
     )
-    decision.is_tentative = decision.skips_reset and is_tentative(session, request)
     if not decision.relies_on_profile:
         profile = None
-    decision.check = check_for(session.cache, execution, profile, decision)
-    decision.runs_unknown_code = may_run_code(request) and (profile is None or profile.harm == UNKNOWN_HARM)
+    decision.check = check_for(session.cache, execution, profile)
+    decision.runs_unknown_code = may_run_code(request) and not knows_its_code(request, profile)
+    decision.is_rechecked = is_rechecked(session, request, profile, decision)
+    decision.is_tentative = decision.is_rechecked and decision.skips_reset and is_tentative(session, request)
     decision.discards_plans = session.residue.must_discard(
         session.residue.user_of(session, profile, decision.runs_unknown_code)
     )
@@ -55,38 +59,38 @@ cdef bint can_skip_reset(Session session, Request request, bint has_setup) noexc
         return False
     if settings is not None and (settings.local_sql is None or not request.execution.is_whole_transaction()):
         return False
-    if session.isolation == ONE_SNAPSHOT and needs_new_snapshot(request.execution, profile):
-        return False
     # The pool's `setup` may have drawn from a sequence too. Every borrower must see that currval, which only a reset
     # brings back.
     return request.is_plain_read() or (session.wipes() and not (profile.draws and session.plan.setup))
 
 
-cdef Isolation isolation_of(bytes begin) except? BY_DEFAULT:
-    return SNAPSHOT_FOR_EACH if b"level read" in begin else ONE_SNAPSHOT if b"level" in begin else BY_DEFAULT
+cdef bint knows_its_code(Request request, Profile profile) noexcept:
+    """A cursor runs its code in later calls, which nothing checks."""
+    return profile is not None and profile.harm != UNKNOWN_HARM and request.cursor is None and request.shape <= MANY
 
 
-cdef bint needs_new_snapshot(Execution execution, Profile profile) noexcept:
-    """Whether its guard, under its transaction's first snapshot, could miss new code that the statement would run."""
-    return execution.scope >= BEHIND_OPENING and profile.guards is not None
-
-
-cdef bint counts_on_default_isolation(Session session, Request request) noexcept:
+cdef bint is_rechecked(Session session, Request request, Profile profile, Decision decision) noexcept:
+    """Whether the session would be cleaned too little, were the statement to run code that its guard has not seen."""
     cdef Execution execution = request.execution
-    if request.laziness == LAZY_IN_TRANSACTION:
-        return True
-    is_guarded_as_plain = execution.skips_reset and execution.check != NO_CHECK
-    return is_guarded_as_plain and session.isolation == BY_DEFAULT and needs_new_snapshot(execution, request.profile)
+    if profile is None or profile.guards is None:
+        return False
+    if decision.skips_reset:
+        return session.wipes() or execution.is_shared or execution.scope != AUTOCOMMIT
+    cdef bint has_given_up = execution.scope >= BEHIND_OPENING and session.rechecks >= MOST_RECHECKS
+    return session.residue.is_wary() and may_run_code(request) and not decision.runs_unknown_code and not has_given_up
 
 
 cdef bint is_tentative(Session session, Request request) noexcept:
     """Whether the run must be rolled back if a migration has made it not plain, as a reset would come too late.
 
     A twin would have seen the state of those before it. A read that waits too long behind another is sent elsewhere
-    too. A lazy transaction's read would write outside that transaction.
+    too. A lazy transaction's read would write outside that transaction. A pooler's next client would have the
+    backend by then.
     """
     cdef Execution execution = request.execution
     if not (execution.is_first_twin and execution.is_last_twin):
+        return True
+    if session.leaves_unread(request) and execution.scope == AUTOCOMMIT and not session.facts.has_old_snapshots:
         return True
     cdef bint is_behind_another = session.wire.calls > 0 or session.state == SESSION_DIRTY
     return execution.is_shared and (is_behind_another or request.laziness == LAZY_IN_TRANSACTION)
@@ -127,19 +131,16 @@ cdef bint is_worth_a_guard(Session session, Request request) noexcept:
     return session.wire.speaks_utf8() and (profile.guards is None or is_wanted)
 
 
-cdef Check check_for(StatementCache cache, Execution execution, Profile profile, Decision decision) except? NO_CHECK:
+cdef Check check_for(StatementCache cache, Execution execution, Profile profile) except? NO_CHECK:
     """How much has to be checked in front of an execution that relies on that profile.
 
     It leaves out what an earlier check covers. A check lasts while its locks are held and only plain statements run.
-    But the locks do not keep out every change that could make a statement run a user's code, such as a new child table.
-    So a statement that skips the reset as plain is checked again, unless it is a read that has only just run. Nor does
-    any lock keep a function as it is.
+    But no lock keeps a table from being hidden, or a function as it is.
     """
     cdef Guards guards = None if profile is None else profile.guards
     if guards is None:
         return NO_CHECK
-    cdef bint is_repeat = execution.entry is cache.latest and decision.naming == CACHED and decision.effect == NO_EFFECT
-    cdef bint is_due = guards.can_be_hidden or profile.has_bodies or (decision.skips_reset and not is_repeat)
+    cdef bint is_due = guards.can_be_hidden or profile.has_bodies
     if not cache.is_covered(execution, guards) or (is_due and execution.is_first_twin):
         # Calls that share a Sync were all made before the first ran.
         is_joined = execution.scope >= BEHIND_OPENING or execution.follows >= SHARED_SYNC
@@ -161,8 +162,7 @@ cdef Situation situation_of(Session session, Request request) except *:
     at.gives_rows = not statement.is_rowless and (known is None or len(known.names) > 0)
     at.may_be_retyped, at.asks, at.is_fetch = request.can_be_retyped(), request.question is not None, request.batch > 0
     at.asks_planner, at.discards_plans = execution.plan_question is not None, execution.discards_plans
-    at.rechecks = execution.skips_reset and execution.rests_on_bodies() and not execution.is_tentative
-    at.guards_again = execution.is_guarded_behind() and execution.is_last_twin
+    at.parses_recheck, at.rechecks = execution.is_rechecked, execution.is_rechecked and execution.is_last_twin
     at.setting = (
         NO_SETTINGS if session.settings is None or session.settings is execution.inherited_settings else
         FOR_TRANSACTION if execution.skips_reset else
@@ -170,9 +170,7 @@ cdef Situation situation_of(Session session, Request request) except *:
         FOR_SESSION
     )
     at.begins_with_options = bool(execution.leading) and execution.leading[0] != b"begin"
-    at.asks_isolation = counts_on_default_isolation(session, request) and (
-        now() - session.read_committed_at > ISOLATION_LASTS
-    )
+    at.asks_isolation = request.laziness == LAZY_IN_TRANSACTION and now() - session.read_committed_at > ISOLATION_LASTS
     at.may_have_floats = at.gives_rows and (known is None or (known.may_have_floats() and not execution.binary))
     if request.shape != STREAM:
         at.may_have_floats = request.shape != DESCRIBE and (

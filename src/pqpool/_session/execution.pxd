@@ -19,7 +19,8 @@ cdef struct Decision:  # how an execution treats its statement; see deciding.pxi
     Check check
     bint skips_reset  # it counts as plain, so it leaves the session clean
     bint relies_on_profile
-    bint is_tentative  # see `is_tentative`
+    bint is_rechecked  # behind it, or behind its last twin
+    bint is_tentative  # a recheck that fails rolls it back
     bint runs_unknown_code, discards_plans
     bint binary
 
@@ -46,6 +47,7 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef bint is_ours
     cdef bint is_counted, is_shared  # for the statistics
     cdef bint is_first_twin, is_last_twin  # among the callers' requests under its Sync. One that has no twin is both
+    cdef bint is_followed  # in its write, by other callers' reads than its twins; `note_followed` sets it
     cdef BorrowSettings inherited_settings  # that the twin before it has made for their transaction
     # What has been decided: `new_execution`, `use_entry`, `carry`, `adopt`, `follow` and `end_with`
     cdef Entry entry
@@ -54,7 +56,7 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef Naming naming
     cdef Effect effect  # `distrust` assumes the worst of it
     cdef Check check
-    cdef bint skips_reset, discards_plans, is_tentative
+    cdef bint skips_reset, discards_plans, is_rechecked, is_tentative
     cdef Profile profile  # the one that it relies on, if any
     cdef Recipe recipe
     cdef BorrowSettings local_settings
@@ -70,11 +72,11 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef bytes name  # the prepared name to bind
     cdef bint binary
     cdef list stamps  # of its guard, if that is sent
-    cdef bytes recheck_name
     cdef list parses  # an (entry, name, position) for each named Parse in it
     # What has come of it: `note_spoilt`
     cdef bint is_spoilt  # it has run behind another caller's read that may have changed the session
 
+    cdef void note_followed(self, bint is_followed) noexcept
     cdef void use_entry(self, Entry entry, bytes types) noexcept
     cdef void carry(self, PlanQuestion question) noexcept
     cdef void adopt(self, Decision decision, Request request) noexcept
@@ -87,16 +89,15 @@ cdef class Execution(SessionExchange):  # only execution.pxi writes these fields
     cdef void bind_as(self, bytes name) noexcept
     cdef void note_stamps(self, list stamps) noexcept
     cdef int note_proven(self, long long stamp, Py_ssize_t most) except -1
-    cdef void note_recheck(self, bytes name) noexcept
     cdef void note_prefix(self, bytes prefix) noexcept
     cdef int note_parse(self, Entry entry) except -1
     cdef bint is_whole_transaction(self) noexcept
-    cdef bint rests_on_bodies(self) noexcept
-    cdef bint is_guarded_behind(self) noexcept
+    cdef bytes recheck(self)
+    cdef bint has_default_isolation(self) except -1
     cdef void note_spoilt(self) noexcept
-    cdef bint may_have_left_state(self) noexcept
-    cdef bint may_have_written_unseen(self) noexcept
-    cdef bint was_refused_its_snapshot(self) except -1
+    cdef bint may_have_run_new_code(self) noexcept
+    cdef Past past(self) except? NOTHING_IN_DOUBT
+    cdef bint was_rolled_back_for(self, str cause) except -1
     cdef bint is_stale(self) except -1
     cdef bint lacked_name(self) except -1
     cdef bint was_refused_settings(self) noexcept

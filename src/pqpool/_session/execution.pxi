@@ -23,6 +23,9 @@ cdef SessionExchange new_exchange(Session session):
 cdef class Execution(SessionExchange):
     # What has been decided
 
+    cdef void note_followed(self, bint is_followed) noexcept:
+        self.is_followed = is_followed
+
     cdef void use_entry(self, Entry entry, bytes types) noexcept:
         self.entry, self.types = entry, types
 
@@ -34,7 +37,8 @@ cdef class Execution(SessionExchange):
         cdef Planning planning
         self.naming, self.effect, self.check = decision.naming, decision.effect, decision.check
         self.skips_reset, self.discards_plans = decision.skips_reset, decision.discards_plans
-        self.binary, self.is_tentative = decision.binary, decision.is_tentative
+        self.is_rechecked, self.is_tentative = decision.is_rechecked, decision.is_tentative
+        self.binary = decision.binary
         self.profile = request.profile if decision.relies_on_profile else None
         self.local_settings = self.session.settings if decision.skips_reset else None
         self.name = b"" if self.naming == UNNAMED else self.entry.name
@@ -56,13 +60,12 @@ cdef class Execution(SessionExchange):
         """Whether it runs in autocommit, with no more of its caller's pipeline behind it for a failure to skip."""
         return self.scope == AUTOCOMMIT and self.link in (LAST, TWINNED)
 
-    cdef bint rests_on_bodies(self) noexcept:
-        """Whether it is plain only while its functions stay as they are, which no lock ensures."""
-        return self.profile is not None and self.profile.is_plain and self.profile.has_bodies
+    cdef bytes recheck(self):
+        return self.profile.guards.rechecks[self.is_tentative]
 
-    cdef bint is_guarded_behind(self) noexcept:
-        """Whether its transaction ends with a second run of the guard, and so commits only if nothing has changed."""
-        return self.is_tentative and self.rests_on_bodies()
+    cdef bint has_default_isolation(self) except -1:
+        cdef bint names_no_level = self.scope == AUTOCOMMIT or (self.scope == OPENING and self.leading[0] == b"begin")
+        return names_no_level and self.skips_reset  # any other borrower may have set its own default
 
     # How far it has been queued
 
@@ -92,9 +95,6 @@ cdef class Execution(SessionExchange):
             self.stamps[0] = (text + self.stamps[0])[:most * len(text)]
         return 0
 
-    cdef void note_recheck(self, bytes name) noexcept:
-        self.recheck_name = name
-
     cdef void note_prefix(self, bytes prefix) noexcept:
         self.own_text = prefix
 
@@ -114,24 +114,27 @@ cdef class Execution(SessionExchange):
     cdef void note_spoilt(self) noexcept:
         self.is_spoilt = True
 
-    cdef bint may_have_left_state(self) noexcept:
-        """Whether it skipped the reset as plain, but it or a twin may have run a body that has changed meanwhile."""
-        if not self.skips_reset or not self.rests_on_bodies() or self.probe(STILL_PLAIN) == 1:
+    cdef bint may_have_run_new_code(self) noexcept:
+        """Whether it or a twin has run, and its recheck has not passed."""
+        if not self.is_rechecked or self.probe(RECHECKED) == 1:
             return False
         if self.outcome == FAILED:  # a rollback does not undo all, such as an advisory lock
-            return self.failed_role >= MAIN or not self.is_first_twin
-        return self.outcome == SUCCEEDED and self.has_step(STEP_RECHECK)
+            return self.failed_role >= PARSE or not self.is_first_twin
+        return self.outcome == SUCCEEDED and self.is_last_twin
 
-    cdef bint may_have_written_unseen(self) noexcept:
-        """Whether it counts as a read, but may have committed the work of a body that has changed meanwhile."""
-        if self.effect != NO_EFFECT or self.scope != AUTOCOMMIT or self.is_tentative or not self.rests_on_bodies():
-            return False
-        return (self.outcome == UNKNOWN or self.outcome == SUCCEEDED) and self.probe(STILL_PLAIN) != 1
+    cdef Past past(self) except? NOTHING_IN_DOUBT:
+        """What it may have done through a late migration, though it counts as a read, or as rolled back."""
+        if self.profile is None or self.profile.guards is None or not (self.effect == NO_EFFECT or self.is_tentative):
+            return NOTHING_IN_DOUBT
+        if self.outcome == NOT_RUN or self.probe(RECHECKED) == 1:
+            return NOTHING_IN_DOUBT
+        if self.outcome == FAILED:
+            return NOTHING_IN_DOUBT if self.failed_role < MAIN or self.is_stale() else MAY_HAVE_ACTED
+        return MAY_HAVE_COMMITTED if self.scope == AUTOCOMMIT and not self.is_tentative else MAY_HAVE_ACTED
 
-    cdef bint was_refused_its_snapshot(self) except -1:
-        """Whether its guard failed only because an old snapshot could have hidden a change."""
-        has_failed_its_guard = self.stamps is not None and self.outcome == FAILED and self.failed_role == GUARD
-        return self.is_tentative and has_failed_its_guard and OLD_SNAPSHOT in self.error_message()
+    cdef bint was_rolled_back_for(self, str cause) except -1:
+        """Whether the recheck of a tentative run has failed with that message."""
+        return self.is_tentative and self.failed() and self.failed_role == TRAILING and cause in self.error_message()
 
     cdef bint is_stale(self) except -1:
         """Whether it failed before the statement began to run, only because a prepared statement or fact was stale."""

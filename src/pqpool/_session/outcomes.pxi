@@ -15,11 +15,11 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
                 session.cache.note_unparsed(entry, name)
         if session.state == SESSION_TAINTED and not finished.has_started() and finished.sqlstate() == "25P02":
             finished.disown()  # it came behind an earlier borrower's rollback, which has failed
-    note_late_changes(session, finished)
-    if finished.probe(IS_READ_COMMITTED) == 0:
-        session.facts.note_other_isolation()
-    elif finished.probe(IS_READ_COMMITTED) == 1:
-        session.read_committed_at = now()
+    if finished.is_shared and session.state == SESSION_DIRTY:
+        finished.note_spoilt()
+    if finished.may_have_run_new_code():
+        assume_new_code(session)
+    note_isolation(session, finished)
     if finished.is_counted and finished.failed() and finished.is_stale():
         session.facts.tally.add(REFUSALS)
     elif finished.is_counted and finished.outcome != NOT_RUN:
@@ -29,20 +29,20 @@ cdef int learn_from_call(Session session, Execution finished) except -1:
     return 0 if finished.stamps is None else note_guard(session, finished)
 
 
-cdef int note_late_changes(Session session, Execution finished) except -1:
-    """Draws the consequences of a migration that may have come too late for a guard to see."""
-    if finished.is_shared and session.state == SESSION_DIRTY:
-        finished.note_spoilt()
-    if finished.may_have_left_state():
-        session.residue.note_unknown_code()
-        session.move(SESSION_DIRTY)
-    if finished.probe(IS_READ_COMMITTED) == 0 and finished.scope >= BEHIND_OPENING:  # see `needs_new_snapshot`
-        session.move(SESSION_DIRTY)
-    if finished.was_refused_its_snapshot():
-        finished.profile.guards.note_snapshot(True)
-        session.facts.note_other_isolation()
-    elif finished.has_step(STEP_RECHECK) and finished.scope == AUTOCOMMIT and finished.outcome == SUCCEEDED:
-        finished.profile.guards.note_snapshot(finished.probe(STILL_PLAIN) == PROVEN_IN_THE_PAST)
+cdef int assume_new_code(Session session) except -1:
+    """For a session that may have run what a migration brought too late for the guard."""
+    session.residue.note_unknown_code()
+    return session.move(SESSION_DIRTY)
+
+
+cdef int note_isolation(Session session, Execution finished) except -1:
+    if finished.probe(IS_READ_COMMITTED) != NOT_PROBED:
+        session.facts.note_default_isolation(finished.probe(IS_READ_COMMITTED))
+        session.read_committed_at = now() if finished.probe(IS_READ_COMMITTED) else -INFINITY
+    elif finished.was_rolled_back_for(OLD_SNAPSHOT):
+        session.facts.note_default_isolation(False)
+    elif finished.has_step(STEP_RECHECK) and finished.outcome == SUCCEEDED and finished.has_default_isolation():
+        session.facts.note_default_isolation(finished.probe(RECHECKED) != NOT_PROBED)
     return 0
 
 
@@ -65,14 +65,11 @@ cdef int note_guard(Session session, Execution finished) except -1:
     guards.is_calm = not stamp
     if stamp:
         session.facts.knowledge.earn(-PROOF_COST)
-    is_last_run = not finished.is_guarded_behind() or (finished.is_last_twin and finished.outcome == SUCCEEDED)
-    if stamp < 0 and is_last_run and finished.is_whole_transaction():
+    if stamp < 0 and finished.is_whole_transaction():
         stamp = -stamp
-    if stamp > PROVEN_IN_THE_PAST:
+    if stamp and stamp > PROVEN_IN_THE_PAST:
         finished.note_proven(stamp, MOST_BACKENDS if session.cache.shares_names else 1)
-    # A proof under an old snapshot may have missed a change that makes the statement run a user's code.
-    is_in_doubt = stamp != 0 and stamp == PROVEN_IN_THE_PAST and finished.skips_reset
-    return session.move(SESSION_DIRTY) if is_in_doubt else 0
+    return 0
 
 
 cdef bint serves_lazily(Session session, Request request) noexcept:
@@ -120,11 +117,11 @@ cdef int note_success(Session session, Request request) except -1:
 
 
 cdef bint take_refusal(Session session, Request request) except -1:
-    """For a request that has failed. True if it did not run, and can be sent again in another form."""
+    """For a request that has failed. True if it did not run, or was rolled back, and can be sent again."""
     cdef Execution execution = request.execution
     cdef bint undoable = execution.recipe.undo != CANNOT_UNDO
-    if execution.was_refused_its_snapshot():  # which says nothing against what the pool knows
-        return undoable
+    if execution.was_rolled_back_for(CHANGED) or execution.was_rolled_back_for(OLD_SNAPSHOT):
+        return True
     if execution.recipe.undo == UNDO_TO_SAVEPOINT and execution.failed_role > PARSE and request.shape != DESCRIBE:
         undoable = False  # the savepoint has been released
     if execution.lacked_name() and not session.cache.shares_names:
@@ -142,7 +139,7 @@ cdef bint take_refusal(Session session, Request request) except -1:
     if session.cache.shares_names or not execution.lacked_name():
         session.facts.knowledge.refute(request.usage, execution.profile)
     request.refuse()
-    return undoable and not request.is_pinned
+    return undoable
 
 
 cdef int undo(Session session, Execution execution) except -1:

@@ -34,11 +34,11 @@ cdef class PoolFacts:  # only pool_facts.pxi writes these fields
     cdef readonly bint reset_works  # the reset has been tried, and has run
     cdef readonly Servers servers
     cdef readonly bint is_a_standbys  # it is for one of a pool's `standbys`, and shares the primary's knowledge
-    cdef double isolation_differed_at  # when the default isolation level was last seen not to be READ COMMITTED
+    cdef bint has_old_snapshots  # the default isolation level was last seen not to be READ COMMITTED
 
     cpdef note_survey(self, survey)
     cdef void note_prepare(self) noexcept
     cdef void note_unshareable(self) noexcept
     cdef void note_reset_works(self) noexcept
-    cdef void note_other_isolation(self) noexcept
+    cpdef note_default_isolation(self, bint is_read_committed)
     cdef void count_afresh(self, Tally tally) noexcept

@@ -47,7 +47,6 @@ cdef class PoolFacts:
         self.knowledge = primarys.knowledge if self.is_a_standbys else Knowledge()
         self.tally, self.servers = Tally(), Servers()
         self.others_settings = {}
-        self.isolation_differed_at = -INFINITY
 
     cpdef note_survey(self, survey):
         self.survey = survey
@@ -64,8 +63,8 @@ cdef class PoolFacts:
     cdef void note_reset_works(self) noexcept:
         self.reset_works = True
 
-    cdef void note_other_isolation(self) noexcept:
-        self.isolation_differed_at = now()
+    cpdef note_default_isolation(self, bint is_read_committed):
+        self.has_old_snapshots = not is_read_committed
 
     cdef void count_afresh(self, Tally tally) noexcept:
         self.tally = tally

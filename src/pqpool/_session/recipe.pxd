@@ -56,12 +56,11 @@ cpdef enum Step:  # in the order in which they are sent
     STEP_RELEASE
     STEP_RUN  # a run for each row of parameters; or the statement's Describe; or a cursor's first FETCH
     STEP_RELEASE_LAST  # the RELEASE comes after a Describe, whose errors are expected and must be undone
-    STEP_RECHECK  # asks whether its functions are still as the guard found them
-    STEP_GUARD_AGAIN  # replaces the recheck in a tentative run: after a change it fails, and the server rolls back
+    STEP_RECHECK  # asks whether a migration has come too late for the guard. If so, a tentative run is rolled back
     STEP_COMMIT
     STEP_ASK_IF_WRITTEN  # asks, behind a cursor's FETCH, whether the transaction has written
     STEP_FLOATS_LAST  # shows extra_float_digits, which the server does not report, and which can round floats in text
-    STEP_LABEL_AGAIN  # so that pg_stat_activity shows the caller's statement in an open transaction, and not ours
+    STEP_LABEL_AGAIN  # so that pg_stat_activity shows the caller's statement, and not ours
     STEP_SHARE_SYNC
     STEP_SEAL  # the Sync. The reset may go with it; or, behind a pooler, the commands that begin the hold
 
@@ -79,7 +78,7 @@ cdef struct Situation:
     bint is_query, has_tables, can_be_hidden, gives_rows, may_have_floats, is_fetch
     bint may_be_retyped  # the Parse may refuse a number's own type, where another would do
     bint begins_with_options  # the BEGIN has options, such as an isolation level
-    bint asks, asks_planner, asks_isolation, discards_plans, rechecks, guards_again
+    bint asks, asks_planner, asks_isolation, discards_plans, parses_recheck, rechecks
     bint shares_names  # a pooler shares each prepared statement among its clients
 
 cdef struct Recipe:

@@ -31,7 +31,7 @@ cpdef Recipe recipe_for(Situation at) noexcept:
     cdef bint may_have_old_result = at.check != NO_CHECK and at.gives_rows and (
         at.naming == CACHED or (at.naming == NEWLY_NAMED and at.shares_names)
     )
-    cdef bint may_be_refused = is_guarded or at.asks or at.asks_planner or at.rechecks or is_described
+    cdef bint may_be_refused = is_guarded or at.asks or at.asks_planner or is_described
     may_be_refused |= is_parsed and at.may_be_retyped
 
     cdef Undo undo = UNDO_ALL
@@ -66,18 +66,17 @@ cpdef Recipe recipe_for(Situation at) noexcept:
         | steps_if(takes_locks, STEP_LOCK_AFRESH if at.can_be_hidden and has_savepoint else STEP_LOCK)
         | steps_if(is_guarded, STEP_GUARD)
         | steps_if(at.asks_planner, STEP_ASK_PLANNER)
-        | steps_if(at.rechecks, STEP_PARSE_RECHECK)
+        | steps_if(at.parses_recheck and is_guarded, STEP_PARSE_RECHECK)
         | steps_if(is_parsed, STEP_PARSE)
         | steps_if(has_savepoint and may_have_old_result, STEP_CHECK_RESULT)  # Bind would find out too late to undo it
         | steps_if(has_savepoint and not is_described, STEP_RELEASE)
         | steps_if(True, STEP_RUN)
         | steps_if(has_savepoint and is_described, STEP_RELEASE_LAST)
         | steps_if(at.rechecks, STEP_RECHECK)
-        | steps_if(at.guards_again, STEP_GUARD_AGAIN)
         | steps_if(has_block, STEP_COMMIT)
         | steps_if(at.is_fetch, STEP_ASK_IF_WRITTEN)
         | steps_if(at.may_have_floats and at.shape != STREAM, STEP_FLOATS_LAST)
-        | steps_if(asks_behind and in_transaction, STEP_LABEL_AGAIN)
+        | steps_if(asks_behind if in_transaction else at.rechecks and not at.shares_names, STEP_LABEL_AGAIN)
         | steps_if(True, STEP_SHARE_SYNC if shares_sync else STEP_SEAL),
         undo,
     )

@@ -152,9 +152,9 @@ cdef class Request:
 
     cdef int start_again(self) except -1:
         """Readies it to be sent again. It drops the profile, which may have been refused, unless it is pinned."""
-        self.pin_if_in_doubt()
+        self.note_past()
         self.execution = None
-        if self.is_pinned:
+        if self.is_pinned():
             return 0
         self.profile = None
         if self.is_callers or self.statement.can_be_guarded:  # otherwise the question is all that it is sent for
@@ -164,12 +164,21 @@ cdef class Request:
             self.encode(None)
         return 0
 
-    cdef void note_lost(self) noexcept:
+    cdef int note_lost(self) except -1:
         self.losses += 1
-        self.pin_if_in_doubt()
+        return self.note_past()
 
-    cdef void pin_if_in_doubt(self) noexcept:
-        self.is_pinned |= self.execution is not None and self.execution.may_have_written_unseen()
+    cdef int note_past(self) except -1:
+        if self.execution is not None:
+            self.past = max(self.past, self.execution.past())
+        return 0
+
+    cdef void clear_past(self) noexcept:
+        self.past = NOTHING_IN_DOUBT
+
+    cdef bint is_pinned(self) noexcept:
+        """Whether it keeps its guard, which passes only if its earlier run has met no new code."""
+        return self.past != NOTHING_IN_DOUBT and self.caching != REFUSED
 
     cdef bint may_be_sent_after_loss(self) noexcept:
         """Only if it counts as a read (see `is_pinned`); and not too often, as it may itself end the backends."""
@@ -249,11 +258,6 @@ cdef class Request:
     cdef object exception(self):
         if self.inherited_error is not None:
             return self.inherited_error
-        if self.is_pinned and self.failed() and self.execution.is_stale():
-            return CommitUnknown(
-                "its first run gave no usable answer, and a migration may have made its functions write, so it is not"
-                " sent again; the work may or may not have been committed"
-            )
         if self.failed():
             error = self.execution.exception(PARSE <= self.execution.failed_role <= MAIN)
             if self.params.misfit is not None and error.sqlstate in ("42883", "42804", "42846"):

@@ -55,10 +55,11 @@ cdef int apply(Session session, Request request, Decision decision) except -1:
     session.cache.note_naming(request, decision.naming)
     execution.adopt(decision, request)
     session.cache.note_checks(execution)
-    if execution.scope == OPENING:
-        session.isolation = isolation_of(execution.leading[0])
     session.has_written |= decision.effect != NO_EFFECT
     session.has_drawn |= decision.skips_reset and request.profile.draws
+    session.rechecks = session.rechecks * (execution.scope >= BEHIND_OPENING) + decision.is_rechecked
+    if decision.is_rechecked and session.rechecks == MOST_RECHECKS:
+        assume_new_code(session)
     if not leaves_state:
         return 0
     if decision.effect >= MAY_WRITE:
@@ -137,13 +138,13 @@ cdef int queue_checking_step(Session session, Request request, Step step) except
     elif step == STEP_LOCK or step == STEP_LOCK_AFRESH:
         queue_locks(session, execution.profile.guards.locks, step == STEP_LOCK_AFRESH)
     elif step == STEP_GUARD:
-        cache.queue_guard(wire, execution, GUARD)
+        cache.queue_guard(wire, execution)
     elif step == STEP_ASK_PLANNER:
         execution.plan_question.queue(session)
     elif step == STEP_PARSE_RECHECK:
-        execution.note_recheck(cache.use_helper(wire, execution.profile.guards.recheck, GUARD).name)
-        if cache.shares_names and execution.recheck_name is not None:  # so that a pooler loses it now, if at all
-            wire.queue_describe(execution.recheck_name, GUARD)
+        name = cache.use_helper(wire, execution.recheck(), GUARD).name
+        if cache.shares_names and name is not None:  # so that a pooler loses it now, if at all
+            wire.queue_describe(name, GUARD)
     elif step == STEP_PARSE:
         queue_parse(session, request)
     elif step == STEP_CHECK_RESULT:
@@ -159,9 +160,8 @@ cdef int queue_closing_step(Session session, Request request, Step step, bint bu
     if step == STEP_RELEASE_LAST or step == STEP_COMMIT:
         queue_command(session, b"commit" if step == STEP_COMMIT else RELEASE, TRAILING)
     elif step == STEP_RECHECK:
-        wire.queue_own(execution.recheck_name, execution.profile.guards.recheck, TRAILING, STILL_PLAIN)
-    elif step == STEP_GUARD_AGAIN:
-        session.cache.queue_guard(wire, execution, TRAILING)
+        name = session.cache.use_helper(wire, execution.recheck(), TRAILING).name
+        wire.queue_own(name, execution.recheck(), TRAILING, RECHECKED)
     elif step == STEP_ASK_IF_WRITTEN:
         wire.queue_sql(b"select pg_catalog.txid_current_if_assigned()", TRAILING, TRANSACTION_ID)
     elif step == STEP_FLOATS_LAST:
@@ -171,7 +171,7 @@ cdef int queue_closing_step(Session session, Request request, Step step, bint bu
     elif step == STEP_SHARE_SYNC:
         wire.seal_without_sync()
     elif step == STEP_SEAL:
-        return wire.seal() if wire.attendant is not None else session.seal_request(request, busy)
+        return session.seal_request(request, busy) if wire.attendant is None or session.lingers() else wire.seal()
     return 0
 
 
@@ -249,7 +249,7 @@ cdef int retype_batch(Wire wire, Request request) except -1:
     return wire.queue_loaded_parse(b"", request.statement.sql, MAIN)
 
 
-cdef int queue_shared(Session session, Request request, BorrowSettings settings, Link link) except -1:
+cdef int queue_shared(Session session, Request request, BorrowSettings settings, Link link, bint is_followed) except -1:
     """Queues a whole plain read on a shared connection, behind those of other callers.
 
     Twins are runs of one statement, for calls that were all made before the first is sent. They share one guard, its
@@ -257,4 +257,5 @@ cdef int queue_shared(Session session, Request request, BorrowSettings settings,
     """
     session.expect_settings(settings)
     begin_request(session, request, None, None, link)
+    request.execution.note_followed(is_followed)
     return queue_steps(session, request, False)

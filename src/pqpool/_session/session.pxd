@@ -36,10 +36,9 @@ include "holding/state.pxd"
 # From the other files
 cdef list targets_by_cast(Request request)
 cdef list open_positions(Request request)
-cdef Isolation isolation_of(bytes begin) except? BY_DEFAULT
 cdef int begin_request(Session session, Request request, list setup, list leading, Link link) except -1
 cdef bint queue_steps(Session session, Request request, bint busy) except -1
-cdef int queue_shared(Session session, Request request, BorrowSettings settings, Link link) except -1
+cdef int queue_shared(Session session, Request request, BorrowSettings settings, Link link, bint is_followed) except -1
 cdef Fate take_answer(Session session, Request request) except? UNANSWERED
 cdef int digest(Session session, Request request) except -1
 cdef int undo(Session session, Execution execution) except -1

@@ -19,7 +19,7 @@ from pqpool._types.types cimport BUILT_IN, NO_CONVERSIONS, STRING, Type, is_byte
 from pqpool._wire.wire cimport (
     BACKEND, CATALOG, CHUNK, CLEANING, EACH_RESULT, EXCHANGE_BUILDING, EXCHANGE_COPYING_IN, FAILED, FIRST_VALUE,
     FLOAT_DIGITS, GUARD, IN_FAILED_TRANSACTION, IN_TRANSACTION, IS_READ_COMMITTED, LAST_RESULT, LEADING, MAIN, NO_PROBE,
-    NO_TRANSACTION, NOT_PROBED, NOT_RUN, OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, SETTING, STAMP, STILL_PLAIN, SUCCEEDED,
+    NO_TRANSACTION, NOT_PROBED, NOT_RUN, OPTIONAL, PARSE, ROW_BY_ROW, SCRIPT, SETTING, STAMP, RECHECKED, SUCCEEDED,
     TEMP_SCHEMA, TOTAL_COUNT, TRAILING, TRANSACTION_ID, UNKNOWN, WIRE_DRAINING, can_close_statements,
 )
 
@@ -37,7 +37,7 @@ from pqpool._options import checked_settings
 from pqpool._catalog import facts as name_facts
 from pqpool._catalog import planner, survey
 from pqpool._catalog import verdict as verdicts
-from pqpool._catalog.guards import OLD_SNAPSHOT, PROVEN_IN_THE_PAST, STRICT
+from pqpool._catalog.guards import CHANGED, OLD_SNAPSHOT, PROVEN_IN_THE_PAST
 from pqpool._catalog.planner import AFTER_PLANNER, ASK_PLANNER, BEFORE_PLANNER, PASS_ON, QUOTED
 from pqpool._catalog.question import ABOUT_NAMES, ABOUT_THE_DATABASE, ABOUT_THE_REST, AFTER_QUESTION, BEFORE_QUESTION
 from pqpool._catalog.effects import Doubt, Harm

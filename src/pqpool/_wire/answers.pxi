@@ -4,7 +4,7 @@ cdef class Answers(Awaited):
     def __cinit__(self):
         self.total_count = -1
         self.probed[<int>FLOAT_DIGITS] = self.probed[<int>TEMP_SCHEMA] = NOT_PROBED
-        self.probed[<int>IS_READ_COMMITTED] = NOT_PROBED
+        self.probed[<int>IS_READ_COMMITTED] = self.probed[<int>RECHECKED] = NOT_PROBED
 
     def __dealloc__(self):
         cdef size_t i
@@ -18,7 +18,7 @@ cdef class Answers(Awaited):
     cdef long long probe(self, Probe asked) noexcept:
         """The value that a probe returned.
 
-        Without an answer it is NOT_PROBED for FLOAT_DIGITS, TEMP_SCHEMA and IS_READ_COMMITTED, and 0 for the others.
+        Without an answer it is 0 for TRANSACTION_ID, STAMP and BACKEND, and NOT_PROBED for the others.
         """
         return self.probed[<int>asked]
 

@@ -25,7 +25,7 @@ cdef enum Role:  # what a command is for in its exchange, which says whose fault
     LEADING, GUARD, PARSE, MAIN, TRAILING  # an error in one of these is the caller's, unless it is undone
 
 cdef enum Probe:  # a command of ours that asks for one value; this says where the value is kept
-    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, TRANSACTION_ID, STAMP, BACKEND, IS_READ_COMMITTED, STILL_PLAIN
+    NO_PROBE, FLOAT_DIGITS, TEMP_SCHEMA, TRANSACTION_ID, STAMP, BACKEND, IS_READ_COMMITTED, RECHECKED
     CATALOG  # the only one whose value is text, and not a number
 
 cdef enum Mode:  # how the answers to MAIN commands are kept

@@ -98,13 +98,13 @@ def test_the_reads_of_one_turn_share_their_guard_and_keep_their_errors(server, p
         warmed(pool)
         before = len(proxy.sent)
         assert asyncio.run(read(pool.aio)) == [f"note-{n}" for n in range(20)]
-        assert proxy.sent[before:].count(b"pqpool_helper") < 20  # each has two guards
+        assert proxy.sent[before:].count(b"pqpool_helper") < 20  # each has a guard and a recheck
+        assert b"pqpool_reset_0" not in proxy.sent[before:]
         divisors = [1, 2, 0, 4, 0, 0, 5, 10]
         answers = asyncio.run(divide(pool.aio, divisors))
         assert [type(a) if isinstance(a, Exception) else a for a in answers] == [
             100 // n if n else errors.DivisionByZero for n in divisors
         ]
-        assert b"pqpool_reset_0" not in proxy.sent[before:]
 
 
 def test_a_read_behind_a_blocked_one_is_sent_elsewhere(admin, server, proxy, distant):

@@ -269,6 +269,7 @@ def test_no_select_that_runs_someones_code_passes_for_plain(admin, server, clean
 
 def test_the_proof_is_what_stops_them(admin, server, monkeypatch):
     monkeypatch.setattr(guards, "guard", lambda checks, proof, whole=guards.guard: whole(checks, []))
+    monkeypatch.setattr(guards, "rechecks", lambda checks, proof, whole=guards.rechecks: whole(checks, ["true"]))
     admin.execute(SCHEMA)
     with pqpool.Pool.create(server, size=1) as pool:
         warm(pool, "select id from t")
@@ -309,7 +310,7 @@ def test_a_change_after_a_transactions_snapshot_is_not_missed(admin, server):
             admin.execute(operator("=", "varchar"))
             assert conn.query(sql) == [(True,), (True,)]
         for _ in range(2):
-            assert pool.query_value("select current_setting('app.mark')", cache=False) == ""
+            assert not pool.query_value("select current_setting('app.mark', true)", cache=False)
             pool.query(sql)
 
 

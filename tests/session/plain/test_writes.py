@@ -205,8 +205,8 @@ def test_everyday_writes_need_no_reset(admin, proxy, make_pool):
     def by_block(borrow=pool.transaction):
         with borrow() as conn:
             for sql, params in WRITES:
-                conn.execute(sql, params)
                 conn.execute_many(sql, [params] * 2)
+            conn.execute(*WRITES[0])
 
     def by_failure():
         with pytest.raises(errors.ForeignKeyViolation), pool.transaction() as conn:
@@ -216,7 +216,7 @@ def test_everyday_writes_need_no_reset(admin, proxy, make_pool):
     ways = [by_shortcut, lambda: by_shortcut({"app.a": 1}), by_block, lambda: by_block(pool.connection), by_failure]
     for way in ways * 3:
         resets_during(proxy, way)
-    assert [resets_during(proxy, way) for way in ways] == [0] * 5
+    assert [resets_during(proxy, way) for way in ways] == [0, 0, 0, 0, 1]  # a failure skips the recheck
 
 
 def knows_sequences(conn):

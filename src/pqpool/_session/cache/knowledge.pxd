@@ -19,11 +19,8 @@ cdef class Guards:
     cdef tuple sql, stamps  # without the check of casts, and with it. Behind a pooler `stamps` replaces `Entry.stamps`
     cdef str casts
     cdef bint can_be_hidden
-    cdef bytes recheck
+    cdef tuple rechecks  # the usual one, and that of a tentative run
     cdef bint is_calm  # its latest run needed no proof
-    cdef double alone_until  # before that time, a run that is tentative would only be refused for its snapshot
-
-    cdef void note_snapshot(self, bint is_old) noexcept
 
 
 @cython.final
@@ -45,8 +42,6 @@ cdef class Profile:
     cdef unsigned long refusals  # the pool's count of refusals when this profile's facts were last looked up
     cdef double made_at, expires_at
     cdef int saving
-
-    cdef bint must_run_alone(self) noexcept
 
 
 @cython.final

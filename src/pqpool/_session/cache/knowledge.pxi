@@ -24,7 +24,6 @@ cdef enum:
     MOST_INFLATION = 6  # if its runs take longer than so many times the best, some of its values are really slow
 
 cdef double LEAST_COST = 0.000005
-cdef double TIME_TO_ANALYSE = 1.0  # seconds; see `Guards.note_snapshot`
 cdef double SETTLED = 30.0  # if a profile is refused after this many seconds, we blame a migration and not a borrower
 
 
@@ -35,24 +34,12 @@ cdef class Guards:
     def __cinit__(self, made, bytes salt):
         self.locks, self.casts, self.can_be_hidden = [sql + salt for sql in made.locks], made.casts, made.can_be_hidden
         self.sql, self.stamps = (made.tables + salt, made.everything + salt), ([b""], [b""])
-        self.recheck = made.recheck and made.recheck + salt
-
-    cdef void note_snapshot(self, bint is_old) noexcept:
-        """Notes whether a run in autocommit had a snapshot that could hide a change.
-
-        If so, the guard's statements run alone for a while, so that other backends can analyse it. If it covers
-        functions' bodies, they do until a recheck sees READ COMMITTED.
-        """
-        self.alone_until = 0 if not is_old else now() + TIME_TO_ANALYSE if self.recheck is None else INFINITY
+        self.rechecks = tuple([sql + salt for sql in made.rechecks])
 
 
 @cython.final
 cdef class Profile:
     """A statement's verdict, with the facts that it rests on, its types, and the targets of its parameters."""
-
-    cdef bint must_run_alone(self) noexcept:
-        """Whether the primary would refuse a tentative run. A standby always runs under READ COMMITTED."""
-        return self.guards is not None and self.guards.alone_until != 0 and now() < self.guards.alone_until
 
 
 @cython.final
@@ -278,7 +265,7 @@ cdef class Knowledge:
             if usage.planning is not None and verdict.tables and (usage.statement.params or verdict.readers):
                 profile.planning = usage.planning
                 profile.planning.renew(verdict.readers, verdict.tables, self.shares_names)
-        weight = 256 * len(facts) + (0 if verdict.guards is None else 2 * len(verdict.guards.tables))
+        weight = 256 * len(facts) + (0 if verdict.guards is None else 3 * len(verdict.guards.tables))
         usage.weight = usage.statement.weight() + weight
         self.grow(weight)
         return profile

@@ -36,7 +36,6 @@ cdef class StatementCache:
     cdef Shelf helpers  # guards, and the commands around them
     cdef list evicted  # names that the server has yet to be told to drop
     cdef set covered  # the guards, checks of casts and entries that need no further check
-    cdef Entry latest  # the statement that was run last
 
     cdef Entry note_use(self, Request request, bytes types)
     cdef bint must_keep(self, Execution execution) noexcept
@@ -44,7 +43,7 @@ cdef class StatementCache:
     cdef int note_naming(self, Request request, Naming naming) except -1
     cdef bint is_covered(self, Execution execution, checked) except -1
     cdef int note_checks(self, Execution execution) except -1
-    cdef int queue_guard(self, Wire wire, Execution execution, Role role) except -1
+    cdef int queue_guard(self, Wire wire, Execution execution) except -1
     cdef Entry use_helper(self, Wire wire, bytes sql, Role role)
     cdef bytes use_command(self, Wire wire, bytes sql, Role role)
     cdef int note_unparsed(self, Entry entry, bytes name) except -1

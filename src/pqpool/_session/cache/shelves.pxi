@@ -8,8 +8,6 @@ cdef enum:
     SHELF_BYTES = 512 * 1024
     BYTES_FOR_EACH = 2048  # so that a larger `statement_cache` has room for more
 
-cdef bytes STRICTLY = STRICT.encode()
-
 
 @cython.final
 cdef class Entry:
@@ -139,7 +137,6 @@ cdef class StatementCache:
         cdef Profile profile = execution.profile
         cdef bint begins_afresh = execution.scope < BEHIND_OPENING and execution.follows != TWINNED
         cdef bint is_plain = profile is not None and profile.is_plain and execution.effect != DESCRIBES
-        self.latest = execution.entry
         if begins_afresh or not is_plain:
             self.covered.clear()
         if is_plain and profile.guards is not None and (execution.scope != AUTOCOMMIT or execution.link != LAST):
@@ -149,13 +146,12 @@ cdef class StatementCache:
                 self.covered.add(execution.entry)
         return 0
 
-    cdef int queue_guard(self, Wire wire, Execution execution, Role role) except -1:
+    cdef int queue_guard(self, Wire wire, Execution execution) except -1:
         cdef Guards guards = execution.profile.guards
         cdef bint has_casts = execution.check != CHECK_TABLES
-        cdef Entry entry = self.use_helper(wire, guards.sql[has_casts], role)
+        cdef Entry entry = self.use_helper(wire, guards.sql[has_casts], GUARD)
         execution.note_stamps(guards.stamps[has_casts] if self.shares_names or entry.name is None else entry.stamps)
-        cdef bytes proven = STRICTLY + execution.stamps[0] if execution.is_tentative else execution.stamps[0]
-        return wire.queue_with_value(entry.name, guards.sql[has_casts], proven, role, STAMP)
+        return wire.queue_with_value(entry.name, guards.sql[has_casts], execution.stamps[0], GUARD, STAMP)
 
     cdef Entry use_helper(self, Wire wire, bytes sql, Role role):
         """The entry for one of our own statements, which stays prepared if there is room. Queues its Parse if due."""

@@ -97,9 +97,9 @@ cdef bint hold_back_rollback(Session session) except -1:
     """Does what `reset_if_used` does, but may leave a rollback unwritten, to share the next borrower's write.
 
     Returns True if it did. The transaction must have run only plain reads, and this borrower must have come right after
-    the previous one, which suggests that the next will too.
+    the previous one, which suggests that the next will too. A pooler gets a backend that only lingers back at once.
     """
-    cdef bint may_wait = session.was_awaited and not session.has_written
+    cdef bint may_wait = session.was_awaited and not session.has_written and not session.lingers()
     session.given_back_at = now()
     queue_ending(session)
     if session.wire.owes_sync and session.state == SESSION_CLEAN and may_wait and session.may_stay():

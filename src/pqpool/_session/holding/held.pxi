@@ -12,6 +12,13 @@
 #
 #     rollback; begin; Sync        or, at the borrow's end:  rollback; <reset>; Sync
 #
+# A borrow that is only one plain statement has no hold, so that the pooler never waits for us to read an answer. It
+# runs tentatively, in a block. If it or its recheck fails, the backend *lingers* in that block until we have reset it:
+#
+#     <claim>; begin; <statement>; <recheck>; commit; Sync
+#
+# Under an old snapshot no run is tentative, so there it always lingers, by `commit and chain`.
+#
 # Nothing can be sent behind a script. So a script runs inside the hold, and a request of its own commits it; see
 # _client/scripts.pxi. If the backend is let go all the same, as when a standby refuses a BEGIN, the next exchange
 # checks the mark first, and fails if it is on another backend.
@@ -52,7 +59,6 @@ cdef class HeldSession(Session):
     cdef bint has_deallocated  # what other clients' PREPARE has left on the claimed backend
     cdef bint is_lifted  # the server's transaction timeouts are turned off for the hold
     cdef bint is_plain_hold  # the hold follows a plain statement in autocommit, so it has the default isolation
-    cdef bint owes_reset  # the borrow's last statement rests on bodies, and the backend goes before its check is read
     cdef bint chains  # the request being queued ends the hold and begins its own block in one command
     cdef tuple lifts, all_lifts, restore, restore_locally
     cdef bint restores_for_session  # the pool's settings cannot be made local to one transaction
@@ -101,17 +107,24 @@ cdef class HeldSession(Session):
                 self.wire.queue_sql(sql, LEADING if sql is ROLL_BACK[0] else CLEANING)
         elif execution.follows != TWINNED:
             self.queue_claim(request)
-        self.owes_reset |= request.last and self.wipes() and execution.skips_reset and execution.rests_on_bodies()
         return 0
 
     cdef int queue_claim(self, Request request) except -1:
         cdef Wire wire = self.wire
+        cdef Execution execution = request.execution
         cdef bint is_final = self.is_final(request)
+        # Among shared reads, the next claim in the same write does as well as a reset.
+        cdef bint may_linger = is_final and self.wipes() and not execution.is_followed
+        may_linger &= execution.is_rechecked or execution.link == TWINNED
         self.is_claimed = not is_final
-        if wire.head is request.execution:
+        if self.has_hold:
+            self.end_hold()
+            wire.queue_sql(ROLL_BACK[0], CLEANING)
+        elif wire.head is execution:
             self.stay_began = now()
-        elif wire.head.next is request.execution and wire.head.shares_sync and self.mark is not None:
-            return 0  # it follows the held-back rollback of a borrow that changed nothing, so the backend is clean
+        elif wire.head.next is execution and wire.head.shares_sync and self.mark is not None:
+            # It follows the held-back rollback of a borrow that changed nothing, so the backend is clean.
+            return self.open_block() if may_linger else 0
         if self.wipes():
             is_all = request.last and self.may_share_sync(request)  # even if it fails, and is sent again
             self.mark = None if is_final or is_all else secrets.token_hex(8)
@@ -120,7 +133,6 @@ cdef class HeldSession(Session):
             # Another pool may have left plans of functions that are newer than our survey.
             chores = DEALLOCATE * self.has_deallocated | LOOK * (not is_final)
             self.reset.queue(wire, chores, False, True, marking)
-            self.owes_reset = False
         elif not is_final:
             wire.queue_sql(b"begin", CLEANING)
             if self.reset is not None and self.reset.stash is not None:
@@ -131,10 +143,23 @@ cdef class HeldSession(Session):
             self.move(SESSION_DIRTY)  # as other clients must find their settings, and not ours
         for sql in self.restore_locally if is_final else self.restore:
             wire.queue_sql(sql, CLEANING)
-        return 0
+        return self.open_block() if may_linger else 0
+
+    cdef int open_block(self) except -1:
+        """For a final request. The block counts as a hold until its answer shows that it has ended."""
+        self.has_hold, self.is_lifted = True, True
+        return self.wire.queue_sql(b"begin", CLEANING)
+
+    cdef int close_block(self, Execution execution) except -1:
+        cdef bint must_linger = execution.is_rechecked and not execution.is_tentative
+        if self.has_drawn:
+            queue_forgetting(self, execution)
+        for sql in (CHAIN, *self.lifts) if must_linger else (b"commit",):
+            self.wire.queue_sql(sql, TRAILING)
+        return self.wire.seal()
 
     cdef bint is_final(self, Request request) except -1:
-        """Whether the request is its whole borrow and needs no reset, so that the pooler may take the backend next."""
+        """Whether the request is its whole borrow, and is expected to need no reset."""
         if not request.last or self.is_claimed or request.execution.scope > CONTROL:
             return False
         if self.reset is None or self.wire.attendant is not None:
@@ -196,12 +221,11 @@ cdef class HeldSession(Session):
         cdef Execution execution = request.execution
         cdef Statement statement = request.statement
         cdef bint is_wrapped = self.is_wrapped(request)
-        if self.owes_reset and wire.attendant is not None:  # the next read's claim will do, or else `end_shared_write`
-            wire.write_with_next()
-            return wire.seal()
-        cdef bint must_clean = self.take_owed_reset() or self.has_drawn
-        cdef bint leaves_state = must_clean or self.state == SESSION_DIRTY
+        if self.lingers():
+            return self.close_block(execution)
+        cdef bint leaves_state = self.has_drawn or self.state == SESSION_DIRTY
         cdef bint lets_go = request.last and (request.ends_block or (is_wrapped and statement.kind == QUERY))
+        lets_go &= not (execution.skips_reset and execution.is_rechecked and self.wipes())
         if lets_go and (self.reset is None or not leaves_state):
             execution.end_with(LETS_GO)
             if is_wrapped:
@@ -210,8 +234,7 @@ cdef class HeldSession(Session):
                 add_reset(self, execution, False)
             return wire.seal()
         if not self.is_claimed:
-            wire.seal()
-            return self.let_go_behind(False) if must_clean else 0
+            return wire.seal()
         for sql in self.end_in_hold(request, is_wrapped):
             wire.queue_sql(sql, TRAILING)
         may_end_outside = is_outside(execution) or request.ends_block or IS_SOUND_COMMIT(statement.without_literals)
@@ -223,24 +246,13 @@ cdef class HeldSession(Session):
                 steer_to_primary(wire)
             return wire.seal()
         wire.seal()
-        return self.let_go_behind(True) if lets_go else self.back_up(execution.sequel == HOLDS)
+        return self.let_go_behind() if lets_go else self.back_up(execution.sequel == HOLDS)
 
-    cdef int end_shared_write(self) except -1:
-        return self.let_go_behind(False) if self.take_owed_reset() else 0
-
-    cdef bint take_owed_reset(self) except -1:
-        """True if one was owed. The session then counts as dirty, so that it is sent."""
-        if not self.owes_reset:
-            return False
-        self.owes_reset = False
-        self.move(SESSION_DIRTY)
-        return True
-
-    cdef int let_go_behind(self, bint roll_back) except -1:
+    cdef int let_go_behind(self) except -1:
         """Queues an exchange that cleans the backend, however the borrow's last one, which was just sealed, ends."""
         self.wire.write_with_next()
         self.leave_backend()
-        return queue_cleaning(self, roll_back)
+        return queue_cleaning(self, True)
 
     cdef int back_up(self, bint ends_in_hold) except -1:
         """Queues an exchange that leaves the backend in a transaction, however the one that was just sealed ends.
@@ -326,8 +338,11 @@ cdef class HeldSession(Session):
             self.unawaited = self.send_own(ROLL_BACK)
         return 0
 
-    cdef bint is_holding(self) noexcept:
-        return self.has_hold
+    cdef bint leaves_unread(self, Request request) noexcept:
+        return request.last and not self.is_claimed and self.wipes() and not self.restores_for_session
+
+    cdef bint lingers(self) noexcept:
+        return self.has_hold and not self.is_claimed
 
     cdef int lift_hold(self) except -1:
         if not self.has_hold:

@@ -55,6 +55,8 @@ cdef class Residue:
             self.chores |= DEALLOCATE * command.prepares
         if runs_unknown_code:
             self.chores |= LOOK | DEALLOCATE * self.may_prepare
+        elif execution.profile is not None and execution.profile.guards is not None and not execution.is_rechecked:
+            self.chores |= LOOK  # for a function that has come too late for its guard
         self.may_be_others &= not execution.discards_plans
         if execution.discards_plans and self.planned_for is NOBODY and not self.has_doubtful:
             self.planned_for = None
@@ -69,8 +71,9 @@ cdef class Residue:
         return 0
 
     cdef void note_unknown_code(self) noexcept:
-        """For a statement whose functions turn out to have changed while it ran."""
-        self.chores, self.planned_for = LOOK | DEALLOCATE, self.planned_for and NOBODY
+        self.chores |= LOOK | DEALLOCATE * self.may_prepare
+        if self.has_doubtful or self.planned_for is not None:
+            self.planned_for = NOBODY
 
     cdef void note_refused_bodies(self) noexcept:
         """For a statement whose guard has failed. Its functions' plans may be what the guard has kept it from."""

@@ -1,9 +1,6 @@
 cpdef enum SessionState:
     SESSION_CLEAN, SESSION_DIRTY, SESSION_RESETTING, SESSION_TAINTED
 
-cdef enum Isolation:  # of a transaction, as its BEGIN gives it
-    BY_DEFAULT, SNAPSHOT_FOR_EACH, ONE_SNAPSHOT
-
 
 cdef class Session:
     cdef readonly Wire wire
@@ -30,7 +27,7 @@ cdef class Session:
     cdef double answered_at  # when the latest call was answered
     cdef bint has_written  # the borrow has run more than plain reads
     cdef bint has_drawn  # a plain write may have left values for currval and lastval
-    cdef Isolation isolation  # of the latest transaction that we have begun for a caller
+    cdef int rechecks  # in the current transaction
     cdef double read_committed_at  # when READ COMMITTED was last seen to be the default isolation level
     cdef readonly bint is_standby
     cdef bint has_temp  # the backend has a temporary schema, which it then keeps for life
@@ -47,7 +44,6 @@ cdef class Session:
     cdef bint needs_setup(self, Execution execution) noexcept
     cdef int queue_opening(self, Request request) except -1
     cdef int seal_request(self, Request request, bint busy) except -1
-    cdef int end_shared_write(self) except -1
     cdef int send_script(self, Request request) except -1
     cdef bint can_fail_outside_a_block(self) noexcept
     cdef bint has_backend(self) noexcept
@@ -59,7 +55,8 @@ cdef class Session:
     cdef bint leave_backend(self) noexcept
     cdef int rest(self) except -1
     cdef int rest_after_drain(self) except -1
-    cdef bint is_holding(self) noexcept
+    cdef bint leaves_unread(self, Request request) noexcept
+    cdef bint lingers(self) noexcept
     cdef int lift_hold(self) except -1
     cdef bint may_have_leftovers(self) noexcept
     cdef void note_deallocated(self) noexcept

@@ -75,10 +75,6 @@ cdef class Session:
         add_reset(self, request.execution, False)
         return self.wire.seal()
 
-    cdef int end_shared_write(self) except -1:
-        """Queues what has to follow the shared reads that have just been queued."""
-        return 0
-
     cdef int send_script(self, Request request) except -1:
         return self.wire.send_script(request.execution, in_front_of_script(self, request), request.statement, ())
 
@@ -122,8 +118,12 @@ cdef class Session:
         """Called in place of `rest` on the drain's thread. It must leave no answer due."""
         return 0
 
-    cdef bint is_holding(self) noexcept:
-        """Whether a transaction of ours is open, which `status` hides."""
+    cdef bint leaves_unread(self, Request request) noexcept:
+        """Whether a pooler would take the backend before we have read the answer of that plain request."""
+        return False
+
+    cdef bint lingers(self) noexcept:
+        """Whether a plain borrow's block is, or may be, still open behind a pooler."""
         return False
 
     cdef int lift_hold(self) except -1:

@@ -1,4 +1,4 @@
-"""A migration that commits between a plain statement's guard and its end leaks nothing, and doubles no write."""
+"""A function that is replaced between a plain statement's guard and its end leaks nothing, and doubles no write."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,22 @@ import pytest
 import pqpool
 from pqpool import errors
 from pqpool._catalog import guards
+from tests.session.late.support import (
+    CALLERS,
+    LOCKS,
+    OLD_SNAPSHOTS,
+    REMEMBERS,
+    REPLACE,
+    WHO,
+    WHO_IS_LEFT,
+    behind_a_pooler,
+    has_locks,
+    in_one_write,
+    logged,
+    turns,
+)
 from tests.support.helpers import backends, eventually, in_background, warm
-from tests.support.servers import keeps_names, pgbouncer
 
-SCHEMA = """create table gate (); create table log (who text); create sequence runs;
-    create function pass() returns bool language plpgsql as 'begin return not exists(table gate); end';
-    create function who(text) returns text language plpgsql as 'begin return $1; end'"""
 # A group waits for no lock, so this trigger spins until a row says that it may go on.
 SPINS = """create table t (who text); create table go (); insert into go default values;
     create function stamp() returns trigger language plpgsql as $$ begin
@@ -23,93 +33,6 @@ SPINS = """create table t (who text); create table go (); insert into go default
         while not exists(table go) loop end loop;
         perform pass(); new.who = who(new.who); return new; end $$;
     create trigger stamp before insert on t for each row execute function stamp()"""
-# In a clean session it answers as the old body does. In any other it answers for an earlier caller.
-REMEMBERS = """create or replace function {}(text) returns text language plpgsql as $$ begin
-    insert into log values ($1); perform nextval('runs'), pg_advisory_lock_shared(1);
-    return set_config('app.who', coalesce(nullif(current_setting('app.who', true), ''), $1), false); end $$"""
-REPLACE = "lock table gate; " + REMEMBERS.format("who")
-WHO = "select who($1) where pass()"
-WHO_IS_LEFT = "select coalesce(current_setting('app.who', true), '')"
-LOCKS = "select from pg_locks where locktype = 'advisory'"
-CALLERS = list("abcd")
-OLD_SNAPSHOTS = {"default_transaction_isolation": "repeatable read"}
-
-
-@pytest.fixture(autouse=True)
-def schema(admin):
-    admin.execute(SCHEMA)
-
-
-def behind_a_pooler(server):
-    if not keeps_names("transaction"):
-        pytest.skip("nothing is plain behind this PgBouncer")
-    return pgbouncer(server, "transaction", 1)
-
-
-@pytest.fixture(params=["direct", "pooled"])
-def conninfo(request, server, cleanup):
-    return server if request.param == "direct" else cleanup.enter_context(behind_a_pooler(server))
-
-
-@pytest.fixture
-def warm_pool(admin, cleanup):
-    def make(conninfo, **options):
-        pool = cleanup.enter_context(pqpool.Pool.create(conninfo, size=1, wait=30, **options))
-        for _ in range(4):  # until the reads are known to be quick
-            warm(pool, WHO, ["warm"]), warm(pool, WHO_IS_LEFT)
-        assert pool.diagnose(WHO).is_plain
-        return pool
-
-    return make
-
-
-@pytest.fixture
-def migration(admin, server):
-    """Runs SQL that takes a lock, and commits it at the block's end, once a statement waits for that."""
-
-    def is_awaited():
-        return backends(admin, "wait_event_type = 'Lock'")
-
-    @contextlib.contextmanager
-    def migrating(sql=REPLACE):
-        with pqpool.connect(server) as conn, conn.transaction():
-            conn.execute(sql)
-            yield is_awaited
-            eventually(is_awaited)
-        eventually(lambda: not backends(admin, "state = 'active'"))
-
-    return migrating
-
-
-async def turns():
-    for _ in range(8):
-        await asyncio.sleep(0)
-
-
-def in_one_write(pool, migrating, calls):
-    """The loop stands still while the migration ends, so that no call loses patience."""
-
-    async def run():
-        with migrating as is_awaited:
-            with pool.connection():
-                tasks = list(map(asyncio.ensure_future, calls))
-                await turns()
-            await turns()
-            while is_awaited and not is_awaited():
-                time.sleep(0.03)
-                if not is_awaited():  # on a busy machine, a call may have had to queue after all
-                    await turns()
-        return await asyncio.gather(*tasks, return_exceptions=True)
-
-    return asyncio.run(run())
-
-
-def logged(admin):
-    return sorted(row[0] for row in admin.query("table log"))
-
-
-def has_locks(admin):
-    return admin.query(LOCKS)
 
 
 def test_the_reads_behind_it_meet_nothing_and_it_runs_once(admin, server, warm_pool, migration):
@@ -200,7 +123,8 @@ def test_a_poolers_other_clients_meet_nothing(admin, server, cleanup, warm_pool,
                 await turns()
             await turns()
             theirs = in_background(other.execute, f"{WHO_IS_LEFT}, exists({LOCKS})")  # next in line for the backend
-        return theirs.result().fetchone(), await calls
+        answers = await calls
+        return theirs.result().fetchone(), answers
 
     admin.execute("create table t (who text)")
     conninfo = cleanup.enter_context(behind_a_pooler(server))
@@ -334,3 +258,28 @@ def test_a_constraint_that_a_snapshot_hides_leaves_nothing(admin, server, warm_p
     cast_after("alter domain checked add check (remembers(value) is not null)", value)
     assert admin.query_value("select is_called from runs"), "the trick must work"
     assert (pool.query_value(WHO_IS_LEFT), pool.query(LOCKS)) == ("", [])
+
+
+@pytest.mark.parametrize("effect", ["execute 'select nextval(''runs'')'", "perform setval('runs', nextval('runs'))"])
+def test_twins_whose_effect_may_outlast_the_rollback_are_not_sent_again(admin, conninfo, warm_pool, migration, effect):
+    change = f"""lock table gate;
+        create or replace function who(text) returns text language plpgsql as $$ begin {effect}; return $1; end $$"""
+    pool = warm_pool(conninfo)
+    answers = in_one_write(pool, migration(change), [pool.aio.query_value(WHO, [who]) for who in CALLERS])
+    assert list(map(type, answers)) == [pqpool.CommitUnknown] * len(CALLERS)
+    assert admin.query_value("select last_value from runs") == len(CALLERS)
+
+
+@pytest.mark.parametrize("is_new", [True, False], ids=["a new function", "one that the pool knew of"])
+def test_a_statement_that_is_not_plain_leaves_nothing_prepared(admin, server, warm_pool, migration, is_new):
+    prepares = "create function prepares() returns void language plpgsql as 'begin prepare secret as select; end';"
+    change = """lock table gate;
+        create or replace function who(text) returns text language plpgsql as 'begin perform prepares(); return $1; end'
+    """
+    admin.execute("select" if is_new else prepares)
+    sql, pool = f"{WHO} and random() < 1", warm_pool(server)
+    warm(pool, sql, ["warm"]), warm(pool, sql, ["warm"])
+    with migration(prepares * is_new + change):
+        running = in_background(pool.query_value, sql, ["a"])
+    assert (running.result(), pool.stats().statements["refused"]) == ("a", 0)
+    assert pool.query("select from pg_prepared_statements where from_sql", cache=False) == []
