@@ -233,7 +233,7 @@ def test_many_waiting_requests_share_two_connections_and_the_events_stay_true(se
     assert asyncio.run(main()) == ({"connect": 2, "close": 2, "checkout": 57, "checkin": 57}, 2)
 
 
-@pytest.mark.parametrize(("options", "most"), [({}, 9), ({"pqpool_lazy": True}, 7)])
+@pytest.mark.parametrize(("options", "most"), [({}, 11), ({"pqpool_lazy": True}, 9)])
 @on_both_engines
 def test_a_get_an_update_and_a_commit_log_few_statements(engines, server, options, most):
     engine, log = engines(connect_args={"settings": {"log_statement": "all"}}), server.folder / "log"

@@ -132,8 +132,8 @@ def _in_tables(part: Part) -> Iterator[Obstacle]:
             if trigger.is_of_a_key:
                 reason = f"the foreign key {trigger.name} carries a change to {name.name} into another table"
                 yield Obstacle(reason, Harm.UNKNOWN)
-            elif trigger.is_deferrable:  # after all our checks
-                yield Obstacle(f"{name.name} has the trigger {trigger.name}, which may run at the commit", Harm.UNSEEN)
+            elif trigger.is_deferrable:  # after the recheck too, so its function may be another by then
+                yield Obstacle(f"{name.name} has the trigger {trigger.name}, which may run at the commit", Harm.UNKNOWN)
         # The guard holds no lock on the other tables, so they could gain a trigger after it has run.
         if len(facts.relations) > 1 and facts.relation and not facts.relation.is_rewritten:
             harm = Harm.UNKNOWN if set(facts.children_with_triggers) - {facts.relation.oid} else Harm.UNSEEN

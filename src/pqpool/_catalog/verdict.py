@@ -7,14 +7,15 @@ as a sentence.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from itertools import starmap
 from typing import NamedTuple
 
 from pqpool._catalog import effects, placement
 from pqpool._catalog.checks import Guards, guards_for
 from pqpool._catalog.effects import NEXTVAL, Doubt, Harm
-from pqpool._catalog.facts import Class, Stage
+from pqpool._catalog.facts import Class, Facts, Name, Stage
 from pqpool._catalog.question import MOST_NAMESAKES
 from pqpool._catalog.reach import Part, Reach, may_be_inlined
 from pqpool._quoting import FIRST_OWN_OID
@@ -97,11 +98,21 @@ def unguarded_trace(reach: Reach) -> Trace:
     return Trace.STATE if own.mentions.hides_types else _trace(reach, harm)
 
 
-def may_run_again(reach: Reach, may_have_committed: bool) -> bool:
-    """For a statement that was sent as plain, but may have run what a migration has made it reach since."""
+def may_run_again(reach: Reach, earlier: Mapping[Name, Facts], may_have_committed: bool) -> bool:
+    """For a statement that was sent as plain by the `earlier` facts, and may have run what it reaches now."""
     if may_have_committed:
         return (verdict := judge(reach)) is not None and verdict.is_plain_read
-    return effects.can_be_undone(reach)
+    named = [(earlier[name], facts) for name, facts in reach.parts[0].named.items() if name in earlier]
+    return effects.can_be_undone(reach) or any(starmap(_was_altered_under_lock, named))
+
+
+def _was_altered_under_lock(before: Facts, after: Facts) -> bool:
+    """Whether a migration has changed the relation itself, and so waited for the statement's lock on it."""
+    old, new = before.relation, after.relation
+    if old is None or new is None or old.qualified_name != new.qualified_name:
+        return False
+    may_have_new_child = old.kind != "v" and after.relations.keys() > before.relations.keys()
+    return old != new or (before.relations[old.oid] != after.relations[old.oid] and not may_have_new_child)
 
 
 def _trace(reach: Reach, harm: int) -> Trace:

@@ -81,7 +81,7 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
     try:
         while not settled:
             last = requests[-1]
-            if first.past != NOTHING_IN_DOUBT and not first.is_pinned():
+            if first.in_doubt is not None and not first.is_pinned():
                 await check_past(lease, first, deadline, loop)
                 just_lent = False
             first.consult(session.facts.knowledge, session.search_path)
@@ -145,13 +145,16 @@ async def send(Lease lease, list requests, double deadline, loop, bint just_lent
 
 async def check_past(Lease lease, Request request, double deadline, loop):
     """For a request whose earlier run may have met a migration. Raises unless the catalog shows that to be harmless."""
+    cdef Execution earlier
     reach = await fetch_reach(lease, request.usage.statement, deadline, loop)
-    if not may_run_again(reach, request.past == MAY_HAVE_COMMITTED):
-        raise CommitUnknown(
-            "its run gave no usable answer, and a migration has since made it call code that can have an effect, so it"
-            " is not sent again; that effect may or may not have taken place"
-        )
-    request.clear_past()
+    for earlier in request.in_doubt:
+        past = earlier.past()  # one that was left behind may have been answered by now
+        if past != NOTHING_IN_DOUBT and not may_run_again(reach, earlier.profile.facts, past == MAY_HAVE_COMMITTED):
+            raise CommitUnknown(
+                "its run gave no usable answer, and a migration has made it call code that can have an effect, so it is"
+                " not sent again; that effect may or may not have taken place"
+            )
+    request.drop_doubts()
 
 
 cdef bint any_prepares(list requests, list setup) except -1:

@@ -76,6 +76,8 @@ cdef bint is_rechecked(Session session, Request request, Profile profile, Decisi
         return False
     if decision.skips_reset:
         return session.wipes() or execution.is_shared or execution.scope != AUTOCOMMIT
+    if profile.harm >= SETS:  # a role that it sets could make the recheck fail
+        return False
     cdef bint has_given_up = execution.scope >= BEHIND_OPENING and session.rechecks >= MOST_RECHECKS
     return session.residue.is_wary() and may_run_code(request) and not decision.runs_unknown_code and not has_given_up
 

@@ -13,6 +13,11 @@ cdef enum Sequel:  # what becomes of a pooler's backend after an execution that 
     STAYS  # in the caller's transaction, if there is one
     HOLDS, LETS_GO
 
+cdef enum Past:  # what an execution has done, if a migration came too late for its guard
+    NOTHING_IN_DOUBT
+    MAY_HAVE_ACTED  # in a way that its rollback has not undone, as by dblink
+    MAY_HAVE_COMMITTED
+
 cdef struct Decision:  # how an execution treats its statement; see deciding.pxi
     Naming naming
     Effect effect

@@ -13,11 +13,6 @@ cdef enum Laziness:  # whether a statement is that of a lazy borrow
     NOT_LAZY, LAZY, LAZY_IN_TRANSACTION
     MOVED  # it is on a standby, and its router sees to all that
 
-cdef enum Past:  # of a request that is sent again: what it has done if a migration came too late for its guard
-    NOTHING_IN_DOUBT
-    MAY_HAVE_ACTED  # in a way that its rollback has not undone, as by dblink
-    MAY_HAVE_COMMITTED
-
 cdef enum Fate:  # of a request, once its execution is over
     UNANSWERED  # its connection was lost
     SKIPPED  # by the server, after another request's error
@@ -58,7 +53,7 @@ cdef class Request:  # only request.pxi writes these fields
     # What has come of it
     cdef Execution execution  # the latest
     cdef int losses
-    cdef Past past
+    cdef list in_doubt  # earlier executions that may have met a late migration; None if there are none
     cdef list pieces  # the requests that a script was split into, if it was
     cdef Columns columns  # of a stream, which must be known beforehand
     cdef str problem  # why its rows cannot be read
@@ -83,8 +78,8 @@ cdef class Request:  # only request.pxi writes these fields
     cdef void refuse(self) noexcept
     cdef void want_retyping(self) noexcept
     cdef int note_lost(self) except -1
-    cdef int note_past(self) except -1
-    cdef void clear_past(self) noexcept
+    cdef int note_doubt(self) except -1
+    cdef void drop_doubts(self) noexcept
     cdef bint is_pinned(self) noexcept
     cdef bint may_be_sent_after_loss(self) noexcept
     cdef bint can_be_retyped(self) noexcept

@@ -152,7 +152,7 @@ cdef class Request:
 
     cdef int start_again(self) except -1:
         """Readies it to be sent again. It drops the profile, which may have been refused, unless it is pinned."""
-        self.note_past()
+        self.note_doubt()
         self.execution = None
         if self.is_pinned():
             return 0
@@ -166,19 +166,19 @@ cdef class Request:
 
     cdef int note_lost(self) except -1:
         self.losses += 1
-        return self.note_past()
+        return self.note_doubt()
 
-    cdef int note_past(self) except -1:
-        if self.execution is not None:
-            self.past = max(self.past, self.execution.past())
+    cdef int note_doubt(self) except -1:
+        if self.execution is not None and self.execution.past() != NOTHING_IN_DOUBT:
+            self.in_doubt = [*(self.in_doubt or ()), self.execution]
         return 0
 
-    cdef void clear_past(self) noexcept:
-        self.past = NOTHING_IN_DOUBT
+    cdef void drop_doubts(self) noexcept:
+        self.in_doubt = None
 
     cdef bint is_pinned(self) noexcept:
         """Whether it keeps its guard, which passes only if its earlier run has met no new code."""
-        return self.past != NOTHING_IN_DOUBT and self.caching != REFUSED
+        return self.in_doubt is not None and self.caching != REFUSED
 
     cdef bint may_be_sent_after_loss(self) noexcept:
         """Only if it counts as a read (see `is_pinned`); and not too often, as it may itself end the backends."""

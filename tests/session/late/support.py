@@ -10,6 +10,13 @@ from tests.support.servers import keeps_names, pgbouncer
 SCHEMA = """create table gate (); create table log (who text); create sequence runs;
     create function pass() returns bool language plpgsql as 'begin return not exists(table gate); end';
     create function who(text) returns text language plpgsql as 'begin return $1; end'"""
+# A group waits for no lock, so this trigger spins until a row says that it may go on.
+SPINS = """create table t (who text); create table go (); insert into go default values;
+    create function stamp() returns trigger language plpgsql as $$ begin
+        if new.who = 'first' then return new; end if;
+        while not exists(table go) loop end loop;
+        perform pass(); new.who = who(new.who); return new; end $$;
+    create trigger stamp before insert on t for each row execute function stamp()"""
 # In a clean session it answers as the old body does. In any other it answers for an earlier caller.
 REMEMBERS = """create or replace function {}(text) returns text language plpgsql as $$ begin
     insert into log values ($1); perform nextval('runs'), pg_advisory_lock_shared(1);

@@ -16,6 +16,7 @@ from tests.session.late.support import (
     OLD_SNAPSHOTS,
     REMEMBERS,
     REPLACE,
+    SPINS,
     WHO,
     WHO_IS_LEFT,
     behind_a_pooler,
@@ -25,14 +26,6 @@ from tests.session.late.support import (
     turns,
 )
 from tests.support.helpers import backends, eventually, in_background, warm
-
-# A group waits for no lock, so this trigger spins until a row says that it may go on.
-SPINS = """create table t (who text); create table go (); insert into go default values;
-    create function stamp() returns trigger language plpgsql as $$ begin
-        if new.who = 'first' then return new; end if;
-        while not exists(table go) loop end loop;
-        perform pass(); new.who = who(new.who); return new; end $$;
-    create trigger stamp before insert on t for each row execute function stamp()"""
 
 
 def test_the_reads_behind_it_meet_nothing_and_it_runs_once(admin, server, warm_pool, migration):
@@ -283,3 +276,26 @@ def test_a_statement_that_is_not_plain_leaves_nothing_prepared(admin, server, wa
         running = in_background(pool.query_value, sql, ["a"])
     assert (running.result(), pool.stats().statements["refused"]) == ("a", 0)
     assert pool.query("select from pg_prepared_statements where from_sql", cache=False) == []
+
+
+def test_nor_does_a_deferred_trigger_that_is_replaced_before_the_commit(admin, server, warm_pool):
+    replace = "create or replace function late() returns trigger language plpgsql as 'begin {} return null; end'"
+    admin.execute(f"""create function prepares() returns void language plpgsql as 'begin prepare secret as select; end';
+        {replace.format("")};
+        create constraint trigger late after insert on log initially deferred for each row execute function late()""")
+    pool = warm_pool(server)
+    for change in ["select"] * 6 + [replace.format("perform prepares();")]:
+        with pool.transaction() as conn:
+            conn.execute("insert into log values ($1)", ["a"])
+            admin.execute(change)
+            conn.query("table gate")  # a new lock has the backend notice
+    assert pool.query("select from pg_prepared_statements where from_sql", cache=False) == []
+
+
+def test_a_statement_may_set_a_role_that_lacks_its_schema(admin, server, warm_pool):
+    admin.execute("""create role member; create schema auth; create type auth.kind as enum ('a');
+        create function dynamic() returns void language plpgsql as $$ begin execute 'select'; end $$""")
+    pool = warm_pool(server)
+    for _ in range(8):
+        with pool.transaction() as conn:
+            assert conn.query_one("select set_config('role', $1, true), 'a'::auth.kind", ["member"]) == ("member", "a")

@@ -14,6 +14,7 @@ from tests.session.late.support import (
     LOCKS,
     OLD_SNAPSHOTS,
     REMEMBERS,
+    SPINS,
     WHO,
     WHO_IS_LEFT,
     behind_a_pooler,
@@ -193,3 +194,62 @@ def test_a_long_transaction_has_one_reset_in_place_of_its_later_rechecks(proxy, 
         warm(conn, LOOKUP, ["a"])
         assert b"pqpool_helper" not in proxy.sent[before:]
     assert pool.stats().resets == resets + 1
+
+
+DYNAMIC = "language plpgsql as $$ begin execute 'select'; return {}; end $$"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "create or replace view v as select dynamic('new') who",
+        f"lock table v; create or replace function who(text) returns text {DYNAMIC.format('$1')}",
+    ],
+    ids=["its view", "its function"],
+)
+def test_reads_that_only_waited_for_a_migration_get_their_answers(admin, server, plain_pool, migration, change):
+    async def run():
+        with migration(change):
+            calls = asyncio.gather(*[pool.aio.query_value(sql, [who]) for who in CALLERS])
+            while pool.stats().waiting < len(CALLERS) - 1:  # they have lost patience
+                await asyncio.sleep(0.005)
+        return await calls
+
+    admin.execute(f"""create view v as select 'old'::text who;
+        create function dynamic(text) returns text {DYNAMIC.format("$1")}""")
+    sql = "select who($1) from v"
+    pool = plain_pool(server, sql)
+    assert asyncio.run(run()) == CALLERS
+
+
+def test_a_group_that_fails_just_before_a_migration_runs_again(admin, server, warm_pool):
+    async def run():
+        inserts = [pool.aio.execute(insert, [who], group=True) for who in ["first", *CALLERS, None]]
+        calls = asyncio.gather(*inserts, return_exceptions=True)
+        while not admin.query("select from pg_locks where relation = 'go'::regclass"):
+            await asyncio.sleep(0.005)
+        migrating = in_background(other.execute, "create trigger a after insert on t execute function audit()")
+        eventually(lambda: backends(admin, "wait_event_type = 'Lock'"))
+        admin.execute("insert into go default values")
+        migrating.result()
+        return await calls
+
+    admin.execute(f"""drop table t; {SPINS}; alter table t alter who set not null;
+        create function audit() returns trigger {DYNAMIC.format("null")}""")
+    insert, pool = "insert into t values ($1)", warm_pool(server)
+    for _ in range(8):
+        pool.execute(insert, ["warm"], group=True)
+    admin.execute("delete from t; delete from go")
+    with pqpool.connect(server) as other:
+        assert isinstance(asyncio.run(run()).pop(), errors.NotNullViolation)
+    assert sorted(row[0] for row in admin.query("table t")) == [*CALLERS, "first"]
+
+
+def test_a_failed_write_behind_a_pooler_keeps_its_backend_until_the_reset(server, cleanup, plain_pool):
+    sql, log = "insert into t select 1 / length($1) from p", server.folder / "log"
+    pool = plain_pool(cleanup.enter_context(behind_a_pooler(server)), sql)
+    start, resets = log.stat().st_size, pool.stats().resets
+    with pytest.raises(errors.DivisionByZero):
+        pool.execute(sql, [""])
+    pool.execute(sql, ["a"])
+    assert (pool.stats().resets, b"WARNING" in log.read_bytes()[start:]) == (resets + 1, False)

@@ -75,7 +75,7 @@ def test_everyday_reads_need_no_reset(admin, proxy, make_pool):
     assert resets_during(proxy, by_shortcut) == 0
     assert (
         admin.query_value("select query from pg_stat_activity where client_port is not null and state = 'idle'")
-        == READS[-1][0]
+        == f"-- {READS[-1][0]}"
     )
 
 

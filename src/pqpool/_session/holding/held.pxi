@@ -12,12 +12,13 @@
 #
 #     rollback; begin; Sync        or, at the borrow's end:  rollback; <reset>; Sync
 #
-# A borrow that is only one plain statement has no hold, so that the pooler never waits for us to read an answer. It
-# runs tentatively, in a block. If it or its recheck fails, the backend *lingers* in that block until we have reset it:
+# A borrow that is only one plain statement is *final*: it lets the backend go at its Sync, so that the pooler never
+# waits for us to read an answer. It runs tentatively, in a block. If it or its recheck fails, that block is a hold, in
+# which the backend *lingers* until we have reset it:
 #
 #     <claim>; begin; <statement>; <recheck>; commit; Sync
 #
-# Under an old snapshot no run is tentative, so there it always lingers, by `commit and chain`.
+# Under an old snapshot no run is tentative, so there a statement with a recheck always lingers, by `commit and chain`.
 #
 # Nothing can be sent behind a script. So a script runs inside the hold, and a request of its own commits it; see
 # _client/scripts.pxi. If the backend is let go all the same, as when a standby refuses a BEGIN, the next exchange
@@ -323,7 +324,7 @@ cdef class HeldSession(Session):
     # Between statements
 
     cdef tuple end_transaction_with(self, tuple statements):
-        if not self.is_claimed or statements not in (ROLL_BACK, (b"commit",)):
+        if not (self.is_claimed or self.has_hold) or statements not in (ROLL_BACK, (b"commit",)):
             return statements
         self.has_hold, self.is_lifted, self.is_plain_hold = True, True, False
         self.wire.transactions_ended += 1

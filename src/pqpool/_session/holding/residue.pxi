@@ -50,17 +50,20 @@ cdef class Residue:
 
     cdef int note_run(self, Session session, Execution execution, bint runs_unknown_code) except -1:
         cdef Statement command
+        cdef Profile profile = execution.profile
         self.chores |= DEALLOCATE * execution.statement.prepares
         for command in execution.setup or ():
             self.chores |= DEALLOCATE * command.prepares
         if runs_unknown_code:
             self.chores |= LOOK | DEALLOCATE * self.may_prepare
-        elif execution.profile is not None and execution.profile.guards is not None and not execution.is_rechecked:
+        elif profile is not None and profile.guards is not None and not execution.is_rechecked:
             self.chores |= LOOK  # for a function that has come too late for its guard
+            if profile.harm >= SETS and (profile.has_bodies or profile.guards.locks):  # so it can have no recheck
+                self.note_unknown_code()
         self.may_be_others &= not execution.discards_plans
         if execution.discards_plans and self.planned_for is NOBODY and not self.has_doubtful:
             self.planned_for = None
-        user = self.user_of(session, execution.profile, runs_unknown_code)
+        user = self.user_of(session, profile, runs_unknown_code)
         if user is ANY_ROLE:
             self.planned_for = self.planned_for or user
         elif user is not None:
