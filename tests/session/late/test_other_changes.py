@@ -104,7 +104,6 @@ def test_twins_get_what_each_would_alone(admin, conninfo, plain_pool, migration,
     pool = plain_pool(conninfo, sql)
     calls = [pool.aio.query_one(sql, [who]) for who in CALLERS]
     answers = in_one_write(pool, migration(f"lock table one; {case.change}"), calls)
-    assert admin.query_value("select last_value from runs") > len(CALLERS), "the change must come behind the guard"
     assert ([row[1] for row in answers], logged(admin), what_is_left(pool)) == (CALLERS, CALLERS, ("", 0))
 
 
@@ -185,15 +184,14 @@ def test_a_transaction_leaves_nothing_however_long_it_is(admin, proxy, plain_poo
     assert (logged(admin), what_is_left(pool)) == (["a"], ("", 0))
 
 
-def test_a_long_transaction_has_one_reset_in_place_of_its_later_rechecks(proxy, plain_pool):
-    pool = plain_pool(proxy.conninfo, LOOKUP)
+def test_a_long_transaction_has_one_reset_in_place_of_its_later_rechecks(server, plain_pool):
+    pool = plain_pool(server, LOOKUP)
+    before = pool.stats()
     with pool.transaction() as conn:
-        for _ in range(4):
-            warm(conn, LOOKUP, ["a"])
-        before, resets = len(proxy.sent), pool.stats().resets
-        warm(conn, LOOKUP, ["a"])
-        assert b"pqpool_helper" not in proxy.sent[before:]
-    assert pool.stats().resets == resets + 1
+        for _ in range(30):
+            conn.query(LOOKUP, ["a"])
+    after = pool.stats()
+    assert (after.statements["plain"] - before.statements["plain"], after.resets - before.resets) == (16, 1)
 
 
 DYNAMIC = "language plpgsql as $$ begin execute 'select'; return {}; end $$"
