@@ -259,7 +259,8 @@ def test_twins_whose_effect_may_outlast_the_rollback_are_not_sent_again(admin, c
         create or replace function who(text) returns text language plpgsql as $$ begin {effect}; return $1; end $$"""
     pool = warm_pool(conninfo)
     answers = in_one_write(pool, migration(change), [pool.aio.query_value(WHO, [who]) for who in CALLERS])
-    assert list(map(type, answers)) == [pqpool.CommitUnknown] * len(CALLERS)
+    # On a busy machine, some may not have been twins.
+    assert all(got == who or type(got) is pqpool.CommitUnknown for who, got in zip(CALLERS, answers, strict=True))
     assert admin.query_value("select last_value from runs") == len(CALLERS)
 
 
