@@ -21,7 +21,7 @@ from tests.session.late.support import (
     in_one_write,
     logged,
 )
-from tests.support.helpers import backends, eventually, in_background, warm
+from tests.support.helpers import backends, eventually, in_background
 
 # A guard locks no partition, so a statement can be made to wait for one behind its guard.
 SCHEMA = f"""{REMEMBERS.format("remembers")}; create domain checked as text; create extension fuzzystrmatch;
