@@ -174,8 +174,9 @@ def test_a_decoy_shows_as_flushed_once_after_each_change(admin, server):
         ("select dynamic()", True),
         ("set local work_mem = '9MB'; select f()", True),
         ("select ts_rewrite('a', 'select f()::tsquery, f()::tsquery')", True),
+        ("select set_config('app.who', f(), true)", True),  # it can have no recheck
         ("select f()", False),
-        ("select set_config('app.who', f(), true), pg_advisory_xact_lock(1)", False),
+        ("select f(), pg_advisory_xact_lock(1)", False),
         ("set local work_mem = '9MB'", False),
         ("table t", False),
     ],
